@@ -1,0 +1,1 @@
+"""One file for each command. All printing and progress bars live here."""

@@ -1,0 +1,29 @@
+"""The failures that a user can mend. Each message says what is wrong, the value, and the way out."""
+
+
+class BprError(Exception):
+    """The base of every expected failure: the command line prints it as one message, with no traceback."""
+
+
+class SettingsError(BprError, ValueError):
+    """A setting is unknown, has an impossible value, or contradicts the stored model."""
+
+
+class InputError(BprError, ValueError):
+    """A file or an argument cannot be read."""
+
+
+class RejectedError(InputError):
+    """One message or row cannot be read. `reason` is a short, fixed word, fit for a metric's label."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class ServerError(BprError):
+    """Kafka or Redis cannot be reached or started, or refuses us."""
+
+
+class StoredModelError(BprError):
+    """The model in Redis is absent, damaged, or in a format that this version cannot read."""

@@ -1,0 +1,69 @@
+"""The contract's rules for single values: a decoded JSON value in, an id, a type or a time out."""
+
+from datetime import UTC, datetime, timedelta
+from numbers import Integral
+
+from bpr_stream.errors import RejectedError
+from bpr_stream.records import MAX_ID_BYTES
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_EXACT_FLOATS = 2.0**53
+
+
+def to_id(value: object, role: str) -> str:
+    """Text of 1 to 256 bytes is kept exactly, and a whole number becomes its decimal text."""
+    if isinstance(value, str):
+        text = str(value)
+    elif isinstance(value, Integral) and not isinstance(value, bool):
+        text = str(value)
+    elif isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        text = str(int(value))
+    else:
+        raise RejectedError(f"bad_{role}", f"The {role} id {value!r:.60} is neither text nor a whole number.")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise RejectedError(f"bad_{role}", f"The {role} id {text!r:.60} is not valid Unicode.") from None
+    if not 1 <= size <= MAX_ID_BYTES:
+        raise RejectedError(f"bad_{role}", f"The {role} id has {size} bytes; ids have 1 to {MAX_ID_BYTES}.")
+    return text
+
+
+def to_type(value: object) -> str | None:
+    """An event's type as text, so that the rating 4 is the same type in a message and in a file."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Integral | float):
+        return str(value).removesuffix(".0")
+    raise RejectedError("bad_type", f"The event type {value!r:.60} is neither text nor a number.")
+
+
+def to_time_us(value: object) -> int:
+    """ISO 8601 (UTC where it has no zone) or Unix time, whose size tells its unit."""
+    try:
+        if isinstance(value, str):
+            if value.replace(".", "", 1).isdigit():
+                return _unix_us(float(value) if "." in value else int(value))
+            moment = datetime.fromisoformat(value)
+            return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return _unix_us(value)
+    except (ValueError, OverflowError):
+        pass
+    raise RejectedError("bad_timestamp", f"The timestamp {value!r:.60} is neither ISO 8601 nor Unix time.")
+
+
+def _unix_us(number: float) -> int:
+    size = abs(number)
+    if size < 10**11:
+        return round(number * 1_000_000)
+    if size < 10**14:
+        return round(number * 1000)
+    if size < 10**17:
+        return round(number)
+    if size < 10**20:
+        return int(number // 1000)
+    raise OverflowError

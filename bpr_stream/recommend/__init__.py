@@ -1,0 +1,1 @@
+"""Factors in, top-N lists out."""

@@ -1,0 +1,48 @@
+"""The plain records that travel between stages. An id is the user's text; a row is our dense integer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_ID_BYTES = 256
+
+Arrays = dict[str, NDArray[Any]]
+Floats = NDArray[np.float32]
+Rows = NDArray[np.int32]
+Longs = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True)
+class RawEvents:
+    """Readable events, oldest first, before the settings have weighed them or left any out."""
+
+    users: Sequence[str]
+    items: Sequence[str]
+    types: Sequence[str | None]
+    times_us: Longs  # Unix time in microseconds
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    """Events to learn, oldest first. A weight below zero is a dislike."""
+
+    users: Sequence[str]
+    items: Sequence[str]
+    weights: Floats
+    repeatable: Flags  # whether `lists.repeats` names the event's type
+    times_us: Longs
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __getitem__(self, part: slice) -> Self:
+        return type(self)(
+            self.users[part], self.items[part], self.weights[part], self.repeatable[part], self.times_us[part]
+        )

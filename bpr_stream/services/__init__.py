@@ -1,0 +1,1 @@
+"""The long-running loops: the order of writes, signals and the clock."""

@@ -1,0 +1,155 @@
+"""Every setting, with its default, its bounds and its meaning. Nested mappings in, checked `Settings` out."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+
+from bpr_stream.errors import SettingsError
+
+# Stored with a model, which cannot be continued under other values.
+FIXED = ("model.kind", "model.factors", "model.seed")
+
+
+def _dotted(table: Any) -> Any:
+    """TOML reads `sasl.username = "x"` as nested tables, where the key was meant whole."""
+    if not isinstance(table, Mapping):
+        return table
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{rest}": leaf for rest, leaf in _dotted(value).items()}
+        else:
+            flat[str(key)] = value
+    return flat
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) and not isinstance(value, bool) else value
+
+
+def _option_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Name = Annotated[str, Field(pattern=r"^[^{}\s]+$", max_length=200)]  # braces would move Redis's hash tag
+Option = Annotated[SecretStr, BeforeValidator(_option_text)]
+Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class ModelSettings(Section):
+    name: Name = "default"
+    kind: Literal["context", "mf"] = "context"
+    factors: int = Field(64, ge=1, le=1024)
+    seed: int = Field(0, ge=0, lt=2**63)
+    learning_rate: float | None = Field(None, gt=0)
+    regularization: float | None = Field(None, ge=0)
+
+
+class ReservoirSettings(Section):
+    capacity: int | None = Field(None, ge=1, le=2**30)
+    steps_per_event: int | None = Field(None, ge=1, le=10_000)
+
+
+class ListSettings(Section):
+    size: int = Field(20, ge=1, le=10_000)
+    repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
+    ttl_seconds: int = Field(30 * 24 * 3600, ge=1, le=10**10)
+    sweep_cpu_share: float = Field(0.1, ge=0, le=1)
+
+
+class HistorySettings(Section):
+    capacity: int = Field(1000, ge=1, le=1_000_000)
+
+
+class CheckpointSettings(Section):
+    interval_seconds: float = Field(10, gt=0)
+
+
+class EventSettings(Section):
+    user: Texts = Field(("user",), min_length=1)
+    item: Texts = Field(("item",), min_length=1)
+    type: Texts = ("event",)
+    timestamp: Texts = ("timestamp",)
+    weights: Annotated[dict[str, Weight], BeforeValidator(_dotted)] = {}
+    ignore_users: Texts = ()
+    ignore_items: Texts = ()
+
+
+class FileSettings(Section):
+    separator: str | None = Field(None, min_length=1)
+    time_format: str | None = None
+
+
+class KafkaSettings(Section):
+    brokers: Texts = Field(("localhost:9092",), min_length=1)
+    topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=240)] = "events"
+    group: str | None = None
+    options: Annotated[dict[str, Option], BeforeValidator(_dotted)] = {}
+
+
+class RedisSettings(Section):
+    url: SecretStr = SecretStr("redis://localhost:6379")
+    prefix: Name = "bpr"
+
+
+class MetricsSettings(Section):
+    host: str = "127.0.0.1"
+    port: int | None = Field(None, ge=0, le=65535)
+
+
+class Settings(Section):
+    model: ModelSettings = ModelSettings()
+    reservoir: ReservoirSettings = ReservoirSettings()
+    lists: ListSettings = ListSettings()
+    history: HistorySettings = HistorySettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    events: EventSettings = EventSettings()
+    files: FileSettings = FileSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    redis: RedisSettings = RedisSettings()
+    metrics: MetricsSettings = MetricsSettings()
+
+    @classmethod
+    def parse(cls, nested: Mapping[str, Any]) -> Self:
+        """Check settings that are nested as in the TOML file."""
+        try:
+            return cls.model_validate(nested)
+        except ValidationError as error:
+            raise SettingsError(_describe(error)) from None
+
+    def value(self, key: str) -> Any:
+        section, name = key.split(".")
+        return getattr(getattr(self, section), name)
+
+    def is_explicit(self, key: str) -> bool:
+        section, name = key.split(".")
+        return name in getattr(self, section).model_fields_set
+
+    def replace(self, values: Mapping[str, Any]) -> Self:
+        """A copy with the given `section.key` values."""
+        nested = self.model_dump(exclude_unset=True)
+        for key, value in values.items():
+            section, name = key.split(".")
+            nested.setdefault(section, {})[name] = value
+        return self.parse(nested)
+
+
+def _describe(error: ValidationError) -> str:
+    """Name the first bad setting. Its value is shown only where it cannot be a secret."""
+    problem = error.errors()[0]
+    path = [str(part) for part in problem["loc"]]
+    if problem["type"] == "extra_forbidden":
+        known: Any = Settings.model_fields[path[0]].annotation if len(path) > 1 else Settings
+        if len(path) == 1 and isinstance(problem["input"], Mapping):
+            path += list(problem["input"])[:1]
+        return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(known.model_fields)}."
+    key = ".".join(path[:3] if path[1:2] in (["weights"], ["options"]) else path[:2]) or "settings"
+    secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options"))
+    shown = "" if secret else f" ({problem['input']!r})"
+    return f"Bad value for {key}{shown}: {problem['msg']}."
