@@ -1,13 +1,76 @@
-"""Fixtures and options for the whole suite."""
+"""Fixtures for the whole suite: a Kafka broker, a Redis server and the real logs."""
+
+import uuid
 
 import hypothesis
 import pytest
+import redis
 
+from bpr_stream.errors import ServerError
+from bpr_stream.services.embedded import EmbeddedKafka, EmbeddedRedis
+from tests.support import kafka
 from tests.support.data import NO_DATA, find_data_dir
+
+pytest_plugins = ["tests.support.skips"]
 
 # No deadline, because the first example may have to wait for numba to compile.
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
+
+BROKER_USED = pytest.StashKey[str]()
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if BROKER_USED in config.stash:
+        terminalreporter.line(f"Kafka broker: {config.stash[BROKER_USED]}")
+
+
+@pytest.fixture(scope="session")
+def broker(pytestconfig):
+    """Apache Kafka where it can be had, else the embedded broker. Use `brokers` and `create_topic`."""
+    try:
+        kafka.ensure_jars()
+    except ServerError as obstacle:
+        server, description = EmbeddedKafka(), f"embedded (librdkafka's mock cluster), because {obstacle}"
+    else:
+        server, description = kafka.ApacheKafka(), f"Apache Kafka {kafka.VERSION}"
+    pytestconfig.stash[BROKER_USED] = description
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def real_broker(broker, pytestconfig):
+    """The same broker, for tests that need Apache Kafka. A test that stops it must start it again."""
+    if not isinstance(broker, kafka.ApacheKafka):
+        pytest.skip(f"needs a real broker; this one is {pytestconfig.stash[BROKER_USED]}")
+    return broker
+
+
+@pytest.fixture
+def topic():
+    """A name that no topic has yet."""
+    return f"events-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def redis_server(pytestconfig):
+    """The shared server. A test that stops or reconfigures Redis should run its own EmbeddedRedis."""
+
+    def announce(message):
+        with pytestconfig.pluginmanager.get_plugin("capturemanager").global_and_fixture_disabled():
+            print(f"\n{message}")
+
+    with EmbeddedRedis(announce=announce) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    """The address of the shared server, emptied for this test."""
+    with redis.Redis.from_url(redis_server.url) as client:
+        client.flushall()
+    return redis_server.url
 
 
 @pytest.fixture(scope="session")
