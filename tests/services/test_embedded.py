@@ -160,10 +160,10 @@ def bare_machine(monkeypatch, tmp_path):
     """No server on PATH and an empty cache. Gives the steps taken, with a stand-in for the download."""
     steps = []
 
-    async def download(prefix, cache):
+    def download(folder):
         steps.append("download")
-        (prefix / "bin").mkdir(parents=True)
-        (prefix / "bin" / "valkey-server").touch()
+        (folder / "prefix" / "bin").mkdir(parents=True)
+        (folder / "prefix" / "bin" / "valkey-server").touch()
 
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
@@ -193,8 +193,8 @@ def test_the_download_is_announced_first_and_happens_once(bare_machine):
 def test_a_broken_download_is_not_taken_for_a_server(bare_machine, monkeypatch, failure, raised, message):
     download = install._download
 
-    async def broken_download(prefix, cache):
-        await download(prefix, cache)
+    def broken_download(folder):
+        download(folder)
         raise failure
 
     with monkeypatch.context() as patch:

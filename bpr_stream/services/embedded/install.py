@@ -1,13 +1,14 @@
 """Finds a Redis server program, or installs conda-forge's build of Valkey into the user's cache folder."""
 
-import asyncio
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from bpr_stream.errors import ServerError
+from bpr_stream.services.embedded.process import ServerProcess
 
 _VALKEY_VERSION = "9.1"
 _INSTALL_BY_HAND = "install Redis or Valkey (`apt install redis-server`, `brew install valkey`)"
@@ -32,10 +33,9 @@ def find_or_install_server(announce: Callable[[str], None]) -> Path:
         announce(f"No Redis on PATH: downloading Valkey from conda-forge (17 MB, once) into {prefix}")
         try:
             _install(prefix, program)
-        except Exception as error:  # rattler's errors share no narrower base
-            reason = " ".join(str(error).split())
+        except OSError as error:
             raise ServerError(
-                f"Cannot install Valkey into {prefix}: {reason}. "
+                f"Cannot install Valkey into {prefix}: {error}. "
                 f"Check the network and that folder and try again, or {_INSTALL_BY_HAND}."
             ) from error
     return program
@@ -54,19 +54,16 @@ def _install(prefix: Path, program: Path) -> None:
         for leftover in (staging, prefix):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
-            asyncio.run(_download(staging / "prefix", staging / "cache"))
+            staging.mkdir()
+            _download(staging)
             (staging / "prefix").rename(prefix)  # safe: the program finds its libraries by a relative path
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-async def _download(prefix: Path, cache: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [f"valkey-server={_VALKEY_VERSION}"],
-        gateway=rattler.Gateway(cache_dir=cache / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+def _download(folder: Path) -> None:
+    script = Path(__file__).with_name("download.py")
+    # -P keeps the script's neighbours, such as redis.py, off the import path.
+    child = ServerProcess([sys.executable, "-P", str(script), f"valkey-server={_VALKEY_VERSION}"], folder)
+    if status := child.wait():
+        raise OSError(child.read_log().strip().rstrip(".") or f"the download ended with status {status}")

@@ -67,6 +67,13 @@ class ServerProcess:
         self.kill()
         return False
 
+    def wait(self) -> int:
+        """Wait for the process to exit, and return its status. If the wait is interrupted, kill it."""
+        try:
+            return self._server.wait()
+        finally:
+            self.kill()
+
     def stop(self) -> None:
         """Ask the server to shut down, and kill it if it does not."""
         try:
