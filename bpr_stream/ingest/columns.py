@@ -1,0 +1,122 @@
+"""A file's column names and the settings in; the columns that hold the user, item, type and time out."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from bpr_stream.errors import InputError
+from bpr_stream.settings import Settings
+
+ROLES = ("user", "item", "type", "timestamp")
+REQUIRED = ("user", "item")
+
+# For each role that the file has, the positions of its columns. The first that has a value counts.
+Choice = dict[str, list[int]]
+
+_USER = "(user|customer|visitor|client|member|shopper|buyer|reviewer)"
+_ITEM = "(item|product|article|movie|book|track|song|video|content|listing)"
+_KEY = "(id|uuid|key|code|no|number)"
+_ACT = "(event|click|view|order|purchase|invoice|transaction|rating|review|interaction)"
+_WHEN = "(timestamp|datetime|date|time|ts)"
+_UNIT = "(utc|s|ms|us|ns|seconds|millis|micros)?"
+# Best first. A later rank is looked at only where no earlier one matches.
+_SPELLINGS = {
+    "user": (
+        f"{_USER}{_KEY}?|uid|custid",
+        f".*{_USER}id|username|userpseudoid|anonymousid|distinctid",
+    ),
+    "item": (
+        f"{_ITEM}{_KEY}?|iid|(product|item)?sku(id)?|stockcode|asin|isbn",
+        f".*{_ITEM}id",
+    ),
+    "type": (
+        "(event|action|interaction|behaviou?r)(type|name)?",
+        "type",
+        "rating",
+    ),
+    "timestamp": (
+        f"({_ACT}|unix|created)?{_WHEN}{_UNIT}|(created|occurred|{_ACT}e?d)(at|on){_UNIT}|epoch{_UNIT}",
+        f".*timestamp{_UNIT}|(sent|received)at|created",
+    ),
+}
+
+
+class NoColumnError(InputError):
+    """A column that must be there is not. In a text file, a later row may yet be the header."""
+
+
+def choose(names: Sequence[str], settings: Settings, place: str) -> Choice:
+    """Take the columns that the settings name, and find the others by their usual spellings."""
+    named = {role: _named(role, names, settings, place) for role in ROLES if _is_set(role, settings)}
+    taken = {position for positions in named.values() for position in positions}
+    free = ["" if position in taken else name for position, name in enumerate(names)]
+    found = {role: _spelled(role, free, settings) for role in ROLES if role not in named}
+    for role in REQUIRED:
+        if found.get(role) == []:
+            raise NoColumnError(
+                f"{place}: no column looks like the {role}. The columns are {_listing(names)}. "
+                f"Name it, or give its number from 1, with --set events.{role}=COLUMN."
+            )
+    for role, positions in found.items():
+        if len(positions) > 1:
+            raise _ambiguous(role, names, positions, place)
+    return {role: positions for role in ROLES if (positions := (named | found)[role])}
+
+
+def is_spelling(role: str, name: str) -> bool:
+    return any(re.fullmatch(pattern, _plain(name)) for pattern in _SPELLINGS[role])
+
+
+def number(key: str) -> int | None:
+    """The column's number, where a setting gives one in place of a name."""
+    return int(key) if re.fullmatch("[0-9]{1,9}", key) else None
+
+
+def _is_set(role: str, settings: Settings) -> bool:
+    return settings.is_explicit(f"events.{role}")
+
+
+def _named(role: str, names: Sequence[str], settings: Settings, place: str) -> list[int]:
+    keys: tuple[str, ...] = settings.value(f"events.{role}")
+    positions = []
+    for key in keys:
+        if (nth := number(key)) is not None:
+            matches = [nth - 1] if 1 <= nth <= len(names) else []
+        else:
+            matches = [position for position, name in enumerate(names) if name == key]
+            if not matches and _plain(key):
+                matches = [position for position, name in enumerate(names) if _plain(name) == _plain(key)]
+        if len(matches) > 1:
+            raise _ambiguous(role, names, matches, place)
+        positions += matches
+    if keys and not positions:
+        none = "" if role in REQUIRED else f", or do without by --set 'events.{role}=[]'"
+        raise NoColumnError(
+            f"{place}: events.{role} is {_listing(keys)}, but the columns are {_listing(names)}. "
+            f"Name one, or give its number from 1, with --set events.{role}=COLUMN{none}."
+        )
+    return positions
+
+
+def _spelled(role: str, names: Sequence[str], settings: Settings) -> list[int]:
+    """The setting's default comes first, as it is the field that a message would be read by."""
+    plain = [_plain(name) for name in names]
+    for pattern in (*settings.value(f"events.{role}"), *_SPELLINGS[role]):
+        if matches := [position for position, name in enumerate(plain) if re.fullmatch(pattern, name)]:
+            return matches
+    return []
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _ambiguous(role: str, names: Sequence[str], positions: list[int], place: str) -> InputError:
+    rivals = [names[position] for position in positions]
+    keys = rivals if len(set(rivals)) == len(rivals) else [str(position + 1) for position in positions]
+    ways = " or ".join(f"--set {shlex.quote(f'events.{role}={key}')}" for key in keys[:5])
+    return InputError(f"{place}: the {role} could be any of {_listing(rivals)}. Choose with {ways}.")
+
+
+def _listing(names: Sequence[str], most: int = 30) -> str:
+    return ", ".join(f"{name[:60]!r}" for name in names[:most]) + (", ..." if len(names) > most else "")

@@ -1,0 +1,73 @@
+"""A local file in, gzipped or not; its bytes, or its checked lines of UTF-8, out."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+from bpr_stream.errors import InputError
+
+MAX_LINE_BYTES = 2**20
+# In characters, and so few that only a block's last line can pass the limit.
+_BLOCK = MAX_LINE_BYTES // 4
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
+    """Open a file, and turn whatever goes wrong while it is read into a message."""
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name the files in it, such as {path / '*.csv'}.")
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file.")
+        with gzip.open(path) if is_gzip(path) else path.open("rb") as stream:
+            yield stream
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the name; only local files are read.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the gzip data is truncated or damaged ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Each line with its own ending, and no byte-order mark."""
+    return chain.from_iterable(_blocks(path))
+
+
+def _blocks(path: Path) -> Iterator[list[str]]:
+    # Bad bytes are let through and found afterwards, because the decoder does not know their line.
+    with (
+        open_bytes(path) as stream,
+        io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape", newline="") as text,
+    ):
+        before = 0
+        while block := text.read(_BLOCK) + text.readline(MAX_LINE_BYTES + 2):
+            lines = io.StringIO(block, newline="").readlines()
+            try:
+                block.encode()
+            except UnicodeEncodeError as error:
+                line = before + len(io.StringIO(block[: error.start + 1], newline="").readlines())
+                raise not_text(f"{path}, line {line}") from None
+            before += len(lines)
+            if len(lines[-1].rstrip("\r\n").encode()) > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{path}, line {before}: the line is over the limit of {MAX_LINE_BYTES:,} bytes. "
+                    "Export one event a line, without the large columns."
+                )
+            yield lines
+
+
+def not_text(place: str) -> InputError:
+    return InputError(
+        f"{place}: this is not UTF-8 text. Save it as CSV UTF-8, JSON lines or Parquet, plain or gzipped, "
+        "or convert it with `iconv -f ENCODING -t UTF-8`."
+    )

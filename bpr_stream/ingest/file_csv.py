@@ -1,0 +1,142 @@
+"""A CSV or TSV file in; its header and its numbered rows out.
+
+DuckDB finds the separator. The standard library splits the cells, because DuckDB's reader gives no line
+numbers and, where it pads short rows, drops all that follows an unclosed quote without a word.
+"""
+
+import csv
+import glob
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+
+import duckdb
+
+from bpr_stream.errors import InputError
+from bpr_stream.ingest.columns import REQUIRED, ROLES, Choice, NoColumnError, choose, is_spelling, number
+from bpr_stream.ingest.file_bytes import MAX_LINE_BYTES, read_lines
+from bpr_stream.ingest.file_rows import Reject, Row
+from bpr_stream.settings import Settings
+
+_HEAD_ROWS = 50  # the header is among these
+# `csv` splits on one character only. This one stands in for a longer separator, as UTF-8 cannot hold it.
+_STAND_IN = "\ud800"
+
+Record = tuple[int, list[str]]
+
+
+class CsvSource:
+    def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self.path = path
+        given = settings.files.separator
+        self._separator = given.replace("\\t", "\t") if given else _sniff(path, db, scratch)
+        if set(self._separator) & set('"\r\n'):
+            raise InputError(f"files.separator cannot be {given!r}. Try --set 'files.separator=;'.")
+        self._padded = False
+        head = list(islice(self._records(), _HEAD_ROWS))
+        if not head:
+            raise InputError(f"{path} is empty. Check the export, or leave the file out.")
+        try:
+            self._header_line, self.names, self.choice = self._find_header(head, settings)
+        except NoColumnError as error:
+            raise InputError(f"{error} {self._advice(head)}") from None
+        # Spaces belong to an id, unless the header shows that one follows every separator.
+        self._padded = self._header_line > 0 and all(name.startswith(" ") for name in self.names[1:])
+        if self._padded:
+            self.names = self.names[:1] + [name.lstrip(" ") for name in self.names[1:]]
+
+    def rows(self, positions: Sequence[int], reject: Reject) -> Iterator[Row]:
+        pick, header, header_line = itemgetter(*positions), self.names, self._header_line
+        width = len(header)
+        for line, cells in self._records():
+            if line <= header_line:
+                if line < header_line and _filled(cells) >= _filled(header):
+                    reject(line, "bad_row", f"The row is above the header, which is on line {header_line}.")
+            elif len(cells) == width and cells != header:
+                yield line, pick(cells)
+            elif cells == header:
+                reject(line, "bad_row", "The row repeats the header.")
+            elif _filled(cells[width:]):
+                # An unquoted separator has moved the cells, so none of them can be trusted.
+                reject(line, "bad_row", f"The row has {len(cells)} cells, but the file has {width} columns.")
+            else:
+                yield line, pick(cells + [""] * (width - len(cells)))
+
+    def _records(self) -> Iterator[Record]:
+        """Each row that is not blank, with the line on which it begins."""
+        separator, lines = self._separator, read_lines(self.path)
+        if long := len(separator) > 1:
+            lines = (line.replace(separator, _STAND_IN) for line in lines)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+        delimiter = _STAND_IN if long else separator
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=self._padded, strict=True)
+        line = 1
+        try:
+            for cells in reader:
+                if cells and (cells[0].strip() or _filled(cells)):
+                    yield line, [cell.replace(_STAND_IN, separator) for cell in cells] if long else cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{self.path}, line {line}: the quoting is broken ({error}). Close the quote, and write a "
+                f'quote inside a cell as "". If the separator is not {separator!r}, '
+                "give it with --set files.separator=TEXT."
+            ) from None
+
+    def _find_header(self, head: list[Record], settings: Settings) -> tuple[int, list[str], Choice]:
+        """The header's line (0 where there is none), the columns' names, and those chosen."""
+        keys = {role: settings.value(f"events.{role}") for role in ROLES}
+        given = [key for role in ROLES if settings.is_explicit(f"events.{role}") for key in keys[role]]
+        numbers = {role: nth for role in ROLES if keys[role] and (nth := number(keys[role][0]))}
+        if all(map(number, given)) and numbers.keys() >= set(REQUIRED):
+            # Numbers fit any row, so the first that has both ids is a header only if it reads like one.
+            for line, cells in head:
+                at = {role: cells[nth - 1] for role, nth in numbers.items() if nth <= len(cells)}
+                if all(at.get(role) for role in REQUIRED):
+                    spelled = {role for role, cell in at.items() if is_spelling(role, cell)}
+                    if "timestamp" in spelled or spelled >= set(REQUIRED):
+                        return line, cells, choose(cells, settings, f"{self.path}, line {line}")
+                    break
+            # The commonest width, so that one stray separator does not make room for itself.
+            widths = [len(cells) for _, cells in head]
+            width = max(*numbers.values(), max(widths, key=widths.count))
+            names = [f"column {nth}" for nth in range(1, min(width, max(widths)) + 1)]
+            return 0, names, choose(names, settings, str(self.path))
+        failures = []
+        for line, cells in head:
+            try:
+                if _filled(cells) > 1 or len(cells) == 1 == max(len(row) for _, row in head):
+                    return line, cells, choose(cells, settings, f"{self.path}, line {line}")
+            except NoColumnError as error:
+                failures.append((_filled(cells), error))
+        default = 0, NoColumnError(f"{self.path}: no row has both a user and an item.")
+        raise max(failures, key=itemgetter(0), default=default)[1]
+
+    def _advice(self, head: list[Record]) -> str:
+        if all(len(cells) == 1 for _, cells in head):
+            return "No separator was found: give it as in --set files.separator=::"
+        return (
+            "For a file with no header, give numbers: --set events.user=1 --set events.item=2 "
+            f"--set events.timestamp=3. If the separator is not {self._separator!r}, "
+            "give it with --set files.separator=TEXT."
+        )
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _sniff(path: Path, db: duckdb.DuckDBPyConnection, scratch: Path) -> str:
+    with scratch.open("w", encoding="utf-8", newline="") as sample:
+        sample.writelines(islice(filter(str.strip, read_lines(path)), _HEAD_ROWS))
+    query = (
+        "SELECT Delimiter FROM sniff_csv("
+        "?, all_varchar = true, header = false, null_padding = true, strict_mode = false)"
+    )
+    try:
+        return str(db.execute(query, [glob.escape(str(scratch))]).fetchall()[0][0])
+    except duckdb.InvalidInputException:
+        return ","  # reading with it will say what is wrong, and on which line
+    finally:
+        scratch.unlink()

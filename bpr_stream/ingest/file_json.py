@@ -1,0 +1,75 @@
+"""A file of JSON lines in; its fields, named `a.b` where nested, and its numbered rows out.
+
+Lines are decoded as Kafka's messages are, so that a value means the same in both.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bpr_stream.errors import InputError
+from bpr_stream.ingest.columns import choose
+from bpr_stream.ingest.file_bytes import read_lines
+from bpr_stream.ingest.file_rows import Reject, Row
+from bpr_stream.settings import Settings
+
+_MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
+_MAX_DEPTH = 16
+_DECODER = msgspec.json.Decoder(dict[str, Any])
+
+Keys = tuple[str, ...]
+
+
+class JsonSource:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path = path
+        self._fields = self._find_fields()
+        self.names = [".".join(keys) for keys in self._fields]
+        self.choice = choose(self.names, settings, str(path))
+
+    def rows(self, positions: Sequence[int], reject: Reject) -> Iterator[Row]:
+        fields = [self._fields[position] for position in positions]
+        for line, event in self._objects(reject):
+            yield line, [event.get(keys[0]) if len(keys) == 1 else _follow(event, keys) for keys in fields]
+
+    def _objects(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, text in enumerate(read_lines(self.path), 1):
+            try:
+                yield line, _DECODER.decode(text)
+            except (msgspec.DecodeError, RecursionError) as error:
+                if text.strip():
+                    reject(line, "bad_json", f"The line is not a JSON object: {error}.")
+
+    def _find_fields(self) -> list[Keys]:
+        """Look at every line, since an optional field may first appear on the last."""
+        fields: dict[Keys, None] = {}
+        plain: set[str] = set()
+
+        def visit(value: dict[str, Any], parents: Keys) -> None:
+            for key, child in value.items():
+                if isinstance(child, dict) and len(parents) < _MAX_DEPTH:
+                    visit(child, (*parents, key))
+                elif len(fields) < _MAX_FIELDS or (not parents and len(plain) < _MAX_FIELDS):
+                    fields[*parents, key] = None
+                    if not parents and child is not None:
+                        plain.add(key)
+
+        for _, event in self._objects(lambda *_: None):
+            if not plain.issuperset(event):
+                visit(event, ())
+        if not fields:
+            raise InputError(
+                f"{self.path}: no line is a JSON object with fields. Write one event a line: "
+                "`jq -c '.[]'` does so for an array, and `jq -c .` for indented objects."
+            )
+        # A null in place of an object does not make its name a column.
+        parents = {keys[:depth] for keys in fields for depth in range(1, len(keys))}
+        return [keys for keys in fields if keys not in parents or (len(keys) == 1 and keys[0] in plain)]
+
+
+def _follow(value: Any, keys: Keys) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

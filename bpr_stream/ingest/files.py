@@ -1,0 +1,178 @@
+"""Event files in, as people have them; checked events out, oldest first, in bounded memory."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+import duckdb
+import msgspec
+import numpy as np
+
+from bpr_stream.errors import InputError
+from bpr_stream.ingest.file_bytes import not_text, open_bytes
+from bpr_stream.ingest.file_cells import read_cells, read_events
+from bpr_stream.ingest.file_csv import CsvSource
+from bpr_stream.ingest.file_json import JsonSource
+from bpr_stream.ingest.file_parquet import ParquetSource
+from bpr_stream.ingest.file_rows import Rejections, Source
+from bpr_stream.ingest.file_times import DateOrders, time_reader
+from bpr_stream.records import RawEvents
+from bpr_stream.settings import Settings
+
+MEMORY_LIMIT = "512MB"
+_FETCH_ROWS = 50_000  # small batches share one query
+
+# JSON is the quickest way from Python's lists into DuckDB that needs no data-frame library.
+_INSERT = """
+INSERT INTO arrived SELECT
+    unnest(from_json(?, '["VARCHAR"]')), unnest(from_json(?, '["VARCHAR"]')),
+    unnest(from_json(?, '["VARCHAR"]')), unnest(from_json(?, '["BIGINT"]'))
+"""
+
+
+class EventFiles:
+    """Reads, checks and sorts files on construction. Use it in a `with`, which removes its temporary folder.
+
+    `columns` gives, for each file, the column taken for each role. `rows` counts the readable rows, and
+    `rejections` the others by reason. Without a time column `has_times` is false and every time is 0.
+    """
+
+    def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
+        if not paths:
+            raise InputError("No file was given. Name at least one.")
+        self.rows = 0
+        self.rejections: dict[str, Rejections] = {}
+        with ExitStack() as stack, _workspace_errors():
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="bpr-stream-")))
+            self._db = stack.enter_context(_connect(folder))
+            sources = [_open(path, settings, self._db, folder / str(nth)) for nth, path in enumerate(paths)]
+            self.columns = {source.path: _taken(source) for source in sources}
+            self.has_times = _have_times(sources)
+            self._load(sources, settings)
+            self._resources = stack.pop_all()
+
+    def batches(self, size: int = 50_000) -> Iterator[RawEvents]:
+        """Events in time order, where ties keep the order of the files and of their rows."""
+        if size < 1:
+            raise ValueError(f"A batch holds at least one event, not {size}.")
+        window = size * max(1, _FETCH_ROWS // size)
+        for first in range(0, self.rows, window):
+            query = "FROM events WHERE rowid >= ? AND rowid < ?"
+            with _workspace_errors():
+                users, items, types, times = (
+                    self._db.execute(query, [first, first + window]).fetchnumpy().values()
+                )
+            for start in range(0, len(users), size):
+                part = slice(start, start + size)
+                yield RawEvents(
+                    users[part].tolist(), items[part].tolist(), types[part].tolist(), np.asarray(times[part])
+                )
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _load(self, sources: list[Source], settings: Settings) -> None:
+        @cache  # a pass of its own, which only dates such as 1/2/2026 need
+        def orders() -> list[DateOrders]:
+            return [DateOrders(source.path, _time_cells(source)) for source in sources]
+
+        @cache
+        def order(nth: int) -> str:
+            return orders()[nth].settle(orders())
+
+        self._db.execute("CREATE TABLE arrived (user_id TEXT, item_id TEXT, type TEXT, time_us BIGINT)")
+        for nth, source in enumerate(sources):
+            read_time = time_reader(settings.files.time_format, partial(order, nth))
+            for columns in read_events(source, read_time, partial(self._reject, source.path)):
+                self._db.execute(_INSERT, [msgspec.json.encode(column).decode() for column in columns])
+                self.rows += len(columns[0])
+        if not self.rows:
+            raise self._nothing_readable(sources[0].path)
+        self._db.execute("CREATE TABLE events AS FROM arrived ORDER BY time_us, rowid; DROP TABLE arrived")
+
+    def _reject(self, path: Path, line: int, reason: str, detail: str) -> None:
+        self.rejections.setdefault(reason, Rejections()).add(path, line, detail)
+
+    def _nothing_readable(self, path: Path) -> InputError:
+        if not self.rejections:
+            return InputError(f"{path} has column names but no rows. Check the export.")
+        reason, rejections = max(self.rejections.items(), key=lambda pair: pair[1].count)
+        role = reason.partition("_")[2]
+        way = {
+            "timestamp": "Give its form as in --set 'files.time_format=%d/%m/%Y %H:%M', name another column "
+            "with --set events.timestamp=COLUMN, or use the file's order with --set 'events.timestamp=[]'.",
+            "row": "Quote cells that hold the separator, or give another with --set files.separator=TEXT.",
+            "json": "Write one JSON object a line.",
+        }.get(role, f"Name another column with --set events.{role}=COLUMN.")
+        return InputError(f"No row can be read. {rejections.examples[0]} {way}")
+
+
+def _connect(folder: Path) -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": str(folder / "spill"),
+            "threads": 2,  # each thread needs its own share of the memory limit
+        }
+    )
+    db.execute("SET enable_progress_bar = false")
+    return db
+
+
+@contextmanager
+def _workspace_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"The events cannot be sorted: {cause}. Point TMPDIR at a disk with room.") from None
+
+
+def _open(path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> Source:
+    """Tell the format by the first bytes, since exports are named anything."""
+    with open_bytes(path) as stream:
+        start = stream.read(4096)
+    if start.startswith(b"PAR1") and not start[4:5].isalnum():
+        return ParquetSource(path, settings, db, scratch)
+    if b"\0" in start[:8]:
+        raise not_text(str(path))
+    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if re.match(rb"\[\s*[{\]]", start):
+        raise InputError(f"{path} is one JSON array. Write one event a line, as `jq -c '.[]'` does.")
+    if re.match(rb'\{\s*["}]', start) or (start and {".jsonl", ".ndjson"} & set(path.suffixes[-2:])):
+        return JsonSource(path, settings)
+    return CsvSource(path, settings, db, scratch)
+
+
+def _taken(source: Source) -> dict[str, str]:
+    return {
+        role: " or ".join(source.names[at] for at in positions) for role, positions in source.choice.items()
+    }
+
+
+def _have_times(sources: list[Source]) -> bool:
+    paths = {"timestamp" in source.choice: source.path for source in sources}
+    if len(paths) > 1:
+        raise InputError(
+            f"{paths[False]} has no time column but {paths[True]} has, so they cannot be put in order. "
+            "Name it with --set events.timestamp=COLUMN, or use the files' order with "
+            "--set 'events.timestamp=[]'."
+        )
+    return True in paths
+
+
+def _time_cells(source: Source) -> Iterator[tuple[int, object]]:
+    for lines, cells in read_cells(source, lambda *_: None):
+        yield from zip(lines, cells["timestamp"], strict=True)
