@@ -1,29 +1,25 @@
 """A source's rows in, chunks of checked columns out. Every row that is left out is reported."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress, islice
-from typing import Any
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.columns import ROLES
-from bpr_stream.ingest.file_rows import Reject, Source
+from bpr_stream.ingest.file_rows import Column, Reject, Source
 from bpr_stream.ingest.values import to_id, to_time_us, to_type
 from bpr_stream.records import MAX_ID_BYTES
 
-_CHUNK_ROWS = 10_000
-
-Column = Sequence[Any]
 # The first failure of each row of a chunk, by the row's index.
 Failures = dict[int, tuple[str, str]]
 
 
 def read_cells(source: Source, reject: Reject) -> Iterator[tuple[Sequence[int], dict[str, Column]]]:
     """Chunks of line numbers, and of unchecked cells for each role that the file has."""
-    rows = source.rows([position for positions in source.choice.values() for position in positions], reject)
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
-        lines, cells = zip(*chunk, strict=True)
-        columns = zip(*cells, strict=True)
+    positions = [position for at in source.choice.values() for position in at]
+    for lines, cells in source.chunks(positions, reject):
+        columns = iter(cells)
         yield lines, {role: _first(list(islice(columns, len(at)))) for role, at in source.choice.items()}
 
 
@@ -64,12 +60,19 @@ def _each(cells: Column, convert: Callable[[object], object], failures: Failures
     return values
 
 
+def _joined(cells: Column) -> str:
+    """The cells as one text, or nothing unless every one is text and not empty. A quick test of a chunk."""
+    try:
+        return "".join(cells) if all(cells) else ""
+    except TypeError:
+        return ""
+
+
 def _ids(cells: Column, role: str, failures: Failures) -> Column:
-    kinds = set(map(type, cells))
-    texts = list(map(str, cells)) if kinds == {int} else cells
-    # No character takes more than four bytes.
-    if kinds in ({str}, {int}) and all(texts) and max(map(len, texts)) <= MAX_ID_BYTES // 4:
-        return texts
+    if type(cells[0]) is int and set(map(type, cells)) == {int}:
+        cells = list(map(str, cells))
+    if _joined(cells) and max(map(len, cells)) <= MAX_ID_BYTES // 4:  # no character takes over four bytes
+        return cells
     return _each(cells, partial(_id, role), failures)
 
 
@@ -80,20 +83,19 @@ def _id(role: str, cell: object) -> str:
 
 
 def _types(cells: Column, failures: Failures) -> Column:
-    types = cells if set(map(type, cells)) == {str} else _each(cells, to_type, failures)
+    if _joined(cells):
+        return cells
     # CSV cannot tell empty text from none, so no format does.
-    return types if all(types) else [text or None for text in types]
+    return [text or None for text in _each(cells, to_type, failures)]
 
 
 def _times(cells: Column, read_time: Callable[[object], int], failures: Failures) -> Column:
     """Whole Unix times of one unit, the common case, need only their two ends read with care."""
-    kinds = set(map(type, cells))
-    digits = kinds == {str} and all(cells) and "".join(cells).isdecimal() and max(map(len, cells)) < 20
-    if digits or kinds == {int}:
-        numbers = list(map(int, cells))
-        ends = (min(numbers), max(numbers))
-        if ends[0] > 0 and ends[1] < 10**17:
-            scale = to_time_us(ends[0]) // ends[0]
-            if _each(ends, read_time, {}) == [end * scale for end in ends]:
+    if _joined(cells).encode().isdigit() or set(map(type, cells)) == {int}:
+        with suppress(ValueError, RejectedError):
+            numbers = list(map(int, cells))
+            low, high = min(numbers), max(numbers)
+            scale = to_time_us(low) // low if low > 0 else 0
+            if scale and (read_time(low), read_time(high)) == (low * scale, high * scale):
                 return [number * scale for number in numbers]
     return _each(cells, read_time, failures)

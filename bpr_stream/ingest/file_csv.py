@@ -6,8 +6,9 @@ numbers and, where it pads short rows, drops all that follows an unclosed quote 
 
 import csv
 import glob
+import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from operator import itemgetter
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import duckdb
 from bpr_stream.errors import InputError
 from bpr_stream.ingest.columns import REQUIRED, ROLES, Choice, NoColumnError, choose, is_spelling, number
 from bpr_stream.ingest.file_bytes import MAX_LINE_BYTES, read_lines
-from bpr_stream.ingest.file_rows import Reject, Row
+from bpr_stream.ingest.file_rows import CHUNK_ROWS, Chunk, Reject, chunked
 from bpr_stream.settings import Settings
 
 _HEAD_ROWS = 50  # the header is among these
@@ -34,7 +35,8 @@ class CsvSource:
         if set(self._separator) & set('"\r\n'):
             raise InputError(f"files.separator cannot be {given!r}. Try --set 'files.separator=;'.")
         self._padded = False
-        head = list(islice(self._records(), _HEAD_ROWS))
+        records = (record for chunk in self._split() for record in zip(*chunk, strict=True))
+        head = list(islice((record for record in records if _filled(record[1])), _HEAD_ROWS))
         if not head:
             raise InputError(f"{path} is empty. Check the export, or leave the file out.")
         try:
@@ -46,42 +48,59 @@ class CsvSource:
         if self._padded:
             self.names = self.names[:1] + [name.lstrip(" ") for name in self.names[1:]]
 
-    def rows(self, positions: Sequence[int], reject: Reject) -> Iterator[Row]:
-        pick, header, header_line = itemgetter(*positions), self.names, self._header_line
-        width = len(header)
-        for line, cells in self._records():
-            if line <= header_line:
-                if line < header_line and _filled(cells) >= _filled(header):
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        for lines, rows in self._split():
+            if lines[0] > self._header_line and set(map(len, rows)) == {len(self.names)}:
+                columns = list(zip(*rows, strict=True))
+                chosen = [columns[position] for position in positions]
+                # Neither a blank row nor a second header is among them, so none needs a closer look.
+                if all(map(str.strip, chosen[0])) and self.names[positions[0]] not in chosen[0]:
+                    yield lines, chosen
+                    continue
+            tidy = self._tidy(zip(lines, rows, strict=True), reject)
+            yield from chunked((line, [cells[position] for position in positions]) for line, cells in tidy)
+
+    def _tidy(self, records: Iterator[Record], reject: Reject) -> Iterator[Record]:
+        """The rows that hold data, each at least as wide as the header."""
+        header, header_line, width = self.names, self._header_line, len(self.names)
+        for line, cells in records:
+            if line == header_line or not "".join(cells).strip():
+                continue
+            if line < header_line:
+                if _filled(cells) >= _filled(header):  # anything narrower is a title
                     reject(line, "bad_row", f"The row is above the header, which is on line {header_line}.")
-            elif len(cells) == width and cells != header:
-                yield line, pick(cells)
             elif cells == header:
                 reject(line, "bad_row", "The row repeats the header.")
             elif _filled(cells[width:]):
                 # An unquoted separator has moved the cells, so none of them can be trusted.
                 reject(line, "bad_row", f"The row has {len(cells)} cells, but the file has {width} columns.")
             else:
-                yield line, pick(cells + [""] * (width - len(cells)))
+                yield line, cells + [""] * (width - len(cells))
 
-    def _records(self) -> Iterator[Record]:
-        """Each row that is not blank, with the line on which it begins."""
+    def _split(self) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
+        """Every row's cells, a chunk at a time, with the lines on which the rows begin."""
         separator, lines = self._separator, read_lines(self.path)
         if long := len(separator) > 1:
             lines = (line.replace(separator, _STAND_IN) for line in lines)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         delimiter = _STAND_IN if long else separator
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=self._padded, strict=True)
-        line = 1
         try:
-            for cells in reader:
-                if cells and (cells[0].strip() or _filled(cells)):
-                    yield line, [cell.replace(_STAND_IN, separator) for cell in cells] if long else cells
-                line = reader.line_num + 1
+            while True:
+                first = reader.line_num + 1
+                rows: list[list[str]] = []
+                rows.extend(islice(reader, CHUNK_ROWS))  # keeps the rows before an error, to place it
+                if not rows:
+                    return
+                if long:
+                    rows = [[cell.replace(_STAND_IN, separator) for cell in cells] for cells in rows]
+                spanned = range(first, reader.line_num + 1)
+                yield spanned if len(spanned) == len(rows) else _starts(first, rows)[:-1], rows
         except csv.Error as error:
             raise InputError(
-                f"{self.path}, line {line}: the quoting is broken ({error}). Close the quote, and write a "
-                f'quote inside a cell as "". If the separator is not {separator!r}, '
-                "give it with --set files.separator=TEXT."
+                f"{self.path}, line {_starts(first, rows)[-1]}: the quoting is broken ({error}). "
+                f'Close the quote, and write a quote inside a cell as "". '
+                f"If the separator is not {separator!r}, give it with --set files.separator=TEXT."
             ) from None
 
     def _find_header(self, head: list[Record], settings: Settings) -> tuple[int, list[str], Choice]:
@@ -121,6 +140,12 @@ class CsvSource:
             f"--set events.timestamp=3. If the separator is not {self._separator!r}, "
             "give it with --set files.separator=TEXT."
         )
+
+
+def _starts(first: int, rows: list[list[str]]) -> list[int]:
+    """The line on which each row begins, and then the line after the last: quoted cells hold line breaks."""
+    heights = (1 + len(re.findall(r"\r\n?|\n", " ".join(cells))) for cells in rows)
+    return list(accumulate(heights, initial=first))
 
 
 def _filled(cells: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ import msgspec
 from bpr_stream.errors import InputError
 from bpr_stream.ingest.columns import choose
 from bpr_stream.ingest.file_bytes import read_lines
-from bpr_stream.ingest.file_rows import Reject, Row
+from bpr_stream.ingest.file_rows import Chunk, Reject, chunked
 from bpr_stream.settings import Settings
 
 _MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
@@ -29,10 +29,12 @@ class JsonSource:
         self.names = [".".join(keys) for keys in self._fields]
         self.choice = choose(self.names, settings, str(path))
 
-    def rows(self, positions: Sequence[int], reject: Reject) -> Iterator[Row]:
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         fields = [self._fields[position] for position in positions]
-        for line, event in self._objects(reject):
-            yield line, [event.get(keys[0]) if len(keys) == 1 else _follow(event, keys) for keys in fields]
+        return chunked(
+            (line, [event.get(keys[0]) if len(keys) == 1 else _follow(event, keys) for keys in fields])
+            for line, event in self._objects(reject)
+        )
 
     def _objects(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
         for line, text in enumerate(read_lines(self.path), 1):

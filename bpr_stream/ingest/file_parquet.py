@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import duckdb
 from bpr_stream.errors import InputError
 from bpr_stream.ingest.columns import choose
 from bpr_stream.ingest.file_bytes import is_gzip, open_bytes
-from bpr_stream.ingest.file_rows import Reject, Row
+from bpr_stream.ingest.file_rows import CHUNK_ROWS, Chunk, Reject
 from bpr_stream.settings import Settings
 
 # Times travel as text: as numbers, those near 1970 would be taken for another unit.
@@ -37,26 +36,29 @@ class ParquetSource:
                 shutil.copyfileobj(stream, copy)
         else:
             scratch.symlink_to(path.resolve())
-        with self._table() as table:
-            self._leaves = list(_leaves(zip(table.columns, table.types, strict=True), ()))
+        with self._select("*", "LIMIT 0") as cursor:
+            self._leaves = list(_leaves((column[:2] for column in cursor.description), ()))
         self.names = [".".join(keys) for keys, _ in self._leaves]
         self.choice = choose(self.names, settings, str(path))
 
-    def rows(self, positions: Sequence[int], reject: Reject) -> Iterator[Row]:
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         leaves = [self._leaves[position] for position in positions]
-        columns = ", ".join(_expression(*leaf) for leaf in leaves)
-        with self._table() as table:
-            result = table.query("file", f"SELECT {columns} FROM file")
-            rows: Iterator[Sequence[Any]] = chain.from_iterable(iter(lambda: result.fetchmany(2048), []))
-            if any(kind == "decimal" for _, kind in leaves):
-                rows = ([_number(cell) for cell in row] for row in rows)
-            yield from enumerate(rows, 1)
+        line = 1
+        with self._select(", ".join(_expression(*leaf) for leaf in leaves)) as cursor:
+            while rows := cursor.fetchmany(CHUNK_ROWS):
+                columns = [
+                    list(map(_number, cells)) if kind == "decimal" else cells
+                    for (_, kind), cells in zip(leaves, zip(*rows, strict=True), strict=True)
+                ]
+                yield range(line, line + len(rows)), columns
+                line += len(rows)
 
     @contextmanager
-    def _table(self) -> Iterator[duckdb.DuckDBPyRelation]:
+    def _select(self, columns: str, limit: str = "") -> Iterator[duckdb.DuckDBPyConnection]:
+        query = f"SELECT {columns} FROM read_parquet(?, hive_partitioning = false) {limit}"
         try:
             with self._db.cursor() as cursor:
-                yield cursor.read_parquet(glob.escape(str(self._scratch)), hive_partitioning=False)
+                yield cursor.execute(query, [glob.escape(str(self._scratch))])
         except (duckdb.Error, UnicodeDecodeError) as error:
             cause = str(error).partition("\n")[0].replace(str(self._scratch), self.path.name)
             raise InputError(

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from bpr_stream.ingest.columns import Choice
 
 MAX_EXAMPLES = 5
+# Enough to spread the cost of a call, and few enough that the garbage collector stays asleep.
+CHUNK_ROWS = 500
 
 # Takes the line, the reason and the detail.
 Reject = Callable[[int, str, str], None]
-Row = tuple[int, Sequence[Any]]
+Column = Sequence[Any]
+# Some rows' lines, and their cells column by column.
+Chunk = tuple[Sequence[int], Sequence[Column]]
 
 
 class Source(Protocol):
@@ -21,8 +26,15 @@ class Source(Protocol):
     names: list[str]
     choice: Choice
 
-    def rows(self, positions: Sequence[int], reject: Reject) -> Iterator[Row]:
-        """Each row's line and its cells at two or more positions, from the file's start at every call."""
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        """The columns at the given positions, from the file's start at every call. No chunk is empty."""
+
+
+def chunked(rows: Iterator[tuple[int, Column]]) -> Iterator[Chunk]:
+    """Gather rows that come one by one, each with its line."""
+    while some := list(islice(rows, CHUNK_ROWS)):
+        lines, cells = zip(*some, strict=True)
+        yield lines, list(zip(*cells, strict=True))
 
 
 class Example(NamedTuple):

@@ -1,12 +1,13 @@
 """Event files in, as people have them; checked events out, oldest first, in bounded memory."""
 
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import BinaryIO, Self
 
 import duckdb
 import msgspec
@@ -18,19 +19,23 @@ from bpr_stream.ingest.file_cells import read_cells, read_events
 from bpr_stream.ingest.file_csv import CsvSource
 from bpr_stream.ingest.file_json import JsonSource
 from bpr_stream.ingest.file_parquet import ParquetSource
-from bpr_stream.ingest.file_rows import Rejections, Source
+from bpr_stream.ingest.file_rows import Column, Rejections, Source
 from bpr_stream.ingest.file_times import DateOrders, time_reader
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
 
 MEMORY_LIMIT = "512MB"
 _FETCH_ROWS = 50_000  # small batches share one query
+_SPOOL_LINE_BYTES = 2**23  # half of what DuckDB takes in one JSON object
 
-# JSON is the quickest way from Python's lists into DuckDB that needs no data-frame library.
-_INSERT = """
-INSERT INTO arrived SELECT
-    unnest(from_json(?, '["VARCHAR"]')), unnest(from_json(?, '["VARCHAR"]')),
-    unnest(from_json(?, '["VARCHAR"]')), unnest(from_json(?, '["BIGINT"]'))
+_SORT = """
+CREATE TABLE events AS SELECT * EXCLUDE (position) FROM (
+    SELECT unnest(users), unnest(items), unnest(types), unnest(times) AS time_us,
+        unnest(range(start, start + len(times))) AS position
+    FROM read_ndjson(?, hive_partitioning = false, columns = {
+        start: 'BIGINT', users: 'TEXT[]', items: 'TEXT[]', types: 'TEXT[]', times: 'BIGINT[]'
+    })
+) ORDER BY time_us, position
 """
 
 
@@ -52,7 +57,7 @@ class EventFiles:
             sources = [_open(path, settings, self._db, folder / str(nth)) for nth, path in enumerate(paths)]
             self.columns = {source.path: _taken(source) for source in sources}
             self.has_times = _have_times(sources)
-            self._load(sources, settings)
+            self._load(sources, settings, folder / "spool")
             self._resources = stack.pop_all()
 
     def batches(self, size: int = 50_000) -> Iterator[RawEvents]:
@@ -63,9 +68,8 @@ class EventFiles:
         for first in range(0, self.rows, window):
             query = "FROM events WHERE rowid >= ? AND rowid < ?"
             with _workspace_errors():
-                users, items, types, times = (
-                    self._db.execute(query, [first, first + window]).fetchnumpy().values()
-                )
+                fetched = self._db.execute(query, [first, first + window]).fetchnumpy()
+            users, items, types, times = fetched.values()
             for start in range(0, len(users), size):
                 part = slice(start, start + size)
                 yield RawEvents(
@@ -81,7 +85,7 @@ class EventFiles:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _load(self, sources: list[Source], settings: Settings) -> None:
+    def _load(self, sources: list[Source], settings: Settings, spool: Path) -> None:
         @cache  # a pass of its own, which only dates such as 1/2/2026 need
         def orders() -> list[DateOrders]:
             return [DateOrders(source.path, _time_cells(source)) for source in sources]
@@ -90,15 +94,27 @@ class EventFiles:
         def order(nth: int) -> str:
             return orders()[nth].settle(orders())
 
-        self._db.execute("CREATE TABLE arrived (user_id TEXT, item_id TEXT, type TEXT, time_us BIGINT)")
-        for nth, source in enumerate(sources):
-            read_time = time_reader(settings.files.time_format, partial(order, nth))
-            for columns in read_events(source, read_time, partial(self._reject, source.path)):
-                self._db.execute(_INSERT, [msgspec.json.encode(column).decode() for column in columns])
-                self.rows += len(columns[0])
+        with spool.open("wb") as out:
+            for nth, source in enumerate(sources):
+                read_time = time_reader(settings.files.time_format, partial(order, nth))
+                for columns in read_events(source, read_time, partial(self._reject, source.path)):
+                    self._spool(columns, out)
         if not self.rows:
             raise self._nothing_readable(sources[0].path)
-        self._db.execute("CREATE TABLE events AS FROM arrived ORDER BY time_us, rowid; DROP TABLE arrived")
+        self._db.execute(_SORT, [glob.escape(str(spool))])
+        spool.unlink()
+
+    def _spool(self, columns: list[Column], out: BinaryIO) -> None:
+        """A file of JSON is the quickest way from lists into DuckDB that needs no data-frame library."""
+        users, items, types, times = columns
+        chunk = {"start": self.rows, "users": users, "items": items, "types": types, "times": times}
+        line = msgspec.json.encode(chunk)
+        if len(line) > _SPOOL_LINE_BYTES and (half := len(users) // 2):
+            self._spool([column[:half] for column in columns], out)
+            self._spool([column[half:] for column in columns], out)
+        else:
+            out.write(line + b"\n")
+            self.rows += len(users)
 
     def _reject(self, path: Path, line: int, reason: str, detail: str) -> None:
         self.rejections.setdefault(reason, Rejections()).add(path, line, detail)
