@@ -8,6 +8,7 @@ import csv
 import glob
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, islice
 from operator import itemgetter
 from pathlib import Path
@@ -23,6 +24,8 @@ from bpr_stream.settings import Settings
 _HEAD_ROWS = 50  # the header is among these
 # `csv` splits on one character only. This one stands in for a longer separator, as UTF-8 cannot hold it.
 _STAND_IN = "\ud800"
+# A title misleads the first, cells that hold lists the second, and quoted TSV the third.
+_SNIFF_MODES = ("ignore_errors = true", "strict_mode = true", "null_padding = true, strict_mode = false")
 
 Record = tuple[int, list[str]]
 
@@ -31,14 +34,25 @@ class CsvSource:
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.path = path
         given = settings.files.separator
-        self._separator = given.replace("\\t", "\t") if given else _sniff(path, db, scratch)
-        if set(self._separator) & set('"\r\n'):
+        if given and set(given) & set('"\r\n'):
             raise InputError(f"files.separator cannot be {given!r}. Try --set 'files.separator=;'.")
+        separators = [given.replace("\\t", "\t")] if given else _sniff(path, db, scratch)
+        failures = {}
+        for separator in dict.fromkeys(separators):
+            try:
+                self._read_head(separator, settings)
+                return
+            except InputError as error:
+                failures[separator] = error
+        raise failures[max(separators, key=separators.count)]
+
+    def _read_head(self, separator: str, settings: Settings) -> None:
+        self._separator = separator
         self._padded = False
         records = (record for chunk in self._split() for record in zip(*chunk, strict=True))
         head = list(islice((record for record in records if _filled(record[1])), _HEAD_ROWS))
         if not head:
-            raise InputError(f"{path} is empty. Check the export, or leave the file out.")
+            raise InputError(f"{self.path} is empty. Check the export, or leave the file out.")
         try:
             self._header_line, self.names, self.choice = self._find_header(head, settings)
         except NoColumnError as error:
@@ -152,16 +166,14 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _sniff(path: Path, db: duckdb.DuckDBPyConnection, scratch: Path) -> str:
+def _sniff(path: Path, db: duckdb.DuckDBPyConnection, scratch: Path) -> list[str]:
+    """The separator that DuckDB finds in each of its modes."""
     with scratch.open("w", encoding="utf-8", newline="") as sample:
         sample.writelines(islice(filter(str.strip, read_lines(path)), _HEAD_ROWS))
-    query = (
-        "SELECT Delimiter FROM sniff_csv("
-        "?, all_varchar = true, header = false, null_padding = true, strict_mode = false)"
-    )
-    try:
-        return str(db.execute(query, [glob.escape(str(scratch))]).fetchall()[0][0])
-    except duckdb.InvalidInputException:
-        return ","  # reading with it will say what is wrong, and on which line
-    finally:
-        scratch.unlink()
+    separators = []
+    for mode in _SNIFF_MODES:
+        query = f"SELECT Delimiter FROM sniff_csv(?, all_varchar = true, header = false, {mode})"
+        with suppress(duckdb.InvalidInputException):
+            separators.append(db.execute(query, [glob.escape(str(scratch))]).fetchall()[0][0])
+    scratch.unlink()
+    return separators or [","]  # reading with it will say what is wrong, and on which line
