@@ -17,7 +17,7 @@ from bpr_stream.settings import Settings
 
 _MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
 _MAX_DEPTH = 16
-_DECODER = msgspec.json.Decoder(dict[str, Any])
+_DECODER = msgspec.json.Decoder()
 
 Keys = tuple[str, ...]
 
@@ -39,10 +39,15 @@ class JsonSource:
     def _objects(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
         for line, text in enumerate(read_lines(self.path), 1):
             try:
-                yield line, _DECODER.decode(text)
+                event = _DECODER.decode(text)
             except (msgspec.DecodeError, RecursionError) as error:
                 if text.strip():
-                    reject(line, "bad_json", f"The line is not a JSON object: {error}.")
+                    reject(line, "not_json", f"The line is not JSON: {error}.")
+                continue
+            if isinstance(event, dict):
+                yield line, event
+            else:
+                reject(line, "not_an_object", "The line is JSON, but not an object.")
 
     def _find_fields(self) -> list[Keys]:
         """Look at every line, since an optional field may first appear on the last."""

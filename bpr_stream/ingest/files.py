@@ -123,12 +123,13 @@ class EventFiles:
         if not self.rejections:
             return InputError(f"{path} has column names but no rows. Check the export.")
         reason, rejections = max(self.rejections.items(), key=lambda pair: pair[1].count)
-        role = reason.partition("_")[2]
+        role = reason.rpartition("_")[2]
         way = {
             "timestamp": "Give its form as in --set 'files.time_format=%d/%m/%Y %H:%M', name another column "
             "with --set events.timestamp=COLUMN, or use the file's order with --set 'events.timestamp=[]'.",
             "row": "Quote cells that hold the separator, or give another with --set files.separator=TEXT.",
             "json": "Write one JSON object a line.",
+            "object": "Write one JSON object a line.",
         }.get(role, f"Name another column with --set events.{role}=COLUMN.")
         return InputError(f"No row can be read. {rejections.examples[0]} {way}")
 

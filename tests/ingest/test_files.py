@@ -185,7 +185,13 @@ def test_json_values_and_bad_lines(write):
     ]
     with opened(write("\n".join(lines)), {"events.user": "who.id"}) as files:
         assert listed(files) == [("123456789012345678901234567890", "42", None, 0), ("u", "i", "4", 0)]
-        expected = {"bad_json": [3, 4, 8], "missing_user": [5], "bad_user": [6], "bad_item": [7, 9]}
+        expected = {
+            "not_json": [3, 8],
+            "not_an_object": [4],
+            "missing_user": [5],
+            "bad_user": [6],
+            "bad_item": [7, 9],
+        }
         assert rejected_lines(files) == expected
 
 
