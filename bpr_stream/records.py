@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_ID_BYTES = 256
+LANES = 16  # float32 values in a cache line; kernels work on this many at once
+NO_ROW = -1
 
 Arrays = dict[str, NDArray[Any]]
 Floats = NDArray[np.float32]
 Rows = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Records = NDArray[Any]  # a structured array
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,9 @@ class RawEvents:
 
     def __len__(self) -> int:
         return len(self.users)
+
+    def __getitem__(self, part: slice) -> Self:
+        return type(self)(self.users[part], self.items[part], self.types[part], self.times_us[part])
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,3 +52,20 @@ class Events:
         return type(self)(
             self.users[part], self.items[part], self.weights[part], self.repeatable[part], self.times_us[part]
         )
+
+
+class Record(NamedTuple):
+    """A Kafka message and its place."""
+
+    time_ms: int
+    partition: int
+    offset: int
+    value: bytes | None
+
+
+@dataclass(slots=True)
+class TopicPlace:
+    """How far a topic has been consumed."""
+
+    topic_id: str
+    offsets: dict[int, int]  # the next to read, by partition

@@ -15,7 +15,7 @@ def _dotted(table: Any) -> Any:
     """TOML reads `sasl.username = "x"` as nested tables, where the key was meant whole."""
     if not isinstance(table, Mapping):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{rest}": leaf for rest, leaf in _dotted(value).items()}
@@ -35,7 +35,6 @@ def _option_text(value: Any) -> Any:
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^[^{}\s]+$", max_length=200)]  # braces would move Redis's hash tag
 Option = Annotated[SecretStr, BeforeValidator(_option_text)]
-Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
 class Section(BaseModel):
@@ -45,49 +44,49 @@ class Section(BaseModel):
 class ModelSettings(Section):
     name: Name = "default"
     kind: Literal["context", "mf"] = "context"
-    factors: int = Field(64, ge=1, le=1024)
-    seed: int = Field(0, ge=0, lt=2**63)
-    learning_rate: float | None = Field(None, gt=0)
-    regularization: float | None = Field(None, ge=0)
+    factors: int = Field(default=64, ge=1, le=1024)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    learning_rate: float | None = Field(default=None, gt=0)
+    regularization: float | None = Field(default=None, ge=0)
 
 
 class ReservoirSettings(Section):
-    capacity: int | None = Field(None, ge=1, le=2**30)
-    steps_per_event: int | None = Field(None, ge=1, le=10_000)
+    capacity: int | None = Field(default=None, ge=1, le=2**30)
+    steps_per_event: int | None = Field(default=None, ge=1, le=10_000)
 
 
 class ListSettings(Section):
-    size: int = Field(20, ge=1, le=10_000)
+    size: int = Field(default=20, ge=1, le=10_000)
     repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
-    ttl_seconds: int = Field(30 * 24 * 3600, ge=1, le=10**10)
-    sweep_cpu_share: float = Field(0.1, ge=0, le=1)
+    ttl_seconds: int = Field(default=30 * 24 * 3600, ge=1, le=10**10)
+    sweep_cpu_share: float = Field(default=0.1, ge=0, le=1)
 
 
 class HistorySettings(Section):
-    capacity: int = Field(1000, ge=1, le=1_000_000)
+    capacity: int = Field(default=1000, ge=1, le=1_000_000)
 
 
 class CheckpointSettings(Section):
-    interval_seconds: float = Field(10, gt=0)
+    interval_seconds: float = Field(default=10, gt=0)
 
 
 class EventSettings(Section):
-    user: Texts = Field(("user",), min_length=1)
-    item: Texts = Field(("item",), min_length=1)
+    user: Texts = Field(default=("user",), min_length=1)
+    item: Texts = Field(default=("item",), min_length=1)
     type: Texts = ("event",)
     timestamp: Texts = ("timestamp",)
-    weights: Annotated[dict[str, Weight], BeforeValidator(_dotted)] = {}
+    weights: Annotated[dict[str, float], BeforeValidator(_dotted)] = {}
     ignore_users: Texts = ()
     ignore_items: Texts = ()
 
 
 class FileSettings(Section):
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     time_format: str | None = None
 
 
 class KafkaSettings(Section):
-    brokers: Texts = Field(("localhost:9092",), min_length=1)
+    brokers: Texts = Field(default=("localhost:9092",), min_length=1)
     topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=240)] = "events"
     group: str | None = None
     options: Annotated[dict[str, Option], BeforeValidator(_dotted)] = {}
@@ -100,7 +99,7 @@ class RedisSettings(Section):
 
 class MetricsSettings(Section):
     host: str = "127.0.0.1"
-    port: int | None = Field(None, ge=0, le=65535)
+    port: int | None = Field(default=None, ge=0, le=65535)
 
 
 class Settings(Section):

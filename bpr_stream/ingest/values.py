@@ -13,9 +13,9 @@ _EXACT_FLOATS = 2.0**53
 
 def to_id(value: object, role: str) -> str:
     """Text of 1 to 256 bytes is kept exactly, and a whole number becomes its decimal text."""
-    if isinstance(value, str):
-        text = str(value)
-    elif isinstance(value, Integral) and not isinstance(value, bool):
+    if type(value) is str and 0 < len(value) <= MAX_ID_BYTES and value.isascii():
+        return value
+    if isinstance(value, str | int | Integral) and not isinstance(value, bool):
         text = str(value)
     elif isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
         text = str(int(value))

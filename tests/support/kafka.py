@@ -78,9 +78,7 @@ def _fetch_jars():
     staging = JARS.with_suffix(".partial")
     for leftover in (staging, JARS):
         shutil.rmtree(leftover, ignore_errors=True)
-    maven = _run(
-        ["mvn", "-B", "-q", "-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={staging}"]
-    )
+    maven = _run(["mvn", "-B", "-q", "-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={staging}"])
     if maven.returncode:
         first_line = maven.stdout.strip().partition("\n")[0]
         raise ServerError(f"Maven could not fetch Apache Kafka: {first_line}")

@@ -103,6 +103,4 @@ class EmbeddedRedis:
             with suppress(_PortTakenError):
                 self.start()
                 return
-        raise ServerError(
-            f"Redis cannot start: other processes took {_PORT_ATTEMPTS} ports first. Try again."
-        )
+        raise ServerError(f"Redis cannot start: other processes took {_PORT_ATTEMPTS} ports first. Try again.")

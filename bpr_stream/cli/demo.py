@@ -1,0 +1,116 @@
+"""`demo`: the whole product, with nothing to set up."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.files import open_files
+from bpr_stream.cli.options import FILE, with_settings
+from bpr_stream.cli.terminal import log_to_stderr, progress_bar, stop_on_signals
+
+if TYPE_CHECKING:
+    from bpr_stream.persist.lists import PublishedList
+    from bpr_stream.records import RawEvents
+    from bpr_stream.services.sandbox import Sandbox
+    from bpr_stream.settings import Settings
+
+_SHOPPER = "new-shopper"
+_SHOP_CLICKS = ["camping/tent-1", "camping/stove-2", "coffee/grinder-1", "coffee/beans-2", "coffee/kettle-3"]
+_SHOWN_ITEMS = 4
+
+
+@click.command()
+@click.argument("path", metavar="[FILE]", required=False, type=FILE)
+@click.option("--keep", is_flag=True, help="Stay up afterwards, and print the addresses.")
+@with_settings("metrics_port")
+def demo(settings: Settings, path: Path | None, keep: bool) -> None:
+    """Play FILE, or an invented shop, through the real services on throw-away servers."""
+    stop = stop_on_signals()
+    log_to_stderr(logging.WARNING)
+    from bpr_stream.ingest.shop import shop_events
+    from bpr_stream.services.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
+
+    with suppress(StoppedError), ExitStack() as stack:
+        if path:
+            files = stack.enter_context(open_files([path], settings))
+            batches: Iterable[RawEvents] = files.batches(BATCH_EVENTS)
+            total, with_times = files.rows, files.has_times
+        else:
+            shop = shop_events()
+            batches = (shop[start : start + BATCH_EVENTS] for start in range(0, len(shop), BATCH_EVENTS))
+            total, with_times = len(shop), True
+
+        sandbox = stack.enter_context(open_sandbox(settings, stop, _say))
+        _say("Started a Kafka broker, Redis, the trainer and the reader. A first run compiles the kernels...")
+        sandbox.wait_until_ready()
+        last = _play(sandbox, batches, total, with_times)
+        _show_shopper(sandbox, _clicks_from(last, settings) if path else [(item, "click") for item in _SHOP_CLICKS])
+        if keep:
+            _show_addresses(sandbox)
+            stop.wait()
+
+
+def _play(sandbox: Sandbox, batches: Iterable[RawEvents], total: int, with_times: bool) -> RawEvents | None:
+    sent, events = 0, None
+    with progress_bar("Learning", total) as advance:
+        for events in batches:
+            sandbox.play(events, with_times)
+            advance(sent)
+            sent += len(events)
+        sandbox.wait_until_published()
+        advance(sent)
+    return events
+
+
+def _clicks_from(events: RawEvents | None, settings: Settings) -> list[tuple[str, str | None]]:
+    """The latest few items that the model has learned, with their events' types."""
+    from bpr_stream.ingest.selection import Selection
+
+    if events is None:
+        return []
+    kept = Selection(settings).apply(events)[1]
+    learned = {item: name for item, name, is_kept in zip(events.items, events.types, kept, strict=True) if is_kept}
+    return list(learned.items())[-len(_SHOP_CLICKS) :]
+
+
+def _show_shopper(sandbox: Sandbox, clicks: list[tuple[str, str | None]]) -> None:
+    import numpy as np
+
+    from bpr_stream.records import RawEvents
+
+    click.echo(f"\nA new shopper gets the trending list:\n    {_shown(sandbox.read_list(None))}")
+    for item, name in clicks:
+        sent_at = time.time()
+        sandbox.play(RawEvents([_SHOPPER], [item], [name], np.array([int(sent_at * 1e6)])))
+        sandbox.wait_until_published()
+        value = sandbox.read_list(_SHOPPER)
+        click.echo(f"They click {item}. {1000 * (time.time() - sent_at):.0f} ms later, Redis has:\n    {_shown(value)}")
+
+
+def _shown(value: PublishedList | None) -> str:
+    return "  ".join(value.items[:_SHOWN_ITEMS]) if value else "(nothing to recommend)"
+
+
+def _show_addresses(sandbox: Sandbox) -> None:
+    settings = sandbox.settings
+    kafka, redis = settings.kafka.brokers[0], settings.redis.url.get_secret_value()
+    prefix = shlex.quote(settings.redis.prefix)
+    click.echo(
+        f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {sandbox.metrics_url}/metrics\n\n"
+        f"Try these in another terminal, and stop the demo with Ctrl-C:\n"
+        f"    bpr-stream send FILE --kafka {kafka} --topic {settings.kafka.topic}\n"
+        f"    bpr-stream recommend {_SHOPPER} --redis {redis} --prefix {prefix}\n"
+        f"    curl {sandbox.metrics_url}/metrics"
+    )
+
+
+def _say(message: str) -> None:
+    click.echo(message, err=True)

@@ -1,0 +1,38 @@
+"""`export`: the last checkpoint's item vectors, as a NumPy file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.options import with_settings
+
+if TYPE_CHECKING:
+    from bpr_stream.settings import Settings
+
+
+@click.command()
+@click.argument("out", metavar="OUT.npz", type=click.Path(dir_okay=False, writable=True, path_type=Path))
+@click.option("--shard", type=click.IntRange(min=0), default=0, help="The shard to export.  [default: 0]")
+@with_settings("redis", "prefix")
+def export(settings: Settings, out: Path, shard: int) -> None:
+    """Write the last checkpoint's item_ids and item_factors."""
+    import numpy as np
+
+    from bpr_stream.persist.checkpoint import Checkpoints
+    from bpr_stream.persist.connection import connect
+    from bpr_stream.persist.keys import Keys
+    from bpr_stream.persist.manifest import FACTORS, FACTS
+    from bpr_stream.services.loading import load
+    from bpr_stream.state.model import Model
+
+    checkpoints = Checkpoints(connect(settings), Keys(settings, shard))
+    manifest = checkpoints.manifest()
+    model = Model(manifest.for_reading(settings))
+    load(checkpoints, manifest.layers, {FACTS: {"item_ids": model.item_ids}, FACTORS: model.factor_parts})
+    ids, factors = np.array(model.item_ids.texts, str), model.item_factors.data[:, : model.dimensions]
+    with out.open("wb") as file:
+        np.savez(file, item_ids=ids, item_factors=factors)
+    click.echo(f"Wrote {len(ids):,} items with {model.dimensions} factors each to {out}.")

@@ -1,0 +1,29 @@
+"""Opening event files for a command, and telling the user what was made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from bpr_stream.ingest.files import EventFiles
+    from bpr_stream.settings import Settings
+
+
+@contextmanager
+def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles]:
+    from bpr_stream.ingest.files import EventFiles
+
+    with EventFiles(paths, settings) as files:
+        for path, columns in files.columns.items():
+            taken = ", ".join(f"{role} from {column!r}" for role, column in columns.items())
+            click.echo(f"{path}: {taken}" + ("" if files.has_times else "; no time, so rows count in order"), err=True)
+        for reason, rejections in files.rejections.items():
+            click.echo(f"Rejected {rejections.count:,} rows ({reason}), such as:", err=True)
+            for example in rejections.examples:
+                click.echo(f"  {example.file}, line {example.line}: {example.detail}", err=True)
+        yield files

@@ -1,0 +1,49 @@
+"""The `bpr-stream` command. Commands import their heavy modules when they run, so that --help is instant."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from bpr_stream.cli.demo import demo
+from bpr_stream.cli.export import export
+from bpr_stream.cli.recommend import recommend
+from bpr_stream.cli.send import send
+from bpr_stream.cli.serve import publish, run, train
+from bpr_stream.cli.status import status
+from bpr_stream.errors import BprError
+
+
+@click.group(
+    commands=[demo, train, publish, run, send, recommend, status, export],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="bpr-stream")
+def cli() -> None:
+    """A streaming recommender: events in through Kafka, fresh top-N lists out of Redis."""
+
+
+def main() -> None:
+    try:
+        sys.exit(cli.main(prog_name="bpr-stream", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "bpr-stream"
+        _fail(f"{error.format_message()} See `{path} --help`.", error.exit_code)
+    except click.Abort:
+        _fail("Interrupted.", 130)
+    except (BprError, OSError) as error:
+        _fail(str(error))
+    except Exception as error:
+        from redis import RedisError
+
+        if not isinstance(error, RedisError):
+            raise
+        _fail(f"Redis failed: {error}")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)

@@ -1,0 +1,43 @@
+"""`train`, `publish` and `run`: the services, until a signal stops them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.options import with_settings
+from bpr_stream.cli.terminal import log_to_stderr, stop_on_signals
+
+if TYPE_CHECKING:
+    from bpr_stream.settings import Settings
+
+
+@click.command()
+@with_settings("kafka", "topic", "redis", "prefix", "metrics_port")
+def train(settings: Settings) -> None:
+    """Learn from the topic, and keep the model in Redis."""
+    _serve(settings, train=True, publish=False)
+
+
+@click.command()
+@with_settings("redis", "prefix", "metrics_port")
+def publish(settings: Settings) -> None:
+    """Turn the model in Redis into lists in Redis. Needs no Kafka."""
+    _serve(settings, train=False, publish=True)
+
+
+@click.command()
+@with_settings("kafka", "topic", "redis", "prefix", "metrics_port")
+def run(settings: Settings) -> None:
+    """Train and publish in one process."""
+    _serve(settings, train=True, publish=True)
+
+
+def _serve(settings: Settings, *, train: bool, publish: bool) -> None:
+    stop = stop_on_signals()
+    log_to_stderr()
+    from bpr_stream.services.process import start
+
+    with start(settings, stop, train=train, publish=publish):
+        stop.wait()

@@ -1,0 +1,43 @@
+"""A seeded, invented shop for the demo. A seed in, events out: shoppers browse their favourite departments."""
+
+import numpy as np
+
+from bpr_stream.records import RawEvents
+
+DEPARTMENTS = {
+    "camping": "tent stove lantern hammock compass",
+    "coffee": "grinder kettle beans dripper mug",
+    "running": "shoes socks watch shorts vest",
+    "baking": "whisk tin flour apron scale",
+    "garden": "spade seeds hose gloves shears",
+    "music": "guitar strings capo tuner amp",
+    "cycling": "helmet pump saddle bell chain",
+    "painting": "brush easel canvas palette ink",
+}
+_MODELS = 10
+_FAVOURITE_SHARE = 0.85
+_VISIT_EVENTS = 5
+_START_US = 1_772_323_200 * 10**6
+
+
+def shop_events(count: int = 50_000, shoppers: int = 3000, seed: int = 0) -> RawEvents:
+    random = np.random.default_rng(seed)
+    catalogue = np.array(
+        [
+            [f"{department}/{product}-{number + 1}" for number in range(_MODELS) for product in products.split()]
+            for department, products in DEPARTMENTS.items()
+        ]
+    )
+    favourites = random.integers(len(DEPARTMENTS), size=shoppers)
+
+    # A visit stays in one department, and its clicks mingle with those of the visits around it.
+    visitors = random.integers(shoppers, size=count // _VISIT_EVENTS + 1)
+    stays = random.random(len(visitors)) < _FAVOURITE_SHARE
+    departments = np.where(stays, favourites[visitors], random.integers(len(DEPARTMENTS), size=len(visitors)))
+    visits = np.argsort(np.arange(count) + random.uniform(0, 200, count)) // _VISIT_EVENTS
+    popularity = 1 / np.arange(3, 3 + catalogue.shape[1])
+    products = random.choice(catalogue.shape[1], count, p=popularity / popularity.sum())
+
+    users = [f"shopper-{number}" for number in visitors[visits].tolist()]
+    items = catalogue[departments[visits], products].tolist()
+    return RawEvents(users, items, ["click"] * count, _START_US + np.arange(count) * 10**6)

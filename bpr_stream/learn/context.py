@@ -1,0 +1,136 @@
+"""The learner of `context`: events in, examples drawn from a ring of the latest events and applied."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpr_stream.compiled.chance import Generator, below, fill_normal
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.vectors import prefetch_row
+from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, judge_example, new_example
+from bpr_stream.learn.learner import Learner, Tuning
+from bpr_stream.learn.reservoir import Reservoir, ReservoirView, push_latest, slot_of_age
+from bpr_stream.records import Records
+from bpr_stream.settings import Settings
+from bpr_stream.state.facts import Facts, observe
+from bpr_stream.state.history import has_had, recent_items
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import CHANGED, Table, View
+
+_START_DEVIATION = 0.1
+_NEGATIVE_WINDOW_EVENTS = 5000
+_REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
+
+
+class Workspace(NamedTuple):
+    facts: Facts
+    vectors: View
+    sums: View
+    ring: ReservoirView
+    generator: Generator
+    example: Example
+    tuning: Tuning
+    health: Records
+
+
+class ContextLearner(Learner):
+    DEFAULTS = Tuning(learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=4)
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__(model, settings)
+        # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
+        self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + _NEGATIVE_WINDOW_EVENTS)
+        self._sums = self.parts["adagrad"] = Table(np.float32)
+        self._example = new_example(model.item_factors.data.shape[1])
+
+    def learn(self, events: Records) -> None:
+        _learn(self._workspace(len(events)), events)
+
+    def replay(self, steps: int) -> None:
+        _replay(self._workspace(0), steps)
+
+    def _workspace(self, arrivals: int) -> Workspace:
+        self._sums.grow(self.model.items.size)
+        return Workspace(
+            self.model.facts,
+            self.model.item_factors.view,
+            self._sums.view,
+            self.reservoir.view(arrivals),
+            self._use_generator(),
+            self._example,
+            self.tuning,
+            self._health,
+        )
+
+
+@kernel
+def _learn(work: Workspace, events: Records) -> None:
+    for k in range(len(events)):
+        event = events[k]
+        position = work.facts.history.users[event.user].total
+        observe(work.facts, event)
+        if event.weight > 0:
+            if work.facts.items.data[event.item].count == 1:
+                _start_item(work, event.item)
+            push_latest(work.ring, event, position)
+            for number in range(work.tuning.steps_per_event):
+                _take_step(work, _draw_age(work) if number else 0, number == 0)
+
+
+@kernel
+def _replay(work: Workspace, steps: int) -> None:
+    for _ in range(steps if work.ring.counts[0].filled else 0):
+        _take_step(work, _draw_age(work), False)
+
+
+@step
+def _start_item(work: Workspace, i: int) -> None:
+    fill_normal(work.generator, work.vectors.data, i, work.tuning.dimensions, _START_DEVIATION)
+    work.sums.data[i] = 0.0
+    work.vectors.changed[i] = work.sums.changed[i] = CHANGED
+
+
+@step
+def _draw_age(work: Workspace) -> int:
+    age = 0
+    for _ in range(_REPLAY_TRIES):
+        age = below(work.generator, min(work.ring.counts[0].filled, work.tuning.capacity))
+        if work.ring.entries[slot_of_age(work.ring, age)].position:
+            break
+    return age
+
+
+@step
+def _take_step(work: Workspace, age: int, fresh: bool) -> None:
+    entry = work.ring.entries[slot_of_age(work.ring, age)]
+    sizes = draw_example(work, age)
+    if sizes[1] == 0:
+        return
+    health = work.health[0]
+    if fresh:
+        loss, auc = judge_example(work.vectors.data, work.example, sizes, entry.item)
+        health.trials, health.loss, health.auc = health.trials + 1, health.loss + loss, health.auc + auc
+    apply_example(work.vectors, work.sums, work.example, sizes, entry.item, entry.weight, work.tuning)
+    health.steps += 1
+
+
+@step
+def draw_example(work: Workspace, age: int) -> tuple[int, int]:
+    """Fill in the context and the negatives of the ring's entry of that age, and return how many each has.
+
+    Negatives come from the events just before the entry, so they follow popularity at its own time.
+    """
+    history, ring = work.facts.history, work.ring
+    entry = ring.entries[slot_of_age(ring, age)]
+    total = history.users[entry.user].total
+    position = total - ((total - entry.position) & 0xFFFFFFFF)
+    context_size = recent_items(history, entry.user, position, work.example.context)
+    window = min(_NEGATIVE_WINDOW_EVENTS, ring.counts[0].filled - 1 - age)
+    negatives = 0
+    for _ in range(NEGATIVES if context_size and window else 0):
+        j = ring.entries[slot_of_age(ring, age + 1 + below(work.generator, window))].item
+        if j != entry.item and not has_had(history, entry.user, j):
+            prefetch_row(work.vectors.data, j)
+            work.example.negatives[negatives] = j
+            negatives += 1
+    return context_size, negatives

@@ -1,0 +1,73 @@
+"""What the two learners share: their settings, their generator and their health counts."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from bpr_stream.learn.reservoir import Reservoir
+from bpr_stream.records import Records
+from bpr_stream.settings import Settings
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import CHANGED, Part, Table
+
+# Rates saturate here, so that no product in a kernel overflows float32.
+_LARGEST_RATE = 1e6
+
+# Sums since the last `take_health`. Loss and AUC are those of fresh events, before they are learned.
+HEALTH = np.dtype([("steps", np.int64), ("trials", np.int64), ("loss", np.float64), ("auc", np.float64)])
+
+
+class Tuning(NamedTuple):
+    learning_rate: float
+    regularization: float
+    capacity: int
+    steps_per_event: int
+    dimensions: int = 0
+
+
+class Health(NamedTuple):
+    steps: int
+    trials: int
+    loss_sum: float
+    auc_sum: float
+
+
+class Learner(ABC):
+    """Updates a model's factors, and owns the state that only training needs."""
+
+    DEFAULTS: ClassVar[Tuning]
+
+    reservoir: Reservoir
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        rate, regularization = settings.model.learning_rate, settings.model.regularization
+        self.model = model
+        self.tuning = Tuning(
+            min(rate or self.DEFAULTS.learning_rate, _LARGEST_RATE),
+            min(self.DEFAULTS.regularization if regularization is None else regularization, _LARGEST_RATE),
+            settings.reservoir.capacity or self.DEFAULTS.capacity,
+            settings.reservoir.steps_per_event or self.DEFAULTS.steps_per_event,
+            model.dimensions,
+        )
+        self._generator = Table(np.uint64, size=1)
+        self._generator.put(0, settings.model.seed)
+        self._health = np.zeros(1, HEALTH)
+        self.parts: dict[str, Part] = {"generator": self._generator}
+
+    @abstractmethod
+    def learn(self, events: Records) -> None:
+        """Observe and learn a batch that the model has admitted."""
+
+    @abstractmethod
+    def replay(self, steps: int) -> None:
+        """Take bootstrap steps from the reservoir."""
+
+    def take_health(self) -> Health:
+        health = Health(*self._health[0].item())
+        self._health[0] = 0
+        return health
+
+    def _use_generator(self) -> Records:
+        self._generator.view.changed[0] = CHANGED
+        return self._generator.view.data

@@ -1,0 +1,97 @@
+"""The events that are kept for replay: a uniform sample of all of them, or a ring of the latest."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpr_stream.compiled.chance import Generator, below
+from bpr_stream.compiled.jit import step
+from bpr_stream.records import Arrays, Records
+from bpr_stream.state.table import CHANGED, Since, Table
+
+ENTRY = np.dtype(
+    [
+        ("user", np.int32),
+        ("item", np.int32),
+        ("weight", np.float32),
+        # The event's position in its user's history, modulo 2^32. That names its context in four bytes.
+        ("position", np.uint32),
+    ],
+    align=True,
+)
+_COUNTS = np.dtype([("offered", np.int64), ("filled", np.int64), ("next", np.int64)], align=True)
+
+
+class ReservoirView(NamedTuple):
+    entries: Records
+    changed: NDArray[np.uint8]
+    counts: Records
+    capacity: int
+
+
+class Reservoir:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = self._layout = capacity  # `_layout` is the capacity that the entries were laid out for
+        self.entries = Table(ENTRY)
+        self._counts = np.zeros(1, _COUNTS)
+
+    def __len__(self) -> int:
+        return int(self._counts["filled"][0])
+
+    def view(self, arrivals: int = 0) -> ReservoirView:
+        """The kernels' view, with room for that many more events."""
+        if self._layout != self._capacity:
+            self._lay_out()
+        self.entries.grow(min(len(self) + arrivals, self._capacity))
+        return ReservoirView(*self.entries.view, self._counts, self._capacity)
+
+    def dump(self, since: Since) -> Arrays:
+        counts = np.array([*self._counts[0].item(), self._layout])
+        return self.entries.dump(since) | {"counts": counts, "size": np.array(self.entries.size)}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.entries.restore(arrays)
+        *counts, self._layout = arrays["counts"].tolist()
+        self._counts[0] = tuple(counts)
+
+    def _lay_out(self) -> None:
+        """Fit a stored reservoir to another capacity: a ring keeps its latest entries."""
+        kept = np.roll(self.entries.data[: len(self)], -self._counts["next"][0])[-self._capacity :]
+        self.entries = Table(ENTRY, size=len(kept))
+        self.entries.put(slice(len(kept)), kept)
+        self._counts["filled"], self._counts["next"] = len(kept), len(kept) % self._capacity
+        self._layout = self._capacity
+
+
+@step
+def offer_uniform(reservoir: ReservoirView, generator: Generator, event: Any) -> None:
+    """Vitter's algorithm R: each event so far is in the reservoir with the same chance."""
+    counts = reservoir.counts[0]
+    counts.offered += 1
+    slot = counts.filled if counts.filled < reservoir.capacity else below(generator, counts.offered)
+    if slot < reservoir.capacity:
+        _write(reservoir, slot, event, 0)
+
+
+@step
+def push_latest(reservoir: ReservoirView, event: Any, position: int) -> None:
+    counts = reservoir.counts[0]
+    counts.offered += 1
+    _write(reservoir, counts.next, event, position)
+    counts.next = counts.next + 1 if counts.next + 1 < reservoir.capacity else 0
+
+
+@step
+def slot_of_age(reservoir: ReservoirView, age: int) -> int:
+    """Where a ring holds the event that came `age` events before its latest."""
+    slot: int = reservoir.counts[0].next - 1 - age
+    return slot + reservoir.capacity if slot < 0 else slot
+
+
+@step
+def _write(reservoir: ReservoirView, slot: int, event: Any, position: int) -> None:
+    entry = reservoir.entries[slot]
+    entry.user, entry.item, entry.weight, entry.position = event.user, event.item, event.weight, position
+    reservoir.changed[slot] = CHANGED
+    reservoir.counts[0].filled = max(reservoir.counts[0].filled, slot + 1)

@@ -1,0 +1,37 @@
+"""Named plain arrays to bytes and back: a CRC-32, then MessagePack of {name: [dtype, shape, data]}."""
+
+import zlib
+
+import msgspec
+import numpy as np
+
+from bpr_stream.errors import StoredModelError
+from bpr_stream.records import Arrays
+
+_CHECKSUM_BYTES = 4
+_DECODER = msgspec.msgpack.Decoder(dict[str, tuple[str, list[int], memoryview]])
+
+
+def seal(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little") + body
+
+
+def unseal(sealed: bytes) -> memoryview:
+    body = memoryview(sealed)[_CHECKSUM_BYTES:]
+    if sealed[:_CHECKSUM_BYTES] != zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little"):
+        raise StoredModelError("its checksum is wrong")
+    return body
+
+
+def pack(arrays: Arrays) -> bytes:
+    fields = {name: (array.dtype.str, array.shape, array.ravel().data) for name, array in arrays.items()}
+    return seal(msgspec.msgpack.encode(fields))
+
+
+def unpack(sealed: bytes) -> Arrays:
+    """The arrays are read-only views of `sealed`."""
+    try:
+        fields = _DECODER.decode(unseal(sealed))
+        return {name: np.frombuffer(data, dtype).reshape(shape) for name, (dtype, shape, data) in fields.items()}
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        raise StoredModelError(f"it cannot be decoded ({error})") from None

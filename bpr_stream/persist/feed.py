@@ -1,0 +1,53 @@
+"""Following the feed: a Redis Stream in, its entries out, in order and with no gap."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from bpr_stream.errors import StoredModelError
+from bpr_stream.persist.checkpoint import Head
+from bpr_stream.persist.codec import unpack
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import Layer
+from bpr_stream.records import Arrays
+
+_ENTRIES_PER_READ = 64
+
+
+class FeedBrokenError(Exception):
+    """The feed does not go on from where we are. Only a checkpoint can bring us up to date."""
+
+
+class Feed:
+    def __init__(self, client: Client, keys: Keys, head: Head) -> None:
+        self._client, self._key = client, keys.feed
+        self.owner, self.sequence = head.owner, head.position
+
+    def read(self, wait_seconds: float) -> Iterator[Arrays | Layer]:
+        """The next entries: the arrays of a batch, or the layer of a checkpoint.
+
+        An entry counts as read once the caller asks for the one after it.
+        """
+        block_ms = round(wait_seconds * 1000) or None
+        reply = self._client.xread({self._key: f"{self.sequence}-0"}, _ENTRIES_PER_READ, block_ms)
+        for entry_id, fields in reply[0][1] if reply else ():
+            if fields.get(b"owner") != self.owner.encode():
+                raise FeedBrokenError("another trainer has taken over")
+            if entry_id != b"%d-0" % (self.sequence + 1):
+                raise FeedBrokenError("the feed has a gap")
+            try:
+                entry = unpack(fields[b"arrays"]) if b"arrays" in fields else _layer(fields[b"layer"])
+            except (StoredModelError, KeyError, msgspec.DecodeError):
+                raise FeedBrokenError("an entry of the feed is damaged") from None
+            yield entry
+            self.sequence += 1
+
+    def check(self, head: Head) -> None:
+        """Notice what leaves no trace in the feed: a flush, or a failover to an older state."""
+        if head.owner != self.owner or head.sequence < self.sequence:
+            raise FeedBrokenError("the model in Redis was replaced or rewound")
+
+
+def _layer(text: bytes) -> Layer:
+    return msgspec.json.decode(text, type=Layer)

@@ -1,0 +1,23 @@
+"""The name of every Redis key. Only `user` and `trending` are public."""
+
+from bpr_stream.settings import Settings
+
+
+class Keys:
+    def __init__(self, settings: Settings, shard: int = 0) -> None:
+        self.prefix, self.model = settings.redis.prefix, settings.model.name
+        self.trending = f"{self.prefix}:trending"
+        self.reader = f"{self.prefix}:reader:{shard}"
+
+        # One hash tag for all of a model's keys, so that a script may touch them together on a cluster.
+        self.private = f"{self.prefix}:model:{{{self.model}:{shard}}}"
+        self.head = f"{self.private}:head"
+        self.feed = f"{self.private}:feed"
+        self.pages = f"{self.private}:pages"
+        self.dead_letters = f"{self.private}:dead-letters"
+
+    def user(self, user_id: str) -> str:
+        return f"{self.prefix}:user:{user_id}"
+
+    def page(self, layer: str, section: str, number: int) -> str:
+        return f"{self.private}:page:{layer}:{section}:{number}"

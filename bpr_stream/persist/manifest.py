@@ -1,0 +1,84 @@
+"""The small record that makes a checkpoint: what it counted, where it stands in Kafka, and where its data lies."""
+
+from typing import Any
+
+import msgspec
+
+from bpr_stream.errors import SettingsError, StoredModelError
+from bpr_stream.persist.codec import seal, unseal
+from bpr_stream.records import TopicPlace
+from bpr_stream.settings import FIXED, Settings
+
+FORMAT = 1
+
+# The sections of a layer. The reader follows the first from the feed, and never loads the last.
+FACTS, FACTORS, LEARNER = "facts", "factors", "learner"
+
+
+class Layer(msgspec.Struct, frozen=True):
+    """A snapshot of every row, or a delta of the changed ones."""
+
+    name: str
+    pages: dict[str, int]  # by section
+    size_bytes: int
+
+
+class Counts(msgspec.Struct):
+    events: int = 0
+    ignored: int = 0
+    rejected: int = 0
+    reasons: dict[str, int] = {}  # of the rejected
+    users: int = 0
+    items: int = 0
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    model_id: str  # random: tells a rebuilt model from the one that had its name
+    settings: dict[str, Any]  # the fixed ones, and those that the reader must share with the trainer
+    counts: Counts
+    topics: dict[str, TopicPlace] = {}
+    layers: list[Layer] = []  # a snapshot, then its deltas
+    saved_at: float = 0.0
+
+    def encode(self) -> bytes:
+        return seal(msgspec.json.encode(self))
+
+    @staticmethod
+    def decode(sealed: bytes) -> "Manifest":
+        body = unseal(sealed)
+        try:
+            version = msgspec.json.decode(body, type=_Versioned).format
+            if version > FORMAT:
+                raise NewerFormatError(
+                    f"The model in Redis has format {version}, but this bpr-stream reads up to format {FORMAT}. "
+                    "Upgrade bpr-stream, or choose another model.name to start afresh."
+                )
+            return msgspec.json.decode(body, type=Manifest)
+        except msgspec.DecodeError as error:
+            raise StoredModelError(f"it cannot be decoded ({error})") from None
+
+    def for_reading(self, settings: Settings) -> Settings:
+        return settings.replace(self.settings)
+
+    def for_training(self, settings: Settings) -> Settings:
+        """Take the fixed settings from the model, and refuse only another value that was set explicitly."""
+        for key in FIXED:
+            if settings.is_explicit(key) and settings.value(key) != self.settings[key]:
+                raise SettingsError(
+                    f"The model in Redis has {key}={self.settings[key]}, but {key} is set to {settings.value(key)}. "
+                    f"Set {key}={self.settings[key]}, or choose another model.name to start afresh."
+                )
+        return settings.replace({key: self.settings[key] for key in FIXED})
+
+
+class NewerFormatError(StoredModelError):
+    pass
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def stored_settings(settings: Settings) -> dict[str, Any]:
+    return {key: settings.value(key) for key in (*FIXED, "history.capacity")}

@@ -1,0 +1,44 @@
+"""The exact top n of every item by query . v_i + bias_i, without the items that a user may not get."""
+
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.recommend.top import Top, offer, sort_best_first
+from bpr_stream.records import NO_ROW, Floats, Rows
+from bpr_stream.state.history import DISLIKED, FLAG_BITS, REPEATABLE, HistoryView, has_had, span
+
+# Which of a user's own items may come back.
+REPEAT_NONE, REPEAT_BY_TYPE, REPEAT_ALL = range(3)
+
+_BLOCK_ITEMS = 256  # their vectors stay in the cache while every query passes over them
+
+
+@kernel
+def search(queries: Floats, users: Rows, v: Floats, bias: Floats, history: HistoryView, repeats: int, top: Top) -> None:
+    """Fill `top`, one row a query. A bias of minus infinity leaves an item out; NO_ROW has no history."""
+    for first in range(0, len(bias), _BLOCK_ITEMS):
+        for row in range(len(users)):
+            for i in range(first, min(first + _BLOCK_ITEMS, len(bias))):
+                score = dot(queries, row, v, i) + bias[i]
+                if score > top.scores[row, 0] and not is_excluded(history, users[row], i, repeats):
+                    offer(top, row, i, score)
+    for row in range(len(users)):
+        sort_best_first(top, row)
+
+
+@step
+def is_excluded(history: HistoryView, u: int, item: int, repeats: int) -> bool:
+    if u == NO_ROW or not has_had(history, u, item):
+        return False
+    start, stop = span(history, u)
+    for place in range(start, stop):
+        if history.entries[place] >> FLAG_BITS == item and excludes(history.entries[place], repeats):
+            return True
+    return False
+
+
+@step
+def excludes(entry: int, repeats: int) -> bool:
+    """Whether this entry of a user's history keeps its item out of their list."""
+    if repeats == REPEAT_BY_TYPE:
+        return not entry & REPEATABLE
+    return repeats == REPEAT_NONE or entry & DISLIKED != 0

@@ -1,0 +1,84 @@
+"""The learner and the ranker of the services, in process: ids in, lists of ids out."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bpr_stream.errors import InputError
+from bpr_stream.ingest.selection import Selection
+from bpr_stream.ingest.values import to_id, to_type
+from bpr_stream.learn.kinds import new_learner
+from bpr_stream.recommend.lists import named_lists
+from bpr_stream.recommend.rank import Ranker
+from bpr_stream.recommend.top import Top
+from bpr_stream.records import NO_ROW, RawEvents
+from bpr_stream.settings import Settings
+from bpr_stream.state.model import Model
+
+Id = str | int
+Scored = list[tuple[str, float]]
+
+
+class Recommender:
+    """A model that learns from a stream. One thread at a time may use it.
+
+    `settings` are nested as in the TOML file; the environment is not read.
+    """
+
+    def __init__(self, settings: Mapping[str, Any] | Settings | None = None) -> None:
+        self.settings = settings if isinstance(settings, Settings) else Settings.parse(settings or {})
+        self._model = Model(self.settings)
+        self._learner = new_learner(self._model, self.settings)
+        self._ranker = Ranker(self._model, self.settings)
+        self._selection = Selection(self.settings)
+
+    def learn(self, users: Iterable[Id], items: Iterable[Id], types: Iterable[str | None] | None = None) -> None:
+        """Learn events, oldest first. `types` are what `events.weights` and `lists.repeats` refer to.
+
+        If any id is bad, nothing is learned.
+        """
+        user_ids, item_ids = _ids(users, "user"), _ids(items, "item")
+        names = [None] * len(user_ids) if types is None else [to_type(name) for name in types]
+        if not len(user_ids) == len(item_ids) == len(names):
+            counts = f"{len(user_ids)} users, {len(item_ids)} items" + (types is not None) * f", {len(names)} types"
+            raise InputError(f"Each event needs one user and one item, but there are {counts}.")
+        events, _ = self._selection.apply(RawEvents(user_ids, item_ids, names, np.zeros(len(names), np.int64)))
+        for batch in self._model.admit(events, consumed_at=0):
+            self._learner.learn(batch.events)
+
+    def replay(self, steps: int) -> None:
+        """Take that many more bootstrap steps, with no new events."""
+        self._learner.replay(_count(steps, "steps"))
+
+    def recommend(self, user: Id, n: int = 10) -> Scored:
+        """The user's best `n` items with their scores; the trending ones if the user is unknown."""
+        return self.recommend_many([user], n)[0]
+
+    def recommend_many(self, users: Iterable[Id], n: int = 10) -> list[Scored]:
+        rows, n = self._model.user_ids.find(_ids(users, "user")), _count(n, "n")
+        known = rows != NO_ROW
+        personal = self._scored(self._ranker.personal(rows[known], n)) if known.any() else iter(())
+        trending = [] if known.all() else next(self._scored(self._ranker.trending(n)))
+        return [next(personal) if is_known else list(trending) for is_known in known.tolist()]
+
+    def similar(self, item: Id, n: int = 10) -> Scored:
+        """The `n` items most like this one; none if it is unknown."""
+        (row,), n = self._model.item_ids.find([to_id(item, "item")]), _count(n, "n")
+        return [] if row == NO_ROW else next(self._scored(self._ranker.similar(row, n)))
+
+    def _scored(self, top: Top) -> Iterator[Scored]:
+        return (list(zip(*pair, strict=True)) for pair in named_lists(top, self._model.item_ids.texts))
+
+
+def _ids(values: Iterable[Id], role: str) -> list[str]:
+    if isinstance(values, str | bytes):
+        raise InputError(f"Expected a list of {role} ids, not the single text {values!r:.60}.")
+    return [to_id(value, role) for value in values]
+
+
+def _count(value: int, name: str) -> int:
+    if operator.index(value) < 0:
+        raise InputError(f"{name} is {value}; it must be 0 or more.")
+    return operator.index(value)

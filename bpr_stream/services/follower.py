@@ -1,0 +1,56 @@
+"""A checkpoint and the feed after it in, an up-to-date copy of the model out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bpr_stream.persist.checkpoint import Checkpoints, Head, SupersededError
+from bpr_stream.persist.feed import Feed, FeedBrokenError
+from bpr_stream.persist.manifest import FACTORS, Layer, Manifest
+from bpr_stream.records import Longs, Rows
+from bpr_stream.services.loading import load, served_sections
+from bpr_stream.settings import Settings
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import restore_parts
+
+# For each of some events: its user, the clock after it, and its record's time in milliseconds (0 if unknown).
+Arrivals = tuple[Rows, Longs, Longs]
+
+
+class Follower:
+    def __init__(self, settings: Settings, checkpoints: Checkpoints, head: Head, manifest: Manifest) -> None:
+        self._checkpoints = checkpoints
+        self.settings, self.model_id = manifest.for_reading(settings), manifest.model_id
+        self._stored_settings = manifest.settings
+        self.model = Model(self.settings)
+        load(checkpoints, manifest.layers, served_sections(self.model))
+        self.feed = Feed(checkpoints.client, checkpoints.keys, head)
+        self.saved_clock = self.model.clock  # later events may yet be learned again, in another order
+
+    def users_seen_after(self, clock: int) -> Arrivals:
+        last_seen = self.model.history.users.data["last_seen"]
+        users = np.flatnonzero(last_seen > clock).astype(np.int32)
+        users = users[np.argsort(last_seen[users])]
+        return users, last_seen[users], np.zeros(len(users), np.int64)
+
+    def read(self, wait_seconds: float) -> Iterator[Arrivals | None]:
+        """Apply the feed's next entries, and yield for each its events, or None if only factors changed."""
+        for entry in self.feed.read(wait_seconds):
+            if isinstance(entry, Layer):
+                self._read_factors(entry)
+                yield None
+            else:
+                events = self.model.follow(entry)
+                restore_parts(self.model.factor_parts, entry)
+                clocks = np.arange(1 - len(events), 1) + self.model.clock
+                yield events["user"], clocks, entry["record_times_ms"]
+
+    def _read_factors(self, layer: Layer) -> None:
+        try:
+            manifest = self._checkpoints.head().manifest
+            if manifest is None or manifest.settings != self._stored_settings:
+                raise FeedBrokenError("the model's settings have changed")
+            load(self._checkpoints, [layer], {FACTORS: self.model.factor_parts})
+        except SupersededError:
+            raise FeedBrokenError("the reader has fallen behind") from None
+        self.saved_clock = self.model.clock

@@ -1,0 +1,58 @@
+"""Settings in, running services out: each in its own thread, behind one metrics port."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from threading import Event
+
+from prometheus_client import CollectorRegistry
+
+from bpr_stream.metrics import ReaderMetrics, TrainerMetrics, new_registry
+from bpr_stream.persist.connection import connect
+from bpr_stream.services.monitoring import monitor
+from bpr_stream.services.reader import Reader
+from bpr_stream.services.service import Service
+from bpr_stream.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    services: list[Service]
+    registry: CollectorRegistry
+    metrics_url: str | None
+
+
+@contextmanager
+def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Iterator[Running]:
+    """Run until the block ends. A service that fails sets `stop`, and its error is raised from the block."""
+    registry, services = new_registry(), list[Service]()
+    with ExitStack() as stack:
+        client = stack.enter_context(connect(settings))
+        if train:
+            # Imported here, so that a process that only publishes loads neither Kafka nor the learners.
+            from bpr_stream.ingest.consumer import TopicReader
+            from bpr_stream.services.trainer import Trainer
+
+            source = stack.enter_context(closing(TopicReader(settings)))
+            services.append(Trainer(settings, client, source, TrainerMetrics(registry)))
+        if publish:
+            services.append(Reader(settings, client, ReaderMetrics(registry)))
+        url = None
+        if settings.metrics.port is not None:
+            url = stack.enter_context(monitor(settings.metrics.host, settings.metrics.port, registry, services))
+            log.info("Metrics are at %s/metrics.", url)
+
+        threads = stack.enter_context(ThreadPoolExecutor(len(services)))
+        runs = [threads.submit(service.run, stop) for service in services]
+        for run in runs:
+            run.add_done_callback(lambda _: stop.set())
+        try:
+            yield Running(services, registry, url)
+        finally:
+            stop.set()
+            for run in runs:
+                run.result()

@@ -1,0 +1,98 @@
+"""A model in, its lists in Redis out: users with new events first, then trending, then a sweep of idle users."""
+
+import numpy as np
+
+from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.recommend.lists import named_lists
+from bpr_stream.recommend.queue import UserQueue
+from bpr_stream.recommend.rank import Ranker
+from bpr_stream.recommend.top import Top
+from bpr_stream.records import Rows
+from bpr_stream.services.service import Clock
+from bpr_stream.settings import Settings
+from bpr_stream.state.model import Model
+
+_BATCH_USERS = 256
+_SWEEP_USERS = 32  # few, as a click that comes meanwhile has to wait for them
+_TRENDING_SECONDS = 0.25
+_SCORE_DECIMALS = 4
+
+
+class Publisher:
+    def __init__(
+        self, model: Model, settings: Settings, store: ListStore, metrics: ReaderMetrics, clock: Clock
+    ) -> None:
+        self._model, self._settings, self._store, self._metrics, self._clock = (
+            model,
+            settings,
+            store,
+            metrics,
+            clock,
+        )
+        self._keys, self._ranker = Keys(settings), Ranker(model, settings)
+        self.queue = UserQueue()
+        self._trending_at = self._sweep_at = 0.0
+        self._sweep_cursor = 0
+        self.model_changed()
+
+    def model_changed(self) -> None:
+        self._trending_is_stale, self._unswept = True, self._model.history.users.size
+
+    def idle_seconds(self) -> float:
+        """How long it is until `work` has something to do."""
+        if self.queue:
+            return 0.0
+        due_at = [self._trending_at] if self._trending_is_stale else []
+        if self._unswept and self._settings.lists.sweep_cpu_share:
+            due_at.append(self._sweep_at)
+        return max(0.0, min(due_at, default=np.inf) - self._clock.monotonic())
+
+    def work(self) -> None:
+        now = self._clock.monotonic()
+        if self._trending_is_stale and now >= self._trending_at:
+            self._publish_trending()
+            self._trending_is_stale, self._trending_at = False, now + _TRENDING_SECONDS
+        if self.queue:
+            self._publish_waiting()
+        elif self._unswept and now >= self._sweep_at and (share := self._settings.lists.sweep_cpu_share):
+            self._sweep()
+            self._sweep_at = now + (self._clock.monotonic() - now) / share
+        self._metrics.queue_depth.set(len(self.queue))
+        self._metrics.events.set(self._model.clock)
+
+    def _publish_trending(self) -> None:
+        (value,) = self._values(self._ranker.trending(self._settings.lists.size), "trending")
+        if value.items:  # a model that is being rebuilt leaves the old list until it has one
+            self._store.write([(self._keys.trending, value, None)])
+            self._metrics.published.inc()
+
+    def _publish_waiting(self) -> None:
+        waiting = self.queue.peek(_BATCH_USERS)
+        self._publish(waiting["user"])
+        self.queue.remove(waiting)
+        now, times_ms = self._clock.time(), waiting["record_time_ms"]
+        for time_ms in times_ms[times_ms > 0].tolist():
+            self._metrics.freshness.observe(max(0.0, now - time_ms / 1000))
+
+    def _sweep(self) -> None:
+        count = min(_SWEEP_USERS, self._unswept)
+        users = (self._sweep_cursor + np.arange(count, dtype=np.int32)) % self._model.history.users.size
+        self._metrics.swept.inc(self._publish(users))
+        self._sweep_cursor, self._unswept = int(users[-1]) + 1, self._unswept - count
+
+    def _publish(self, users: Rows) -> int:
+        expiries = self._model.consumed_at.data[users].astype(np.int64) + self._settings.lists.ttl_seconds
+        alive = expiries > self._clock.time()
+        users, user_ids = users[alive], self._model.user_ids.texts
+        values = self._values(self._ranker.personal(users, self._settings.lists.size), "personal")
+        keys = [self._keys.user(user_ids[user]) for user in users.tolist()]
+        self._store.write(zip(keys, values, expiries[alive].tolist(), strict=True))
+        self._metrics.published.inc(len(keys))
+        return len(keys)
+
+    def _values(self, top: Top, source: str) -> list[PublishedList]:
+        name, now = self._settings.model.name, round(self._clock.time(), 3)
+        lists = named_lists(top, self._model.item_ids.texts, _SCORE_DECIMALS)
+        return [PublishedList(items, scores, source, name, now) for items, scores in lists]

@@ -1,0 +1,103 @@
+"""The reader: a model in Redis in, top-N lists in Redis out. It needs no Kafka and learns nothing."""
+
+import logging
+import time
+
+from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.feed import FeedBrokenError
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import ListStore
+from bpr_stream.services.follower import Follower
+from bpr_stream.services.publisher import Publisher
+from bpr_stream.services.service import Clock, Service, Term, Timer
+from bpr_stream.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 0.1
+_CHECK_SECONDS = 0.5
+
+
+class Reader(Service):
+    NAME = "reader"
+
+    def __init__(self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock = time) -> None:
+        super().__init__(client, Keys(settings).reader, metrics, clock)
+        self._settings, self._reader_metrics = settings, metrics
+
+    def _take_over(self) -> Term:
+        return _ReaderTerm(self._settings, self._client, self._reader_metrics, self._clock)
+
+
+class _ReaderTerm:
+    def __init__(self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock) -> None:
+        self._settings, self._metrics, self._clock = settings, metrics, clock
+        self._checkpoints = Checkpoints(client, Keys(settings))
+        self._store = ListStore(client, self._checkpoints.keys)
+        self._check = Timer(clock, _CHECK_SECONDS)
+        self._follower: Follower | None = None
+        self._publisher: Publisher
+        self._broken = False
+        self.problem: str | None = "starting"
+
+    def work(self) -> float:
+        if self._follower is None or self._broken:
+            self._load()
+        follower = self._follower
+        if follower is None:
+            return _WAIT_SECONDS
+        wait_seconds = min(self._publisher.idle_seconds(), _WAIT_SECONDS)
+        try:
+            if not self._broken:
+                self._follow(follower, wait_seconds)
+            if self._check.is_due:  # before publishing, so that a reader that was paused and replaced writes nothing
+                self._mark(follower)
+                follower.feed.check(self._checkpoints.head())
+                self._check.restart()
+        except FeedBrokenError as error:
+            if not self._broken:
+                log.info("The reader loads the model again: %s.", error)
+            self._broken, self.problem = True, f"waiting for a checkpoint: {error}"
+            self._check.restart()
+        self._publisher.work()
+        return wait_seconds if self._broken else 0.0
+
+    def finish(self) -> None:
+        if self._follower:
+            self._mark(self._follower)
+            self._store.ownership.release()
+
+    def _follow(self, follower: Follower, wait_seconds: float) -> None:
+        for arrivals in follower.read(wait_seconds):
+            if arrivals:
+                self._publisher.queue.add(*arrivals)
+            self._publisher.model_changed()
+
+    def _load(self) -> None:
+        head, old = self._checkpoints.head(), self._follower
+        if head.manifest is None:
+            problem = f"Redis holds no model {self._settings.model.name!r} yet"
+            if self.problem != problem:
+                log.info("%s. The reader waits for a trainer.", problem)
+            self.problem = problem
+            return
+        if old and head.owner == old.feed.owner and head.position <= old.feed.sequence < head.sequence:
+            return  # no checkpoint reaches past the gap yet
+        try:
+            follower = Follower(self._settings, self._checkpoints, head, head.manifest)
+        except SupersededError:
+            return
+        if old is None:  # only now, so that a reader with nothing to publish displaces nobody
+            self._store.claim()
+        publisher = Publisher(follower.model, follower.settings, self._store, self._metrics, self._clock)
+        publisher.queue.add(*follower.users_seen_after(self._store.published_clock(follower.model_id)))
+        self._follower, self._publisher, self._broken, self.problem = follower, publisher, False, None
+        self._metrics.loads.inc()
+        log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
+
+    def _mark(self, follower: Follower) -> None:
+        oldest = self._publisher.queue.oldest_clock()
+        clock = follower.saved_clock if oldest is None else min(follower.saved_clock, oldest - 1)
+        self._store.mark_published(follower.model_id, clock)

@@ -1,0 +1,122 @@
+"""What the trainer and the reader share: taking over, standing by, and riding out an outage of Redis."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from threading import Event
+from typing import ClassVar, Protocol
+
+from redis import RedisError
+
+from bpr_stream.metrics import ServiceMetrics
+from bpr_stream.persist.checkpoint import SupersededError
+from bpr_stream.persist.connection import Client, address
+from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
+
+log = logging.getLogger(__name__)
+
+_STANDBY_SECONDS = 0.5
+_BACKOFF_SECONDS = (0.05, 2.0)
+
+
+class Clock(Protocol):
+    def time(self) -> float: ...
+
+    def monotonic(self) -> float: ...
+
+
+class Term(Protocol):
+    """A service's work from taking over until it stops or loses its place. Redis errors leave it able to go on."""
+
+    def work(self) -> float:
+        """Do one short piece, and return how many seconds to rest."""
+
+    def finish(self) -> None: ...
+
+    @property
+    def problem(self) -> str | None: ...
+
+
+class Service(ABC):
+    NAME: ClassVar[str]
+
+    def __init__(self, client: Client, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
+        self._client, self._owner_key, self._metrics, self._clock = client, owner_key, metrics, clock
+        self._term: Term | None = None
+        self._standing_by = False
+        self._outage: str | None = None
+        self._backoff_seconds = _BACKOFF_SECONDS[0]
+        self.stepped_at = clock.monotonic()
+
+    @abstractmethod
+    def _take_over(self) -> Term: ...
+
+    @property
+    def problem(self) -> str | None:
+        """Why the service is not ready, if it is not."""
+        term = self._term
+        return self._outage or (term.problem if term else None if self._standing_by else "starting")
+
+    def run(self, stop: Event) -> None:
+        while not stop.is_set():
+            if rest_seconds := self.step():
+                stop.wait(rest_seconds)
+        self.finish()
+
+    def step(self) -> float:
+        """Do one short piece of work, and return how many seconds to rest."""
+        try:
+            rest_seconds = self._step()
+            if self._outage:
+                log.info("The %s has Redis back.", self.NAME)
+            self._outage, self._backoff_seconds = None, _BACKOFF_SECONDS[0]
+        except RedisError as error:
+            outage = f"Redis at {address(self._client)} fails: {error}"
+            if not self._outage:
+                log.warning("%s The %s keeps trying.", outage, self.NAME)
+            self._outage, rest_seconds = outage, self._backoff_seconds
+            self._backoff_seconds = min(2 * rest_seconds, _BACKOFF_SECONDS[1])
+        self.stepped_at = self._clock.monotonic()
+        self._metrics.redis_up.set(not self._outage)
+        self._metrics.active.set(self._term is not None)
+        self._metrics.ready.set(not self.problem)
+        return rest_seconds
+
+    def finish(self) -> None:
+        try:
+            if self._term:
+                self._term.finish()
+        except (RedisError, DisplacedError, RewoundError) as error:
+            cause = str(error) or "it is no longer the owner"
+            log.warning("The %s could not save its last work (%s). The next one does it again.", self.NAME, cause)
+        self._term = None
+
+    def _step(self) -> float:
+        try:
+            if self._term is None:
+                if self._standing_by and not is_vacant(self._client, self._owner_key):
+                    return _STANDBY_SECONDS
+                self._term, self._standing_by = self._take_over(), False
+            return self._term.work()
+        except DisplacedError:
+            log.warning("Another %s has taken over. This one writes nothing, and stands by until it stops.", self.NAME)
+            self._term, self._standing_by = None, True
+        except (RewoundError, SupersededError):
+            log.warning("Redis was flushed or went back to an older state. The %s starts again from it.", self.NAME)
+            self._term = None
+        return 0.0
+
+
+class Timer:
+    """Says when something periodic is due."""
+
+    def __init__(self, clock: Clock, seconds: float) -> None:
+        self._clock, self._seconds = clock, seconds
+        self.restart()
+
+    @property
+    def is_due(self) -> bool:
+        return self._clock.monotonic() >= self._due_at
+
+    def restart(self) -> None:
+        self._due_at = self._clock.monotonic() + self._seconds

@@ -1,0 +1,167 @@
+"""The trainer: records from Kafka in; the feed and checkpoints in Redis out."""
+
+import logging
+import math
+import time
+
+from bpr_stream.ingest.consumer import TopicReader
+from bpr_stream.ingest.mapping import Mapper
+from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.writer import Writer
+from bpr_stream.recommender import Recommender
+from bpr_stream.records import Record
+from bpr_stream.services.factor_budget import FactorBudget
+from bpr_stream.services.service import Clock, Service, Term, Timer
+from bpr_stream.services.training import Training
+from bpr_stream.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 1.0
+_GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
+_FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
+
+
+class Trainer(Service):
+    NAME = "trainer"
+
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        source: TopicReader,
+        metrics: TrainerMetrics,
+        clock: Clock = time,
+    ) -> None:
+        self._settings, self._source, self._trainer_metrics = settings, source, metrics
+        self._checkpoints = Checkpoints(client, Keys(settings))
+        super().__init__(client, self._checkpoints.keys.head, metrics, clock)
+
+    def _take_over(self) -> Term:
+        head = self._checkpoints.head()
+        # Wrong settings and cold kernels both show before the claim, while the old trainer is still at work.
+        settings = head.manifest.for_training(self._settings) if head.manifest else self._settings
+        Recommender(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
+
+        writer = Writer(self._client, self._checkpoints.keys)
+        writer.claim(head.owner)
+        head = self._checkpoints.head()
+        writer.resume(head)
+        training = Training(self._settings, self._checkpoints, head.manifest)
+        self._source.seek(training.manifest.topics.get(self._source.topic))
+        self._metrics.loads.inc()
+        log.info(
+            "Training the model %r on the topic %s, from %s.",
+            settings.model.name,
+            self._source.topic,
+            f"its checkpoint of {training.model.clock:,} events" if head.manifest else "the start",
+        )
+        return _TrainerTerm(training, writer, self._source, self._trainer_metrics, self._clock)
+
+
+class _TrainerTerm:
+    def __init__(
+        self, training: Training, writer: Writer, source: TopicReader, metrics: TrainerMetrics, clock: Clock
+    ) -> None:
+        self._training, self._writer, self._source, self._metrics, self._clock = (
+            training,
+            writer,
+            source,
+            metrics,
+            clock,
+        )
+        self._mapper = Mapper(training.settings)
+        self._factors = FactorBudget(training.model, clock)
+        self._checkpoint = Timer(clock, training.settings.checkpoint.interval_seconds)
+        self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)
+        self._unsaved, self._feed_bytes = False, 0
+        self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
+        self._source_state: tuple[bool, bool | None] = (False, None)
+        if not training.is_stored:
+            self._commit()
+
+    @property
+    def problem(self) -> str | None:
+        return self._source.outage or ("starting" if self._source.topic_exists is None else None)
+
+    def work(self) -> float:
+        # Nothing more is consumed until Redis has taken all that is waiting, so an outage costs no memory.
+        self._flush()
+        if records := self._source.poll(_POLL_SECONDS):
+            self._learn(records)
+            self._flush()
+        if self._unsaved and (self._checkpoint.is_due or self._feed_bytes > _FEED_BYTES):
+            with self._metrics.checkpoint_pause.time():
+                self._commit()
+                self._flush()
+        if self._grace.is_due:
+            self._writer.tidy()
+            self._grace.restart()
+        if self._heartbeat.is_due:
+            self._writer.heartbeat()
+            self._heartbeat.restart()
+        self._report_source()
+        return 0.0
+
+    def finish(self) -> None:
+        if self._unsaved:
+            self._commit()
+        self._flush()
+        self._writer.release()
+
+    def _learn(self, records: list[Record]) -> None:
+        training, metrics = self._training, self._metrics
+        mapped, consumed_at, done = self._mapper.map(records), int(self._clock.time()), 0
+        for batch in training.model.admit(mapped.events, consumed_at):
+            training.learner.learn(batch.events)
+            entry = training.model.describe(batch, consumed_at) | self._factors.take(batch.events)
+            entry["record_times_ms"] = mapped.record_times_ms[done : done + len(batch.events)]
+            done += len(batch.events)
+            self._feed_bytes += self._writer.append(entry)
+        training.manifest.counts.ignored += mapped.ignored
+        for record, error in mapped.rejected:
+            training.reject(self._source.topic, record, error)
+            metrics.reasons.labels(error.reason).inc()
+        if not self._unsaved:
+            self._checkpoint.restart()
+            self._unsaved = True
+        metrics.learned.inc(len(mapped.events))
+        metrics.ignored.inc(mapped.ignored)
+        metrics.rejected.inc(len(mapped.rejected))
+        metrics.note_health(*training.learner.take_health())
+
+    def _commit(self) -> None:
+        self._training.manifest.topics[self._source.topic] = self._source.place()
+        self._training.commit(self._writer, self._clock.time())
+        self._unsaved, self._feed_bytes, self._announced = False, 0, False
+        self._grace.restart()
+
+    def _flush(self) -> None:
+        self._writer.flush()
+        if not self._announced:
+            manifest, metrics = self._training.manifest, self._metrics
+            if place := manifest.topics.get(self._source.topic):
+                self._source.copy_to_group(place)
+            metrics.checkpoint_time.set(manifest.saved_at)
+            metrics.checkpoint_size.set(sum(layer.size_bytes for layer in manifest.layers))
+            metrics.users.set(manifest.counts.users)
+            metrics.items.set(manifest.counts.items)
+            metrics.reservoir.set(len(self._training.learner.reservoir))
+            self._announced = True
+
+    def _report_source(self) -> None:
+        source, lag = self._source, self._source.lag()
+        self._metrics.lag.set(math.nan if lag is None else lag)
+        self._metrics.kafka_up.set(not source.outage)
+        was_down, existed = self._source_state
+        self._source_state = (bool(source.outage), source.topic_exists)
+        if source.outage and not was_down:
+            log.warning("%s. The trainer keeps trying.", source.outage)
+        if was_down and not source.outage:
+            log.info("The trainer has Kafka back.")
+        if source.topic_exists is False and existed is not False:
+            log.warning("The topic %s does not exist yet. The trainer waits for it.", source.topic)

@@ -1,0 +1,21 @@
+"""A user as `context` sees them: a weighted sum of their latest items' vectors."""
+
+import numpy as np
+
+from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.vectors import add_scaled, clear
+from bpr_stream.records import Floats, Rows
+
+CONTEXT_ITEMS = 50
+
+_WEIGHTS = 0.75 ** np.arange(CONTEXT_ITEMS) + 0.1
+# SHARES[n, k] is a_k for a context of n items: w_k / sqrt(w_0 + ... + w_(n-1)).
+SHARES = (_WEIGHTS / np.sqrt(np.append(1.0, _WEIGHTS.cumsum()))[:, None]).astype(np.float32)
+
+
+@step
+def context_vector(v: Floats, context: Rows, count: int, out: Floats, row: int) -> None:
+    """out[row] = sum over k < count of a_k v[context[k]]"""
+    clear(out, row)
+    for k in range(count):
+        add_scaled(out, row, SHARES[count, k], v, context[k])

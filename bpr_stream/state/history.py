@@ -1,0 +1,217 @@
+"""Each user's latest items, oldest first, in blocks of one shared pool.
+
+A block doubles when it fills, so memory follows use. Beside each block lies a Bloom filter, which only spares
+`has_had` its scan: neither it nor the layout of the pool ever affects a result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.records import NO_ROW, Arrays, Longs, Records, Rows
+from bpr_stream.state.table import CHANGED, Since, Table
+
+# An entry is (item << FLAG_BITS) | flags.
+FLAG_BITS = 2
+DISLIKED = 1
+REPEATABLE = 2
+
+USER = np.dtype(
+    [
+        ("total", np.int64),  # entries ever added; an entry's position is the total before it
+        ("last_seen", np.int64),  # the clock after the user's latest event
+        ("start", np.int64),
+        ("length", np.int32),
+        ("room", np.int32),
+    ],
+    align=True,
+)
+
+_SMALLEST_ROOM = 2
+_TOP = 0  # free[_TOP] is the pool's unused end; free[k] heads the chain of free blocks of 2^k entries
+_NO_BLOCK = -1
+
+
+class HistoryView(NamedTuple):
+    users: Records
+    changed: NDArray[np.uint8]
+    entries: Rows
+    bloom: NDArray[np.uint16]
+    free: Longs
+    capacity: int
+
+
+class History:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.users = Table(USER, derived=("start", "length", "room"))
+        self._entries = np.zeros(1024, np.int32)
+        self._bloom = np.zeros(1024, np.uint16)
+        self._free = np.full(32, _NO_BLOCK, np.int64)
+        self._free[_TOP] = 0
+
+    @property
+    def view(self) -> HistoryView:
+        return HistoryView(*self.users.view, self._entries, self._bloom, self._free, self.capacity)
+
+    def reserve(self, users: Rows) -> None:
+        """Make sure that one entry can be added for each of `users`: kernels cannot allocate."""
+        self._reserve(4 * (int(self.users.data["length"][np.unique(users)].sum()) + len(users)))
+
+    def dump(self, since: Since) -> Arrays:
+        arrays = self.users.dump(since)
+        lengths = np.minimum(self.users.data["length"][arrays["rows"]], self.capacity)
+        entries = np.empty(lengths.sum(), np.int32)
+        _copy_out(self.view, arrays["rows"], entries)
+        return arrays | {"lengths": lengths, "entries": entries}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.users.restore(arrays)
+        self._reserve(2 * (len(arrays["entries"]) + len(arrays["rows"])))
+        _copy_in(self.view, arrays["rows"].copy(), arrays["lengths"].copy(), arrays["entries"].copy())
+
+    def _reserve(self, count: int) -> None:
+        top = self._free[_TOP]
+        if top + count > len(self._entries):
+            entries, bloom = np.zeros(2 * (top + count), np.int32), np.zeros(2 * (top + count), np.uint16)
+            entries[:top], bloom[:top] = self._entries[:top], self._bloom[:top]
+            self._entries, self._bloom = entries, bloom
+
+
+@step
+def span(history: HistoryView, u: int) -> tuple[int, int]:
+    """Where the user's entries start and stop in the pool."""
+    user = history.users[u]
+    stop = user.start + user.length
+    return stop - min(user.length, history.capacity), stop
+
+
+@step
+def liked_item(entry: int) -> int:
+    return NO_ROW if entry & DISLIKED else entry >> FLAG_BITS
+
+
+@step
+def recent_items(history: HistoryView, u: int, position: int, out: Rows) -> int:
+    """Fill `out` with the user's items from before `position`, newest first, and return how many there are."""
+    start, stop = span(history, u)
+    stop -= history.users[u].total - position
+    count = 0
+    for place in range(stop - 1, max(start, stop - len(out)) - 1, -1):
+        out[count] = liked_item(history.entries[place])
+        count += out[count] != NO_ROW
+    return count
+
+
+@step
+def has_had(history: HistoryView, u: int, item: int) -> bool:
+    user = history.users[u]
+    word, bits = _bloom_bits(item, user.room)
+    if user.room == 0 or history.bloom[user.start + word] & bits != bits:
+        return False
+    start, stop = span(history, u)
+    entries = history.entries[start:stop]
+    found = False
+    for place in range(len(entries)):  # no early exit, so that the loop runs in vectors
+        found |= np.int32(entries[place] >> FLAG_BITS) == np.int32(item)
+    return found
+
+
+@step
+def append(history: HistoryView, u: int, entry: int) -> None:
+    user = history.users[u]
+    if user.length == user.room:
+        _make_room(history, u)
+    history.entries[user.start + user.length] = entry
+    _add_to_bloom(history, u, entry)
+    user.length += 1
+    user.total += 1
+    history.changed[u] = CHANGED
+
+
+@step
+def _bloom_bits(item: int, room: int) -> tuple[int, int]:
+    mixed = item * 0x9E3779B1
+    return (mixed >> 11) & (room - 1), (1 << ((mixed >> 28) & 15)) | (1 << ((mixed >> 32) & 15))
+
+
+@step
+def _add_to_bloom(history: HistoryView, u: int, entry: int) -> None:
+    word, bits = _bloom_bits(entry >> FLAG_BITS, history.users[u].room)
+    history.bloom[history.users[u].start + word] |= bits
+
+
+@step
+def _make_room(history: HistoryView, u: int) -> None:
+    """Move a full block to one twice its size or, past the capacity, drop its oldest entries."""
+    user = history.users[u]
+    start, stop = span(history, u)
+    old_start, old_room = user.start, user.room
+    if old_room < history.capacity + 1 + history.capacity // 64:  # the slack makes dropping rare
+        _take_block(history, u, old_room + 1)
+    _fill(history, u, history.entries, start, stop)
+    if user.room != old_room:
+        _give_back(history, old_start, old_room)
+
+
+@step
+def _fill(history: HistoryView, u: int, source: Rows, start: int, stop: int) -> None:
+    user = history.users[u]
+    for word in range(user.room):
+        history.bloom[user.start + word] = 0
+    for k in range(stop - start):
+        history.entries[user.start + k] = source[start + k]
+        _add_to_bloom(history, u, history.entries[user.start + k])
+    user.length = stop - start
+
+
+@step
+def _size_class(count: int) -> int:
+    size_class = 1
+    while 1 << size_class < count:
+        size_class += 1
+    return size_class
+
+
+@step
+def _take_block(history: HistoryView, u: int, count: int) -> None:
+    user, size_class = history.users[u], _size_class(count)
+    user.room = 1 << size_class
+    user.start = history.free[size_class]
+    if user.start == _NO_BLOCK:
+        user.start = history.free[_TOP]
+        history.free[_TOP] += user.room
+    else:
+        history.free[size_class] = history.entries[user.start] * _SMALLEST_ROOM + history.entries[user.start + 1]
+
+
+@step
+def _give_back(history: HistoryView, start: int, room: int) -> None:
+    """A free block's first two entries hold the start of the next free one."""
+    if room:
+        size_class = _size_class(room)
+        history.entries[start], history.entries[start + 1] = divmod(history.free[size_class], _SMALLEST_ROOM)
+        history.free[size_class] = start
+
+
+@kernel
+def _copy_out(history: HistoryView, users: Rows, out: Rows) -> None:
+    count = 0
+    for u in users:
+        start, stop = span(history, u)
+        for place in range(start, stop):
+            out[count] = history.entries[place]
+            count += 1
+
+
+@kernel
+def _copy_in(history: HistoryView, users: Rows, lengths: Rows, entries: Rows) -> None:
+    stop = 0
+    for k, u in enumerate(users):
+        stop += lengths[k]
+        kept = min(lengths[k], history.capacity)
+        _give_back(history, history.users[u].start, history.users[u].room)
+        _take_block(history, u, kept)
+        _fill(history, u, entries, stop - kept, stop)

@@ -1,0 +1,121 @@
+"""Growing arrays that know which of their rows changed. Tables go out and come back as named plain arrays."""
+
+import enum
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bpr_stream.records import Arrays
+
+_CACHE_LINE_BYTES = 64
+
+
+class Since(enum.IntFlag):
+    """Which rows to take. A row has one mark for each of the two ways out of the trainer."""
+
+    START = 0
+    CHECKPOINT = 1
+    FEED = 2
+
+
+CHANGED = int(Since.CHECKPOINT | Since.FEED)
+
+
+class Part(Protocol):
+    """Anything that a checkpoint holds."""
+
+    def dump(self, since: Since) -> Arrays: ...
+
+    def restore(self, arrays: Arrays) -> None: ...
+
+
+class View(NamedTuple):
+    """A table as kernels see it. Whoever writes `data[row]` sets `changed[row] = CHANGED`."""
+
+    data: NDArray[Any]
+    changed: NDArray[np.uint8]
+
+
+class Table:
+    """Rows of one shape and type. A structured type is stored field by field, so fields can come and go."""
+
+    def __init__(
+        self, dtype: DTypeLike, shape: tuple[int, ...] = (), size: int = 0, derived: tuple[str, ...] = ()
+    ) -> None:
+        self._dtype, self._shape = np.dtype(dtype), shape
+        self._stored = [name for name in self._dtype.names or ["values"] if name not in derived]
+        self.row_bytes = self._dtype.itemsize * math.prod(shape)
+        self.size = 0
+        self.view = self._allocate(16)
+        self.grow(size)
+
+    @property
+    def data(self) -> NDArray[Any]:
+        return self.view.data[: self.size]
+
+    def grow(self, size: int) -> None:
+        """Have at least `size` rows. New rows are zero, and untouched ones take no memory."""
+        if size > len(self.view.changed):
+            old, self.view = self.view, self._allocate(2 * size)
+            self.view.data[: self.size] = old.data[: self.size]
+            self.view.changed[: self.size] = old.changed[: self.size]
+        self.size = max(self.size, size)
+
+    def put(self, rows: Any, values: Any) -> None:
+        self.view.data[rows] = values
+        self.view.changed[rows] = CHANGED
+
+    def changed_rows(self, since: Since) -> NDArray[np.intp]:
+        if since is Since.START:
+            return np.arange(self.size)
+        return np.flatnonzero((self.view.changed[: self.size] & int(since)).astype(bool))
+
+    def forget(self, rows: NDArray[Any], since: Since) -> None:
+        """Take that mark off these rows."""
+        self.view.changed[rows] &= CHANGED ^ int(since)
+
+    def dump(self, since: Since) -> Arrays:
+        arrays = self.dump_rows(self.changed_rows(since))
+        self.view.changed[: self.size] = 0
+        return arrays
+
+    def dump_rows(self, rows: NDArray[Any]) -> Arrays:
+        arrays = {name: self._column(name)[rows] for name in self._stored}
+        return arrays | {"rows": rows.astype(np.int32), "size": np.array(self.size)}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.grow(int(arrays["size"]))
+        for name in self._stored:
+            self._column(name)[arrays["rows"]] = arrays[name]
+
+    def _column(self, name: str) -> NDArray[Any]:
+        return self.view.data[name] if self._dtype.names else self.view.data
+
+    def _allocate(self, capacity: int) -> View:
+        size_bytes = capacity * self.row_bytes
+        raw = np.zeros(size_bytes + _CACHE_LINE_BYTES, np.uint8)
+        start = -raw.ctypes.data % _CACHE_LINE_BYTES
+        data = raw[start : start + size_bytes].view(self._dtype).reshape(capacity, *self._shape)
+        return View(data, np.zeros(capacity, np.uint8))
+
+
+def named(name: str, arrays: Arrays) -> Arrays:
+    return {f"{name}.{key}": array for key, array in arrays.items()}
+
+
+def within(name: str, arrays: Arrays) -> Arrays:
+    """The inverse of `named`."""
+    return {key[len(name) + 1 :]: array for key, array in arrays.items() if key.startswith(f"{name}.")}
+
+
+def dump_parts(parts: Mapping[str, Part], since: Since) -> Arrays:
+    return {key: array for name, part in parts.items() for key, array in named(name, part.dump(since)).items()}
+
+
+def restore_parts(parts: Mapping[str, Part], arrays: Arrays) -> None:
+    for name, part in parts.items():
+        if own := within(name, arrays):
+            part.restore(own)
