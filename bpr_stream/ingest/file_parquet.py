@@ -66,9 +66,7 @@ class ParquetSource:
             ) from None
 
 
-def _leaves(
-    fields: Iterable[tuple[str, Any]], parents: tuple[str, ...]
-) -> Iterator[tuple[tuple[str, ...], str]]:
+def _leaves(fields: Iterable[tuple[str, Any]], parents: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
     for name, kind in fields:
         if kind.id == "struct":
             yield from _leaves(kind.children, (*parents, name))

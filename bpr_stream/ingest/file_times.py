@@ -50,9 +50,7 @@ class DateOrders:
 
     def _error(self, line: int, match: re.Match[str], problem: str) -> InputError:
         orders = sorted(self.possible | _readings(*match.group(*"abc")).keys())
-        ways = " or ".join(
-            f"--set {shlex.quote(f'files.time_format={_format(match, order)}')}" for order in orders
-        )
+        ways = " or ".join(f"--set {shlex.quote(f'files.time_format={_format(match, order)}')}" for order in orders)
         return InputError(f"{self._path}, line {line}: {match.string!r} {problem}. Choose with {ways}.")
 
 

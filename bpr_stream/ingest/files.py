@@ -174,9 +174,7 @@ def _open(path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch
 
 
 def _taken(source: Source) -> dict[str, str]:
-    return {
-        role: " or ".join(source.names[at] for at in positions) for role, positions in source.choice.items()
-    }
+    return {role: " or ".join(source.names[at] for at in positions) for role, positions in source.choice.items()}
 
 
 def _have_times(sources: list[Source]) -> bool:

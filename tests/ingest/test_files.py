@@ -64,9 +64,7 @@ def read(paths, values=None):
 
 
 def rejected_lines(files):
-    return {
-        reason: [example.line for example in found.examples] for reason, found in files.rejections.items()
-    }
+    return {reason: [example.line for example in found.examples] for reason, found in files.rejections.items()}
 
 
 def as_csv(rows, **dialect):

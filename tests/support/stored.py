@@ -1,0 +1,44 @@
+"""A model that is trained and stored in Redis without Kafka or a service around it."""
+
+import time
+
+import numpy as np
+import redis
+
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.writer import Writer
+from bpr_stream.records import Events
+from bpr_stream.services.training import Training
+from bpr_stream.settings import Settings
+from bpr_stream.state.table import Since, dump_parts
+
+
+class Stored:
+    """Takes over the model in Redis, or starts one."""
+
+    def __init__(self, url, settings=None, prefix="bpr"):
+        self.settings = Settings.parse(settings or {}).replace({"redis.prefix": prefix})
+        self.client, self.keys = redis.Redis.from_url(url), Keys(self.settings)
+        self.checkpoints, self.writer = Checkpoints(self.client, self.keys), Writer(self.client, self.keys)
+        self.writer.claim(self.checkpoints.head().owner)
+        head = self.checkpoints.head()
+        self.writer.resume(head)
+        self.training = Training(self.settings, self.checkpoints, head.manifest)
+
+    def learn(self, users, items):
+        count = len(users)
+        events = Events(users, items, np.ones(count, np.float32), np.zeros(count, bool), np.zeros(count, np.int64))
+        for batch in self.training.model.admit(events, consumed_at=2_000_000_000):
+            self.training.learner.learn(batch.events)
+
+    def commit(self):
+        self.training.commit(self.writer, time.time())
+        self.writer.flush()
+
+
+def training_bytes(training):
+    """All of a model's state but the times at which its events were consumed."""
+    parts = training.model.fact_parts | training.model.factor_parts | training.learner.parts
+    arrays = dump_parts(parts, Since.START)
+    return {name: array.tobytes() for name, array in arrays.items() if not name.startswith("consumed_at")}
