@@ -8,13 +8,14 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING
 
 import click
 
 from bpr_stream.cli.files import open_files
 from bpr_stream.cli.options import FILE, with_settings
-from bpr_stream.cli.terminal import log_to_stderr, progress_bar, stop_on_signals
+from bpr_stream.cli.terminal import interruptible, log_to_stderr, progress_bar, stop_on_signals
 
 if TYPE_CHECKING:
     from bpr_stream.persist.lists import PublishedList
@@ -30,17 +31,19 @@ _SHOWN_ITEMS = 4
 @click.command()
 @click.argument("path", metavar="[FILE]", required=False, type=FILE)
 @click.option("--keep", is_flag=True, help="Stay up afterwards, and print the addresses.")
+@stop_on_signals
 @with_settings("metrics_port")
-def demo(settings: Settings, path: Path | None, keep: bool) -> None:
+def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None:
     """Play FILE, or an invented shop, through the real services on throw-away servers."""
-    stop = stop_on_signals()
     log_to_stderr(logging.WARNING)
     from bpr_stream.ingest.shop import shop_events
+    from bpr_stream.services.embedded.install import find_or_install_server
     from bpr_stream.services.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
 
-    with suppress(StoppedError), ExitStack() as stack:
+    with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
         if path:
-            files = stack.enter_context(open_files([path], settings))
+            with interruptible(stop):
+                files = stack.enter_context(open_files([path], settings))
             batches: Iterable[RawEvents] = files.batches(BATCH_EVENTS)
             total, with_times = files.rows, files.has_times
         else:
@@ -48,6 +51,8 @@ def demo(settings: Settings, path: Path | None, keep: bool) -> None:
             batches = (shop[start : start + BATCH_EVENTS] for start in range(0, len(shop), BATCH_EVENTS))
             total, with_times = len(shop), True
 
+        with interruptible(stop):
+            find_or_install_server(_say)
         sandbox = stack.enter_context(open_sandbox(settings, stop, _say))
         _say("Started a Kafka broker, Redis, the trainer and the reader. A first run compiles the kernels...")
         sandbox.wait_until_ready()

@@ -95,7 +95,8 @@ def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 def _split(assignment: str) -> tuple[str, str]:
     key, equals, text = assignment.partition("=")
     if not equals or "." not in key:
-        raise SettingsError(f"--set needs SECTION.KEY=VALUE, such as model.factors=32, not {key!r}.")
+        shown = re.sub(r"(?s)([^\w.]).+", r"\1...", key)  # what follows a mistyped `=` may be a secret
+        raise SettingsError(f"--set needs SECTION.KEY=VALUE, such as model.factors=32, not {shown!r}.")
     return key.strip(), text
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from threading import Event
 from typing import TYPE_CHECKING
 
 import click
@@ -14,28 +15,30 @@ if TYPE_CHECKING:
 
 
 @click.command()
+@stop_on_signals
 @with_settings("kafka", "topic", "redis", "prefix", "metrics_port")
-def train(settings: Settings) -> None:
+def train(settings: Settings, stop: Event) -> None:
     """Learn from the topic, and keep the model in Redis."""
-    _serve(settings, train=True, publish=False)
+    _serve(settings, stop, train=True, publish=False)
 
 
 @click.command()
+@stop_on_signals
 @with_settings("redis", "prefix", "metrics_port")
-def publish(settings: Settings) -> None:
+def publish(settings: Settings, stop: Event) -> None:
     """Turn the model in Redis into lists in Redis. Needs no Kafka."""
-    _serve(settings, train=False, publish=True)
+    _serve(settings, stop, train=False, publish=True)
 
 
 @click.command()
+@stop_on_signals
 @with_settings("kafka", "topic", "redis", "prefix", "metrics_port")
-def run(settings: Settings) -> None:
+def run(settings: Settings, stop: Event) -> None:
     """Train and publish in one process."""
-    _serve(settings, train=True, publish=True)
+    _serve(settings, stop, train=True, publish=True)
 
 
-def _serve(settings: Settings, *, train: bool, publish: bool) -> None:
-    stop = stop_on_signals()
+def _serve(settings: Settings, stop: Event, *, train: bool, publish: bool) -> None:
     log_to_stderr()
     from bpr_stream.services.process import start
 

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from threading import Event
+from threading import Event, get_ident
 
+from numba.core.event import Listener, install_listener
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.metrics import ReaderMetrics, TrainerMetrics, new_registry
@@ -47,7 +48,7 @@ def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Ite
             log.info("Metrics are at %s/metrics.", url)
 
         threads = stack.enter_context(ThreadPoolExecutor(len(services)))
-        runs = [threads.submit(service.run, stop) for service in services]
+        runs = [threads.submit(_run, service, stop) for service in services]
         for run in runs:
             run.add_done_callback(lambda _: stop.set())
         try:
@@ -56,3 +57,33 @@ def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Ite
             stop.set()
             for run in runs:
                 run.result()
+
+
+def _run(service: Service, stop: Event) -> None:
+    with install_listener("numba:run_pass", _CompileWatch(service, stop)), suppress(_CompileCancelled):
+        service.run(stop)
+
+
+class _CompileCancelled(BaseException):
+    """Not an Exception, which the compiler would take for a failure of its own."""
+
+
+class _CompileWatch(Listener):  # type: ignore[misc]
+    """Says why a first start is slow, and lets a stop end it between two of the compiler's passes."""
+
+    def __init__(self, service: Service, stop: Event) -> None:
+        self._service, self._stop, self._thread = service, stop, get_ident()
+        self._announced = False
+
+    def on_start(self, event: object) -> None:
+        if get_ident() != self._thread:
+            return
+        # A trainer that has started may hold events, and has to reach its checkpoint.
+        if self._stop.is_set() and (isinstance(self._service, Reader) or self._service.problem == "starting"):
+            raise _CompileCancelled
+        if not self._announced:
+            log.info("The %s is compiling its kernels. Later starts find them in the cache.", self._service.NAME)
+            self._announced = True
+
+    def on_end(self, event: object) -> None:
+        pass
