@@ -9,6 +9,7 @@ from benchmarks.holdout import Holdout
 from bpr_stream import Recommender
 from bpr_stream.learn.learner import HEALTH
 from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples
+from bpr_stream.records import as_vectors
 from bpr_stream.state.table import View
 
 FACTORS, RATE, REGULARIZATION, PASSES = 200, 0.01, 0.001, 100
@@ -31,10 +32,9 @@ def bootstrap_curve(split: Holdout) -> Iterator[float]:
 
 def walk_curve(split: Holdout) -> Iterator[float]:
     """The same kernel, given every (i, j) of the first user, then of the second, and so on."""
-    random, width = np.random.default_rng(0), -(-FACTORS // 16) * 16
-    users, items = (View(np.zeros((rows, width), np.float32), np.zeros(rows, np.uint8)) for rows in split.shape)
-    for view in users, items:
-        view.data[:, :FACTORS] = random.normal(0, 0.01, (len(view.data), FACTORS))
+    random = np.random.default_rng(0)
+    p, q = (random.normal(0, 0.01, (rows, FACTORS)).astype(np.float32) for rows in split.shape)
+    users, items = (View(as_vectors(factors), np.zeros(len(factors), np.uint8)) for factors in (p, q))
     blocks, user = [], 0
     while sum(map(len, blocks)) < PLOTTED_STEPS:
         i, j = np.meshgrid(np.flatnonzero(split.train[user]), np.flatnonzero(~split.train[user]), indexing="ij")
@@ -45,7 +45,7 @@ def walk_curve(split: Holdout) -> Iterator[float]:
     triples = np.concatenate(blocks, dtype=TRIPLE)
     for start in range(0, PLOTTED_STEPS, STEPS_PER_POINT):
         apply_triples(users, items, triples[start:][:STEPS_PER_POINT], RATE, REGULARIZATION, np.zeros(1, HEALTH))
-        yield split.auc(users.data @ items.data.T)
+        yield split.auc(p @ q.T)
 
 
 def main() -> None:

@@ -24,7 +24,9 @@ def steps_beside_implicit() -> list[list[str]]:
         return steps / seconds
 
     def theirs() -> float:
-        model = BayesianPersonalizedRanking(FACTORS, RATE, REGULARIZATION, iterations=PASSES, num_threads=1, random_state=0)
+        model = BayesianPersonalizedRanking(
+            FACTORS, RATE, REGULARIZATION, iterations=PASSES, num_threads=1, random_state=0
+        )
         seconds = cpu_seconds(lambda: model.fit(matrix, show_progress=False))
         ndcg["theirs"] = split.ndcg_at_10(model.user_factors @ model.item_factors.T)
         return steps / seconds

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_ID_BYTES = 256
-LANES = 16  # float32 values in a cache line; kernels work on this many at once
 NO_ROW = -1
 
 Arrays = dict[str, NDArray[Any]]
@@ -17,6 +17,17 @@ Rows = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Records = NDArray[Any]  # a structured array
+Vectors = NDArray[Any]  # an array of `row_type`
+
+
+@cache
+def row_type(width: int) -> np.dtype[Any]:
+    """`width` float32 values as one element, so that kernels are compiled for that width."""
+    return np.dtype([("values", np.float32, (width,))])
+
+
+def as_vectors(matrix: Floats) -> Vectors:
+    return matrix.view(row_type(matrix.shape[1]))[:, 0]
 
 
 @dataclass(frozen=True, slots=True)

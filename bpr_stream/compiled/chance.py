@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.records import Floats
+from bpr_stream.records import Vectors
 
 Generator = NDArray[np.uint64]
 
@@ -37,8 +37,8 @@ def below(generator: Generator, bound: int) -> int:
 
 
 @step
-def fill_normal(generator: Generator, a: Floats, i: int, count: int, deviation: float) -> None:
-    """a[i, :count] ~ N(0, deviation^2), by Box and Muller's method."""
+def fill_normal(generator: Generator, rows: Vectors, i: int, count: int, deviation: float) -> None:
+    """rows[i].values[:count] ~ N(0, deviation^2), by Box and Muller's method."""
     for k in range(count):
         radius = math.sqrt(-2.0 * math.log(1.0 - uniform(generator)))
-        a[i, k] = deviation * radius * math.cos(2.0 * math.pi * uniform(generator))
+        rows[i].values[k] = deviation * radius * math.cos(2.0 * math.pi * uniform(generator))

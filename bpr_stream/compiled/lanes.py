@@ -1,7 +1,7 @@
-"""Sixteen float32 values as one number, for kernels. LLVM maps them to whatever vectors the CPU has.
+"""A whole row of float32 values as one number, for kernels. LLVM maps it to whatever vectors the CPU has.
 
-Lanes add, subtract and multiply with each other and with scalars. Nothing here checks bounds: the rows that
-lanes run over are padded to a multiple of `LANES`.
+Lanes add, subtract, multiply and divide, with each other and with scalars. Their width is part of their type, so
+a row stays in registers, at the price of compiling once for each width. Nothing here checks bounds.
 """
 
 import operator
@@ -13,105 +13,100 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from bpr_stream.records import LANES
-
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+Lanes = Any  # to mypy
 _INT = ir.IntType(32)
+_CACHE_LINE_BYTES = 64
 
 
-class _LanesType(types.Type):
-    pass
+class LanesType(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width, self.vector = width, ir.VectorType(ir.FloatType(), width)
+        super().__init__(f"Lanes({width})")
 
 
-_LANES = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """The address of `args[0][args[1]]`, where the index is an integer or a tuple of them."""
+def _row_type(array: Any) -> LanesType:
+    return LanesType(array.dtype.size // 4)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, target: Any) -> Any:
+    """The address of `args[0][args[1]]`."""
     array_type, index_type = signature.args[:2]
-    if isinstance(index_type, types.BaseTuple):
-        parts = list(zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True))
-    else:
-        parts = [(args[1], index_type)]
-    indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
     array = context.make_array(array_type)(context, builder, args[0])
-    return cgutils.get_item_pointer(context, builder, array_type, array, indices)
+    index = context.cast(builder, args[1], index_type, types.intp)
+    return builder.bitcast(builder.gep(array.data, [index]), target.as_pointer())
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind is _LANES:
+def _widen(context: Any, builder: Any, value: Any, kind: Any, target: LanesType) -> Any:
+    """Lanes as they are, or a scalar in every lane."""
+    if kind == target:
         return value
     scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+    first = builder.insert_element(target.vector(ir.Undefined), scalar, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, target.width)(None))
 
 
 @intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """The lanes that start at `array[index]`."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer())
-        return builder.load(address, align=4)
-
-    return (_LANES(array, index), emit) if array.dtype == types.float32 else None
+def load(typing: Any, rows: Any, index: Any) -> Any:
+    """`rows[index]`, from an array of `records.row_type`."""
+    lanes = _row_type(rows)
+    return lanes(rows, index), lambda *call: call[1].load(_address(*call, lanes.vector), align=4)
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write lanes, or one scalar into every lane, from `array[index]` on."""
+def store(typing: Any, rows: Any, index: Any, value: Any) -> Any:
+    lanes = _row_type(rows)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer())
-        builder.store(_spread(context, builder, args[2], signature.args[2]), address, align=4)
+        address = _address(context, builder, signature, args, lanes.vector)
+        builder.store(_widen(context, builder, args[2], value, lanes), address, align=4)
 
-    return (types.void(array, index, value), emit) if array.dtype == types.float32 else None
+    return types.void(rows, index, value), emit
+
+
+@intrinsic
+def zeros(typing: Any, rows: Any) -> Any:
+    """Lanes of zero, as wide as those rows."""
+    return _row_type(rows)(rows), lambda *_: _row_type(rows).vector(None)
 
 
 @intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Start fetching the cache line of `array[index]`."""
+    """Start fetching `array[index]`, from any contiguous array of one dimension."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        for offset in range(0, context.get_abi_sizeof(context.get_data_type(array.dtype)), _CACHE_LINE_BYTES):
+            builder.call(function, [builder.gep(address, [_INT(offset)]), _INT(0), _INT(3), _INT(1)])
 
     return types.void(array, index), emit
 
 
 @intrinsic
-def spread(typing: Any, value: Any) -> Any:
-    """One scalar in every lane."""
-    return _LANES(value), lambda context, builder, _, args: _spread(context, builder, args[0], value)
-
-
-@intrinsic
-def total(typing: Any, value: Any) -> Any:
-    """The sum of the lanes, added in halves."""
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, width = args[0], LANES
-        while width > 1:
-            width //= 2
-            mask = ir.VectorType(_INT, width)
-            low = builder.shuffle_vector(vector, vector, mask(list(range(width))))
-            high = builder.shuffle_vector(vector, vector, mask(list(range(width, 2 * width))))
-            vector = builder.fadd(low, high)
-        return builder.extract_element(vector, _INT(0))
+        shape = ir.FunctionType(ir.FloatType(), [ir.FloatType(), lanes.vector])
+        function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.fadd.v{lanes.width}f32")
+        return builder.call(function, [ir.FloatType()(-0.0), args[0]], fastmath=("reassoc", "contract"))
 
-    return types.float32(value), emit
+    return types.float32(lanes), emit
 
 
 def _lanewise(operation: Callable[[Any, Any, Any], Any]) -> Any:
     def typed(typing: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            first, second = (_spread(context, builder, *pair) for pair in zip(args, signature.args, strict=True))
-            return operation(builder, first, second)
+        lanes = left if isinstance(left, LanesType) else right
 
-        return _LANES(left, right), emit
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pairs = zip(args, signature.args, strict=True)
+            return operation(builder, *(_widen(context, builder, value, kind, lanes) for value, kind in pairs))
+
+        return lanes(left, right), emit
 
     return intrinsic(typed)
 
@@ -120,7 +115,9 @@ def _define(instruction: str, *operators: Any) -> None:
     apply = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares these with the lambda's
-        return (lambda left, right: apply(left, right)) if _LANES in (left, right) else None
+        if isinstance(left, LanesType) or isinstance(right, LanesType):
+            return lambda left, right: apply(left, right)
+        return None
 
     for each in operators:
         overload(each, jit_options={"forceinline": True, "_nrt": False})(choose)
@@ -131,3 +128,4 @@ smaller = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv)

@@ -1,13 +1,13 @@
 """The learner of `context`: events in, examples drawn from a ring of the latest events and applied."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpr_stream.compiled.chance import Generator, below, fill_normal
 from bpr_stream.compiled.jit import kernel, step
-from bpr_stream.compiled.vectors import prefetch_row
-from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, judge_example, new_example
+from bpr_stream.compiled.lanes import prefetch
+from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, push_latest, slot_of_age
 from bpr_stream.records import Records
@@ -41,13 +41,13 @@ class ContextLearner(Learner):
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + _NEGATIVE_WINDOW_EVENTS)
         self._sums = self.parts["adagrad"] = Table(np.float32)
-        self._example = new_example(model.item_factors.data.shape[1])
+        self._example = new_example()
 
     def learn(self, events: Records) -> None:
         _learn(self._workspace(len(events)), events)
 
     def replay(self, steps: int) -> None:
-        _replay(self._workspace(0), steps)
+        _take_steps(self._workspace(0), steps, False)
 
     def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
@@ -73,14 +73,14 @@ def _learn(work: Workspace, events: Records) -> None:
             if work.facts.items.data[event.item].count == 1:
                 _start_item(work, event.item)
             push_latest(work.ring, event, position)
-            for number in range(work.tuning.steps_per_event):
-                _take_step(work, _draw_age(work) if number else 0, number == 0)
+            _take_steps(work, work.tuning.steps_per_event, np.bool_(True))
 
 
 @kernel
-def _replay(work: Workspace, steps: int) -> None:
-    for _ in range(steps if work.ring.counts[0].filled else 0):
-        _take_step(work, _draw_age(work), False)
+def _take_steps(work: Workspace, steps: int, from_fresh: Any) -> None:
+    for number in range(steps if work.ring.counts[0].filled else 0):
+        fresh = from_fresh and number == 0
+        _take_step(work, 0 if fresh else _draw_age(work), fresh)
 
 
 @step
@@ -106,11 +106,10 @@ def _take_step(work: Workspace, age: int, fresh: bool) -> None:
     sizes = draw_example(work, age)
     if sizes[1] == 0:
         return
+    loss, auc = apply_example(work.vectors, work.sums, work.example, sizes, entry.item, entry.weight, work.tuning)
     health = work.health[0]
     if fresh:
-        loss, auc = judge_example(work.vectors.data, work.example, sizes, entry.item)
         health.trials, health.loss, health.auc = health.trials + 1, health.loss + loss, health.auc + auc
-    apply_example(work.vectors, work.sums, work.example, sizes, entry.item, entry.weight, work.tuning)
     health.steps += 1
 
 
@@ -130,7 +129,7 @@ def draw_example(work: Workspace, age: int) -> tuple[int, int]:
     for _ in range(NEGATIVES if context_size and window else 0):
         j = ring.entries[slot_of_age(ring, age + 1 + below(work.generator, window))].item
         if j != entry.item and not has_had(history, entry.user, j):
-            prefetch_row(work.vectors.data, j)
+            prefetch(work.vectors.data, j)
             work.example.negatives[negatives] = j
             negatives += 1
     return context_size, negatives

@@ -6,13 +6,14 @@ import numpy as np
 
 from bpr_stream.compiled.chance import Generator, below, fill_normal
 from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
 from bpr_stream.records import Records
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import Facts, observe
-from bpr_stream.state.history import has_had
+from bpr_stream.state.history import has_had, prefetch_had
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import CHANGED, View
 
@@ -61,7 +62,7 @@ def _learn(sampler: Sampler, users: View, items: View, events: Records, tuning: 
             if facts.items.data[event.item].count == 1:
                 _start_row(sampler.generator, items, event.item, tuning.dimensions)
             offer_uniform(sampler.reservoir, sampler.generator, event)
-            count = _add_triple(sampler, event, True, count)
+            count = _draw_fresh(sampler, event, count)
             count = draw_triples(sampler, tuning.steps_per_event - 1, count)
         if count >= _BLOCK_TRIPLES or k == len(events) - 1:
             block = sampler.triples[:count]
@@ -78,29 +79,48 @@ def _replay(sampler: Sampler, users: View, items: View, steps: int, tuning: Tuni
 
 @step
 def draw_triples(sampler: Sampler, draws: int, count: int) -> int:
-    """Draw pairs from the reservoir, with replacement, into `triples[count:]`. Returns the new count."""
-    filled = sampler.reservoir.counts[0].filled
-    for _ in range(draws if filled else 0):
-        count = _add_triple(sampler, sampler.reservoir.entries[below(sampler.generator, filled)], False, count)
+    """Draw pairs from the reservoir, with replacement, into `triples[count:]`. Returns the new count.
+
+    Each pass asks for the memory that the next one needs, so that the waits overlap.
+    """
+    entries, filled, history = sampler.reservoir.entries, sampler.reservoir.counts[0].filled, sampler.facts.history
+    drawn = sampler.triples[count : count + (draws if filled else 0)]
+    for t in range(len(drawn)):
+        drawn[t].j = below(sampler.generator, filled)
+        prefetch(entries, drawn[t].j)
+    for t in range(len(drawn)):
+        _set_pair(drawn[t], entries[drawn[t].j], False)
+        prefetch(history.users, drawn[t].u)
+    for t in range(len(drawn)):
+        drawn[t].j = below(sampler.generator, sampler.facts.totals[0].item_rows)
+        prefetch_had(history, drawn[t].u, drawn[t].j)
+    for t in range(len(drawn)):
+        sampler.triples[count] = drawn[t]
+        count += _settle_negative(sampler, sampler.triples[count])
     return count
 
 
 @step
-def _add_triple(sampler: Sampler, pair: Any, fresh: bool, count: int) -> int:
-    """Complete a pair with a uniform item that its user has not had."""
+def _draw_fresh(sampler: Sampler, event: Any, count: int) -> int:
+    triple = sampler.triples[count]
+    _set_pair(triple, event, True)
+    triple.j = below(sampler.generator, sampler.facts.totals[0].item_rows)
+    return count + _settle_negative(sampler, triple)
+
+
+@step
+def _set_pair(triple: Any, pair: Any, fresh: bool) -> None:
+    triple.u, triple.i, triple.weight, triple.fresh = pair.user, pair.item, pair.weight, fresh
+
+
+@step
+def _settle_negative(sampler: Sampler, triple: Any) -> bool:
+    """Draw j again while the user has had it. Returns whether one was found."""
     for _ in range(_NEGATIVE_TRIES):
-        j = below(sampler.generator, sampler.facts.totals[0].item_rows)
-        if j != pair.item and not has_had(sampler.facts.history, pair.user, j):
-            triple = sampler.triples[count]
-            triple.u, triple.i, triple.j, triple.weight, triple.fresh = (
-                pair.user,
-                pair.item,
-                j,
-                pair.weight,
-                fresh,
-            )
-            return count + 1
-    return count
+        if triple.j != triple.i and not has_had(sampler.facts.history, triple.u, triple.j):
+            return True
+        triple.j = below(sampler.generator, sampler.facts.totals[0].item_rows)
+    return False
 
 
 @step

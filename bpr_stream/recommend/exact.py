@@ -1,9 +1,10 @@
 """The exact top n of every item by query . v_i + bias_i, without the items that a user may not get."""
 
 from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import load
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.recommend.top import Top, offer, sort_best_first
-from bpr_stream.records import NO_ROW, Floats, Rows
+from bpr_stream.records import NO_ROW, Floats, Rows, Vectors
 from bpr_stream.state.history import DISLIKED, FLAG_BITS, REPEATABLE, HistoryView, has_had, span
 
 # Which of a user's own items may come back.
@@ -13,12 +14,15 @@ _BLOCK_ITEMS = 256  # their vectors stay in the cache while every query passes o
 
 
 @kernel
-def search(queries: Floats, users: Rows, v: Floats, bias: Floats, history: HistoryView, repeats: int, top: Top) -> None:
+def search(
+    queries: Vectors, users: Rows, v: Vectors, bias: Floats, history: HistoryView, repeats: int, top: Top
+) -> None:
     """Fill `top`, one row a query. A bias of minus infinity leaves an item out; NO_ROW has no history."""
     for first in range(0, len(bias), _BLOCK_ITEMS):
         for row in range(len(users)):
+            query = load(queries, row)
             for i in range(first, min(first + _BLOCK_ITEMS, len(bias))):
-                score = dot(queries, row, v, i) + bias[i]
+                score = dot(query, load(v, i)) + bias[i]
                 if score > top.scores[row, 0] and not is_excluded(history, users[row], i, repeats):
                     offer(top, row, i, score)
     for row in range(len(users)):

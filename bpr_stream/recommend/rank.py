@@ -3,9 +3,10 @@
 import numpy as np
 
 from bpr_stream.compiled.jit import kernel
+from bpr_stream.compiled.lanes import store
 from bpr_stream.recommend.exact import REPEAT_ALL, REPEAT_BY_TYPE, REPEAT_NONE, search
 from bpr_stream.recommend.top import Top, new_top
-from bpr_stream.records import NO_ROW, Floats, Rows
+from bpr_stream.records import NO_ROW, Floats, Rows, Vectors, as_vectors
 from bpr_stream.settings import Settings
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
 from bpr_stream.state.history import HistoryView, recent_items
@@ -26,7 +27,7 @@ class Ranker:
         model = self._model
         if model.kind == "mf":
             return self._search(model.user_factors.data[users], users, self._bias(0.0), n)
-        queries = np.zeros((len(users), model.item_factors.data.shape[1]), np.float32)
+        queries = np.zeros(len(users), model.item_factors.data.dtype)
         _context_queries(
             model.history.view,
             model.item_factors.view.data,
@@ -37,13 +38,13 @@ class Ranker:
         return self._search(queries, users, self._bias(_TREND_WEIGHT), n)
 
     def trending(self, n: int) -> Top:
-        query = np.zeros((1, self._model.item_factors.data.shape[1]), np.float32)
+        query = np.zeros(1, self._model.item_factors.data.dtype)
         return self._search(query, _NOBODY, self._bias(_TREND_WEIGHT), n)
 
     def similar(self, item: int, n: int) -> Top:
         """By the cosine of the items' vectors."""
-        v = self._model.item_factors.data
-        directions = v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), np.float32(1e-20))
+        v = self._model.item_factors.data["values"]
+        directions = as_vectors(v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), np.float32(1e-20)))
         bias = self._bias(0.0)
         bias[item] = -np.inf
         return self._search(directions[[item]], _NOBODY, bias, n, directions)
@@ -53,7 +54,7 @@ class Ranker:
         trend = items["trend"] * np.exp2((items["last_seen"] - self._model.clock) / HALF_LIFE_EVENTS)
         return np.where(items["count"] > 0, trend_weight * np.log1p(trend), -np.inf).astype(np.float32)
 
-    def _search(self, queries: Floats, users: Rows, bias: Floats, n: int, v: Floats | None = None) -> Top:
+    def _search(self, queries: Vectors, users: Rows, bias: Floats, n: int, v: Vectors | None = None) -> Top:
         top = new_top(len(users), min(n, len(bias)))
         if top.items.size:
             v = self._model.item_factors.view.data if v is None else v
@@ -62,6 +63,6 @@ class Ranker:
 
 
 @kernel
-def _context_queries(history: HistoryView, v: Floats, users: Rows, context: Rows, queries: Floats) -> None:
+def _context_queries(history: HistoryView, v: Vectors, users: Rows, context: Rows, queries: Vectors) -> None:
     for row, u in enumerate(users):
-        context_vector(v, context, recent_items(history, u, history.users[u].total, context), queries, row)
+        store(queries, row, context_vector(v, context, recent_items(history, u, history.users[u].total, context)))

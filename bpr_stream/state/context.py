@@ -3,8 +3,8 @@
 import numpy as np
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.compiled.vectors import add_scaled, clear
-from bpr_stream.records import Floats, Rows
+from bpr_stream.compiled.lanes import Lanes, load, zeros
+from bpr_stream.records import Rows, Vectors
 
 CONTEXT_ITEMS = 50
 
@@ -14,8 +14,9 @@ SHARES = (_WEIGHTS / np.sqrt(np.append(1.0, _WEIGHTS.cumsum()))[:, None]).astype
 
 
 @step
-def context_vector(v: Floats, context: Rows, count: int, out: Floats, row: int) -> None:
-    """out[row] = sum over k < count of a_k v[context[k]]"""
-    clear(out, row)
+def context_vector(v: Vectors, context: Rows, count: int) -> Lanes:
+    """x = sum over k < count of a_k v[context[k]]"""
+    x = zeros(v)
     for k in range(count):
-        add_scaled(out, row, SHARES[count, k], v, context[k])
+        x += SHARES[count, k] * load(v, context[k])
+    return x

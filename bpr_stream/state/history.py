@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import prefetch
+from bpr_stream.compiled.scan import SCAN_OVERRUN, holds
 from bpr_stream.records import NO_ROW, Arrays, Longs, Records, Rows
 from bpr_stream.state.table import CHANGED, Since, Table
 
@@ -73,7 +75,7 @@ class History:
         _copy_in(self.view, arrays["rows"].copy(), arrays["lengths"].copy(), arrays["entries"].copy())
 
     def _reserve(self, count: int) -> None:
-        top = self._free[_TOP]
+        top, count = self._free[_TOP], count + SCAN_OVERRUN
         if top + count > len(self._entries):
             entries, bloom = np.zeros(2 * (top + count), np.int32), np.zeros(2 * (top + count), np.uint16)
             entries[:top], bloom[:top] = self._entries[:top], self._bloom[:top]
@@ -112,11 +114,12 @@ def has_had(history: HistoryView, u: int, item: int) -> bool:
     if user.room == 0 or history.bloom[user.start + word] & bits != bits:
         return False
     start, stop = span(history, u)
-    entries = history.entries[start:stop]
-    found = False
-    for place in range(len(entries)):  # no early exit, so that the loop runs in vectors
-        found |= np.int32(entries[place] >> FLAG_BITS) == np.int32(item)
-    return found
+    return holds(history.entries, start, stop, item << FLAG_BITS, -1 << FLAG_BITS)
+
+
+@step
+def prefetch_had(history: HistoryView, u: int, item: int) -> None:
+    prefetch(history.bloom, history.users[u].start + _bloom_bits(item, history.users[u].room)[0])
 
 
 @step

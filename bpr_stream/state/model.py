@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpr_stream.records import LANES, Arrays, Events, Records
+from bpr_stream.records import Arrays, Events, Records, row_type
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.history import History
@@ -14,6 +14,7 @@ from bpr_stream.state.table import CHANGED, Part, Table, named, within
 from bpr_stream.state.trend import ITEM
 
 _BATCH_EVENTS = 8192
+_LINE_FACTORS = 16  # vectors are padded with zeros to whole cache lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +29,14 @@ class Batch:
 class Model:
     def __init__(self, settings: Settings) -> None:
         self.kind, self.dimensions = settings.model.kind, settings.model.factors
-        width = -(-self.dimensions // LANES) * LANES
+        width = -(-self.dimensions // _LINE_FACTORS) * _LINE_FACTORS
         self.user_ids, self.item_ids = Ids(), Ids()
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)
         self.totals = Table(TOTALS, size=1)
         self.consumed_at = Table(np.uint32)  # by user, in Unix seconds; only a list's expiry depends on it
-        self.item_factors = Table(np.float32, (width,))
-        self.user_factors = Table(np.float32, (width,))  # stays empty for `context`
+        self.item_factors = Table(row_type(width))
+        self.user_factors = Table(row_type(width))  # stays empty for `context`
 
         self.fact_parts: dict[str, Part] = {
             "user_ids": self.user_ids,

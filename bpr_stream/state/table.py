@@ -1,7 +1,6 @@
 """Growing arrays that know which of their rows changed. Tables go out and come back as named plain arrays."""
 
 import enum
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -40,14 +39,12 @@ class View(NamedTuple):
 
 
 class Table:
-    """Rows of one shape and type. A structured type is stored field by field, so fields can come and go."""
+    """Rows of one type. A structured type is stored field by field, so fields can come and go."""
 
-    def __init__(
-        self, dtype: DTypeLike, shape: tuple[int, ...] = (), size: int = 0, derived: tuple[str, ...] = ()
-    ) -> None:
-        self._dtype, self._shape = np.dtype(dtype), shape
+    def __init__(self, dtype: DTypeLike, size: int = 0, derived: tuple[str, ...] = ()) -> None:
+        self._dtype = np.dtype(dtype)
         self._stored = [name for name in self._dtype.names or ["values"] if name not in derived]
-        self.row_bytes = self._dtype.itemsize * math.prod(shape)
+        self.row_bytes = self._dtype.itemsize
         self.size = 0
         self.view = self._allocate(16)
         self.grow(size)
@@ -98,7 +95,7 @@ class Table:
         size_bytes = capacity * self.row_bytes
         raw = np.zeros(size_bytes + _CACHE_LINE_BYTES, np.uint8)
         start = -raw.ctypes.data % _CACHE_LINE_BYTES
-        data = raw[start : start + size_bytes].view(self._dtype).reshape(capacity, *self._shape)
+        data = raw[start : start + size_bytes].view(self._dtype)
         return View(data, np.zeros(capacity, np.uint8))
 
 

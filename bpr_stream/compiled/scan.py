@@ -1,0 +1,38 @@
+"""Searching int32 arrays many values at a time."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from bpr_stream.compiled.jit import step
+from bpr_stream.records import Rows
+
+SCAN_OVERRUN = 32  # a scan may read this many values past its stop, so the array must have them
+
+
+@intrinsic
+def matches(typing: Any, values: Any, start: Any, wanted: Any, mask: Any) -> Any:
+    """Bit k is set where values[start + k] & mask == wanted, for k < SCAN_OVERRUN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(32), SCAN_OVERRUN)
+        data = context.make_array(values)(context, builder, args[0]).data
+        block = builder.load(builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer()), align=4)
+        firsts = (builder.insert_element(vector(None), scalar, ir.IntType(32)(0)) for scalar in args[2:])
+        every_wanted, every_mask = (builder.shuffle_vector(first, first, vector(None)) for first in firsts)
+        equal = builder.icmp_signed("==", builder.and_(block, every_mask), every_wanted)
+        return builder.zext(builder.bitcast(equal, ir.IntType(SCAN_OVERRUN)), ir.IntType(64))
+
+    return types.int64(values, types.int64, types.int32, types.int32), emit
+
+
+@step
+def holds(values: Rows, start: int, stop: int, wanted: int, mask: int) -> bool:
+    """Whether any of values[start:stop] & mask equals `wanted`."""
+    for first in range(start, stop, SCAN_OVERRUN):
+        bits: int = matches(values, first, wanted, mask)
+        if bits:
+            return bits & ((1 << min(stop - first, SCAN_OVERRUN)) - 1) != 0
+    return False
