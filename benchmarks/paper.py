@@ -8,7 +8,7 @@ from benchmarks.common import IMAGES, new_chart, print_table, real_log
 from benchmarks.holdout import Holdout
 from bpr_stream import Recommender
 from bpr_stream.learn.learner import HEALTH
-from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples
+from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples, new_group
 from bpr_stream.records import as_vectors
 from bpr_stream.state.table import View
 
@@ -44,7 +44,9 @@ def walk_curve(split: Holdout) -> Iterator[float]:
         user += 1
     triples = np.concatenate(blocks, dtype=TRIPLE)
     for start in range(0, PLOTTED_STEPS, STEPS_PER_POINT):
-        apply_triples(users, items, triples[start:][:STEPS_PER_POINT], RATE, REGULARIZATION, np.zeros(1, HEALTH))
+        apply_triples(
+            users, items, triples[start:][:STEPS_PER_POINT], RATE, REGULARIZATION, np.zeros(1, HEALTH), new_group()
+        )
         yield split.auc(p @ q.T)
 
 

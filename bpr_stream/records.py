@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 MAX_ID_BYTES = 256
 NO_ROW = -1
+LINE_VALUES = 16  # float32 values in a cache line; factors are padded with zeros to whole lines
 
 Arrays = dict[str, NDArray[Any]]
 Floats = NDArray[np.float32]

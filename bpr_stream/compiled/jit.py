@@ -16,12 +16,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
+_COMPILED_SOURCES = ("records.py", "compiled/*.py", "state/*.py", "learn/*.py", "recommend/*.py")
 
 
 def _cache_folder() -> str:
     """numba misses edits to a step in another file, so each state of the compiled sources has its own cache."""
-    sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(text for text in sources if b"numba" in text or b".compiled." in text))
+    paths = sorted(path for pattern in _COMPILED_SOURCES for path in _PACKAGE.glob(pattern))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths))
     return str(Path(numba.config.CACHE_DIR or _PACKAGE / "__pycache__", f"kernels-{digest.hexdigest()[:16]}"))
 
 

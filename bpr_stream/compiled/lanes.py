@@ -9,13 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from bpr_stream.records import LINE_VALUES, row_type
+
 Lanes = Any  # to mypy
 _INT = ir.IntType(32)
-_CACHE_LINE_BYTES = 64
 
 
 class LanesType(types.Type):
@@ -52,7 +53,11 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, target: LanesType)
 def load(typing: Any, rows: Any, index: Any) -> Any:
     """`rows[index]`, from an array of `records.row_type`."""
     lanes = _row_type(rows)
-    return lanes(rows, index), lambda *call: call[1].load(_address(*call, lanes.vector), align=4)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, lanes.vector), align=4)
+
+    return lanes(rows, index), emit
 
 
 @intrinsic
@@ -64,6 +69,23 @@ def store(typing: Any, rows: Any, index: Any, value: Any) -> Any:
         builder.store(_widen(context, builder, args[2], value, lanes), address, align=4)
 
     return types.void(rows, index, value), emit
+
+
+@intrinsic
+def as_lines(typing: Any, rows: Any) -> Any:
+    """The same memory in rows of one cache line, and how many of those make one of `rows`.
+
+    A formula over several whole rows needs more registers than a CPU has. Line by line, it does not.
+    """
+    lines, count = rows.copy(dtype=from_dtype(row_type(LINE_VALUES))), _row_type(rows).width // LINE_VALUES
+    result = types.Tuple([lines, types.intp])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole, parts = context.make_array(rows)(context, builder, args[0]), context.make_array(lines)(context, builder)
+        parts.data = builder.bitcast(whole.data, parts.data.type)
+        return context.make_tuple(builder, result, [parts._getvalue(), context.get_constant(types.intp, count)])
+
+    return result(rows), emit
 
 
 @intrinsic
@@ -80,7 +102,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         address = _address(context, builder, signature, args, ir.IntType(8))
-        for offset in range(0, context.get_abi_sizeof(context.get_data_type(array.dtype)), _CACHE_LINE_BYTES):
+        for offset in range(0, context.get_abi_sizeof(context.get_data_type(array.dtype)), 4 * LINE_VALUES):
             builder.call(function, [builder.gep(address, [_INT(offset)]), _INT(0), _INT(3), _INT(1)])
 
     return types.void(array, index), emit

@@ -8,7 +8,7 @@ from bpr_stream.compiled.chance import Generator, below, fill_normal
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.learn.learner import Learner, Tuning
-from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples
+from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
 from bpr_stream.records import Records
 from bpr_stream.settings import Settings
@@ -27,6 +27,7 @@ class Sampler(NamedTuple):
     reservoir: ReservoirView
     generator: Generator
     triples: Records
+    group: Group
 
 
 class MfLearner(Learner):
@@ -36,6 +37,7 @@ class MfLearner(Learner):
         super().__init__(model, settings)
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity)
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
+        self._group = new_group()
 
     def learn(self, events: Records) -> None:
         users, items = self.model.user_factors.view, self.model.item_factors.view
@@ -46,7 +48,9 @@ class MfLearner(Learner):
         _replay(self._sampler(0), users, items, steps, self.tuning, self._health)
 
     def _sampler(self, arrivals: int) -> Sampler:
-        return Sampler(self.model.facts, self.reservoir.view(arrivals), self._use_generator(), self._triples)
+        return Sampler(
+            self.model.facts, self.reservoir.view(arrivals), self._use_generator(), self._triples, self._group
+        )
 
 
 @kernel
@@ -66,7 +70,7 @@ def _learn(sampler: Sampler, users: View, items: View, events: Records, tuning: 
             count = draw_triples(sampler, tuning.steps_per_event - 1, count)
         if count >= _BLOCK_TRIPLES or k == len(events) - 1:
             block = sampler.triples[:count]
-            apply_triples(users, items, block, tuning.learning_rate, tuning.regularization, health)
+            apply_triples(users, items, block, tuning.learning_rate, tuning.regularization, health, sampler.group)
             count = 0
 
 
@@ -74,7 +78,7 @@ def _learn(sampler: Sampler, users: View, items: View, events: Records, tuning: 
 def _replay(sampler: Sampler, users: View, items: View, steps: int, tuning: Tuning, health: Records) -> None:
     for done in range(0, steps, _BLOCK_TRIPLES):
         block = sampler.triples[: draw_triples(sampler, min(_BLOCK_TRIPLES, steps - done), 0)]
-        apply_triples(users, items, block, tuning.learning_rate, tuning.regularization, health)
+        apply_triples(users, items, block, tuning.learning_rate, tuning.regularization, health, sampler.group)
 
 
 @step

@@ -1,50 +1,91 @@
 """LearnBPR's update for matrix factorisation, where x(u, i) = p_u . q_i. Triples in, factors updated."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from bpr_stream.compiled.jit import kernel
-from bpr_stream.compiled.lanes import load, prefetch, store
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
 from bpr_stream.compiled.maths import exp
 from bpr_stream.compiled.vectors import bounded, dot
-from bpr_stream.records import Records
+from bpr_stream.records import Records, Vectors, row_type
 from bpr_stream.state.table import CHANGED, View
 
+# Unsigned, which spares numba its test for an index that counts from the end.
 TRIPLE = np.dtype(
-    [("u", np.int32), ("i", np.int32), ("j", np.int32), ("weight", np.float32), ("fresh", np.bool_)],
+    [("u", np.uint32), ("i", np.uint32), ("j", np.uint32), ("weight", np.float32), ("fresh", np.bool_)],
     align=True,
 )
 
-_PREFETCH_TRIPLES = 8
-_ONE = np.float32(1)
+_GROUP_TRIPLES = 8
+_BUCKET = 4095
+_MARGINS, _SIGMOIDS = 0, 1
+
+
+class Group(NamedTuple):
+    """Scratch space for consecutive triples that share no row."""
+
+    lanes: Vectors
+    stamps: Records  # by hashed row, the last group that used it
+
+
+def new_group() -> Group:
+    return Group(np.zeros(2, row_type(_GROUP_TRIPLES)), np.zeros(2 * (_BUCKET + 1), np.uint8))
 
 
 @kernel
 def apply_triples(
-    users: View, items: View, triples: Records, rate: float, regularization: float, health: Records
+    users: View, items: View, triples: Records, rate: float, regularization: float, health: Records, group: Group
 ) -> None:
     """For each triple in turn: theta += rate (weight sigmoid(-x_uij) d x_uij / d theta - regularization theta).
 
-    Mutates the rows u of `users` and i, j of `items`, and adds to `health`.
+    Mutates the rows u of `users` and i, j of `items`, and adds to `health`. One triple alone would leave the CPU
+    waiting for its sigmoid. Triples that share no row cannot affect each other, so taking them in groups changes
+    no result.
     """
     p, q = users.data, items.data
     keep = np.float32(max(0.0, 1.0 - rate * regularization))
-    for t in range(len(triples)):
-        ahead = triples[min(t + _PREFETCH_TRIPLES, len(triples) - 1)]
+    first = stamp = 0
+    while first < len(triples):
+        stamp = stamp % 255 + 1
+        size = _measure_group(p, q, triples[first:], stamp, group)
+        store(group.lanes, _SIGMOIDS, rate / (1.0 + exp(load(group.lanes, _MARGINS))))
+        for t in range(size):
+            triple = triples[np.uint64(first + t)]
+            _climb(p, q, triple.u, triple.i, triple.j, keep, triple.weight * group.lanes[_SIGMOIDS].values[t])
+            users.changed[triple.u] = items.changed[triple.i] = items.changed[triple.j] = CHANGED
+            if triple.fresh:
+                x_uij = group.lanes[_MARGINS].values[t]
+                health[0].trials += 1
+                health[0].loss += np.logaddexp(0.0, -x_uij)
+                health[0].auc += x_uij > 0
+        first += size
+    health[0].steps += len(triples)
+
+
+@step
+def _measure_group(p: Vectors, q: Vectors, triples: Records, stamp: int, group: Group) -> int:
+    """Set the margins x_uij = p_u . (q_i - q_j) of the first triples that share no row, and return how many."""
+    stamps = group.stamps
+    for t in range(min(_GROUP_TRIPLES, len(triples))):
+        triple, ahead = triples[t], triples[np.uint32(min(t + _GROUP_TRIPLES, len(triples) - 1))]
+        u, i, j = (triple.u & _BUCKET) + _BUCKET + 1, triple.i & _BUCKET, triple.j & _BUCKET
+        if ((stamps[u] == stamp) | (stamps[i] == stamp) | (stamps[j] == stamp)) and t:
+            return t
+        stamps[u] = stamps[i] = stamps[j] = stamp
+        group.lanes[_MARGINS].values[t] = dot(load(p, triple.u), load(q, triple.i) - load(q, triple.j))
         prefetch(p, ahead.u)
         prefetch(q, ahead.i)
         prefetch(q, ahead.j)
+    return min(_GROUP_TRIPLES, len(triples))
 
-        triple = triples[t]
-        u, i, j = triple.u, triple.i, triple.j
-        p_u, q_i, q_j = load(p, u), load(q, i), load(q, j)
-        x_uij = dot(p_u, q_i - q_j)
-        gain = np.float32(rate) * triple.weight / (_ONE + exp(x_uij))
-        store(p, u, bounded(keep * p_u + gain * (q_i - q_j)))
-        store(q, i, bounded(keep * q_i + gain * p_u))
-        store(q, j, bounded(keep * q_j - gain * p_u))
-        users.changed[u] = items.changed[i] = items.changed[j] = CHANGED
-        if triple.fresh:
-            health[0].trials += 1
-            health[0].loss += np.logaddexp(0.0, -x_uij)
-            health[0].auc += x_uij > 0
-    health[0].steps += len(triples)
+
+@step
+def _climb(p: Vectors, q: Vectors, u: int, i: int, j: int, keep: np.float32, gain: float) -> None:
+    """Bounding p is enough: q then moves by bounded amounts, which float32 absorbs long before it overflows."""
+    (p_lines, count), (q_lines, _) = as_lines(p), as_lines(q)
+    for k in range(count):
+        p_u, q_i, q_j = load(p_lines, u * count + k), load(q_lines, i * count + k), load(q_lines, j * count + k)
+        store(p_lines, u * count + k, bounded(keep * p_u + gain * (q_i - q_j)))
+        store(q_lines, i * count + k, keep * q_i + gain * p_u)
+        store(q_lines, j * count + k, keep * q_j - gain * p_u)

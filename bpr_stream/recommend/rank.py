@@ -43,8 +43,8 @@ class Ranker:
 
     def similar(self, item: int, n: int) -> Top:
         """By the cosine of the items' vectors."""
-        v = self._model.item_factors.data["values"]
-        directions = as_vectors(v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), np.float32(1e-20)))
+        v = self._model.item_factors.data["values"].astype(float)
+        directions = as_vectors((v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-20)).astype(np.float32))
         bias = self._bias(0.0)
         bias[item] = -np.inf
         return self._search(directions[[item]], _NOBODY, bias, n, directions)

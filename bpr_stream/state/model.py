@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpr_stream.records import Arrays, Events, Records, row_type
+from bpr_stream.records import LINE_VALUES, Arrays, Events, Records, row_type
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.history import History
@@ -14,7 +14,6 @@ from bpr_stream.state.table import CHANGED, Part, Table, named, within
 from bpr_stream.state.trend import ITEM
 
 _BATCH_EVENTS = 8192
-_LINE_FACTORS = 16  # vectors are padded with zeros to whole cache lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +28,7 @@ class Batch:
 class Model:
     def __init__(self, settings: Settings) -> None:
         self.kind, self.dimensions = settings.model.kind, settings.model.factors
-        width = -(-self.dimensions // _LINE_FACTORS) * _LINE_FACTORS
+        width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
         self.user_ids, self.item_ids = Ids(), Ids()
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from bpr_stream.learn.learner import HEALTH
-from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples
+from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples, new_group
 from bpr_stream.records import as_vectors
 from bpr_stream.state.table import View
 from tests import reference
@@ -20,7 +20,9 @@ def test_a_step_climbs_the_numerical_gradient_of_bpr_opt():
         p, q_i, q_j = theta
         return 2 * np.log(reference.sigmoid(p @ (q_i - q_j))) - regularization / 2 * (theta**2).sum()
 
-    apply_triples(users, items, np.array([(0, 0, 1, 2.0, True)], TRIPLE), 0.5, regularization, np.zeros(1, HEALTH))
+    apply_triples(
+        users, items, np.array([(0, 0, 1, 2.0, True)], TRIPLE), 0.5, regularization, np.zeros(1, HEALTH), new_group()
+    )
     step = np.vstack([users.data["values"], items.data["values"]]) - theta
     np.testing.assert_allclose(step / 0.5, reference.numerical_gradient(bpr_opt, theta), atol=1e-5)
 
@@ -30,7 +32,7 @@ def test_the_kernel_agrees_with_its_twin_on_the_same_triples():
     p, q = users.data["values"].astype(float), items.data["values"].astype(float)
     rows = [(random.integers(10), *random.choice(20, 2, replace=False), 1.0, False) for _ in range(500)]
     health = np.zeros(1, HEALTH)
-    apply_triples(users, items, np.array(rows, TRIPLE), 0.05, 0.01, health)
+    apply_triples(users, items, np.array(rows, TRIPLE), 0.05, 0.01, health, new_group())
     for u, i, j, weight, _ in rows:
         reference.mf_step(p, q, u, i, j, weight, 0.05, 0.01)
     np.testing.assert_allclose(users.data["values"], p, atol=1e-4)
