@@ -13,7 +13,7 @@ from bpr_stream.learn.kinds import new_learner
 from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.rank import Ranker
 from bpr_stream.recommend.top import Top
-from bpr_stream.records import NO_ROW, RawEvents
+from bpr_stream.records import NO_ROW, Events, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
 
@@ -45,6 +45,10 @@ class Recommender:
             counts = f"{len(user_ids)} users, {len(item_ids)} items" + (types is not None) * f", {len(names)} types"
             raise InputError(f"Each event needs one user and one item, but there are {counts}.")
         events, _ = self._selection.apply(RawEvents(user_ids, item_ids, names, np.zeros(len(names), np.int64)))
+        self.learn_events(events)
+
+    def learn_events(self, events: Events) -> None:
+        """As `learn`, for events that are already checked and weighed."""
         for batch in self._model.admit(events, consumed_at=0):
             self._learner.learn(batch.events)
 

@@ -22,8 +22,11 @@ def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles
         for path, columns in files.columns.items():
             taken = ", ".join(f"{role} from {column!r}" for role, column in columns.items())
             click.echo(f"{path}: {taken}" + ("" if files.has_times else "; no time, so rows count in order"), err=True)
-        for reason, rejections in files.rejections.items():
-            click.echo(f"Rejected {rejections.count:,} rows ({reason}), such as:", err=True)
-            for example in rejections.examples:
-                click.echo(f"  {example.file}, line {example.line}: {example.detail}", err=True)
+        for note in rejection_notes(files):
+            click.echo(f"Warning: {note}", err=True)
         yield files
+
+
+def rejection_notes(files: EventFiles) -> Iterator[str]:
+    for reason, rejections in files.rejections.items():
+        yield f"Rejected rows, {reason}: {rejections.count:,}." + "".join(f"\n  {each}" for each in rejections.examples)

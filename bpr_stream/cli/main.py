@@ -1,11 +1,14 @@
 """The `bpr-stream` command. Commands import their heavy modules when they run, so that --help is instant."""
 
+import signal
 import sys
 from typing import NoReturn
 
 import click
 
+from bpr_stream.cli.backfill import backfill
 from bpr_stream.cli.demo import demo
+from bpr_stream.cli.evaluate import evaluate
 from bpr_stream.cli.export import export
 from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
@@ -15,7 +18,7 @@ from bpr_stream.errors import BprError
 
 
 @click.group(
-    commands=[demo, train, publish, run, send, recommend, status, export],
+    commands=[demo, evaluate, backfill, train, publish, run, send, recommend, status, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="bpr-stream")
@@ -24,6 +27,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary folders are removed
     try:
         sys.exit(cli.main(prog_name="bpr-stream", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
-_COMPILED_SOURCES = ("records.py", "compiled/*.py", "state/*.py", "learn/*.py", "recommend/*.py")
+_COMPILED_SOURCES = ("records.py", "compiled/*.py", "state/*.py", "learn/*.py", "recommend/*.py", "evaluate/*.py")
 
 
 def _cache_folder() -> str:

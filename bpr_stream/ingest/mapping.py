@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.ingest.selection import Selection
 from bpr_stream.ingest.values import to_id, to_time_us, to_type
 from bpr_stream.records import Events, Longs, RawEvents, Record
@@ -28,11 +29,12 @@ class Mapped:
 
 
 class Mapper:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, overlap: Overlap | None = None) -> None:
         self._paths = events = settings.events
         self._user, self._item = _finder(events.user), _finder(events.item)
         self._type, self._timestamp = _finder(events.type), _finder(events.timestamp)
         self._selection = Selection(settings)
+        self._overlap = overlap or Overlap()
 
     def map(self, records: Sequence[Record]) -> Mapped:
         rows, rejected = [], []
@@ -43,7 +45,8 @@ class Mapper:
             except RejectedError as error:
                 rejected.append((record, error))
         users, items, types, times_us, record_times_ms = zip(*rows, strict=True) if rows else [()] * 5
-        events, kept = self._selection.apply(RawEvents(users, items, types, np.array(times_us, np.int64)))
+        raw = RawEvents(users, items, types, np.array(times_us, np.int64))
+        events, kept = self._selection.apply(raw, self._overlap.is_new(raw))
         ignored = len(records) - len(events) - len(rejected)
         return Mapped(events, np.array(record_times_ms, np.int64)[kept], ignored, rejected)
 

@@ -74,7 +74,7 @@ class _TrainerTerm:
             metrics,
             clock,
         )
-        self._mapper = Mapper(training.settings)
+        self._mapper = Mapper(training.settings, training.overlap)
         self._factors = FactorBudget(training.model, clock)
         self._checkpoint = Timer(clock, training.settings.checkpoint.interval_seconds)
         self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)

@@ -6,6 +6,7 @@ from collections import deque
 import msgspec
 
 from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.learn.kinds import new_learner
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.manifest import LEARNER, Counts, Manifest, stored_settings
@@ -25,7 +26,8 @@ class Training:
         self.settings = manifest.for_training(settings) if manifest else settings
         self.model = Model(self.settings)
         self.learner = new_learner(self.model, self.settings)
-        self._sections = served_sections(self.model) | {LEARNER: self.learner.parts}
+        self.overlap = Overlap()
+        self._sections = served_sections(self.model) | {LEARNER: self.learner.parts | {"overlap": self.overlap}}
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
         self._dead_letters: deque[bytes] = deque(maxlen=DEAD_LETTERS)
         load(checkpoints, self.manifest.layers, self._sections)

@@ -1,0 +1,41 @@
+"""`backfill`: start a model from history."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.files import open_files
+from bpr_stream.cli.options import FILE, with_settings
+from bpr_stream.cli.terminal import progress_bar
+
+if TYPE_CHECKING:
+    from bpr_stream.settings import Settings
+
+
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@with_settings("redis", "prefix")
+def backfill(settings: Settings, paths: tuple[Path, ...]) -> None:
+    """Learn history from files into a new model in Redis, which `train` then continues."""
+    import numpy as np
+
+    from bpr_stream.services.backfill import Backfill
+
+    job = Backfill(settings)
+    with open_files(paths, settings) as files, progress_bar("Learning", files.rows) as advance:
+        job.learn(files.batches(), files.has_times, advance)
+    counts = job.store({reason: each.count for reason, each in files.rejections.items()})
+    click.echo(
+        f"Stored the model {settings.model.name!r}: {counts.events:,} events of {counts.users:,} users on "
+        f"{counts.items:,} items ({counts.ignored:,} ignored, {counts.rejected:,} rejected)."
+    )
+    if job.newest_us is None:
+        click.echo("The files have no times, so `train` will learn all of the topic, even events that they had.")
+        return
+    click.echo(f"`train` will ignore the topic's events up to {np.datetime64(job.newest_us, 'us')}Z.")
+    if job.newest_us > time.time() * 1e6:
+        click.echo("Warning: that is still to come. Times with no zone were read as UTC.", err=True)

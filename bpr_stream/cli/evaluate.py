@@ -1,0 +1,81 @@
+"""`evaluate`: the model beside baselines, on the user's own files."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.files import open_files, rejection_notes
+from bpr_stream.cli.options import FILE, with_settings
+from bpr_stream.cli.terminal import progress_bar
+from bpr_stream.errors import InputError
+
+if TYPE_CHECKING:
+    from bpr_stream.evaluate.comparison import Summary
+    from bpr_stream.settings import Settings
+
+
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
+@click.option("--report", metavar="OUT.html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page.")
+@with_settings()
+def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report: Path | None) -> None:
+    """Replay files through the model and through baselines. Needs no Kafka or Redis."""
+    if report:
+        _check_report(report, paths)
+    import msgspec
+
+    from bpr_stream.evaluate import surprises
+    from bpr_stream.evaluate.comparison import compare
+    from bpr_stream.evaluate.log import read_log
+    from bpr_stream.evaluate.report import render
+
+    with open_files(paths, settings) as files:
+        log = read_log(files.batches(), files.has_times, settings)
+    description, warnings = surprises.describe(log), list(surprises.warnings(log, settings))
+    click.echo("\n".join(description), err=as_json)
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+
+    with progress_bar("Replaying", len(log)) as advance:
+        comparison = compare(log, settings, {reason: each.count for reason, each in files.rejections.items()}, advance)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(comparison.summary)))
+    else:
+        _print_tables(comparison.summary)
+    if report:
+        report.write_text(render(comparison, description, [*warnings, *rejection_notes(files)]), "utf-8", "replace")
+        click.echo(f"Wrote {report}.", err=True)
+
+
+def _check_report(report: Path, paths: tuple[Path, ...]) -> None:
+    """Before the replay, which may take minutes."""
+    if report.exists() and any(report.samefile(path) for path in paths):
+        raise InputError(f"--report would overwrite the input {report}. Give it a name of its own.")
+    if not os.access(report if report.exists() else report.parent, os.W_OK):
+        raise InputError(f"Cannot write {report}: its folder does not exist, or is read-only.")
+
+
+def _print_tables(summary: Summary) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    def new_table(*headings: str) -> Table:
+        columns = (Column(heading, justify="right") for heading in headings)
+        return Table("Percent", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+
+    counts = summary.trials_by_known_events
+    figures = new_table("Recall@10", "nDCG@10", "Coverage", "Slots to\nthe top 1%")
+    splits = new_table(*(f"Recall, {known} known\n({count:,} trials)" for known, count in counts.items()))
+    for name, method in summary.methods.items():
+        values = zip((method.recall, method.ndcg, method.coverage), method.intervals.values(), strict=True)
+        cells = (f"{100 * value:.1f} [dim]({100 * low:.1f}-{100 * high:.1f})[/]" for value, (low, high) in values)
+        figures.add_row(name, *cells, f"{100 * method.head_share:.0f}")
+        splits.add_row(name, *(f"{100 * method.by_known_events[k]:.1f}" if counts[k] else "-" for k in counts))
+    Console(highlight=False).print(figures, splits)
+    click.echo(summary.verdict.sentence)

@@ -1,0 +1,138 @@
+"""A log in, the whole comparison out: every method's figures, and a verdict."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bpr_stream.evaluate.baselines import baseline_lists
+from bpr_stream.evaluate.log import Log
+from bpr_stream.evaluate.measures import Interval, Scorer, mean
+from bpr_stream.evaluate.replay import model_lists
+from bpr_stream.evaluate.trials import Trials, choose_trials
+from bpr_stream.records import Flags, Rows
+from bpr_stream.settings import Settings
+
+OURS = "bpr-stream"
+
+_KNOWN_EVENTS = {"0": (0, 0), "1-4": (1, 4), "5+": (5, np.inf)}
+_PERIODS = 10
+_FEWEST_USERS = 20  # a bootstrap over fewer says little
+
+
+class Method(msgspec.Struct):
+    recall: float = msgspec.field(name="recall@10")
+    ndcg: float = msgspec.field(name="ndcg@10")
+    coverage: float
+    head_share: float = msgspec.field(name="top_1_percent_share")
+    intervals: dict[str, Interval]
+    by_known_events: dict[str, float]
+    by_period: list[float]
+    setting: str
+
+
+class Verdict(msgspec.Struct):
+    outcome: str  # "wins", "ties" or "loses"
+    baseline: str
+    difference: float  # in recall@10, paired
+    interval: Interval
+    sentence: str
+
+
+class Summary(msgspec.Struct):
+    """What --json prints. It has no times, file names or line numbers: the same events give the same bytes."""
+
+    events: int
+    users: int
+    items: int
+    ignored: int
+    rejected: int
+    reasons: dict[str, int]
+    scorable: int
+    trials: int
+    trials_by_known_events: dict[str, int]
+    methods: dict[str, Method]
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    log: Log
+    trials: Trials
+    lists: dict[str, Rows]  # by method, one for each of the trials' moments
+    periods: list[np.ndarray[Any, Any]]  # each period's trials
+    summary: Summary
+
+
+def compare(
+    log: Log, settings: Settings, reasons: Mapping[str, int], advance: Callable[[int], None], start: int | None = None
+) -> Comparison:
+    """`reasons` count the rejected rows. `advance` is told how far the work is, in events of the log."""
+    excluding = log.excluding(settings)
+    trials = choose_trials(log, excluding, start)
+    ours = model_lists(log, trials, settings, lambda done: advance(done // 2))
+    baselines = baseline_lists(
+        log, trials, excluding, settings.history.capacity, lambda done: advance((len(log) + done) // 2)
+    )
+
+    scorer = Scorer(log, trials)
+    splits = {name: (trials.known >= low) & (trials.known <= high) for name, (low, high) in _KNOWN_EVENTS.items()}
+    periods = np.array_split(np.arange(len(trials.events)), max(1, min(_PERIODS, len(trials.events))))
+    lists, methods = {}, {}
+    for name, candidates in ({OURS: {settings.model.kind: ours}} | baselines).items():
+        # Each baseline gets its best setting in hindsight, which can only favour it.
+        setting, lists[name] = max(candidates.items(), key=lambda pair: mean(scorer.hits(pair[1])))
+        methods[name] = _measure(scorer, lists[name], setting, splits, periods)
+    best = max(baselines, key=lambda name: methods[name].recall)
+    summary = Summary(
+        events=len(log),
+        users=len(log.user_ids),
+        items=len(log.item_ids),
+        ignored=log.ignored,
+        rejected=sum(reasons.values()),
+        reasons=dict(sorted(reasons.items())),
+        scorable=trials.scorable,
+        trials=len(trials.events),
+        trials_by_known_events={name: int(split.sum()) for name, split in splits.items()},
+        methods=methods,
+        verdict=_judge(scorer, scorer.hits(lists[OURS]), scorer.hits(lists[best]), best),
+    )
+    return Comparison(log, trials, lists, periods, summary)
+
+
+def _measure(scorer: Scorer, lists: Rows, setting: str, splits: Mapping[str, Flags], periods: list[Any]) -> Method:
+    hits, gains = scorer.hits(lists), scorer.gains(lists)
+    coverage, coverage_interval = scorer.coverage(lists)
+    return Method(
+        recall=mean(hits),
+        ndcg=mean(gains),
+        coverage=coverage,
+        head_share=scorer.head_share(lists),
+        intervals={
+            "recall@10": scorer.interval(hits),
+            "ndcg@10": scorer.interval(gains),
+            "coverage": coverage_interval,
+        },
+        by_known_events={name: mean(hits[split]) for name, split in splits.items()},
+        by_period=[mean(hits[period]) for period in periods],
+        setting=setting,
+    )
+
+
+def _judge(scorer: Scorer, ours: Flags, theirs: Flags, baseline: str) -> Verdict:
+    differences = ours.astype(int) - theirs
+    low, high = interval = scorer.interval(differences)
+    if scorer.users < _FEWEST_USERS:
+        sentence = f"No verdict: only {scorer.users} users had an event to score, and it takes {_FEWEST_USERS}."
+        return Verdict("ties", baseline, mean(differences), interval, sentence)
+    outcome, words = (
+        ("wins", "wins against") if low > 0 else ("loses", "loses to") if high < 0 else ("ties", "ties with")
+    )
+    sentence = (
+        f"{OURS} {words} the best baseline, {baseline}: the next item was in its top ten {mean(ours):.1%} of the "
+        f"time, against {mean(theirs):.1%} ({100 * mean(differences):+.1f} points; 95% interval {100 * low:+.1f} to "
+        f"{100 * high:+.1f})."
+    )
+    return Verdict(outcome, baseline, mean(differences), interval, sentence)

@@ -1,0 +1,60 @@
+"""Readable events in, a whole log as compact arrays out."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpr_stream.errors import InputError
+from bpr_stream.ingest.selection import Selection
+from bpr_stream.records import Events, Flags, Floats, Longs, RawEvents, Rows
+from bpr_stream.settings import Settings
+from bpr_stream.state.ids import Ids
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    """The events that the settings select, oldest first. Its rows are its own: a model may evict and reuse its."""
+
+    user_ids: list[str]
+    item_ids: list[str]
+    users: Rows
+    items: Rows
+    weights: Floats
+    repeatable: Flags
+    times_us: Longs
+    has_times: bool
+    ignored: int
+    positive_types: Counter[str | None]
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def events(self, start: int, stop: int) -> Events:
+        users = [self.user_ids[row] for row in self.users[start:stop].tolist()]
+        items = [self.item_ids[row] for row in self.items[start:stop].tolist()]
+        return Events(users, items, self.weights[start:stop], self.repeatable[start:stop], self.times_us[start:stop])
+
+    def excluding(self, settings: Settings) -> Flags:
+        """For each event, whether it keeps its item out of its user's later lists."""
+        result: Flags = (self.weights < 0) | ~(self.repeatable | (settings.lists.repeats is True))
+        return result
+
+
+def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings) -> Log:
+    selection, users, items = Selection(settings), Ids(), Ids()
+    parts, ignored, types = [], 0, Counter[str | None]()
+    for raw in batches:
+        events, kept = selection.apply(raw)
+        rows = users.admit(events.users)[0], items.admit(events.items)[0]
+        parts.append((*rows, events.weights, events.repeatable, events.times_us))
+        ignored += len(raw) - len(events)
+        types.update(np.array(raw.types, object)[kept][events.weights > 0].tolist())
+    if not types:
+        raise InputError(
+            "The settings leave no positive event. Once any of events.weights is set, types that it does not list "
+            "are ignored: check it, events.type, events.ignore_users and events.ignore_items."
+        )
+    user_rows, item_rows, weights, repeatable, times_us = map(np.concatenate, zip(*parts, strict=True))
+    return Log(users.texts, items.texts, user_rows, item_rows, weights, repeatable, times_us, has_times, ignored, types)

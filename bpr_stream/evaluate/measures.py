@@ -1,0 +1,75 @@
+"""Lists and trials in, figures with intervals out. The bootstrap resamples users, as one user's events are alike."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpr_stream.evaluate.log import Log
+from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
+from bpr_stream.records import NO_ROW, Flags, Rows
+
+Interval = tuple[float, float]
+
+_RESAMPLES, _COVERAGE_RESAMPLES = 1000, 200
+_DECIMALS = 5
+_DISCOUNTS = 1 / np.log2(np.arange(2, 2 + LIST_ITEMS))
+
+
+class Scorer:
+    def __init__(self, log: Log, trials: Trials) -> None:
+        self._trials, self._targets, self._items = trials, log.items[trials.events], len(log.item_ids)
+        distinct, self._user_of = np.unique(log.users[trials.events], return_inverse=True)
+        self.users = len(distinct)
+        self._is_head = np.zeros(self._items, bool)
+        by_events = np.argsort(-np.bincount(log.items[log.weights > 0], minlength=self._items), kind="stable")
+        self._is_head[by_events[: max(1, self._items // 100)]] = True
+
+    def hits(self, lists: Rows) -> Flags:
+        return np.asarray(self._matches(lists).any(axis=1))
+
+    def gains(self, lists: Rows) -> NDArray[np.float64]:
+        """Each trial's nDCG@10. With one target, the ideal gain is 1."""
+        result: NDArray[np.float64] = (self._matches(lists) * _DISCOUNTS).sum(axis=1)
+        return result
+
+    def head_share(self, lists: Rows) -> float:
+        """The share of the slots that go to the 1% of items with the most events."""
+        slots = lists[self._trials.moment_of]
+        return mean(self._is_head[slots[slots != NO_ROW]])
+
+    def interval(self, values: NDArray[Any]) -> Interval:
+        """95% for the mean of one value for each trial. Every call resamples alike."""
+        sums, counts = np.bincount(self._user_of, values), np.bincount(self._user_of)
+        return _middle([sums[users].sum() / counts[users].sum() for users in self._resamples(_RESAMPLES)])
+
+    def coverage(self, lists: Rows) -> tuple[float, Interval]:
+        """The share of the log's items that were in any list."""
+        slots = lists[self._trials.moment_of]
+        pairs = np.unique((self._user_of[:, None] * self._items + slots)[slots != NO_ROW])
+        owners, items = np.divmod(pairs, self._items)
+        share, shares = len(np.unique(items)) / self._items, []
+        for users in self._resamples(_COVERAGE_RESAMPLES):
+            is_drawn = np.bincount(users, minlength=self.users) > 0
+            shares.append(np.count_nonzero(np.bincount(items[is_drawn[owners]])) / self._items)
+        # A resample lacks a third of the users and so always covers less. Only its spread carries over.
+        centred = np.array(shares) - mean(np.array(shares)) + share
+        return round(share, _DECIMALS), _middle(np.clip(centred, 0, 1).tolist())
+
+    def _matches(self, lists: Rows) -> Flags:
+        result: Flags = lists[self._trials.moment_of] == self._targets[:, None]
+        return result
+
+    def _resamples(self, count: int) -> Iterator[NDArray[np.int64]]:
+        random = np.random.default_rng(0)
+        return (random.integers(self.users, size=self.users) for _ in range(count if self.users else 0))
+
+
+def mean(values: NDArray[Any]) -> float:
+    return round(float(values.mean()), _DECIMALS) if len(values) else 0.0
+
+
+def _middle(samples: list[float]) -> Interval:
+    low, high = np.quantile(samples or [0.0], [0.025, 0.975]).round(_DECIMALS).tolist()
+    return low, high

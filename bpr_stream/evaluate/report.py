@@ -1,0 +1,76 @@
+"""A comparison in, one self-contained HTML page out."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+import jinja2
+import numpy as np
+
+from bpr_stream.evaluate.comparison import OURS, Comparison
+from bpr_stream.evaluate.surprises import moment_text
+from bpr_stream.records import NO_ROW
+
+_EXAMPLE_USERS = 4
+_HISTORY_ITEMS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    user: str
+    known: int
+    history: list[str]  # newest first
+    chosen: str
+    lists: dict[str, list[str]]
+
+
+def render(comparison: Comparison, description: Sequence[str], warnings: Sequence[str]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
+    methods = comparison.summary.methods.values()
+    highest = max(max(*method.by_period, method.intervals["recall@10"][1]) for method in methods)
+    return environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8")).render(
+        summary=comparison.summary,
+        ours=OURS,
+        description=description,
+        warnings=warnings,
+        ticks=_ticks(highest),
+        periods=list(_period_labels(comparison)),
+        examples=list(_examples(comparison)),
+    )
+
+
+def _ticks(highest: float) -> list[float]:
+    """Round values from 0 to at least `highest`."""
+    spacing = next(each for each in (0.01, 0.02, 0.05, 0.1, 0.2) if 6 * each >= highest)
+    return [spacing * k for k in range(max(1, math.ceil(highest / spacing)) + 1)]
+
+
+def _period_labels(comparison: Comparison) -> Iterator[str]:
+    log = comparison.log
+    for period in filter(len, comparison.periods):
+        event = comparison.trials.events[period[len(period) // 2]]
+        yield moment_text(log.times_us[event]) if log.has_times else f"event {event:,}"
+
+
+def _examples(comparison: Comparison) -> Iterator[Example]:
+    """Drawn at random among users with a history, so that they show misses as well as hits."""
+    log, trials = comparison.log, comparison.trials
+    latest = {log.users[trials.events[trial]]: trial for trial in np.flatnonzero(trials.known >= 3)}
+    for trial in np.random.default_rng(0).permutation(list(latest.values()))[:_EXAMPLE_USERS]:
+        event, number = trials.events[trial], trials.moment_of[trial]
+        before = slice(trials.moments[number])
+        history = log.items[before][log.users[before] == log.users[event]][::-1][:_HISTORY_ITEMS]
+        yield Example(
+            user=log.user_ids[log.users[event]],
+            known=int(trials.known[trial]),
+            history=[log.item_ids[item] for item in history],
+            chosen=log.item_ids[log.items[event]],
+            lists={
+                name: [log.item_ids[item] for item in comparison.lists[name][number] if item != NO_ROW]
+                for name in (OURS, comparison.summary.verdict.baseline)
+            },
+        )

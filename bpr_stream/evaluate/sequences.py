@@ -1,0 +1,43 @@
+"""A log in, two indexes out: each user's events side by side, and each item's places among those."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpr_stream.evaluate.log import Log
+from bpr_stream.records import Flags, Floats, Longs, Rows
+
+
+class Sequences(NamedTuple):
+    """An event's *place* is its index once the log is sorted by user. The index covers the future: check `clocks`."""
+
+    users: Rows  # by event
+    place_of: Longs  # by event
+    user_starts: Longs  # by user, and one past the last
+    items: Rows  # by place, as are the next three
+    weights: Floats
+    excluding: Flags
+    clocks: Longs  # the event's index in the log
+    item_starts: Longs  # by item, into `occurrences`
+    occurrences: Longs  # the places of each item's positive events, oldest first
+    occurred: Longs  # by item, how many of those have been replayed
+
+
+def new_sequences(log: Log, excluding: Flags) -> Sequences:
+    order = np.argsort(log.users, kind="stable")
+    place_of = np.empty(len(log), np.int64)
+    place_of[order] = np.arange(len(log))
+    positive = np.flatnonzero(log.weights > 0)
+    by_item = positive[np.argsort(log.items[positive], kind="stable")]
+    return Sequences(
+        users=log.users,
+        place_of=place_of,
+        user_starts=np.searchsorted(log.users[order], np.arange(len(log.user_ids) + 1)),
+        items=log.items[order],
+        weights=log.weights[order],
+        excluding=excluding[order],
+        clocks=order,
+        item_starts=np.searchsorted(log.items[by_item], np.arange(len(log.item_ids))),
+        occurrences=place_of[by_item],
+        occurred=np.zeros(len(log.item_ids), np.int64),
+    )
