@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError
 from bpr_stream.ingest.selection import Selection
 from bpr_stream.ingest.values import to_id, to_type
 from bpr_stream.learn.kinds import new_learner
 from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.rank import Ranker
-from bpr_stream.recommend.top import Top
 from bpr_stream.records import NO_ROW, Events, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model

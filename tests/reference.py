@@ -47,7 +47,7 @@ def context_step(v, sums, context, i, negatives, weight, rate, regularization):
     moves += [(h, a * e, a) for h, a in zip(context, context_shares(len(context)), strict=True)]
     for row, d, share in moves:
         sums[row] += d @ d
-        eta = rate / np.sqrt(sums[row] + 0.1)
+        eta = rate / np.sqrt(sums[row] + 1)
         v[row] = (1 - regularization * eta * share) * v[row] + eta * d
 
 

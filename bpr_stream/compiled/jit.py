@@ -16,7 +16,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
-_COMPILED_SOURCES = ("records.py", "compiled/*.py", "state/*.py", "learn/*.py", "recommend/*.py", "evaluate/*.py")
+_COMPILED_SOURCES = (
+    "records.py",
+    *(f"{name}/*.py" for name in ["compiled", "state", "blend", "learn", "recommend", "evaluate"]),
+)
 
 
 def _cache_folder() -> str:

@@ -72,6 +72,29 @@ def store(typing: Any, rows: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def read(typing: Any, field: Any) -> Any:
+    """A record's field of float32 values, as lanes."""
+    lanes = LanesType(field.shape[0])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(field)(context, builder, args[0]).data
+        return builder.load(builder.bitcast(data, lanes.vector.as_pointer()), align=4)
+
+    return lanes(field), emit
+
+
+@intrinsic
+def write(typing: Any, field: Any, value: Any) -> Any:
+    lanes = LanesType(field.shape[0])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(context.make_array(field)(context, builder, args[0]).data, lanes.vector.as_pointer())
+        builder.store(_widen(context, builder, args[1], value, lanes), address, align=4)
+
+    return types.void(field, value), emit
+
+
+@intrinsic
 def as_lines(typing: Any, rows: Any) -> Any:
     """The same memory in rows of one cache line, and how many of those make one of `rows`.
 
@@ -118,6 +141,20 @@ def total(typing: Any, lanes: Any) -> Any:
         return builder.call(function, [ir.FloatType()(-0.0), args[0]], fastmath=("reassoc", "contract"))
 
     return types.float32(lanes), emit
+
+
+@intrinsic
+def least(typing: Any, lanes: Any) -> Any:
+    """The index of the first of the smallest lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shape = ir.FunctionType(ir.FloatType(), [lanes.vector])
+        function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.fmin.v{lanes.width}f32")
+        lowest = _widen(context, builder, builder.call(function, args, fastmath=("nnan", "nsz")), types.float32, lanes)
+        bits = builder.bitcast(builder.fcmp_ordered("==", args[0], lowest), ir.IntType(lanes.width))
+        return builder.zext(builder.trunc(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(8)), ir.IntType(64))
+
+    return types.int64(lanes), emit
 
 
 def _lanewise(operation: Callable[[Any, Any, Any], Any]) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from bpr_stream.compiled.jit import step
@@ -29,10 +30,25 @@ def matches(typing: Any, values: Any, start: Any, wanted: Any, mask: Any) -> Any
 
 
 @step
-def holds(values: Rows, start: int, stop: int, wanted: int, mask: int) -> bool:
-    """Whether any of values[start:stop] & mask equals `wanted`."""
+def find(values: Rows, start: int, stop: int, wanted: int, mask: int) -> int:
+    """The first place from `start` to `stop` whose value & mask equals `wanted`, or -1."""
     for first in range(start, stop, SCAN_OVERRUN):
-        bits: int = matches(values, first, wanted, mask)
+        bits = matches(values, first, wanted, mask)
         if bits:
-            return bits & ((1 << min(stop - first, SCAN_OVERRUN)) - 1) != 0
-    return False
+            place: int = first + trailing_zeros(bits)
+            return place if place < stop else -1
+    return -1
+
+
+@step
+def tally(values: Rows, start: int, stop: int, wanted: int, mask: int) -> int:
+    """How many of values[start:stop] & mask equal `wanted`."""
+    count = 0
+    for first in range(start, stop, SCAN_OVERRUN):
+        count += _ones(matches(values, first, wanted, mask) & ((1 << min(stop - first, SCAN_OVERRUN)) - 1))
+    return count
+
+
+@intrinsic
+def _ones(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])

@@ -12,11 +12,11 @@ import numpy as np
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import Lanes, larger, load, store, total
 from bpr_stream.compiled.maths import exp
+from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
 from bpr_stream.evaluate.item_knn import KNN_SETTINGS, LANES, Knn, knn_score, new_knn, sum_neighbours
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.sequences import Sequences, new_sequences
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
-from bpr_stream.recommend.top import Top, new_top, offer, sort_best_first
 from bpr_stream.records import Flags, Floats, Longs, Rows, Vectors, as_vectors, row_type
 
 _HALF_LIVES = (math.inf, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
@@ -30,9 +30,8 @@ class Counts(NamedTuple):
 
     trends: Vectors
     knn_trends: Vectors
-    knn_counts: Vectors
     last_seen: Longs
-    rates: Vectors  # of those three
+    rates: Vectors  # of those two
 
 
 class Scratch(NamedTuple):
@@ -47,18 +46,14 @@ _LISTS = _OWN + 1
 
 
 def baseline_lists(
-    log: Log, trials: Trials, excluding: Flags, capacity: int, advance: Callable[[int], None], occurrences: int = 300
+    log: Log, trials: Trials, excluding: Flags, capacity: int, advance: Callable[[int], None], occurrences: int = 100
 ) -> dict[str, dict[str, Rows]]:
     """By baseline and by setting, one list for each moment. A user's latest `capacity` events can exclude an item."""
     sequences, knn, items = new_sequences(log, excluding), new_knn(len(log.item_ids), occurrences), len(log.item_ids)
-    half_lives = [
-        _HALF_LIVES,
-        [each.trend_half_life for each in KNN_SETTINGS],
-        [each.half_life for each in KNN_SETTINGS],
-    ]
+    half_lives = [_HALF_LIVES, [each.trend_half_life for each in KNN_SETTINGS]]
     rates = as_vectors((-math.log(2) / np.array(half_lives)).astype(np.float32))
-    trends, knn_trends, knn_counts = np.zeros((3, items), row_type(LANES))
-    counts = Counts(trends, knn_trends, knn_counts, np.zeros(items, np.int64), rates)
+    trends, knn_trends = np.zeros((2, items), row_type(LANES))
+    counts = Counts(trends, knn_trends, np.zeros(items, np.int64), rates)
     scratch = Scratch(np.full(items, -1), np.zeros(items, np.float32), np.zeros(3, row_type(LANES)))
 
     lists, learned = np.empty((len(trials.moments), _LISTS, LIST_ITEMS), np.int32), 0
@@ -92,7 +87,7 @@ def _replay(
             scratch.own[log.items[place]] += max(log.weights[place], 0.0)
             if log.excluding[place]:
                 scratch.excluded_at[log.items[place]] = moment
-        sum_neighbours(knn, log, start, stop, moment, counts.knn_counts, counts.last_seen)
+        sum_neighbours(knn, log, start, stop, moment)
         _rank(log, counts, knn, scratch, moment, top, number * _LISTS)
 
 
@@ -102,7 +97,7 @@ def _count(log: Sequences, counts: Counts, event: int) -> None:
     item, weight = log.items[place], log.weights[place]
     if weight > 0:
         age = event - counts.last_seen[item]
-        for k, table in enumerate((counts.trends, counts.knn_trends, counts.knn_counts)):
+        for k, table in enumerate((counts.trends, counts.knn_trends)):
             store(table, item, load(table, item) * exp(age * load(counts.rates, k)) + weight)
         counts.last_seen[item] = event
         log.occurred[item] += 1
@@ -119,7 +114,7 @@ def _rank(log: Sequences, counts: Counts, knn: Knn, scratch: Scratch, moment: in
             trends = load(counts.trends, item) * exp(age * load(counts.rates, 0))
             _offer_lanes(top, first, item, trends, scratch.lanes, _TREND_FLOOR)
             trend = load(counts.knn_trends, item) * exp(age * load(counts.rates, 1))
-            scores = _TIE_BREAK * trend + knn_score(knn, item, load(counts.knn_counts, item), age, trend)
+            scores = _TIE_BREAK * trend + knn_score(knn, item, log.occurred[item], trend)
             _offer_lanes(top, first + LANES, item, scores, scratch.lanes, _KNN_FLOOR)
             offer(top, first + _OWN, item, scratch.own[item] + _OWN_TIE_BREAK * total(trends))
         scratch.own[item] = 0.0

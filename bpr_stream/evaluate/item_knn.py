@@ -3,10 +3,10 @@
     C[h, j]  = sum over h and j near each other in one user's events, d steps apart, of step_decay^(d - 1),
                halving with age; a pair in which j came first counts `backward` times as much
     score(j) = trend[j]^trend_power sum over the user's latest items h_k of
-               context_decay^k C[h_k, j] / (n[h_k]^0.5 n[j]^count_power),   where n is an item's count, halving as C
+               context_decay^k C[h_k, j] / (n[h_k]^0.5 n[j]^count_power),   where n is an item's all-time count
 
-C is summed when it is needed, from each item's latest occurrences. A table of pairs could grow with the square of
-the catalogue.
+C is summed when it is needed, from each item's latest occurrences and an ever thinner sample of its older ones. A
+table of pairs could grow with the square of the catalogue.
 """
 
 import math
@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.compiled.lanes import Lanes, load, prefetch, store, total, zeros
+from bpr_stream.compiled.lanes import Lanes, load, prefetch, store, total
 from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.evaluate.sequences import Sequences
-from bpr_stream.records import Longs, Vectors, as_vectors, row_type
+from bpr_stream.records import Vectors, as_vectors, row_type
 
 LANES = 8
 _CONTEXT_ITEMS = 20
@@ -43,7 +43,7 @@ class KnnSetting(NamedTuple):
 KNN_SETTINGS = (
     KnnSetting(50_000, 0.9, 1.0, 0.7, 0.6, 3000, 0.5),
     KnnSetting(50_000, 0.9, 1.0, 0.95, 0.6, 3000, 0.5),
-    KnnSetting(50_000, 0.9, 1.0, 0.8, 0.6, 1000, 0.7),
+    KnnSetting(50_000, 0.7, 0.5, 0.7, 0.8, 1000, 0.8),
     KnnSetting(50_000, 0.9, 1.0, 0.9, 0.8, 1000, 1.0),
     KnnSetting(50_000, 0.9, 1.0, 0.7, 0.5, 3000, 0.0),
     KnnSetting(math.inf, 0.9, 1.0, 0.9, 0.4, 3000, 0.0),
@@ -57,7 +57,7 @@ class Knn(NamedTuple):
     step_weights: Vectors  # by distance + _WINDOW_STEPS
     context_weights: Vectors
     constants: Vectors
-    occurrences: int  # the most that are read for the user's last item; fewer for earlier ones
+    exact_occurrences: int  # of the user's last item, and fewer of earlier ones; older occurrences are sampled
 
 
 _RATE, _COUNT_POWER, _TREND_POWER = range(3)
@@ -74,46 +74,40 @@ def new_knn(items: int, occurrences: int) -> Knn:
 
 
 @step
-def sum_neighbours(
-    knn: Knn, log: Sequences, start: int, stop: int, moment: int, counts: Vectors, last_seen: Longs
-) -> None:
+def sum_neighbours(knn: Knn, log: Sequences, start: int, stop: int, moment: int) -> None:
     """Fill `knn.sums` for the user whose events so far are at the places from `start` to `stop`."""
     rate = load(knn.constants, _RATE)
     for k in range(min(_CONTEXT_ITEMS, stop - start)):
         if log.weights[stop - 1 - k] <= 0:
             continue
         h = log.items[stop - 1 - k]
-        end = log.item_starts[h] + log.occurred[h]
-        places = log.occurrences[end - min(log.occurred[h], 4 * knn.occurrences // (4 + k)) : end]
-        read = zeros(counts) + 1e-20
-        for place in places:
-            read += log.weights[place] * exp((moment - log.clocks[place]) * rate)
-            prefetch(log.items, place)
-        # What was read stands for all of the item's count.
-        n = load(counts, h) * exp((moment - last_seen[h]) * rate)
-        scale = load(knn.context_weights, k) * (n / read) * exp(-0.5 * ln(n + 1.0))
-        for place in places:
-            _add_window(knn, log, place, moment, scale * log.weights[place], rate)
+        scale = load(knn.context_weights, k) / math.sqrt(log.occurred[h] + 1)
+        places = log.occurrences[log.item_starts[h] : log.item_starts[h] + log.occurred[h]]
+        exact, done = 4 * knn.exact_occurrences // (4 + k), 0
+        while done < len(places):
+            stride = min(1 + done // exact, len(places) - done)
+            done += stride
+            prefetch(log.items, places[max(0, len(places) - done - 4 * stride)])
+            _add_window(knn, log, places[len(places) - done], moment, scale * stride, rate)
 
 
 @step
 def _add_window(knn: Knn, log: Sequences, place: int, moment: int, scale: Lanes, rate: Lanes) -> None:
-    user = log.users[log.clocks[place]]
-    scale = scale * exp((moment - log.clocks[place]) * rate)
-    first, stop = log.user_starts[user], log.user_starts[user + 1]
-    for other in range(max(first, place - _WINDOW_STEPS), min(stop, place + _WINDOW_STEPS + 1)):
-        if log.clocks[other] >= moment:
-            break
-        weight = scale * load(knn.step_weights, other - place + _WINDOW_STEPS) * max(log.weights[other], np.float32(0))
-        store(knn.sums, log.items[other], load(knn.sums, log.items[other]) + weight)
+    for direction in -1, 1:
+        for other in range(place + direction, place + direction * (_WINDOW_STEPS + 1), direction):
+            if not 0 <= other < len(log.items) or log.owners[other] != log.owners[place] or log.clocks[other] >= moment:
+                break
+            weight = scale * load(knn.step_weights, other - place + _WINDOW_STEPS)
+            weight *= log.weights[place] * max(log.weights[other], np.float32(0))
+            weight *= exp((moment - max(log.clocks[place], log.clocks[other])) * rate)
+            store(knn.sums, log.items[other], load(knn.sums, log.items[other]) + weight)
 
 
 @step
-def knn_score(knn: Knn, item: int, count: Lanes, age: int, trend: Lanes) -> Lanes:
+def knn_score(knn: Knn, item: int, count: int, trend: Lanes) -> Lanes:
     sums = load(knn.sums, item)
     if total(sums) == 0:
         return sums
-    n = count * exp(age * load(knn.constants, _RATE))
     return sums * exp(
-        load(knn.constants, _TREND_POWER) * ln(trend + 0.01) - load(knn.constants, _COUNT_POWER) * ln(n + 1.0)
+        load(knn.constants, _TREND_POWER) * ln(trend + 0.01) - load(knn.constants, _COUNT_POWER) * ln(count + 1)
     )

@@ -14,7 +14,8 @@ class Sequences(NamedTuple):
     users: Rows  # by event
     place_of: Longs  # by event
     user_starts: Longs  # by user, and one past the last
-    items: Rows  # by place, as are the next three
+    owners: Rows  # the user, by place, as are the next four
+    items: Rows
     weights: Floats
     excluding: Flags
     clocks: Longs  # the event's index in the log
@@ -33,6 +34,7 @@ def new_sequences(log: Log, excluding: Flags) -> Sequences:
         users=log.users,
         place_of=place_of,
         user_starts=np.searchsorted(log.users[order], np.arange(len(log.user_ids) + 1)),
+        owners=log.users[order],
         items=log.items[order],
         weights=log.weights[order],
         excluding=excluding[order],

@@ -4,21 +4,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.chance import Generator, below, fill_normal
+from bpr_stream.compiled.chance import Generator, below, fill_normal, uniform
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
+from bpr_stream.compiled.maths import exp
+from bpr_stream.learn.blend import BlendLearner, Classroom, attend
 from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, push_latest, slot_of_age
 from bpr_stream.records import Records
 from bpr_stream.settings import Settings
-from bpr_stream.state.facts import Facts, observe
-from bpr_stream.state.history import has_had, recent_items
+from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
+from bpr_stream.state.history import has_had, recent_items, repeat_rule
+from bpr_stream.state.influence import influence
 from bpr_stream.state.model import Model
+from bpr_stream.state.neighbours import upheaval
 from bpr_stream.state.table import CHANGED, Table, View
 
 _START_DEVIATION = 0.1
 _NEGATIVE_WINDOW_EVENTS = 5000
+_UPHEAVAL_FORGETTING = 3.0
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
 
 
@@ -34,17 +39,19 @@ class Workspace(NamedTuple):
 
 
 class ContextLearner(Learner):
-    DEFAULTS = Tuning(learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=4)
+    DEFAULTS = Tuning(learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=3)
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + _NEGATIVE_WINDOW_EVENTS)
         self._sums = self.parts["adagrad"] = Table(np.float32)
+        self._blend = BlendLearner(model, repeat_rule(settings.lists.repeats))
+        self.parts |= self._blend.parts
         self._example = new_example()
 
     def learn(self, events: Records) -> None:
-        _learn(self._workspace(len(events)), events)
+        _learn(self._workspace(len(events)), self._blend.view(), events)
 
     def replay(self, steps: int) -> None:
         _take_steps(self._workspace(0), steps, False)
@@ -56,7 +63,7 @@ class ContextLearner(Learner):
             self.model.item_factors.view,
             self._sums.view,
             self.reservoir.view(arrivals),
-            self._use_generator(),
+            self._generator.data,
             self._example,
             self.tuning,
             self._health,
@@ -64,14 +71,24 @@ class ContextLearner(Learner):
 
 
 @kernel
-def _learn(work: Workspace, events: Records) -> None:
+def _learn(work: Workspace, room: Classroom, events: Records) -> None:
+    """An event teaches with the chance of its influence, so a flood from one user does not fill the ring."""
+    facts = work.facts
     for k in range(len(events)):
         event = events[k]
-        position = work.facts.history.users[event.user].total
-        observe(work.facts, event)
-        if event.weight > 0:
-            if work.facts.items.data[event.item].count == 1:
-                _start_item(work, event.item)
+        look_ahead(facts, events, k)
+        position, share = facts.history.users[event.user].total, influence_of(facts, event)
+        chance = uniform(work.generator)
+        # Whether it repeats an item must not decide whether the blend sees it, as that is what the blend predicts.
+        if event.weight > 0 and chance < influence(facts.history.users[event.user], facts.totals[0], 0):
+            attend(room, event)
+        observe(facts, event, share)
+        if event.weight > 0 and facts.items.data[event.item].count == 1:
+            _start_item(work, event.item)
+        if chance < share:
+            # In an upheaval, what Adagrad has summed says little: let the item move as a new one would.
+            work.sums.data[event.item] *= exp(-_UPHEAVAL_FORGETTING * upheaval(facts.totals[0]))
+            work.sums.changed[event.item] = CHANGED
             push_latest(work.ring, event, position)
             _take_steps(work, work.tuning.steps_per_event, np.bool_(True))
 
@@ -125,11 +142,11 @@ def draw_example(work: Workspace, age: int) -> tuple[int, int]:
     position = total - ((total - entry.position) & 0xFFFFFFFF)
     context_size = recent_items(history, entry.user, position, work.example.context)
     window = min(_NEGATIVE_WINDOW_EVENTS, ring.counts[0].filled - 1 - age)
-    negatives = 0
-    for _ in range(NEGATIVES if context_size and window else 0):
-        j = ring.entries[slot_of_age(ring, age + 1 + below(work.generator, window))].item
-        if j != entry.item and not has_had(history, entry.user, j):
-            prefetch(work.vectors.data, j)
-            work.example.negatives[negatives] = j
-            negatives += 1
+    drawn, negatives = work.example.negatives[: NEGATIVES if context_size and window else 0], 0
+    for n in range(len(drawn)):
+        drawn[n] = ring.entries[slot_of_age(ring, age + 1 + below(work.generator, window))].item
+    for j in drawn:
+        prefetch(work.vectors.data, j)
+        drawn[negatives] = j
+        negatives += j != entry.item and not has_had(history, entry.user, j)
     return context_size, negatives

@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.compiled.lanes import Lanes, load, store
+from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, store, total
 from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.vectors import bounded, dot
 from bpr_stream.learn.learner import Tuning
-from bpr_stream.records import Floats, Rows, Vectors
+from bpr_stream.records import Rows, Vectors, as_vectors, row_type
 from bpr_stream.state.context import CONTEXT_ITEMS, SHARES, context_vector
 from bpr_stream.state.table import CHANGED, View
 
-NEGATIVES = 8
-_ADAGRAD_FLOOR = np.float32(0.1)
+NEGATIVES = 32
+_ADAGRAD_FLOOR = np.float32(1)
+_ADAGRAD_CEILING = np.float32(1000)  # so that an old item can still follow a change of taste
 _ZERO, _ONE = np.float32(0), np.float32(1)
+_FIRST_LANES = as_vectors(np.tri(NEGATIVES + 1, NEGATIVES, -1, np.float32))  # row n has n ones
 
 
 class Example(NamedTuple):
@@ -23,11 +25,11 @@ class Example(NamedTuple):
 
     context: Rows
     negatives: Rows
-    gains: Floats
+    gains: Vectors  # one row, with a lane for each negative
 
 
 def new_example() -> Example:
-    return Example(np.zeros(CONTEXT_ITEMS, np.int32), np.zeros(NEGATIVES, np.int32), np.zeros(NEGATIVES, np.float32))
+    return Example(np.zeros(CONTEXT_ITEMS, np.int32), np.zeros(NEGATIVES, np.int32), np.zeros(1, row_type(NEGATIVES)))
 
 
 @step
@@ -39,7 +41,7 @@ def apply_example(
     `sizes` counts the context's items and the negatives. Mutates the rows of i, the negatives and the context.
     Returns, from before the step, the loss at weight 1 and the share of the negatives that ranked below i.
     """
-    v, gains = vectors.data, example.gains
+    v, gains = vectors.data, example.gains[0].values
     context_size, negatives = sizes
     x = context_vector(v, example.context, context_size)
     gain, loss, auc = _weigh_negatives(v, example, negatives, x, dot(x, load(v, i)), weight)
@@ -53,7 +55,7 @@ def apply_example(
     x_squared, e_squared = dot(x, x), dot(e, e)
     _move(vectors, sums, i, gain, x, x_squared, _ONE, tuning)
     for n in range(negatives):
-        _move(vectors, sums, example.negatives[n], -gains[n], x, x_squared, gains[n] / gain, tuning)
+        _move(vectors, sums, example.negatives[n], -gains[n], x, x_squared, gains[n] * (_ONE / gain), tuning)
     for k in range(context_size):
         a_k = SHARES[context_size, k]
         _move(vectors, sums, example.context[k], a_k, e, e_squared, a_k, tuning)
@@ -65,30 +67,28 @@ def _weigh_negatives(
     v: Vectors, example: Example, negatives: int, x: Lanes, positive: float, weight: float
 ) -> tuple[Any, Any, float]:
     """Set gains to g_j = weight p_j sigmoid(x . v_j - positive). Returns their sum G, the loss and the AUC."""
-    gains, top = example.gains, np.float32(-np.inf)
+    scores, top, below = example.gains[0].values, np.float32(-np.inf), 0
+    store(example.gains, 0, 0.0)
     for n in range(negatives):
-        gains[n] = dot(x, load(v, example.negatives[n]))
-        top = max(top, gains[n])
-    partition, gain, loss, below = _ZERO, _ZERO, _ZERO, 0
-    for n in range(negatives):
-        share, odds = exp(gains[n] - top), exp(gains[n] - positive)
-        below += gains[n] < positive
-        partition += share
-        loss += share * ln(_ONE + odds)
-        gains[n] = share * (odds / (_ONE + odds))
-    for n in range(negatives):
-        gains[n] *= weight / partition
-        gain += gains[n]
-    return gain, loss / partition, below / negatives
+        scores[n] = dot(x, load(v, example.negatives[n]))
+        top, below = max(top, scores[n]), below + (scores[n] < positive)
+    # Exponents stop at -20, where they no longer matter, as their products would be slow subnormal numbers.
+    shares = load(_FIRST_LANES, negatives) * exp(larger(smaller(load(example.gains, 0) - top, 0.0), -20.0))
+    shares *= _ONE / total(shares)
+    odds = exp(larger(load(example.gains, 0) - positive, -20.0))
+    store(example.gains, 0, weight * shares * (odds / (1.0 + odds)))
+    return total(load(example.gains, 0)), total(shares * ln(1.0 + odds)), below / negatives
 
 
 @step
 def _move(
-    vectors: View, sums: View, row: int, scale: float, along: Lanes, along_squared: float, share: Any, tuning: Tuning
+    vectors: View, sums: View, row: Any, scale: float, along: Lanes, along_squared: float, share: Any, tuning: Tuning
 ) -> None:
-    """With d = scale along:  A += |d|^2;  eta = rate / sqrt(A + 0.1);  v = (1 - lambda eta share) v + eta d."""
-    sums.data[row] += scale * scale * along_squared
-    eta = np.float32(tuning.learning_rate) / np.sqrt(sums.data[row] + _ADAGRAD_FLOOR)
+    """With d = scale along:  A += |d|^2;  eta = rate / sqrt(A + 1);  v = (1 - lambda eta share) v + eta d."""
+    row = np.uint32(row)
+    grown = sums.data[row] + scale * scale * along_squared
+    sums.data[row] = min(grown, _ADAGRAD_CEILING)
+    eta = np.float32(tuning.learning_rate) / np.sqrt(grown + _ADAGRAD_FLOOR)
     keep = max(_ZERO, _ONE - np.float32(tuning.regularization) * eta * share)
     store(vectors.data, row, bounded(keep * load(vectors.data, row) + eta * scale * along))
     vectors.changed[row] = sums.changed[row] = CHANGED

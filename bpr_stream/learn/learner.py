@@ -9,7 +9,7 @@ from bpr_stream.learn.reservoir import Reservoir
 from bpr_stream.records import Records
 from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
-from bpr_stream.state.table import CHANGED, Part, Table
+from bpr_stream.state.table import Part, SmallTable
 
 # Rates saturate here, so that no product in a kernel overflows float32.
 _LARGEST_RATE = 1e6
@@ -50,7 +50,7 @@ class Learner(ABC):
             settings.reservoir.steps_per_event or self.DEFAULTS.steps_per_event,
             model.dimensions,
         )
-        self._generator = Table(np.uint64, size=1)
+        self._generator = SmallTable(np.uint64, 1)
         self._generator.put(0, settings.model.seed)
         self._health = np.zeros(1, HEALTH)
         self.parts: dict[str, Part] = {"generator": self._generator}
@@ -67,7 +67,3 @@ class Learner(ABC):
         health = Health(*self._health[0].item())
         self._health[0] = 0
         return health
-
-    def _use_generator(self) -> Records:
-        self._generator.view.changed[0] = CHANGED
-        return self._generator.view.data

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.chance import Generator, below, fill_normal
+from bpr_stream.compiled.chance import Generator, below, fill_normal, uniform
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.learn.learner import Learner, Tuning
@@ -12,7 +12,7 @@ from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
 from bpr_stream.records import Records
 from bpr_stream.settings import Settings
-from bpr_stream.state.facts import Facts, observe
+from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, prefetch_had
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import CHANGED, View
@@ -49,7 +49,7 @@ class MfLearner(Learner):
 
     def _sampler(self, arrivals: int) -> Sampler:
         return Sampler(
-            self.model.facts, self.reservoir.view(arrivals), self._use_generator(), self._triples, self._group
+            self.model.facts, self.reservoir.view(arrivals), self._generator.data, self._triples, self._group
         )
 
 
@@ -59,12 +59,14 @@ def _learn(sampler: Sampler, users: View, items: View, events: Records, tuning: 
     facts, count = sampler.facts, 0
     for k in range(len(events)):
         event = events[k]
-        observe(facts, event)
+        look_ahead(facts, events, k)
+        influence = influence_of(facts, event)
+        observe(facts, event, influence)
         if facts.history.users[event.user].total == 1:
             _start_row(sampler.generator, users, event.user, tuning.dimensions)
-        if event.weight > 0:
-            if facts.items.data[event.item].count == 1:
-                _start_row(sampler.generator, items, event.item, tuning.dimensions)
+        if event.weight > 0 and facts.items.data[event.item].count == 1:
+            _start_row(sampler.generator, items, event.item, tuning.dimensions)
+        if uniform(sampler.generator) < influence:
             offer_uniform(sampler.reservoir, sampler.generator, event)
             count = _draw_fresh(sampler, event, count)
             count = draw_triples(sampler, tuning.steps_per_event - 1, count)

@@ -2,13 +2,10 @@
 
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import load
+from bpr_stream.compiled.top import Top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.recommend.top import Top, offer, sort_best_first
 from bpr_stream.records import NO_ROW, Floats, Rows, Vectors
-from bpr_stream.state.history import DISLIKED, FLAG_BITS, REPEATABLE, HistoryView, has_had, span
-
-# Which of a user's own items may come back.
-REPEAT_NONE, REPEAT_BY_TYPE, REPEAT_ALL = range(3)
+from bpr_stream.state.history import FLAG_BITS, HistoryView, excludes, has_had, span
 
 _BLOCK_ITEMS = 256  # their vectors stay in the cache while every query passes over them
 
@@ -38,11 +35,3 @@ def is_excluded(history: HistoryView, u: int, item: int, repeats: int) -> bool:
         if history.entries[place] >> FLAG_BITS == item and excludes(history.entries[place], repeats):
             return True
     return False
-
-
-@step
-def excludes(entry: int, repeats: int) -> bool:
-    """Whether this entry of a user's history keeps its item out of their list."""
-    if repeats == REPEAT_BY_TYPE:
-        return not entry & REPEATABLE
-    return repeats == REPEAT_NONE or entry & DISLIKED != 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bpr_stream.recommend.top import Top
+from bpr_stream.compiled.top import Top
 from bpr_stream.records import NO_ROW
 
 

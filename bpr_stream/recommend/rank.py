@@ -2,57 +2,64 @@
 
 import numpy as np
 
+from bpr_stream.blend.query import Workroom
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
-from bpr_stream.recommend.exact import REPEAT_ALL, REPEAT_BY_TYPE, REPEAT_NONE, search
-from bpr_stream.recommend.top import Top, new_top
-from bpr_stream.records import NO_ROW, Floats, Rows, Vectors, as_vectors
+from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.recommend.blended import continue_lists, rank_candidates
+from bpr_stream.recommend.exact import search
+from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, as_vectors
 from bpr_stream.settings import Settings
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
-from bpr_stream.state.history import HistoryView, recent_items
+from bpr_stream.state.history import HistoryView, recent_items, repeat_rule
 from bpr_stream.state.model import Model
-from bpr_stream.state.trend import HALF_LIFE_EVENTS
+from bpr_stream.state.trend import trend_prior
 
-_TREND_WEIGHT = 0.9
 _NOBODY = np.array([NO_ROW], np.int32)
 
 
 class Ranker:
     def __init__(self, model: Model, settings: Settings) -> None:
-        self._model = model
-        repeats = settings.lists.repeats
-        self._repeats = REPEAT_ALL if repeats is True else REPEAT_BY_TYPE if repeats else REPEAT_NONE
+        self._model, self._repeats = model, repeat_rule(settings.lists.repeats)
+        self._workroom = Workroom(model, self._repeats)
 
     def personal(self, users: Rows, n: int) -> Top:
-        model = self._model
-        if model.kind == "mf":
-            return self._search(model.user_factors.data[users], users, self._bias(0.0), n)
-        queries = np.zeros(len(users), model.item_factors.data.dtype)
-        _context_queries(
-            model.history.view,
-            model.item_factors.view.data,
-            users,
-            np.zeros(CONTEXT_ITEMS, np.int32),
-            queries,
-        )
-        return self._search(queries, users, self._bias(_TREND_WEIGHT), n)
+        if self._model.kind == "mf":
+            return self._search(self._model.user_factors.data[users], users, self._no_bias(), n)
+        return self._blend(users, n)
 
     def trending(self, n: int) -> Top:
-        query = np.zeros(1, self._model.item_factors.data.dtype)
-        return self._search(query, _NOBODY, self._bias(_TREND_WEIGHT), n)
+        """The list for a user of whom nothing is known."""
+        return self._by_context(_NOBODY, n) if self._model.kind == "mf" else self._blend(_NOBODY, n)
 
     def similar(self, item: int, n: int) -> Top:
         """By the cosine of the items' vectors."""
         v = self._model.item_factors.data["values"].astype(float)
         directions = as_vectors((v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-20)).astype(np.float32))
-        bias = self._bias(0.0)
+        bias = self._no_bias()
         bias[item] = -np.inf
         return self._search(directions[[item]], _NOBODY, bias, n, directions)
 
-    def _bias(self, trend_weight: float) -> Floats:
-        items = self._model.items.data
-        trend = items["trend"] * np.exp2((items["last_seen"] - self._model.clock) / HALF_LIFE_EVENTS)
-        return np.where(items["count"] > 0, trend_weight * np.log1p(trend), -np.inf).astype(np.float32)
+    def _blend(self, users: Rows, n: int) -> Top:
+        top = new_top(len(users), min(n, self._model.items.size))
+        if top.items.size:
+            rank_candidates(self._workroom.desk(), self._model.blend_weights.data, users, top)
+            if len(short := np.flatnonzero(top.items[:, -1] == NO_ROW)):
+                continue_lists(top, short, self._by_context(users[short], n))
+        return top
+
+    def _by_context(self, users: Rows, n: int) -> Top:
+        """The factor model of `context` alone, over every item."""
+        model = self._model
+        queries, priors = np.zeros(len(users), model.item_factors.data.dtype), np.empty(model.items.size, np.float32)
+        _context_queries(
+            model.history.view, model.item_factors.view.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries
+        )
+        _trend_priors(model.items.view.data, model.clock, priors)
+        return self._search(queries, users, priors, n)
+
+    def _no_bias(self) -> Floats:
+        return np.where(self._model.items.data["count"] > 0, np.float32(0), np.float32(-np.inf))
 
     def _search(self, queries: Vectors, users: Rows, bias: Floats, n: int, v: Vectors | None = None) -> Top:
         top = new_top(len(users), min(n, len(bias)))
@@ -65,4 +72,11 @@ class Ranker:
 @kernel
 def _context_queries(history: HistoryView, v: Vectors, users: Rows, context: Rows, queries: Vectors) -> None:
     for row, u in enumerate(users):
-        store(queries, row, context_vector(v, context, recent_items(history, u, history.users[u].total, context)))
+        if u != NO_ROW:
+            store(queries, row, context_vector(v, context, recent_items(history, u, history.users[u].total, context)))
+
+
+@kernel
+def _trend_priors(items: Records, clock: int, priors: Floats) -> None:
+    for i in range(len(priors)):
+        priors[i] = trend_prior(items[i], clock)

@@ -31,7 +31,7 @@ class FactorBudget:
         for name, table in self._model.factor_parts.items():
             if not table.size:
                 continue
-            rows = np.unique(own[name])[: self._affordable(table.row_bytes)]
+            rows = np.unique(own.get(name, events["item"][:0]))[: self._affordable(table.row_bytes)]
             self._bytes -= len(rows) * table.row_bytes
             table.forget(rows, Since.FEED)
             if search:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from bpr_stream.compiled.top import Top
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.queue import UserQueue
 from bpr_stream.recommend.rank import Ranker
-from bpr_stream.recommend.top import Top
 from bpr_stream.records import Rows
 from bpr_stream.services.service import Clock
 from bpr_stream.settings import Settings

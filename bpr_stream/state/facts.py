@@ -5,8 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.records import Records
-from bpr_stream.state.history import DISLIKED, FLAG_BITS, REPEATABLE, HistoryView, append
+from bpr_stream.state.history import DISLIKED, FLAG_BITS, REPEATABLE, HistoryView, append, has_had, times_had
+from bpr_stream.state.influence import add_load, influence
+from bpr_stream.state.leaders import promote
+from bpr_stream.state.neighbours import link_event
 from bpr_stream.state.table import CHANGED, View
 from bpr_stream.state.trend import count_event
 
@@ -15,6 +19,9 @@ TOTALS = np.dtype(
     [
         ("clock", np.int64),  # events so far
         ("item_rows", np.int64),  # rows that those events have used; the tables may be ahead by a batch
+        ("median_load", np.float64),
+        ("known_recently", np.float64),  # the share of users' steps that went to a neighbour
+        ("known_usually", np.float64),
     ],
     align=True,
 )
@@ -24,21 +31,49 @@ class Facts(NamedTuple):
     history: HistoryView
     items: View
     totals: Records
+    leaders: Records  # empty for `mf`, as are the neighbours
+    neighbours: View
 
 
 @step
-def observe(facts: Facts, event: Any) -> None:
-    totals = facts.totals[0]
+def influence_of(facts: Facts, event: Any) -> float:
+    """Of an event that is about to be observed. A dislike has none."""
+    repeats = times_had(facts.history, event.user, event.item)
+    return influence(facts.history.users[event.user], facts.totals[0], repeats) if event.weight > 0 else 0.0
+
+
+@kernel
+def observe(facts: Facts, event: Any, share: float) -> None:
+    """Add an event to the facts. `share` is `influence_of` it."""
+    history, totals, u, i = facts.history, facts.totals[0], event.user, event.item
+    user = history.users[u]
+    add_load(user, totals)
     totals.clock += 1
-    totals.item_rows = max(totals.item_rows, event.item + 1)
-    flags = DISLIKED if event.weight < 0 else REPEATABLE * event.repeatable
-    append(facts.history, event.user, event.item << FLAG_BITS | flags)
-    facts.history.users[event.user].last_seen = totals.clock
-    count_event(facts.items.data, event.item, max(event.weight, 0.0), totals.clock)
-    facts.items.changed[event.item] = CHANGED
+    totals.item_rows = max(totals.item_rows, i + 1)
+    if event.weight > 0:
+        count_event(facts.items.data[i], event.weight, share, totals.clock, user.total, has_had(history, u, i))
+        facts.items.changed[i] = CHANGED
+        if len(facts.leaders):
+            promote(facts.leaders[0], i, facts.items.data[i])
+            link_event(facts.neighbours, history, totals, u, i, share)
+    append(history, u, i << FLAG_BITS | (DISLIKED if event.weight < 0 else REPEATABLE * event.repeatable))
+    user.last_seen = totals.clock
+
+
+@step
+def look_ahead(facts: Facts, events: Records, k: int) -> None:
+    """Start fetching what the events after `events[k]` will need."""
+    later, following = events[min(k + 2, len(events) - 1)], events[min(k + 1, len(events) - 1)]
+    prefetch(facts.history.users, later.user)
+    prefetch(facts.items.data, later.item)
+    user = facts.history.users[following.user]
+    prefetch(facts.history.entries, user.start + user.length)
+    prefetch(facts.history.bloom, user.start)
+    prefetch(facts.neighbours.data, following.item)
 
 
 @kernel
 def observe_all(facts: Facts, events: Records) -> None:
     for k in range(len(events)):
-        observe(facts, events[k])
+        look_ahead(facts, events, k)
+        observe(facts, events[k], influence_of(facts, events[k]))

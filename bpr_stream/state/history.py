@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
-from bpr_stream.compiled.scan import SCAN_OVERRUN, holds
+from bpr_stream.compiled.scan import SCAN_OVERRUN, find, tally
 from bpr_stream.records import NO_ROW, Arrays, Longs, Records, Rows
 from bpr_stream.state.table import CHANGED, Since, Table
 
@@ -20,11 +20,15 @@ FLAG_BITS = 2
 DISLIKED = 1
 REPEATABLE = 2
 
+# Which of a user's own items may come back.
+REPEAT_NONE, REPEAT_BY_TYPE, REPEAT_ALL = range(3)
+
 USER = np.dtype(
     [
         ("total", np.int64),  # entries ever added; an entry's position is the total before it
         ("last_seen", np.int64),  # the clock after the user's latest event
         ("start", np.int64),
+        ("load", np.float32),  # see `influence`
         ("length", np.int32),
         ("room", np.int32),
     ],
@@ -34,6 +38,11 @@ USER = np.dtype(
 _SMALLEST_ROOM = 2
 _TOP = 0  # free[_TOP] is the pool's unused end; free[k] heads the chain of free blocks of 2^k entries
 _NO_BLOCK = -1
+
+
+def repeat_rule(repeats: bool | tuple[str, ...]) -> int:
+    """`lists.repeats`, for kernels."""
+    return REPEAT_ALL if repeats is True else REPEAT_BY_TYPE if repeats else REPEAT_NONE
 
 
 class HistoryView(NamedTuple):
@@ -96,6 +105,14 @@ def liked_item(entry: int) -> int:
 
 
 @step
+def excludes(entry: int, repeats: int) -> bool:
+    """Whether this entry of a user's history keeps its item out of their list."""
+    if repeats == REPEAT_BY_TYPE:
+        return not entry & REPEATABLE
+    return repeats == REPEAT_NONE or entry & DISLIKED != 0
+
+
+@step
 def recent_items(history: HistoryView, u: int, position: int, out: Rows) -> int:
     """Fill `out` with the user's items from before `position`, newest first, and return how many there are."""
     start, stop = span(history, u)
@@ -114,7 +131,13 @@ def has_had(history: HistoryView, u: int, item: int) -> bool:
     if user.room == 0 or history.bloom[user.start + word] & bits != bits:
         return False
     start, stop = span(history, u)
-    return holds(history.entries, start, stop, item << FLAG_BITS, -1 << FLAG_BITS)
+    return find(history.entries, start, stop, item << FLAG_BITS, -1 << FLAG_BITS) >= 0
+
+
+@step
+def times_had(history: HistoryView, u: int, item: int) -> int:
+    start, stop = span(history, u)
+    return tally(history.entries, start, stop, item << FLAG_BITS, -1 << FLAG_BITS) if has_had(history, u, item) else 0
 
 
 @step

@@ -10,8 +10,11 @@ from bpr_stream.settings import Settings
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.history import History
 from bpr_stream.state.ids import Ids
-from bpr_stream.state.table import CHANGED, Part, Table, named, within
+from bpr_stream.state.leaders import LEADERS
+from bpr_stream.state.neighbours import NEIGHBOURS
+from bpr_stream.state.table import Part, SmallTable, Table, named, within
 from bpr_stream.state.trend import ITEM
+from bpr_stream.state.weights import FEATURES, GATES, first_weights
 
 _BATCH_EVENTS = 8192
 
@@ -32,10 +35,14 @@ class Model:
         self.user_ids, self.item_ids = Ids(), Ids()
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)
-        self.totals = Table(TOTALS, size=1)
+        self.totals = SmallTable(TOTALS, 1)
+        self.leaders = SmallTable(LEADERS, int(self.kind == "context"))
+        self.neighbours = Table(NEIGHBOURS)  # stays empty for `mf`
         self.consumed_at = Table(np.uint32)  # by user, in Unix seconds; only a list's expiry depends on it
         self.item_factors = Table(row_type(width))
         self.user_factors = Table(row_type(width))  # stays empty for `context`
+        self.blend_weights = Table(FEATURES, len(GATES))
+        self.blend_weights.data[:] = first_weights()
 
         self.fact_parts: dict[str, Part] = {
             "user_ids": self.user_ids,
@@ -43,13 +50,19 @@ class Model:
             "history": self.history,
             "items": self.items,
             "totals": self.totals,
+            "leaders": self.leaders,
+            "neighbours": self.neighbours,
             "consumed_at": self.consumed_at,
         }
-        self.factor_parts = {"item_factors": self.item_factors, "user_factors": self.user_factors}
+        self.factor_parts = {
+            "item_factors": self.item_factors,
+            "user_factors": self.user_factors,
+            "blend_weights": self.blend_weights,
+        }
 
     @property
     def facts(self) -> Facts:
-        return Facts(self.history.view, self.items.view, self.totals.view.data)
+        return Facts(self.history.view, self.items.view, self.totals.view.data, self.leaders.data, self.neighbours.view)
 
     @property
     def clock(self) -> int:
@@ -92,7 +105,7 @@ class Model:
         self.consumed_at.grow(users)
         self.user_factors.grow(users if self.kind == "mf" else 0)
         self.items.grow(items)
+        self.neighbours.grow(items if self.kind == "context" else 0)
         self.item_factors.grow(items)
         self.history.reserve(events["user"])
         self.consumed_at.put(events["user"], consumed_at)
-        self.totals.view.changed[0] = CHANGED

@@ -46,7 +46,7 @@ class Table:
         self._stored = [name for name in self._dtype.names or ["values"] if name not in derived]
         self.row_bytes = self._dtype.itemsize
         self.size = 0
-        self.view = self._allocate(16)
+        self.view = self._allocate(max(size, 1))
         self.grow(size)
 
     @property
@@ -97,6 +97,13 @@ class Table:
         start = -raw.ctypes.data % _CACHE_LINE_BYTES
         data = raw[start : start + size_bytes].view(self._dtype)
         return View(data, np.zeros(capacity, np.uint8))
+
+
+class SmallTable(Table):
+    """A few rows that are always taken whole, so that kernels need not mark them."""
+
+    def changed_rows(self, since: Since) -> NDArray[np.intp]:
+        return np.arange(self.size)
 
 
 def named(name: str, arrays: Arrays) -> Arrays:

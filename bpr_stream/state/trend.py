@@ -1,32 +1,61 @@
 """What each item's events add up to. Time is the clock: the number of events so far, never the time of day."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.records import Records
+from bpr_stream.compiled.lanes import Lanes, load, read, write
+from bpr_stream.compiled.maths import exp, ln
+from bpr_stream.records import as_vectors
 
-HALF_LIFE_EVENTS = 3000.0
+# From 30 events to 300 million, so that some suit any site: the slowest is most of an hour at 100,000 a second.
+HALF_LIVES = 30.0 * 10.0 ** np.arange(8)
+RATES = math.log(2) / HALF_LIVES
+T300, T3K, T30K = 1, 2, 3
+
+_DECAY = as_vectors(-RATES.astype(np.float32)[None])
+_PRIOR_WEIGHT = np.float32(0.9)
+_STAGE_RATE = 0.02
 
 ITEM = np.dtype(
     [
-        ("count", np.int64),  # positive events; an item without any is in no list
+        ("trends", np.float32, (len(HALF_LIVES),)),  # as they stood at `last_seen`
         ("last_seen", np.int64),
-        ("trend", np.float64),  # as it stood at `last_seen`
+        ("count", np.int64),  # positive events; an item without any is in no list
+        ("firsts", np.float32),  # the influence of those by a user who had not had it
+        ("repeats", np.float32),  # and of the others
+        ("stage", np.float32),  # the running mean of ln(1 + how many events its users had before it)
     ],
     align=True,
 )
 
 
 @step
-def trend_count(items: Records, i: int, clock: int) -> float:
-    count: float = items[i].trend * math.exp2((items[i].last_seen - clock) / HALF_LIFE_EVENTS)
+def trend_counts(item: Any, clock: int) -> Lanes:
+    return read(item.trends) * exp((clock - item.last_seen) * load(_DECAY, 0))
+
+
+@step
+def trend_count(item: Any, trend: int, clock: int) -> float:
+    count: float = item.trends[trend] * exp((item.last_seen - clock) * RATES[trend])
     return count
 
 
 @step
-def count_event(items: Records, i: int, weight: float, clock: int) -> None:
-    items[i].trend = trend_count(items, i, clock) + weight
-    items[i].last_seen = clock
-    items[i].count += weight > 0
+def trend_prior(item: Any, clock: int) -> float:
+    """0.9 ln(1 + T3k): what the factor model adds to x . v. Minus infinity for an item that is in no list."""
+    prior: float = _PRIOR_WEIGHT * ln(np.float32(1) + trend_count(item, T3K, clock))
+    return prior if item.count else -math.inf
+
+
+@step
+def count_event(item: Any, weight: float, influence: float, clock: int, user_events: int, is_repeat: bool) -> None:
+    write(item.trends, trend_counts(item, clock) + weight * influence)
+    item.last_seen = clock
+    item.count += 1
+    item.firsts += influence * (not is_repeat)
+    item.repeats += influence * is_repeat
+    rate = influence * max(_STAGE_RATE, 1 / max(1.0, item.firsts + item.repeats))
+    item.stage += rate * (ln(1 + user_events) - item.stage)

@@ -67,9 +67,11 @@ def plain_knn(log, moment, setting):
             for b, second in enumerate(own):
                 if 0 < abs(a - b) <= 25:
                     weight = setting.step_decay ** (abs(a - b) - 1) * (1 if b > a else setting.backward)
-                    pairs[log.items[first], log.items[second]] += weight * 0.5 ** ((moment - first) / setting.half_life)
+                    pairs[log.items[first], log.items[second]] += weight * 0.5 ** (
+                        (moment - max(first, second)) / setting.half_life
+                    )
     n, context = (
-        plain_counts(log, moment, setting.half_life) + 1,
+        plain_counts(log, moment, math.inf) + 1,
         log.items[:moment][log.users[:moment] == log.users[moment]],
     )
     sums = sum(setting.context_decay**k * pairs[h] / n[h] ** 0.5 for k, h in enumerate(context[::-1][:20]))

@@ -31,7 +31,7 @@ def test_a_step_descends_the_numerical_gradient_of_the_loss():
         return -1.5 * held @ np.log(reference.sigmoid(v[i] @ x - v[negatives] @ x))
 
     take_step(vectors, sums, context, i, negatives, 1.5, 0.8, 0.0)
-    eta = 0.8 / np.sqrt(sums.data + 0.1)
+    eta = 0.8 / np.sqrt(sums.data + 1)
     gradient = reference.numerical_gradient(loss, before)
     np.testing.assert_allclose((vectors.data["values"] - before) / eta[:, None], -gradient, atol=1e-5)
     np.testing.assert_allclose(sums.data, (gradient**2).sum(axis=1), atol=1e-5)
@@ -42,7 +42,7 @@ def test_the_kernel_agrees_with_its_twin_on_the_same_examples():
     v, plain_sums, random = vectors.data["values"].astype(float), np.zeros(80), np.random.default_rng(1)
     for _ in range(100):
         context = random.integers(80, size=random.integers(1, 51))
-        example = (context, int(random.integers(80)), random.integers(80, size=random.integers(1, 9)), 1.0, 0.3, 0.01)
+        example = (context, int(random.integers(80)), random.integers(80, size=random.integers(1, 33)), 1.0, 0.3, 0.01)
         take_step(vectors, sums, *example)
         reference.context_step(v, plain_sums, *example)
     np.testing.assert_allclose(vectors.data["values"], v, atol=1e-3)

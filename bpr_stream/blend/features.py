@@ -1,0 +1,143 @@
+"""What the blend knows of a candidate (features) and of a user (gates). Their scales keep each near 1.
+
+To add one, name it in `state.weights`, write its function here, and give it a plain twin in the tests.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bpr_stream.blend.query import Desk, Query, Sheet, open_query
+from bpr_stream.blend.sources import gather
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
+from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.records import Records, as_vectors
+from bpr_stream.state.history import REPEAT_NONE
+from bpr_stream.state.trend import T30K, trend_count, trend_counts
+
+# The slowest trends are alike on all but the longest streams, so they share one say between them.
+_TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
+_SESSION_EVENTS = 30
+_FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
+
+
+@kernel
+def fill_sheet(desk: Desk, u: Any) -> int:
+    """Gather the user's candidates and describe them. Returns how many there are. `open_head` must have run."""
+    query, sheet = open_query(desk, u), desk.sheet
+    count = gather(desk, query)
+    sheet.gates[0], sheet.gates[1], sheet.gates[2], sheet.gates[3] = (
+        1,
+        newcomer(query),
+        experience(query),
+        session(query),
+    )
+    for n in range(count):
+        i, out = sheet.items[n], sheet.features[n]
+        item, note, v = desk.facts.items.data[i], desk.notes[i], load(desk.v, i)
+        write(out.trends, trends(query, item))
+        out.context, out.lasting, out.latest = context(query, v), lasting(query, v), latest(query, v)
+        out.near, out.far, out.stage = near(query, item, note), far(query, item, note), stage(item)
+        if desk.repeats == REPEAT_NONE:
+            out.had = out.often = out.lately = out.repeatability = 0
+        else:
+            out.had, out.often, out.lately = had(note), often(note), lately(note)
+            out.repeatability = repeatability(item, note)
+    return count
+
+
+@step
+def features_of(sheet: Sheet, n: int) -> Lanes:
+    return smaller(larger(load(sheet.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT)
+
+
+@step
+def gated_weights(weights: Records, sheet: Sheet) -> Lanes:
+    """One weight for each feature, for this user."""
+    mixed = zeros(weights)
+    for gate in range(len(sheet.gates)):
+        mixed += sheet.gates[gate] * load(weights, gate)
+    return mixed
+
+
+@step
+def trends(query: Query, item: Any) -> Lanes:
+    return load(_TREND_SCALES, 0) * ln(1.0 + 2.0 * trend_counts(item, query.clock))
+
+
+@step
+def context(query: Query, v: Lanes) -> float:
+    return dot(query.x, v)
+
+
+@step
+def lasting(query: Query, v: Lanes) -> float:
+    """As `context`, with all of the last 50 items weighing the same."""
+    return dot(query.x_lasting, v)
+
+
+@step
+def latest(query: Query, v: Lanes) -> float:
+    """As `context`, with only the last item."""
+    return dot(query.x_latest, v)
+
+
+@step
+def near(query: Query, item: Any, note: Any) -> Any:
+    return _lift(note.near, query, item)
+
+
+@step
+def far(query: Query, item: Any, note: Any) -> Any:
+    return _lift(note.far, query, item)
+
+
+@step
+def stage(item: Any) -> Any:
+    """How far into their histories users choose this item."""
+    return item.stage
+
+
+@step
+def had(note: Any) -> Any:
+    return note.own_events > 0
+
+
+@step
+def often(note: Any) -> Any:
+    return ln(max(note.own_events, 1))
+
+
+@step
+def lately(note: Any) -> Any:
+    return 0.3 * (6 - ln(note.own_age)) if note.own_events else 0.0
+
+
+@step
+def repeatability(item: Any, note: Any) -> Any:
+    """The log odds that an event of this item is a repeat, signed by whether it would be one for this user."""
+    return (2 * had(note) - 1) * ln((item.repeats + 1) / (item.firsts + 2))
+
+
+@step
+def newcomer(query: Query) -> float:
+    return 1.0 if query.context_size == 0 else 0.0
+
+
+@step
+def experience(query: Query) -> Any:
+    return (ln(1 + query.events) - 2) / 2
+
+
+@step
+def session(query: Query) -> float:
+    """1 just after the user's event, and falling as other users' events pass."""
+    return 1 / (1 + query.idle_events / _SESSION_EVENTS) if query.context_size else 0.0
+
+
+@step
+def _lift(weight: float, query: Query, item: Any) -> Any:
+    """A neighbour's weight, less of it the more popular the neighbour is anyway."""
+    return np.float32(5) * np.sqrt(weight / np.sqrt(np.float32(1) + trend_count(item, T30K, query.clock)))

@@ -1,0 +1,168 @@
+"""What is worked out once for a user, before any candidate is looked at."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.lanes import Lanes, load, prefetch, read, total, zeros
+from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.records import NO_ROW, Floats, Longs, Records, Rows, Vectors
+from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
+from bpr_stream.state.facts import Facts
+from bpr_stream.state.history import FLAG_BITS, excludes, recent_items, span
+from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.state.model import Model
+from bpr_stream.state.neighbours import SLOTS
+from bpr_stream.state.table import SmallTable, Table
+from bpr_stream.state.weights import FEATURES, GATES
+
+NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES = 32, 40, 48
+MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES
+
+_NEIGHBOURED_ITEMS = 20
+_ROW_PRIOR = np.float32(3)  # added to a row's sum, so that a row of few events says little
+
+
+def _shares(decay: float) -> Floats:
+    """[n, k] is the share of the k-th latest of n items."""
+    weights = decay ** np.arange(_NEIGHBOURED_ITEMS)
+    shares: Floats = (weights / np.append(1.0, weights.cumsum())[:, None]).astype(np.float32)
+    return shares
+
+
+_NEAR_SHARES, _FAR_SHARES = _shares(0.7), _shares(0.97)
+
+# What the present user has to do with an item. It counts only while `stamp` is the present query's.
+NOTE = np.dtype(
+    [
+        ("stamp", np.int64),
+        ("near", np.float32),  # its weight as a neighbour of the user's latest items
+        ("far", np.float32),  # the same, reaching further back
+        ("own_events", np.int32),
+        ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
+        ("is_taken", np.bool_),  # excluded, or a candidate already
+    ],
+    align=True,
+)
+
+
+class Sheet(NamedTuple):
+    """One user's candidates, their features, and the user's gates."""
+
+    items: Rows
+    features: Records
+    gates: Floats
+
+
+class Desk(NamedTuple):
+    """The model as the blend reads it, the sheet that it fills in, and scratch space."""
+
+    facts: Facts
+    v: Vectors
+    repeats: int
+    sheet: Sheet
+    notes: Records
+    stamp: Longs
+    neighbours: Rows
+    context: Rows
+    head_priors: Floats
+    best: Top
+
+
+class Query(NamedTuple):
+    user: int
+    clock: int
+    events: int  # the user's, ever
+    idle_events: int  # everyone's, since the user's last
+    context_size: int
+    neighbours: int  # how many of `desk.neighbours` are filled in
+    x: Lanes
+    x_lasting: Lanes
+    x_latest: Lanes
+
+
+class Workroom:
+    """Owns the arrays of a desk."""
+
+    def __init__(self, model: Model, repeats: int) -> None:
+        self._model, self._repeats, self._notes = model, repeats, Table(NOTE)
+        self.sheet_parts = {
+            "candidates": SmallTable(np.int32, MOST_CANDIDATES),
+            "features": SmallTable(FEATURES, MOST_CANDIDATES),
+            "gates": SmallTable(np.float32, len(GATES)),
+        }
+        self._sheet = Sheet(*(part.data for part in self.sheet_parts.values()))
+        self._scratch = (
+            np.zeros(1, np.int64),
+            np.zeros(_NEIGHBOURED_ITEMS * SLOTS, np.int32),
+            np.zeros(CONTEXT_ITEMS, np.int32),
+            np.zeros(HEAD_STOP, np.float32),
+            new_top(1, max(NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES)),
+        )
+
+    def desk(self) -> Desk:
+        model = self._model
+        self._notes.grow(model.items.size)
+        v, notes = model.item_factors.view.data, self._notes.view.data
+        return Desk(model.facts, v, self._repeats, self._sheet, notes, *self._scratch)
+
+
+@step
+def open_query(desk: Desk, u: int) -> Query:
+    """NO_ROW is a user of whom nothing is known."""
+    desk.stamp[0] += 1
+    history, clock, none = desk.facts.history, desk.facts.totals[0].clock, zeros(desk.v)
+    if u == NO_ROW:
+        return Query(u, clock, 0, 0, 0, 0, none, none, none)
+    user = history.users[u]
+    size = recent_items(history, u, user.total, desk.context)
+    _note_history(desk, u)
+    neighbours = _note_neighbours(desk, min(size, _NEIGHBOURED_ITEMS))
+    x_lasting = none
+    for k in range(size):
+        x_lasting += load(desk.v, desk.context[k])
+    x, x_latest = context_vector(desk.v, desk.context, size), load(desk.v, desk.context[0]) if size else none
+    x_lasting *= 1 / np.sqrt(max(size, 1))
+    return Query(u, clock, user.total, clock - user.last_seen, size, neighbours, x, x_lasting, x_latest)
+
+
+@step
+def note_of(desk: Desk, item: int) -> Any:
+    note = desk.notes[np.uint32(item)]
+    if note.stamp != desk.stamp[0]:
+        note.stamp, note.near, note.far, note.own_events, note.is_taken = desk.stamp[0], 0.0, 0.0, 0, False
+    return note
+
+
+@step
+def _note_history(desk: Desk, u: int) -> None:
+    history = desk.facts.history
+    start, stop = span(history, u)
+    for place in range(start, stop):
+        entry = history.entries[place]
+        if entry >= 0:
+            note = note_of(desk, entry >> FLAG_BITS)
+            note.is_taken |= excludes(entry, desk.repeats)
+            note.own_events += 1
+            note.own_age = stop - place
+
+
+@step
+def _note_neighbours(desk: Desk, size: int) -> int:
+    """near and far are sums over k of share_k C[h_k, j] / sqrt(3 + the sum of C[h_k]). Returns how many j have any."""
+    rows, count = desk.facts.neighbours.data, 0
+    for k in range(size):
+        prefetch(rows, desk.context[k])
+    for k in range(size):
+        row = rows[desk.context[k]]
+        scale = np.float32(1) / np.sqrt(_ROW_PRIOR + total(read(row.weights)))
+        near, far = scale * _NEAR_SHARES[size, k], scale * _FAR_SHARES[size, k]
+        for slot in range(SLOTS):
+            if far * row.weights[slot] > 0:
+                note = note_of(desk, row.members[slot] - 1)
+                desk.neighbours[count] = row.members[slot] - 1
+                count += note.far == 0
+                note.near += near * row.weights[slot]
+                note.far += far * row.weights[slot]
+    return count

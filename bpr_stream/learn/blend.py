@@ -1,0 +1,119 @@
+"""Learning the blend's weights, by the BPR criterion: events in, lessons taken, weights updated.
+
+A lesson is a user's sheet, filled in just before one of their events. Its positives are the candidates that they
+choose in the next few events of that run, a run being one user's consecutive events. A chosen item that was no
+candidate is never added: the blend has to rank the sheets that it will really get.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpr_stream.blend.features import features_of, fill_sheet, gated_weights
+from bpr_stream.blend.query import MOST_CANDIDATES, Desk, Sheet, Workroom
+from bpr_stream.blend.sources import open_head
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import Lanes, zeros
+from bpr_stream.compiled.maths import exp
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.newton import Newton, NewtonView, newton_step
+from bpr_stream.records import Records
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import Part, SmallTable, View
+
+# For lessons at the start of a run, and inside one. One in `period` is taken: it starts at the first figure, grows
+# by one every `slowing` chances, and stops at the second. A young model needs lessons; an old one needs speed.
+_PERIODS = np.array([(1, 32), (4, 64)])
+_SLOWING = np.array([5000, 10_000])
+_POSITIVE_EVENTS = np.array([8, 2])
+
+LESSON = np.dtype(
+    [
+        ("chances", np.int64, (2,)),
+        ("user", np.int64),  # of the present run, plus 1
+        ("candidates", np.int64),  # 0 between lessons
+        ("events_left", np.int64),
+        ("is_chosen", np.uint8, (MOST_CANDIDATES,)),
+        ("scores", np.float32, (MOST_CANDIDATES,)),
+    ],
+    align=True,
+)
+
+
+class Classroom(NamedTuple):
+    desk: Desk
+    weights: View
+    lesson: Records
+    newton: NewtonView
+
+
+class BlendLearner:
+    def __init__(self, model: Model, repeats: int) -> None:
+        self._model, self._workroom = model, Workroom(model, repeats)
+        self._lesson, self._newton = SmallTable(LESSON, 1), Newton()
+        self.parts: dict[str, Part] = {
+            "lesson": self._lesson,
+            "newton": self._newton.steps,
+            **self._workroom.sheet_parts,
+        }
+
+    def view(self) -> Classroom:
+        return Classroom(self._workroom.desk(), self._model.blend_weights.view, self._lesson.data, self._newton.view)
+
+
+@step
+def attend(room: Classroom, event: Any) -> None:
+    """Call it for each event that may teach, before the event is observed."""
+    lesson, inside = room.lesson[0], int(room.lesson[0].user == event.user + 1)
+    if lesson.candidates and not (inside and lesson.events_left):
+        _finish(room)
+    lesson.user = event.user + 1
+    if not lesson.candidates:
+        lesson.chances[inside] += 1
+        period = min(_PERIODS[inside, 0] + lesson.chances[inside] // _SLOWING[inside], _PERIODS[inside, 1])
+        if lesson.chances[inside] % period == 0:
+            _start(room, np.int64(event.user), _POSITIVE_EVENTS[inside])
+    lesson.events_left -= lesson.candidates > 0
+    for n in range(lesson.candidates):
+        lesson.is_chosen[n] |= room.desk.sheet.items[n] == event.item
+
+
+@step
+def _start(room: Classroom, u: Any, events: int) -> None:
+    lesson = room.lesson[0]
+    open_head(room.desk)
+    lesson.candidates, lesson.events_left = fill_sheet(room.desk, u), events
+    for n in range(lesson.candidates):
+        lesson.is_chosen[n] = False
+
+
+@kernel
+def _finish(room: Classroom) -> None:
+    lesson, sheet = room.lesson[0], room.desk.sheet
+    weights, positives = gated_weights(room.weights.data, sheet), 0
+    for n in range(lesson.candidates):
+        lesson.scores[n] = dot(weights, features_of(sheet, n))
+        positives += lesson.is_chosen[n]
+    if 0 < positives < lesson.candidates:
+        newton_step(room.newton, room.weights, sheet.gates, ascent(sheet, lesson) * (1 / np.sqrt(positives)))
+    lesson.candidates = 0
+
+
+@step
+def ascent(sheet: Sheet, lesson: Any) -> Lanes:
+    """The gradient, by feature, of the sum over chosen i and other j of p_j ln sigmoid(score_i - score_j).
+
+    p is the softmax of the others' scores, held constant.
+    """
+    scores, top, partition = lesson.scores, -np.inf, 0.0
+    for j in range(lesson.candidates):
+        top = top if lesson.is_chosen[j] else max(top, scores[j])
+    for j in range(lesson.candidates):
+        partition += 0.0 if lesson.is_chosen[j] else exp(scores[j] - top)
+    gradient = zeros(sheet.features)
+    for i in range(lesson.candidates):
+        for j in range(lesson.candidates if lesson.is_chosen[i] else 0):
+            if not lesson.is_chosen[j]:
+                gain = exp(scores[j] - top) / partition / (1 + exp(scores[i] - scores[j]))
+                gradient += gain * (features_of(sheet, i) - features_of(sheet, j))
+    return gradient
