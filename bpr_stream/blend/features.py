@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bpr_stream.blend.query import Desk, Query, Sheet, open_query
+from bpr_stream.blend.query import Desk, Query, Sheet, close_query, open_query
 from bpr_stream.blend.sources import gather
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
@@ -28,12 +28,8 @@ def fill_sheet(desk: Desk, u: Any) -> int:
     """Gather the user's candidates and describe them. Returns how many there are. `open_head` must have run."""
     query, sheet = open_query(desk, u), desk.sheet
     count = gather(desk, query)
-    sheet.gates[0], sheet.gates[1], sheet.gates[2], sheet.gates[3] = (
-        1,
-        newcomer(query),
-        experience(query),
-        session(query),
-    )
+    gates = sheet.gates
+    gates[0], gates[1], gates[2], gates[3] = 1, newcomer(query), experience(query), session(query)
     for n in range(count):
         i, out = sheet.items[n], sheet.features[n]
         item, note, v = desk.facts.items.data[i], desk.notes[i], load(desk.v, i)
@@ -45,6 +41,7 @@ def fill_sheet(desk: Desk, u: Any) -> int:
         else:
             out.had, out.often, out.lately = had(note), often(note), lately(note)
             out.repeatability = repeatability(item, note)
+    close_query(desk, query, count)
     return count
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import Lanes, load, prefetch, read, total, zeros
-from bpr_stream.compiled.top import Top, new_top
-from bpr_stream.records import NO_ROW, Floats, Longs, Records, Rows, Vectors
+from bpr_stream.compiled.pool import Pool, new_pool
+from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, row_type
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
 from bpr_stream.state.facts import Facts
 from bpr_stream.state.history import FLAG_BITS, excludes, recent_items, span
@@ -33,10 +33,9 @@ def _shares(decay: float) -> Floats:
 
 _NEAR_SHARES, _FAR_SHARES = _shares(0.7), _shares(0.97)
 
-# What the present user has to do with an item. It counts only while `stamp` is the present query's.
+# What the present user has to do with an item. All notes are blank between queries.
 NOTE = np.dtype(
     [
-        ("stamp", np.int64),
         ("near", np.float32),  # its weight as a neighbour of the user's latest items
         ("far", np.float32),  # the same, reaching further back
         ("own_events", np.int32),
@@ -63,11 +62,10 @@ class Desk(NamedTuple):
     repeats: int
     sheet: Sheet
     notes: Records
-    stamp: Longs
     neighbours: Rows
     context: Rows
-    head_priors: Floats
-    best: Top
+    head_trends: Vectors  # see `open_head`
+    pool: Pool
 
 
 class Query(NamedTuple):
@@ -94,11 +92,10 @@ class Workroom:
         }
         self._sheet = Sheet(*(part.data for part in self.sheet_parts.values()))
         self._scratch = (
-            np.zeros(1, np.int64),
-            np.zeros(_NEIGHBOURED_ITEMS * SLOTS, np.int32),
+            np.zeros(_NEIGHBOURED_ITEMS * SLOTS + 1, np.int32),
             np.zeros(CONTEXT_ITEMS, np.int32),
-            np.zeros(HEAD_STOP, np.float32),
-            new_top(1, max(NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES)),
+            np.zeros(2, row_type(HEAD_STOP - HEAD_START)),
+            new_pool(max(_NEIGHBOURED_ITEMS * SLOTS, HEAD_STOP, model.history.capacity)),
         )
 
     def desk(self) -> Desk:
@@ -111,12 +108,13 @@ class Workroom:
 @step
 def open_query(desk: Desk, u: int) -> Query:
     """NO_ROW is a user of whom nothing is known."""
-    desk.stamp[0] += 1
     history, clock, none = desk.facts.history, desk.facts.totals[0].clock, zeros(desk.v)
     if u == NO_ROW:
         return Query(u, clock, 0, 0, 0, 0, none, none, none)
     user = history.users[u]
     size = recent_items(history, u, user.total, desk.context)
+    for k in range(size):
+        prefetch(desk.v, desk.context[k])
     _note_history(desk, u)
     neighbours = _note_neighbours(desk, min(size, _NEIGHBOURED_ITEMS))
     x_lasting = none
@@ -128,11 +126,19 @@ def open_query(desk: Desk, u: int) -> Query:
 
 
 @step
-def note_of(desk: Desk, item: int) -> Any:
-    note = desk.notes[np.uint32(item)]
-    if note.stamp != desk.stamp[0]:
-        note.stamp, note.near, note.far, note.own_events, note.is_taken = desk.stamp[0], 0.0, 0.0, 0, False
-    return note
+def close_query(desk: Desk, query: Query, candidates: int) -> None:
+    for item in desk.neighbours[: query.neighbours]:
+        _blank(desk.notes[np.uint32(item)])
+    for item in desk.sheet.items[:candidates]:
+        _blank(desk.notes[item])
+    start, stop = (0, 0) if query.user == NO_ROW else span(desk.facts.history, query.user)
+    for place in range(start, stop):
+        _blank(desk.notes[max(0, desk.facts.history.entries[place]) >> FLAG_BITS])
+
+
+@step
+def _blank(note: Any) -> None:
+    note.near, note.far, note.own_events, note.own_age, note.is_taken = 0.0, 0.0, 0, 0, False
 
 
 @step
@@ -142,7 +148,7 @@ def _note_history(desk: Desk, u: int) -> None:
     for place in range(start, stop):
         entry = history.entries[place]
         if entry >= 0:
-            note = note_of(desk, entry >> FLAG_BITS)
+            note = desk.notes[np.uint32(entry >> FLAG_BITS)]
             note.is_taken |= excludes(entry, desk.repeats)
             note.own_events += 1
             note.own_age = stop - place
@@ -160,8 +166,8 @@ def _note_neighbours(desk: Desk, size: int) -> int:
         near, far = scale * _NEAR_SHARES[size, k], scale * _FAR_SHARES[size, k]
         for slot in range(SLOTS):
             if far * row.weights[slot] > 0:
-                note = note_of(desk, row.members[slot] - 1)
-                desk.neighbours[count] = row.members[slot] - 1
+                item = np.uint32(row.members[slot] - 1)
+                note, desk.neighbours[np.uint32(count)] = desk.notes[item], item
                 count += note.far == 0
                 note.near += near * row.weights[slot]
                 note.far += far * row.weights[slot]

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from bpr_stream.blend.query import HABIT_CANDIDATES, HEAD_CANDIDATES, NEIGHBOUR_CANDIDATES, Desk, Query, note_of
+from bpr_stream.blend.query import HABIT_CANDIDATES, HEAD_CANDIDATES, NEIGHBOUR_CANDIDATES, Desk, Query
 from bpr_stream.compiled.jit import step
-from bpr_stream.compiled.lanes import load, prefetch
-from bpr_stream.compiled.top import Top, offer
+from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
+from bpr_stream.compiled.pool import keep_best
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.records import NO_ROW
 from bpr_stream.state.history import REPEAT_NONE, liked_item, span
 from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
-from bpr_stream.state.trend import trend_prior
+from bpr_stream.state.trend import T3K, prior_of
 
 
 @step
@@ -35,65 +35,63 @@ def habits(desk: Desk, query: Query, count: int) -> int:
     """The user's own items that may come back, by how often they had them, plus 25 / (10 + how long ago)."""
     if desk.repeats == REPEAT_NONE or query.user == NO_ROW:
         return count
-    best, (start, stop) = _open_best(desk, HABIT_CANDIDATES), span(desk.facts.history, query.user)
+    size, (start, stop) = 0, span(desk.facts.history, query.user)
     for place in range(start, stop):
         item = liked_item(desk.facts.history.entries[place])
-        if item != NO_ROW and not desk.notes[item].is_taken and desk.notes[item].own_age == stop - place:
-            offer(best, 0, item, desk.notes[item].own_events + 25 / (10 + stop - place))
-    return _take_best(desk, best, count)
+        if item != NO_ROW and desk.notes[item].own_age == stop - place:
+            size = _offer(desk, size, item, desk.notes[item].own_events + 25 / (10 + stop - place))
+    return _take_best(desk, size, HABIT_CANDIDATES, count)
 
 
 @step
 def neighbours(desk: Desk, query: Query, count: int) -> int:
     """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
-    best = _open_best(desk, NEIGHBOUR_CANDIDATES)
+    size = 0
     for item in desk.neighbours[: query.neighbours]:
-        note = desk.notes[item]
-        if not note.is_taken:
-            offer(best, 0, item, note.near + note.far)
-    return _take_best(desk, best, count)
+        note = desk.notes[np.uint32(item)]
+        size = _offer(desk, size, item, note.near + note.far)
+    return _take_best(desk, size, NEIGHBOUR_CANDIDATES, count)
 
 
 @step
 def head(desk: Desk, query: Query, count: int) -> int:
     """The best by the factor model's score, among the 1,024 highest by T30k."""
-    members, best = desk.facts.leaders[0].members, _open_best(desk, HEAD_CANDIDATES)
-    for place in range(HEAD_START, HEAD_STOP):
+    members, priors, size = desk.facts.leaders[0].members[HEAD_START:HEAD_STOP], desk.head_trends[0].values, 0
+    for place in range(len(members)):
         if members[place]:
             item = members[place] - 1
-            score = dot(query.x, load(desk.v, item)) + desk.head_priors[place]
-            if score >= best.scores[0, 0] and not note_of(desk, item).is_taken:
-                offer(best, 0, item, score)
-    return _take_best(desk, best, count)
+            size = _offer(desk, size, item, dot(query.x, load(desk.v, item)) + priors[place])
+    return _take_best(desk, size, HEAD_CANDIDATES, count)
 
 
 @step
 def open_head(desk: Desk) -> None:
-    """Work out the head's trends, which all queries share until the next event."""
-    members, clock = desk.facts.leaders[0].members, desk.facts.totals[0].clock
-    for place in range(HEAD_START, HEAD_STOP):
-        if members[place]:
-            desk.head_priors[place] = trend_prior(desk.facts.items.data[members[place] - 1], clock)
+    """Work out the head's trend priors, in `head_trends[0]`, which all queries share until the next event."""
+    members, clock = desk.facts.leaders[0].members[HEAD_START:HEAD_STOP], desk.facts.totals[0].clock
+    for place in range(len(members)):
+        item = desk.facts.items.data[max(0, members[place] - 1)]
+        desk.head_trends[0].values[place], desk.head_trends[1].values[place] = item.trends[T3K], clock - item.last_seen
+    lines, count = as_lines(desk.head_trends)
+    for k in range(count):
+        store(lines, k, prior_of(load(lines, k), load(lines, count + k)))
 
 
 @step
-def _open_best(desk: Desk, size: int) -> Top:
-    best = Top(desk.best.items[:, :size], desk.best.scores[:, :size])
-    for k in range(size):
-        best.items[0, k], best.scores[0, k] = NO_ROW, -np.inf
-    return best
+def _offer(desk: Desk, size: int, item: int, score: float) -> int:
+    desk.pool.items[np.uint32(size)], desk.pool.scores[np.uint32(size)] = item, score
+    return size + (not desk.notes[np.uint32(item)].is_taken)
 
 
 @step
-def _take_best(desk: Desk, best: Top, count: int) -> int:
-    for k in range(best.items.shape[1]):
-        count = _take(desk, best.items[0, k], count)
+def _take_best(desk: Desk, size: int, wanted: int, count: int) -> int:
+    for k in range(keep_best(desk.pool, size, wanted)):
+        count = _take(desk, desk.pool.items[k], count)
     return count
 
 
 @step
 def _take(desk: Desk, item: int, count: int) -> int:
-    if item == NO_ROW or note_of(desk, item).is_taken:
+    if item == NO_ROW or desk.notes[item].is_taken:
         return count
     desk.notes[item].is_taken, desk.sheet.items[count] = True, item
     prefetch(desk.v, item)

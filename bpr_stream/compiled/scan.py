@@ -45,10 +45,11 @@ def tally(values: Rows, start: int, stop: int, wanted: int, mask: int) -> int:
     """How many of values[start:stop] & mask equal `wanted`."""
     count = 0
     for first in range(start, stop, SCAN_OVERRUN):
-        count += _ones(matches(values, first, wanted, mask) & ((1 << min(stop - first, SCAN_OVERRUN)) - 1))
+        count += ones(matches(values, first, wanted, mask) & ((1 << min(stop - first, SCAN_OVERRUN)) - 1))
     return count
 
 
 @intrinsic
-def _ones(typing: Any, bits: Any) -> Any:
+def ones(typing: Any, bits: Any) -> Any:
+    """How many bits are set."""
     return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])

@@ -11,19 +11,20 @@ from bpr_stream.compiled.maths import exp
 from bpr_stream.learn.blend import BlendLearner, Classroom, attend
 from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
-from bpr_stream.learn.reservoir import Reservoir, ReservoirView, push_latest, slot_of_age
-from bpr_stream.records import Records
+from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
+from bpr_stream.records import Records, Rows
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
-from bpr_stream.state.history import has_had, recent_items, repeat_rule
+from bpr_stream.state.history import has_had, prefetch_latest, recent_items, repeat_rule
 from bpr_stream.state.influence import influence
 from bpr_stream.state.model import Model
 from bpr_stream.state.neighbours import upheaval
-from bpr_stream.state.table import CHANGED, Table, View
+from bpr_stream.state.table import CHANGED, SmallTable, Table, View
 
 _START_DEVIATION = 0.1
 _NEGATIVE_WINDOW_EVENTS = 5000
 _UPHEAVAL_FORGETTING = 3.0
+_PLANNED = 3
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
 
 
@@ -33,6 +34,7 @@ class Workspace(NamedTuple):
     sums: View
     ring: ReservoirView
     generator: Generator
+    plan: Rows
     example: Example
     tuning: Tuning
     health: Records
@@ -46,6 +48,7 @@ class ContextLearner(Learner):
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + _NEGATIVE_WINDOW_EVENTS)
         self._sums = self.parts["adagrad"] = Table(np.float32)
+        self._plan = self.parts["plan"] = SmallTable(np.int32, _PLANNED)
         self._blend = BlendLearner(model, repeat_rule(settings.lists.repeats))
         self.parts |= self._blend.parts
         self._example = new_example()
@@ -58,12 +61,17 @@ class ContextLearner(Learner):
 
     def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
+        ring = self.reservoir.view(arrivals)
+        np.minimum(
+            self._plan.data, max(0, len(self.reservoir) - 1), out=self._plan.data
+        )  # the capacity may have shrunk
         return Workspace(
             self.model.facts,
             self.model.item_factors.view,
             self._sums.view,
-            self.reservoir.view(arrivals),
+            ring,
             self._generator.data,
+            self._plan.data,
             self._example,
             self.tuning,
             self._health,
@@ -109,12 +117,17 @@ def _start_item(work: Workspace, i: int) -> None:
 
 @step
 def _draw_age(work: Workspace) -> int:
-    age = 0
+    """Slots are drawn three replays before their turn, so that entry, user and history can each be fetched ahead."""
+    ring, plan, history, slot = work.ring, work.plan, work.facts.history, 0
+    span = min(ring.counts[0].filled, work.tuning.capacity)
     for _ in range(_REPLAY_TRIES):
-        age = below(work.generator, min(work.ring.counts[0].filled, work.tuning.capacity))
-        if work.ring.entries[slot_of_age(work.ring, age)].position:
+        slot, plan[0], plan[1], plan[2] = plan[0], plan[1], plan[2], slot_of_age(ring, below(work.generator, span))
+        prefetch(ring.entries, plan[2])
+        prefetch(history.users, ring.entries[plan[1]].user)
+        prefetch_latest(history, ring.entries[plan[0]].user)
+        if ring.entries[slot].position:
             break
-    return age
+    return age_of_slot(ring, slot)
 
 
 @step
@@ -134,19 +147,22 @@ def _take_step(work: Workspace, age: int, fresh: bool) -> None:
 def draw_example(work: Workspace, age: int) -> tuple[int, int]:
     """Fill in the context and the negatives of the ring's entry of that age, and return how many each has.
 
-    Negatives come from the events just before the entry, so they follow popularity at its own time.
+    Negatives are spread evenly over the events just before the entry, so they follow popularity at its own time.
     """
     history, ring = work.facts.history, work.ring
     entry = ring.entries[slot_of_age(ring, age)]
     total = history.users[entry.user].total
     position = total - ((total - entry.position) & 0xFFFFFFFF)
     context_size = recent_items(history, entry.user, position, work.example.context)
+    for h in work.example.context[:context_size]:
+        prefetch(work.vectors.data, h)
     window = min(_NEGATIVE_WINDOW_EVENTS, ring.counts[0].filled - 1 - age)
     drawn, negatives = work.example.negatives[: NEGATIVES if context_size and window else 0], 0
+    first = below(work.generator, window)
     for n in range(len(drawn)):
-        drawn[n] = ring.entries[slot_of_age(ring, age + 1 + below(work.generator, window))].item
+        drawn[n] = ring.entries[np.uint32(slot_of_age(ring, age + 1 + (first + n * window) // NEGATIVES))].item
     for j in drawn:
         prefetch(work.vectors.data, j)
-        drawn[negatives] = j
+        drawn[np.uint32(negatives)] = j
         negatives += j != entry.item and not has_had(history, entry.user, j)
     return context_size, negatives

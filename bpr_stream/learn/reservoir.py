@@ -90,6 +90,11 @@ def slot_of_age(reservoir: ReservoirView, age: int) -> int:
 
 
 @step
+def age_of_slot(reservoir: ReservoirView, slot: int) -> int:
+    return slot_of_age(reservoir, slot)  # the mapping is its own inverse
+
+
+@step
 def _write(reservoir: ReservoirView, slot: int, event: Any, position: int) -> None:
     entry = reservoir.entries[slot]
     entry.user, entry.item, entry.weight, entry.position = event.user, event.item, event.weight, position

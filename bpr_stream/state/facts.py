@@ -7,7 +7,16 @@ import numpy as np
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.records import Records
-from bpr_stream.state.history import DISLIKED, FLAG_BITS, REPEATABLE, HistoryView, append, has_had, times_had
+from bpr_stream.state.history import (
+    DISLIKED,
+    FLAG_BITS,
+    REPEATABLE,
+    HistoryView,
+    append,
+    has_had,
+    prefetch_latest,
+    times_had,
+)
 from bpr_stream.state.influence import add_load, influence
 from bpr_stream.state.leaders import promote
 from bpr_stream.state.neighbours import link_event
@@ -66,9 +75,7 @@ def look_ahead(facts: Facts, events: Records, k: int) -> None:
     later, following = events[min(k + 2, len(events) - 1)], events[min(k + 1, len(events) - 1)]
     prefetch(facts.history.users, later.user)
     prefetch(facts.items.data, later.item)
-    user = facts.history.users[following.user]
-    prefetch(facts.history.entries, user.start + user.length)
-    prefetch(facts.history.bloom, user.start)
+    prefetch_latest(facts.history, following.user)
     prefetch(facts.neighbours.data, following.item)
 
 

@@ -146,6 +146,13 @@ def prefetch_had(history: HistoryView, u: int, item: int) -> None:
 
 
 @step
+def prefetch_latest(history: HistoryView, u: int) -> None:
+    user = history.users[u]
+    prefetch(history.entries, user.start + user.length - 1)
+    prefetch(history.bloom, user.start)
+
+
+@step
 def append(history: HistoryView, u: int, entry: int) -> None:
     user = history.users[u]
     if user.length == user.room:

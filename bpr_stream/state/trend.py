@@ -44,9 +44,15 @@ def trend_count(item: Any, trend: int, clock: int) -> float:
 
 
 @step
+def prior_of(count: Any, age: Any) -> Any:
+    """0.9 ln(1 + T3k): what the factor model adds to x . v, for a count as it stood `age` events ago."""
+    return _PRIOR_WEIGHT * ln(np.float32(1) + count * exp(age * -RATES[T3K]))
+
+
+@step
 def trend_prior(item: Any, clock: int) -> float:
-    """0.9 ln(1 + T3k): what the factor model adds to x . v. Minus infinity for an item that is in no list."""
-    prior: float = _PRIOR_WEIGHT * ln(np.float32(1) + trend_count(item, T3K, clock))
+    """Minus infinity for an item that is in no list."""
+    prior: float = prior_of(item.trends[T3K], clock - item.last_seen)
     return prior if item.count else -math.inf
 
 
