@@ -62,9 +62,7 @@ class ContextLearner(Learner):
     def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
         ring = self.reservoir.view(arrivals)
-        np.minimum(
-            self._plan.data, max(0, len(self.reservoir) - 1), out=self._plan.data
-        )  # the capacity may have shrunk
+        self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the capacity may have shrunk
         return Workspace(
             self.model.facts,
             self.model.item_factors.view,

@@ -48,7 +48,8 @@ class Reservoir:
 
     def dump(self, since: Since) -> Arrays:
         counts = np.array([*self._counts[0].item(), self._layout])
-        return self.entries.dump(since) | {"counts": counts, "size": np.array(self.entries.size)}
+        self.entries.size = len(self)  # without the room for arrivals, which depends on the batches
+        return self.entries.dump(since) | {"counts": counts}
 
     def restore(self, arrays: Arrays) -> None:
         self.entries.restore(arrays)
