@@ -50,7 +50,7 @@ class Recommender:
     def learn_events(self, events: Events) -> None:
         """As `learn`, for events that are already checked and weighed."""
         for batch in self._model.admit(events, consumed_at=0):
-            self._learner.learn(batch.events)
+            self._learner.learn(batch)
 
     def replay(self, steps: int) -> None:
         """Take that many more bootstrap steps, with no new events."""

@@ -66,6 +66,11 @@ class HistorySettings(Section):
     capacity: int = Field(default=1000, ge=1, le=1_000_000)
 
 
+class LimitSettings(Section):
+    max_users: int = Field(default=5_000_000, ge=1, le=2**30)
+    max_items: int = Field(default=1_000_000, ge=1, le=2**28)
+
+
 class CheckpointSettings(Section):
     interval_seconds: float = Field(default=10, gt=0)
 
@@ -107,6 +112,7 @@ class Settings(Section):
     reservoir: ReservoirSettings = ReservoirSettings()
     lists: ListSettings = ListSettings()
     history: HistorySettings = HistorySettings()
+    limits: LimitSettings = LimitSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     events: EventSettings = EventSettings()
     files: FileSettings = FileSettings()

@@ -10,7 +10,7 @@ from bpr_stream.compiled.pool import Pool, new_pool
 from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, row_type
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
 from bpr_stream.state.facts import Facts
-from bpr_stream.state.history import FLAG_BITS, excludes, recent_items, span
+from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, excludes, recent_items, span
 from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.model import Model
 from bpr_stream.state.neighbours import SLOTS
@@ -147,7 +147,7 @@ def _note_history(desk: Desk, u: int) -> None:
     start, stop = span(history, u)
     for place in range(start, stop):
         entry = history.entries[place]
-        if entry >= 0:
+        if entry != FORGOTTEN:
             note = desk.notes[np.uint32(entry >> FLAG_BITS)]
             note.is_taken |= excludes(entry, desk.repeats)
             note.own_events += 1

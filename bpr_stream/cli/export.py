@@ -32,7 +32,11 @@ def export(settings: Settings, out: Path, shard: int) -> None:
     manifest = checkpoints.manifest()
     model = Model(manifest.for_reading(settings))
     load(checkpoints, manifest.layers, {FACTS: {"item_ids": model.item_ids}, FACTORS: model.factor_parts})
-    ids, factors = np.array(model.item_ids.texts, str), model.item_factors.data["values"][:, : model.dimensions]
+    rows = model.item_ids.used_rows()
+    ids, factors = (
+        np.array(model.item_ids.texts, str)[rows],
+        model.item_factors.data["values"][rows, : model.dimensions],
+    )
     with out.open("wb") as file:
         np.savez(file, item_ids=ids, item_factors=factors)
     click.echo(f"Wrote {len(ids):,} items with {model.dimensions} factors each to {out}.")

@@ -47,7 +47,9 @@ def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings) 
     parts, ignored, types = [], 0, Counter[str | None]()
     for raw in batches:
         events, kept = selection.apply(raw)
-        rows = users.admit(events.users)[0], items.admit(events.items)[0]
+        rows = users.find(events.users), items.find(events.items)
+        users.admit(events.users, rows[0])
+        items.admit(events.items, rows[1])
         parts.append((*rows, events.weights, events.repeatable, events.times_us))
         ignored += len(raw) - len(events)
         types.update(np.array(raw.types, object)[kept][events.weights > 0].tolist())

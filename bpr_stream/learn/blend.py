@@ -57,6 +57,10 @@ class BlendLearner:
             **self._workroom.sheet_parts,
         }
 
+    def end_run(self) -> None:
+        """Let no later event join the open lesson, whose rows may have passed to other ids."""
+        self._lesson.data["user"] = 0
+
     def view(self) -> Classroom:
         return Classroom(self._workroom.desk(), self._model.blend_weights.view, self._lesson.data, self._newton.view)
 

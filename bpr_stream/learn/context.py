@@ -12,7 +12,7 @@ from bpr_stream.learn.blend import BlendLearner, Classroom, attend
 from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
-from bpr_stream.records import Records, Rows
+from bpr_stream.records import Flags, Records, Rows
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, prefetch_latest, recent_items, repeat_rule
@@ -53,7 +53,11 @@ class ContextLearner(Learner):
         self.parts |= self._blend.parts
         self._example = new_example()
 
-    def learn(self, events: Records) -> None:
+    def _forget(self, users: Flags, items: Flags) -> None:
+        super()._forget(users, items)
+        self._blend.end_run()
+
+    def _learn(self, events: Records) -> None:
         _learn(self._workspace(len(events)), self._blend.view(), events)
 
     def replay(self, steps: int) -> None:
@@ -62,7 +66,7 @@ class ContextLearner(Learner):
     def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
         ring = self.reservoir.view(arrivals)
-        self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the capacity may have shrunk
+        self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the ring may have shrunk
         return Workspace(
             self.model.facts,
             self.model.item_factors.view,

@@ -6,9 +6,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from bpr_stream.learn.reservoir import Reservoir
-from bpr_stream.records import Records
+from bpr_stream.records import Flags, Records
 from bpr_stream.settings import Settings
-from bpr_stream.state.model import Model
+from bpr_stream.state.eviction import flags_of
+from bpr_stream.state.model import Batch, Model
 from bpr_stream.state.table import Part, SmallTable
 
 # Rates saturate here, so that no product in a kernel overflows float32.
@@ -55,9 +56,20 @@ class Learner(ABC):
         self._health = np.zeros(1, HEALTH)
         self.parts: dict[str, Part] = {"generator": self._generator}
 
-    @abstractmethod
-    def learn(self, events: Records) -> None:
+    def learn(self, batch: Batch) -> None:
         """Observe and learn a batch that the model has admitted."""
+        if len(batch.gone_users) or len(batch.gone_items):
+            model = self.model
+            self._forget(
+                flags_of(batch.gone_users, model.history.users.size), flags_of(batch.gone_items, model.items.size)
+            )
+        self._learn(batch.events)
+
+    def _forget(self, users: Flags, items: Flags) -> None:
+        self.reservoir.drop(users, items)
+
+    @abstractmethod
+    def _learn(self, events: Records) -> None: ...
 
     @abstractmethod
     def replay(self, steps: int) -> None:

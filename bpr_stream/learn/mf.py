@@ -39,7 +39,7 @@ class MfLearner(Learner):
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
         self._group = new_group()
 
-    def learn(self, events: Records) -> None:
+    def _learn(self, events: Records) -> None:
         users, items = self.model.user_factors.view, self.model.item_factors.view
         _learn(self._sampler(len(events)), users, items, events, self.tuning, self._health)
 
@@ -70,7 +70,8 @@ def _learn(sampler: Sampler, users: View, items: View, events: Records, tuning: 
             offer_uniform(sampler.reservoir, sampler.generator, event)
             count = _draw_fresh(sampler, event, count)
             count = draw_triples(sampler, tuning.steps_per_event - 1, count)
-        if count >= _BLOCK_TRIPLES or k == len(events) - 1:
+        # A row that is about to be started may be a negative in the block, from before it had this item.
+        if count >= _BLOCK_TRIPLES or k == len(events) - 1 or not facts.items.data[events[k + 1].item].count:
             block = sampler.triples[:count]
             apply_triples(users, items, block, tuning.learning_rate, tuning.regularization, health, sampler.group)
             count = 0

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.compiled.chance import Generator, below
 from bpr_stream.compiled.jit import step
-from bpr_stream.records import Arrays, Records
+from bpr_stream.records import Arrays, Flags, Records
 from bpr_stream.state.table import CHANGED, Since, Table
 
 ENTRY = np.dtype(
@@ -42,7 +42,7 @@ class Reservoir:
     def view(self, arrivals: int = 0) -> ReservoirView:
         """The kernels' view, with room for that many more events."""
         if self._layout != self._capacity:
-            self._lay_out()
+            self._lay_out(np.ones(len(self), bool))
         self.entries.grow(min(len(self) + arrivals, self._capacity))
         return ReservoirView(*self.entries.view, self._counts, self._capacity)
 
@@ -56,10 +56,16 @@ class Reservoir:
         *counts, self._layout = arrays["counts"].tolist()
         self._counts[0] = tuple(counts)
 
-    def _lay_out(self) -> None:
-        """Fit a stored reservoir to another capacity: a ring keeps its latest entries."""
-        kept = np.roll(self.entries.data[: len(self)], -self._counts["next"][0])[-self._capacity :]
-        self.entries = Table(ENTRY, size=len(kept))
+    def drop(self, users: Flags, items: Flags) -> None:
+        """Remove the entries of the flagged users and items."""
+        entries = self.entries.data[: len(self)]
+        if (is_gone := users[entries["user"]] | items[entries["item"]]).any():
+            self._lay_out(~is_gone)
+
+    def _lay_out(self, is_kept: Flags) -> None:
+        """Put these entries at the start, oldest first. Of more than the capacity, a ring keeps the latest."""
+        slots, oldest = np.flatnonzero(is_kept), self._counts["next"][0]
+        kept = self.entries.data.take(np.roll(slots, -np.searchsorted(slots, oldest))[-self._capacity :])
         self.entries.put(slice(len(kept)), kept)
         self._counts["filled"], self._counts["next"] = len(kept), len(kept) % self._capacity
         self._layout = self._capacity

@@ -1,5 +1,6 @@
 """The public lists in Redis, and the reader's record of how far it has published."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -7,6 +8,8 @@ import msgspec
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.ownership import LUA_FENCE, LUA_NOW, Ownership
+
+_SCANNED_KEYS = 1000
 
 _CLAIM = LUA_NOW + "redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'heartbeat', now) return 'ok'"
 _MARK = f"""{LUA_NOW}{LUA_FENCE}
@@ -44,6 +47,16 @@ class ListStore:
             else:
                 pipeline.execute_command("SET", key, msgspec.json.encode(value), "EXAT", expires_at)
         pipeline.execute()
+
+    def delete(self, user_ids: Sequence[str]) -> None:
+        if user_ids:
+            self._client.delete(*map(self._keys.user, user_ids))
+
+    def scan(self, cursor: int) -> tuple[int, list[str]]:
+        """Some of the users who have a list, and the cursor of the next ones, which is 0 at both ends."""
+        start = self._keys.user("")
+        cursor, keys = self._client.scan(cursor, re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*", _SCANNED_KEYS)
+        return cursor, [key.decode(errors="replace").removeprefix(start) for key in keys]
 
     def claim(self) -> None:
         self.ownership.run(_CLAIM)

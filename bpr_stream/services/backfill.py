@@ -38,7 +38,7 @@ class Backfill:
                 training.overlap.extend(raw)
             events, _ = selection.apply(raw)
             for batch in training.model.admit(events, int(time.time())):
-                training.learner.learn(batch.events)
+                training.learner.learn(batch)
             training.manifest.counts.ignored += len(raw) - len(events)
             done += len(raw)
             advance(done)

@@ -1,6 +1,7 @@
 """A checkpoint and the feed after it in, an up-to-date copy of the model out."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,14 @@ from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import restore_parts
 
-# For each of some events: its user, the clock after it, and its record's time in milliseconds (0 if unknown).
-Arrivals = tuple[Rows, Longs, Longs]
+
+class Arrivals(NamedTuple):
+    """Some events, and the ids of the users who were evicted just before them."""
+
+    users: Rows
+    clocks: Longs  # after each event
+    record_times_ms: Longs  # 0 if unknown
+    gone: list[str]
 
 
 class Follower:
@@ -31,7 +38,7 @@ class Follower:
         last_seen = self.model.history.users.data["last_seen"]
         users = np.flatnonzero(last_seen > clock).astype(np.int32)
         users = users[np.argsort(last_seen[users])]
-        return users, last_seen[users], np.zeros(len(users), np.int64)
+        return Arrivals(users, last_seen[users], np.zeros(len(users), np.int64), [])
 
     def read(self, wait_seconds: float) -> Iterator[Arrivals | None]:
         """Apply the feed's next entries, and yield for each its events, or None if only factors changed."""
@@ -40,10 +47,10 @@ class Follower:
                 self._read_factors(entry)
                 yield None
             else:
-                events = self.model.follow(entry)
+                events, gone = self.model.follow(entry)
                 restore_parts(self.model.factor_parts, entry)
                 clocks = np.arange(1 - len(events), 1) + self.model.clock
-                yield events["user"], clocks, entry["record_times_ms"]
+                yield Arrivals(events["user"], clocks, entry["record_times_ms"], gone)
 
     def _read_factors(self, layer: Layer) -> None:
         try:

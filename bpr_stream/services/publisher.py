@@ -10,9 +10,9 @@ from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.queue import UserQueue
 from bpr_stream.recommend.rank import Ranker
 from bpr_stream.records import Rows
+from bpr_stream.services.departures import Departures
+from bpr_stream.services.follower import Arrivals, Follower
 from bpr_stream.services.service import Clock
-from bpr_stream.settings import Settings
-from bpr_stream.state.model import Model
 
 _BATCH_USERS = 256
 _SWEEP_USERS = 32  # few, as a click that comes meanwhile has to wait for them
@@ -21,28 +21,33 @@ _SCORE_DECIMALS = 4
 
 
 class Publisher:
-    def __init__(
-        self, model: Model, settings: Settings, store: ListStore, metrics: ReaderMetrics, clock: Clock
-    ) -> None:
-        self._model, self._settings, self._store, self._metrics, self._clock = (
-            model,
-            settings,
-            store,
-            metrics,
-            clock,
-        )
+    def __init__(self, follower: Follower, store: ListStore, metrics: ReaderMetrics, clock: Clock) -> None:
+        self._follower, self._store, self._metrics, self._clock = follower, store, metrics, clock
+        self._model, self._settings = model, settings = follower.model, follower.settings
         self._keys, self._ranker = Keys(settings), Ranker(model, settings)
-        self.queue = UserQueue()
+        published_clock = store.published_clock(follower.model_id)
+        self._queue, self._departures = UserQueue(), Departures(model, store, published_clock)
         self._trending_at = self._sweep_at = 0.0
         self._sweep_cursor = 0
-        self.model_changed()
+        self.note(follower.users_seen_after(published_clock))
 
-    def model_changed(self) -> None:
+    def note(self, arrivals: Arrivals | None) -> None:
+        """The model has changed, by these events if by any."""
         self._trending_is_stale, self._unswept = True, self._model.history.users.size
+        if arrivals:
+            self._queue.add(arrivals.users, arrivals.clocks, arrivals.record_times_ms)
+            if arrivals.gone:
+                self._departures.add(arrivals.gone, int(arrivals.clocks[0]) - 1)
+
+    def published_clock(self) -> int:
+        """A reader that starts after this one has nothing to do for the events up to this clock."""
+        waiting, leaving = self._queue.oldest_clock(), self._departures.published_clock()
+        clocks = (self._follower.saved_clock, None if waiting is None else waiting - 1, leaving)
+        return min(clock for clock in clocks if clock is not None)
 
     def idle_seconds(self) -> float:
         """How long it is until `work` has something to do."""
-        if self.queue:
+        if self._queue or self._departures:
             return 0.0
         due_at = [self._trending_at] if self._trending_is_stale else []
         if self._unswept and self._settings.lists.sweep_cpu_share:
@@ -50,16 +55,17 @@ class Publisher:
         return max(0.0, min(due_at, default=np.inf) - self._clock.monotonic())
 
     def work(self) -> None:
+        self._departures.work()  # first, as it makes room in Redis
         now = self._clock.monotonic()
         if self._trending_is_stale and now >= self._trending_at:
             self._publish_trending()
             self._trending_is_stale, self._trending_at = False, now + _TRENDING_SECONDS
-        if self.queue:
+        if self._queue:
             self._publish_waiting()
         elif self._unswept and now >= self._sweep_at and (share := self._settings.lists.sweep_cpu_share):
             self._sweep()
             self._sweep_at = now + (self._clock.monotonic() - now) / share
-        self._metrics.queue_depth.set(len(self.queue))
+        self._metrics.queue_depth.set(len(self._queue))
         self._metrics.events.set(self._model.clock)
 
     def _publish_trending(self) -> None:
@@ -69,9 +75,9 @@ class Publisher:
             self._metrics.published.inc()
 
     def _publish_waiting(self) -> None:
-        waiting = self.queue.peek(_BATCH_USERS)
+        waiting = self._queue.peek(_BATCH_USERS)
         self._publish(waiting["user"])
-        self.queue.remove(waiting)
+        self._queue.remove(waiting)
         now, times_ms = self._clock.time(), waiting["record_time_ms"]
         for time_ms in times_ms[times_ms > 0].tolist():
             self._metrics.freshness.observe(max(0.0, now - time_ms / 1000))
@@ -84,7 +90,7 @@ class Publisher:
 
     def _publish(self, users: Rows) -> int:
         expiries = self._model.consumed_at.data[users].astype(np.int64) + self._settings.lists.ttl_seconds
-        alive = expiries > self._clock.time()
+        alive = (expiries > self._clock.time()) & (self._model.history.users.data["total"][users] > 0)
         users, user_ids = users[alive], self._model.user_ids.texts
         values = self._values(self._ranker.personal(users, self._settings.lists.size), "personal")
         keys = [self._keys.user(user_ids[user]) for user in users.tolist()]

@@ -71,9 +71,7 @@ class _ReaderTerm:
 
     def _follow(self, follower: Follower, wait_seconds: float) -> None:
         for arrivals in follower.read(wait_seconds):
-            if arrivals:
-                self._publisher.queue.add(*arrivals)
-            self._publisher.model_changed()
+            self._publisher.note(arrivals)
 
     def _load(self) -> None:
         head, old = self._checkpoints.head(), self._follower
@@ -91,13 +89,10 @@ class _ReaderTerm:
             return
         if old is None:  # only now, so that a reader with nothing to publish displaces nobody
             self._store.claim()
-        publisher = Publisher(follower.model, follower.settings, self._store, self._metrics, self._clock)
-        publisher.queue.add(*follower.users_seen_after(self._store.published_clock(follower.model_id)))
+        publisher = Publisher(follower, self._store, self._metrics, self._clock)
         self._follower, self._publisher, self._broken, self.problem = follower, publisher, False, None
         self._metrics.loads.inc()
         log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
 
     def _mark(self, follower: Follower) -> None:
-        oldest = self._publisher.queue.oldest_clock()
-        clock = follower.saved_clock if oldest is None else min(follower.saved_clock, oldest - 1)
-        self._store.mark_published(follower.model_id, clock)
+        self._store.mark_published(follower.model_id, self._publisher.published_clock())

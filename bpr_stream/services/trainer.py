@@ -117,7 +117,7 @@ class _TrainerTerm:
         training, metrics = self._training, self._metrics
         mapped, consumed_at, done = self._mapper.map(records), int(self._clock.time()), 0
         for batch in training.model.admit(mapped.events, consumed_at):
-            training.learner.learn(batch.events)
+            training.learner.learn(batch)
             entry = training.model.describe(batch, consumed_at) | self._factors.take(batch.events)
             entry["record_times_ms"] = mapped.record_times_ms[done : done + len(batch.events)]
             done += len(batch.events)

@@ -19,6 +19,7 @@ from bpr_stream.state.table import CHANGED, Since, Table
 FLAG_BITS = 2
 DISLIKED = 1
 REPEATABLE = 2
+FORGOTTEN = -1  # in place of an entry whose item was evicted: a dislike of no item
 
 # Which of a user's own items may come back.
 REPEAT_NONE, REPEAT_BY_TYPE, REPEAT_ALL = range(3)
@@ -161,6 +162,14 @@ def append(history: HistoryView, u: int, entry: int) -> None:
     _add_to_bloom(history, u, entry)
     user.length += 1
     user.total += 1
+    history.changed[u] = CHANGED
+
+
+@step
+def clear(history: HistoryView, u: int) -> None:
+    user = history.users[u]
+    _give_back(history, user.start, user.room)
+    user.total = user.last_seen = user.start = user.load = user.length = user.room = 0
     history.changed[u] = CHANGED
 
 

@@ -12,33 +12,56 @@ from bpr_stream.state.table import Since
 
 class Ids:
     def __init__(self) -> None:
-        self.texts: list[str] = []  # by row
+        self.texts: list[str] = []  # by row; empty for a free one
         self._rows: dict[str, int] = {}
-        self._changed: list[int] = []
+        self._changed = bytearray()
+        self._free: list[int] = []  # highest first; found again when it runs out
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def used_rows(self) -> Rows:
+        return np.flatnonzero(np.fromiter(map(bool, self.texts), bool, len(self.texts))).astype(np.int32)
 
     def find(self, ids: Sequence[str]) -> Rows:
         """Each id's row, or NO_ROW. Reading never makes a row."""
         return np.fromiter(map(self._rows.get, ids, repeat(NO_ROW)), np.int32, len(ids))
 
-    def admit(self, ids: Sequence[str]) -> tuple[Rows, list[int]]:
-        """Each id's row, and the rows that were made for new ids, in order of appearance."""
-        rows, new = self.find(ids), []
+    def fitting(self, ids: Sequence[str], rows: Rows, limit: int) -> int:
+        """How many of these ids, from the first, can be admitted within the limit. `rows` is what `find` gave."""
+        places, room, new = np.flatnonzero(rows == NO_ROW), limit - len(self), set()
+        if room < 0:  # the limit was lowered
+            return 0
+        for place in places.tolist() if len(places) > room else ():
+            new.add(ids[place])
+            if len(new) > room:
+                return int(place)
+        return len(ids)
+
+    def admit(self, ids: Sequence[str], rows: Rows) -> list[int]:
+        """Give the lowest free rows to the ids that `find` did not know. Fills in `rows`, and returns the new ones."""
+        new = []
         for place in np.flatnonzero(rows == NO_ROW).tolist():
             row = self._rows.get(ids[place])
             if row is None:
-                row = self._rows[ids[place]] = len(self.texts)
-                self.texts.append(ids[place])
+                row = self._rows[ids[place]] = self._free_row()
+                self.texts[row], self._changed[row] = ids[place], True
                 new.append(row)
             rows[place] = row
-        self._changed += new
-        return rows, new
+        return new
+
+    def release(self, rows: Rows) -> list[str]:
+        """Free these rows, and return the ids that had them."""
+        texts = [self.texts[row] for row in rows.tolist()]
+        for row, text in zip(rows.tolist(), texts, strict=True):
+            del self._rows[text]
+            self.texts[row], self._changed[row] = "", True
+        self._free = []
+        return texts
 
     def dump(self, since: Since) -> Arrays:
-        rows, self._changed = range(len(self.texts)) if since is Since.START else self._changed, []
-        return self.dump_rows(rows)
+        changed, self._changed = self._changed, bytearray(len(self.texts))
+        return self.dump_rows(range(len(changed)) if since is Since.START else np.flatnonzero(changed).tolist())
 
     def dump_rows(self, rows: Sequence[int]) -> Arrays:
         packed = msgspec.msgpack.encode([self.texts[row] for row in rows])
@@ -46,7 +69,21 @@ class Ids:
 
     def restore(self, arrays: Arrays) -> None:
         rows, texts = arrays["rows"].tolist(), msgspec.msgpack.decode(arrays["texts"].data)
+        for row in arrays["rows"][arrays["rows"] < len(self.texts)].tolist():
+            self._rows.pop(self.texts[row], None)
         self.texts += [""] * (max(rows, default=NO_ROW) + 1 - len(self.texts))
+        self._changed += bytes(len(self.texts) - len(self._changed))
         for row, text in zip(rows, texts, strict=True):
             self.texts[row] = text
         self._rows.update(zip(texts, rows, strict=True))
+        self._rows.pop("", None)
+        self._free = []
+
+    def _free_row(self) -> int:
+        if len(self._rows) == len(self.texts):
+            self.texts.append("")
+            self._changed.append(False)
+            return len(self._rows)
+        if not self._free:
+            self._free = [row for row, text in enumerate(self.texts) if not text][::-1]
+        return self._free.pop()

@@ -65,6 +65,9 @@ class Table:
         self.view.data[rows] = values
         self.view.changed[rows] = CHANGED
 
+    def clear(self, rows: NDArray[Any]) -> None:
+        self.put(rows, np.zeros((), self._dtype))
+
     def changed_rows(self, since: Since) -> NDArray[np.intp]:
         if since is Since.START:
             return np.arange(self.size)

@@ -1,0 +1,60 @@
+"""Who goes when a table is full, and the removal of every reference to them, so that their rows can be used again."""
+
+import numpy as np
+
+from bpr_stream.compiled.jit import kernel
+from bpr_stream.records import Flags, Longs, Rows
+from bpr_stream.state.facts import Facts
+from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, clear, span
+from bpr_stream.state.neighbours import SLOTS
+from bpr_stream.state.table import CHANGED
+
+_EVICTED_PART = 16  # many go at once, as removing references takes a pass over the model
+_PROBATION_PART = 4
+
+
+def choose(rows: Rows, last_seen: Longs, events: Longs, limit: int) -> Rows:
+    """Of these rows, those to evict so that a sixteenth of the limit is free.
+
+    Ids with one event go first, then the longest inactive. The newest one-event ids, up to a quarter of the
+    limit, count as regulars: otherwise nobody could stay long enough to become one.
+    """
+    oldest_first = rows[np.argsort(last_seen[rows], kind="stable")]
+    is_single = events[oldest_first] <= 1
+    goes_first = is_single & (is_single.cumsum() <= is_single.sum() - limit // _PROBATION_PART)
+    ranked = np.concatenate([oldest_first[goes_first], oldest_first[~goes_first]])
+    return np.sort(ranked[: len(rows) - limit + max(1, limit // _EVICTED_PART)])
+
+
+def flags_of(rows: Rows, size: int) -> Flags:
+    flags = np.zeros(size, bool)
+    flags[rows] = True
+    return flags
+
+
+@kernel
+def forget_users(facts: Facts, users: Rows) -> None:
+    for u in users:
+        clear(facts.history, u)
+
+
+@kernel
+def forget_items(facts: Facts, users: int, is_gone: Flags) -> None:
+    """Take the items out of the first `users` histories, the neighbours and the leader boards."""
+    history, neighbours = facts.history, facts.neighbours
+    for u in range(users):
+        start, stop = span(history, u)
+        for place in range(start, stop):
+            if history.entries[place] != FORGOTTEN and is_gone[history.entries[place] >> FLAG_BITS]:
+                history.entries[place], history.changed[u] = FORGOTTEN, CHANGED
+    for leaders in facts.leaders:
+        for place in range(len(leaders.keys)):
+            if leaders.members[place] and is_gone[leaders.members[place] - 1]:
+                leaders.members[place], leaders.keys[place] = 0, 0.0
+        for board in range(len(leaders.floors)):
+            leaders.floors[board] = 0.0
+    for i in range(len(is_gone) if len(facts.leaders) else 0):
+        row = neighbours.data[i]
+        for slot in range(SLOTS):
+            if row.members[slot] and (is_gone[i] or is_gone[row.members[slot] - 1]):
+                row.members[slot], row.weights[slot], neighbours.changed[i] = 0, 0.0, CHANGED
