@@ -25,7 +25,9 @@ def status(settings: Settings, as_json: bool) -> None:
     from bpr_stream.persist.connection import connect
     from bpr_stream.persist.keys import Keys
 
-    manifest = Checkpoints(connect(settings), Keys(settings)).manifest()
+    checkpoints = Checkpoints(connect(settings), Keys(settings))
+    manifest = checkpoints.manifest()
+    checkpoints.verify(manifest.layers)
     counts, size_bytes = manifest.counts, sum(layer.size_bytes for layer in manifest.layers)
     if as_json:
         described = msgspec.to_builtins(counts) | {

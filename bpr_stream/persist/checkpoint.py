@@ -4,11 +4,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bpr_stream.errors import StoredModelError
-from bpr_stream.persist.codec import unpack
+from bpr_stream.persist.codec import WRONG_CHECKSUM, is_intact, unpack
 from bpr_stream.persist.connection import Client, address
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Layer, Manifest, NewerFormatError
 from bpr_stream.records import Arrays
+
+# A script, as a full Redis refuses MULTI even where it only reads.
+_HEAD = """
+local fields = redis.pcall('HMGET', KEYS[1], 'owner', 'sequence', 'position', 'manifest')
+return {fields, redis.call('EXISTS', KEYS[1]), redis.call('EXISTS', KEYS[2])}
+"""
+_FIRST_MISSING = "for _, key in ipairs(KEYS) do if redis.call('TYPE', key).ok ~= 'string' then return key end end"
 
 
 class SupersededError(StoredModelError):
@@ -28,10 +35,7 @@ class Checkpoints:
         self.client, self.keys = client, keys
 
     def head(self) -> Head:
-        pipeline = self.client.pipeline()
-        pipeline.hmget(self.keys.head, "owner", "sequence", "position", "manifest")
-        pipeline.exists(self.keys.head).exists(self.keys.pages)
-        fields, has_head, has_pages = pipeline.execute(raise_on_error=False)
+        fields, has_head, has_pages = self.client.eval(_HEAD, 2, self.keys.head, self.keys.pages)
         if has_pages and not has_head:
             raise self._damaged(self.keys.head, "it is missing")
         try:
@@ -44,9 +48,18 @@ class Checkpoints:
             cause = fields if isinstance(fields, Exception) else error
             raise self._damaged(self.keys.head, str(cause)) from None
 
+    def whole_head(self) -> Head:
+        """The head, provided that every page of its checkpoint is there."""
+        head = self.head()
+        while head.manifest and (key := self.missing_page(head.manifest.layers)):
+            before, head = head, self.head()
+            if head.manifest == before.manifest:
+                raise self._damaged(key, "it is missing")
+        return head
+
     def manifest(self) -> Manifest:
         """The last checkpoint's manifest, for commands that need a model."""
-        if manifest := self.head().manifest:
+        if manifest := self.whole_head().manifest:
             return manifest
         raise StoredModelError(
             f"Redis at {address(self.client)} holds no model {self.keys.model!r} under the prefix "
@@ -57,13 +70,36 @@ class Checkpoints:
         """The arrays of each of these sections, layer by layer, oldest first."""
         for layer in layers:
             for section in sections:
-                keys = [self.keys.page(layer.name, section, number) for number in range(layer.pages[section])]
-                sealed = b"".join(self._page(key, layer) for key in keys)
+                sealed = b"".join(self._pages(layer, section))
                 try:
                     arrays = unpack(sealed)
                 except StoredModelError as error:
-                    raise self._damaged(f"{keys[0].removesuffix('0')}*", str(error)) from None
+                    raise self._damaged(self.keys.page(layer.name, section, "*"), str(error)) from None
                 yield arrays
+
+    def verify(self, layers: Iterable[Layer]) -> None:
+        """Read every page, and refuse a wrong checksum."""
+        for layer in layers:
+            for section in layer.pages:
+                if not is_intact(self._pages(layer, section)):
+                    raise self._damaged(self.keys.page(layer.name, section, "*"), WRONG_CHECKSUM)
+
+    def page_keys(self, layers: Iterable[Layer]) -> list[str]:
+        return [
+            self.keys.page(layer.name, section, number)
+            for layer in layers
+            for section, count in layer.pages.items()
+            for number in range(count)
+        ]
+
+    def missing_page(self, layers: Iterable[Layer]) -> str | None:
+        keys = self.page_keys(layers)
+        key: bytes | None = self.client.eval(_FIRST_MISSING, len(keys), *keys)
+        return key.decode() if key else None
+
+    def _pages(self, layer: Layer, section: str) -> Iterator[bytes]:
+        for number in range(layer.pages[section]):
+            yield self._page(self.keys.page(layer.name, section, number), layer)
 
     def _page(self, key: str, layer: Layer) -> bytes:
         page: bytes | None = self.client.mget(key)[0]  # unlike GET, it takes a key of another type for absent

@@ -1,6 +1,7 @@
 """Named plain arrays to bytes and back: a CRC-32, then MessagePack of {name: [dtype, shape, data]}."""
 
 import zlib
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from bpr_stream.errors import StoredModelError
 from bpr_stream.records import Arrays
 
+WRONG_CHECKSUM = "its checksum is wrong"
 _CHECKSUM_BYTES = 4
 _DECODER = msgspec.msgpack.Decoder(dict[str, tuple[str, list[int], memoryview]])
 
@@ -17,10 +19,18 @@ def seal(body: bytes) -> bytes:
 
 
 def unseal(sealed: bytes) -> memoryview:
-    body = memoryview(sealed)[_CHECKSUM_BYTES:]
-    if sealed[:_CHECKSUM_BYTES] != zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little"):
-        raise StoredModelError("its checksum is wrong")
-    return body
+    if not is_intact(iter([sealed])):
+        raise StoredModelError(WRONG_CHECKSUM)
+    return memoryview(sealed)[_CHECKSUM_BYTES:]
+
+
+def is_intact(pieces: Iterator[bytes]) -> bool:
+    """Whether sealed bytes match their checksum, which the first piece must hold. One piece is in memory at a time."""
+    first = memoryview(next(pieces))
+    checksum = zlib.crc32(first[_CHECKSUM_BYTES:])
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return first[:_CHECKSUM_BYTES] == checksum.to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def pack(arrays: Arrays) -> bytes:

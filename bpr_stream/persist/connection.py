@@ -37,6 +37,20 @@ def connect(settings: Settings) -> Client:
     return client
 
 
+def eviction_warning(client: Client) -> str | None:
+    """What is wrong with the server's eviction policy, if it tells. Managed services block CONFIG, so ask INFO."""
+    try:
+        policy = str(client.info("memory").get("maxmemory_policy"))
+    except redis.RedisError:
+        return None
+    if not policy.startswith("allkeys-"):
+        return None
+    return (
+        f"Redis at {address(client)} has the eviction policy {policy}, which deletes parts of the model when memory "
+        "runs short. Set maxmemory-policy to noeviction, or to a volatile-* policy, which can only drop lists."
+    )
+
+
 def address(client: Client) -> str:
     """Where the client connects, with no secret."""
     options = client.get_connection_kwargs()

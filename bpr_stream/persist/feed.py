@@ -23,6 +23,7 @@ class Feed:
     def __init__(self, client: Client, keys: Keys, head: Head) -> None:
         self._client, self._key = client, keys.feed
         self.owner, self.sequence = head.owner, head.position
+        self._written = head.sequence  # the feed is known to have reached this far
 
     def read(self, wait_seconds: float) -> Iterator[Arrays | Layer]:
         """The next entries: the arrays of a batch, or the layer of a checkpoint.
@@ -31,6 +32,8 @@ class Feed:
         """
         block_ms = round(wait_seconds * 1000) or None
         reply = self._client.xread({self._key: f"{self.sequence}-0"}, _ENTRIES_PER_READ, block_ms)
+        if not reply and self.sequence < self._written:
+            raise FeedBrokenError("the feed has a gap")
         for entry_id, fields in reply[0][1] if reply else ():
             if fields.get(b"owner") != self.owner.encode():
                 raise FeedBrokenError("another trainer has taken over")
@@ -44,9 +47,10 @@ class Feed:
             self.sequence += 1
 
     def check(self, head: Head) -> None:
-        """Notice what leaves no trace in the feed: a flush, or a failover to an older state."""
+        """Notice what leaves no trace in the feed: a flush, a failover to an older state, or a lost tail."""
         if head.owner != self.owner or head.sequence < self.sequence:
             raise FeedBrokenError("the model in Redis was replaced or rewound")
+        self._written = head.sequence
 
 
 def _layer(text: bytes) -> Layer:

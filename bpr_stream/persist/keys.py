@@ -19,5 +19,5 @@ class Keys:
     def user(self, user_id: str) -> str:
         return f"{self.prefix}:user:{user_id}"
 
-    def page(self, layer: str, section: str, number: int) -> str:
+    def page(self, layer: str, section: str, number: int | str) -> str:
         return f"{self.private}:page:{layer}:{section}:{number}"

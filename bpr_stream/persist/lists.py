@@ -7,13 +7,26 @@ import msgspec
 
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.ownership import LUA_FENCE, LUA_NOW, Ownership
+from bpr_stream.persist.ownership import LUA_IN_ORDER, LUA_NOW, Ownership
 
 _SCANNED_KEYS = 1000
 
-_CLAIM = LUA_NOW + "redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'heartbeat', now) return 'ok'"
-_MARK = f"""{LUA_NOW}{LUA_FENCE}
-redis.call('HSET', KEYS[1], 'heartbeat', now, 'model_id', ARGV[2], 'clock', ARGV[3])
+# A script that begins by deleting runs even on a full Redis, where the reader must get as far as deleting lists.
+_BEAT = LUA_NOW + "redis.call('HDEL', KEYS[1], 'heartbeat') redis.call('HSET', KEYS[1], 'heartbeat', now)\n"
+_CLAIM = _BEAT + "redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'sequence', 0) return 'ok'"
+_MARK = f"""{LUA_IN_ORDER}{_BEAT}
+redis.call('HSET', KEYS[1], 'sequence', ARGV[3], 'model_id', ARGV[4], 'clock', ARGV[5])
+return 'ok'
+"""
+
+# ARGV[4] is MessagePack of a [value, expiry] for each key after the first.
+_WRITE = f"""{LUA_IN_ORDER}
+for k, list in ipairs(cmsgpack.unpack(ARGV[4])) do
+    if list[1] == '' then redis.call('DEL', KEYS[k + 1])
+    elseif list[2] == '' then redis.call('SET', KEYS[k + 1], list[1])
+    else redis.call('SET', KEYS[k + 1], list[1], 'EXAT', list[2]) end
+end
+redis.call('HSET', KEYS[1], 'sequence', ARGV[3])
 return 'ok'
 """
 
@@ -38,19 +51,14 @@ class ListStore:
 
     def write(self, lists: Iterable[tuple[str, PublishedList, int | None]]) -> None:
         """Set each key to its list, until its Unix time if it has one. An empty list deletes its key."""
-        pipeline = self._client.pipeline(transaction=False)
+        keys, values = [], []
         for key, value, expires_at in lists:
-            if not value.items:
-                pipeline.execute_command("DEL", key)
-            elif expires_at is None:
-                pipeline.execute_command("SET", key, msgspec.json.encode(value))
-            else:
-                pipeline.execute_command("SET", key, msgspec.json.encode(value), "EXAT", expires_at)
-        pipeline.execute()
+            keys.append(key)
+            values.append((msgspec.json.encode(value).decode() if value.items else "", str(expires_at or "")))
+        self._put(keys, values)
 
     def delete(self, user_ids: Sequence[str]) -> None:
-        if user_ids:
-            self._client.delete(*map(self._keys.user, user_ids))
+        self._put([self._keys.user(user_id) for user_id in user_ids], [("", "")] * len(user_ids))
 
     def scan(self, cursor: int) -> tuple[int, list[str]]:
         """Some of the users who have a list, and the cursor of the next ones, which is 0 at both ends."""
@@ -67,4 +75,8 @@ class ListStore:
         return int(clock) if stored_id == model_id.encode() else 0
 
     def mark_published(self, model_id: str, clock: int) -> None:
-        self.ownership.run(_MARK, (), model_id, clock)
+        self.ownership.run_in_order(_MARK, (), model_id, clock)
+
+    def _put(self, keys: list[str], values: list[tuple[str, str]]) -> None:
+        if keys:
+            self.ownership.run_in_order(_WRITE, tuple(keys), msgspec.msgpack.encode(values))

@@ -17,6 +17,14 @@ local owner = redis.call('HGET', KEYS[1], 'owner')
 if owner ~= ARGV[1] then return owner and 'displaced' or 'rewound' end
 """
 
+# For `run_in_order`: ARGV[2] numbers the last confirmed write, and ARGV[3] this one. The script must store ARGV[3]
+# as 'sequence'. A write that timed out, and arrives after a later one, is dropped.
+LUA_IN_ORDER = f"""{LUA_FENCE}
+local sequence = tonumber(redis.call('HGET', KEYS[1], 'sequence') or 0)
+if sequence < tonumber(ARGV[2]) then return 'rewound' end
+if sequence > tonumber(ARGV[3]) then return 'ok' end
+"""
+
 _SILENT = LUA_NOW + "return now - tonumber(redis.call('HGET', KEYS[1], 'heartbeat') or 0)"
 _RELEASE = LUA_FENCE + "redis.call('HDEL', KEYS[1], 'heartbeat') return 'ok'"
 
@@ -33,6 +41,7 @@ class Ownership:
     def __init__(self, client: Client, key: str) -> None:
         self._client, self._key = client, key
         self.token = secrets.token_hex(8)
+        self._sent = self._confirmed = 0
 
     def run(self, script: str, keys: tuple[str, ...] = (), *args: bytes | memoryview | str | int) -> None:
         """Run a script that answers 'ok', 'displaced' or 'rewound'."""
@@ -41,6 +50,12 @@ class Ownership:
             raise DisplacedError
         if answer == b"rewound":
             raise RewoundError
+
+    def run_in_order(self, script: str, keys: tuple[str, ...] = (), *args: bytes | str | int) -> None:
+        """Run a script that starts with LUA_IN_ORDER, and so notices if Redis has lost an earlier one."""
+        self._sent += 1
+        self.run(script, keys, self._confirmed, self._sent, *args)
+        self._confirmed = self._sent
 
     def release(self) -> None:
         """Let a standby take over without waiting."""

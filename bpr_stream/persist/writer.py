@@ -9,87 +9,37 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import msgspec
+from redis import OutOfMemoryError
 
-from bpr_stream.persist.checkpoint import Head
+from bpr_stream.persist import scripts
+from bpr_stream.persist.checkpoint import Checkpoints, Head
 from bpr_stream.persist.codec import pack
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Layer, Manifest
-from bpr_stream.persist.ownership import LUA_FENCE, LUA_NOW, Ownership
+from bpr_stream.persist.ownership import Ownership
 from bpr_stream.records import Arrays
 
-DEAD_LETTERS = 1000
+DEAD_LETTERS = scripts.DEAD_LETTERS
 _PAGE_BYTES = 2**20 - 64  # a value of 1 MiB or more falls into the allocator's next size
 _MOST_LAYERS = 256
-
-# KEYS: head, feed, pages. ARGV: token, then the sequence that the writer has reached.
-_GUARD = f"""{LUA_NOW}{LUA_FENCE}
-local sequence = tonumber(redis.call('HGET', KEYS[1], 'sequence'))
-if sequence < tonumber(ARGV[2]) then return 'rewound' end
-if sequence > tonumber(ARGV[2]) then return 'ok' end
-local following = string.format('%d', sequence + 1)
-"""
-
-# The feed past the checkpoint is void: its events will be learned again. The new entry wakes the reader.
-_CLAIM = f"""{LUA_NOW}
-local head = redis.call('HMGET', KEYS[1], 'owner', 'sequence', 'manifest')
-if head[1] == ARGV[1] then return 'ok' end
-if (head[1] or '') ~= ARGV[3] or (head[3] and ARGV[4] == 'new') then return 'displaced' end
-local following = string.format('%d', tonumber(head[2] or 0) + 1)
-redis.call('UNLINK', KEYS[2])
-redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1])
-redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'sequence', following, 'position', following, 'heartbeat', now)
-return 'ok'
-"""
-
-_HEARTBEAT = _GUARD + "redis.call('HSET', KEYS[1], 'heartbeat', now) return 'ok'"
-
-_APPEND = f"""{_GUARD}
-redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'arrays', ARGV[3])
-redis.call('HSET', KEYS[1], 'sequence', following, 'heartbeat', now)
-return 'ok'
-"""
-
-_PUT_PAGE = f"""{_GUARD}
-redis.call('SET', KEYS[4], ARGV[3])
-redis.call('SADD', KEYS[3], KEYS[4])
-redis.call('HSET', KEYS[1], 'heartbeat', now)
-return 'ok'
-"""
-
-# KEYS[4] is the dead letters, and the rest are the new pages, which a failover may have lost.
-_COMMIT = f"""{_GUARD}
-for k = 5, #KEYS do
-    if redis.call('EXISTS', KEYS[k]) == 0 then return 'rewound' end
-end
-for k = 5, #ARGV do redis.call('LPUSH', KEYS[4], ARGV[k]) end
-redis.call('LTRIM', KEYS[4], 0, {DEAD_LETTERS - 1})
-redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'layer', ARGV[4])
-redis.call('HSET', KEYS[1], 'sequence', following, 'position', following, 'manifest', ARGV[3], 'heartbeat', now)
-return 'ok'
-"""
-
-_PRUNE = f"""{_GUARD}
-for k = 4, #KEYS do
-    redis.call('UNLINK', KEYS[k])
-    redis.call('SREM', KEYS[3], KEYS[k])
-end
-redis.call('XTRIM', KEYS[2], 'MINID', ARGV[3])
-return 'ok'
-"""
 
 
 class Writer:
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client, self._keys = client, keys
+        self._checkpoints = Checkpoints(client, keys)
         self._ownership = Ownership(client, keys.head)
         self._outbox: deque[Callable[[], None]] = deque()
         self._sequence = self._position = 0
         self._layers: list[Layer] = []
 
-    def claim(self, previous_owner: str, only_if_new: bool = False) -> None:
-        """Take over from that owner, at once. Read the head afterwards, and `resume` from it."""
-        self._run(_CLAIM, 0, (), previous_owner, "new" if only_if_new else "any")
+    def claim(self, previous_owner: str, only_if_new: bool = False, loading_seconds: int = 0) -> None:
+        """Take over from that owner, at once. Read the head afterwards, and `resume` from it.
+
+        A standby allows `loading_seconds` more than usual for the first heartbeat.
+        """
+        self._run(scripts.CLAIM, 0, (), previous_owner, "new" if only_if_new else "any", loading_seconds)
 
     def resume(self, head: Head) -> None:
         self._sequence = self._position = head.position
@@ -104,7 +54,7 @@ class Writer:
     def append(self, arrays: Arrays) -> int:
         """Add an entry to the feed, and return its size in bytes."""
         sealed = pack(arrays)
-        self._queue(_APPEND, (), sealed)
+        self._queue(scripts.APPEND, (), sealed)
         self._sequence += 1
         return len(sealed)
 
@@ -126,12 +76,12 @@ class Writer:
             pages[section] = -(-len(sealed) // _PAGE_BYTES)
             for number in range(pages[section]):
                 page_keys.append(self._keys.page(name, section, number))
-                self._queue(_PUT_PAGE, (page_keys[-1],), sealed[number * _PAGE_BYTES :][:_PAGE_BYTES])
+                self._queue(scripts.PUT_PAGE, (page_keys[-1],), sealed[number * _PAGE_BYTES :][:_PAGE_BYTES])
         layer = Layer(name, pages, size_bytes)
         previous_layers, previous_position = self._layers, self._position
         manifest.layers = self._layers = [layer] if snapshot else [*self._layers, layer]
         keys = (self._keys.dead_letters, *page_keys)
-        self._queue(_COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), *dead_letters)
+        self._queue(scripts.COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), *dead_letters)
         self._position = self._sequence = self._sequence + 1
         self._outbox.append(partial(self._prune, self._sequence, previous_layers + self._layers, previous_position))
 
@@ -139,28 +89,39 @@ class Writer:
         """Delete at once all that the last checkpoint does not need. Only while the outbox is empty."""
         self._prune(self._sequence, self._layers, self._position)
 
+    def find_lost_page(self) -> str | None:
+        """A page that the checkpoint lacks, if any; the next layer is then a snapshot. Only with an empty outbox."""
+        if key := self._checkpoints.missing_page(self._layers):
+            self._layers = []
+        return key
+
     def heartbeat(self) -> None:
-        self._queue(_HEARTBEAT, ())
+        self._queue(scripts.HEARTBEAT, ())
 
     def flush(self) -> None:
         """Send the outbox. After an error, what was not confirmed is still in it."""
         while self._outbox:
-            self._outbox[0]()
+            try:
+                self._outbox[0]()
+            except OutOfMemoryError:
+                self._make_room()
+                self._outbox[0]()
             self._outbox.popleft()
 
     def release(self) -> None:
         self._ownership.release()
 
+    def _make_room(self) -> None:
+        """Keep only the stored checkpoint and the one on its way. A reader that needed more loads the next."""
+        head = self._checkpoints.head()
+        stored = head.manifest.layers if head.manifest else []
+        self._prune(head.sequence, stored + self._layers, head.sequence + 1)
+
     def _prune(self, sequence: int, kept: Sequence[Layer], position: int) -> None:
         """Delete the feed before `position`, and all pages of other layers: a crash may have left some."""
-        needed = {
-            self._keys.page(layer.name, section, number)
-            for layer in kept
-            for section, count in layer.pages.items()
-            for number in range(count)
-        }
+        needed = set(self._checkpoints.page_keys(kept))
         unneeded = {key.decode() for key in self._client.smembers(self._keys.pages)} - needed
-        self._run(_PRUNE, sequence, tuple(unneeded), position)
+        self._run(scripts.PRUNE, sequence, tuple(unneeded), position)
 
     def _queue(self, script: str, keys: tuple[str, ...], *args: bytes | memoryview) -> None:
         self._outbox.append(partial(self._run, script, self._sequence, keys, *args))

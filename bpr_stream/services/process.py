@@ -11,7 +11,7 @@ from numba.core.event import Listener, install_listener
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.metrics import ReaderMetrics, TrainerMetrics, new_registry
-from bpr_stream.persist.connection import connect
+from bpr_stream.persist.connection import connect, eviction_warning
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.services.reader import Reader
 from bpr_stream.services.service import Service
@@ -33,6 +33,8 @@ def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Ite
     registry, services = new_registry(), list[Service]()
     with ExitStack() as stack:
         client = stack.enter_context(connect(settings))
+        if warning := eviction_warning(client):
+            log.warning("%s", warning)
         if train:
             # Imported here, so that a process that only publishes loads neither Kafka nor the learners.
             from bpr_stream.ingest.consumer import TopicReader

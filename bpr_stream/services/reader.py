@@ -52,14 +52,14 @@ class _ReaderTerm:
         try:
             if not self._broken:
                 self._follow(follower, wait_seconds)
-            if self._check.is_due:  # before publishing, so that a reader that was paused and replaced writes nothing
-                self._mark(follower)
+            if self._check.is_due:
                 follower.feed.check(self._checkpoints.head())
-                self._check.restart()
         except FeedBrokenError as error:
             if not self._broken:
                 log.info("The reader loads the model again: %s.", error)
             self._broken, self.problem = True, f"waiting for a checkpoint: {error}"
+        if self._check.is_due:
+            self._mark(follower)
             self._check.restart()
         self._publisher.work()
         return wait_seconds if self._broken else 0.0
@@ -91,6 +91,7 @@ class _ReaderTerm:
             self._store.claim()
         publisher = Publisher(follower, self._store, self._metrics, self._clock)
         self._follower, self._publisher, self._broken, self.problem = follower, publisher, False, None
+        self._check.expire()  # the mark may be ahead of this copy, and must come down before any list is written
         self._metrics.loads.inc()
         log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from threading import Event
 from typing import ClassVar, Protocol
 
-from redis import RedisError
+from redis import ReadOnlyError, RedisError
 
 from bpr_stream.metrics import ServiceMetrics
 from bpr_stream.persist.checkpoint import SupersededError
@@ -57,6 +57,10 @@ class Service(ABC):
         term = self._term
         return self._outage or (term.problem if term else None if self._standing_by else "starting")
 
+    @property
+    def is_active(self) -> bool:
+        return self._term is not None
+
     def run(self, stop: Event) -> None:
         while not stop.is_set():
             if rest_seconds := self.step():
@@ -74,11 +78,13 @@ class Service(ABC):
             outage = f"Redis at {address(self._client)} fails: {error}"
             if not self._outage:
                 log.warning("%s The %s keeps trying.", outage, self.NAME)
+            if isinstance(error, ReadOnlyError):  # after a failover, only a new connection finds the new primary
+                self._client.connection_pool.disconnect(inuse_connections=False)
             self._outage, rest_seconds = outage, self._backoff_seconds
             self._backoff_seconds = min(2 * rest_seconds, _BACKOFF_SECONDS[1])
         self.stepped_at = self._clock.monotonic()
         self._metrics.redis_up.set(not self._outage)
-        self._metrics.active.set(self._term is not None)
+        self._metrics.active.set(self.is_active)
         self._metrics.ready.set(not self.problem)
         return rest_seconds
 
@@ -96,7 +102,8 @@ class Service(ABC):
             if self._term is None:
                 if self._standing_by and not is_vacant(self._client, self._owner_key):
                     return _STANDBY_SECONDS
-                self._term, self._standing_by = self._take_over(), False
+                self._standing_by = False  # first, as a claim that times out may have landed
+                self._term = self._take_over()
             return self._term.work()
         except DisplacedError:
             log.warning("Another %s has taken over. This one writes nothing, and stands by until it stops.", self.NAME)
@@ -120,3 +127,6 @@ class Timer:
 
     def restart(self) -> None:
         self._due_at = self._clock.monotonic() + self._seconds
+
+    def expire(self) -> None:
+        self._due_at = self._clock.monotonic()

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 1.0
 _GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
+_LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
 _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
 
 
@@ -42,13 +43,14 @@ class Trainer(Service):
         super().__init__(client, self._checkpoints.keys.head, metrics, clock)
 
     def _take_over(self) -> Term:
-        head = self._checkpoints.head()
-        # Wrong settings and cold kernels both show before the claim, while the old trainer is still at work.
+        head = self._checkpoints.whole_head()
+        # Lost pages, wrong settings and cold kernels all show before the claim, while the old trainer is still at work.
         settings = head.manifest.for_training(self._settings) if head.manifest else self._settings
         Recommender(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
 
         writer = Writer(self._client, self._checkpoints.keys)
-        writer.claim(head.owner)
+        size_bytes = sum(layer.size_bytes for layer in head.manifest.layers) if head.manifest else 0
+        writer.claim(head.owner, loading_seconds=size_bytes // _LOADED_BYTES_PER_SECOND)
         head = self._checkpoints.head()
         writer.resume(head)
         training = Training(self._settings, self._checkpoints, head.manifest)
@@ -103,11 +105,13 @@ class _TrainerTerm:
             self._grace.restart()
         if self._heartbeat.is_due:
             self._writer.heartbeat()
+            self._mend()
             self._heartbeat.restart()
         self._report_source()
         return 0.0
 
     def finish(self) -> None:
+        self._mend()
         if self._unsaved:
             self._commit()
         self._flush()
@@ -133,6 +137,13 @@ class _TrainerTerm:
         metrics.ignored.inc(mapped.ignored)
         metrics.rejected.inc(len(mapped.rejected))
         metrics.note_health(*training.learner.take_health())
+
+    def _mend(self) -> None:
+        """Replace a checkpoint that has lost a page, while the whole model is still in memory."""
+        self._flush()
+        if key := self._writer.find_lost_page():
+            log.warning("Redis has lost the key %s; check its eviction policy. The trainer saves the model anew.", key)
+            self._commit()
 
     def _commit(self) -> None:
         self._training.manifest.topics[self._source.topic] = self._source.place()
