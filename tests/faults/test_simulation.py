@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import redis
 
 from bpr_stream.services.embedded import EmbeddedRedis
 from tests.faults.simulation import faults
@@ -12,8 +11,8 @@ from tests.faults.simulation.world import RECORDS
 
 @pytest.fixture(scope="module")
 def simulation():
-    with EmbeddedRedis() as server, redis.Redis.from_url(server.url) as client:
-        yield Simulation(client)
+    with EmbeddedRedis() as server:
+        yield Simulation(server.url)
 
 
 @pytest.mark.parametrize("variant", ["context", "mf"])

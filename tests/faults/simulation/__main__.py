@@ -5,7 +5,6 @@ import sys
 import traceback
 
 import click
-import redis
 
 from bpr_stream.services.embedded import EmbeddedRedis
 from tests.faults.simulation.schedules import Simulation
@@ -19,8 +18,8 @@ def main(schedules, first, verbose):
     """Run seeded schedules of faults, and compare each with a calm run."""
     logging.basicConfig(level=logging.INFO if verbose else logging.ERROR, format="%(message)s")
     failed = []
-    with EmbeddedRedis(announce=click.echo) as server, redis.Redis.from_url(server.url) as client:
-        simulation = Simulation(client)
+    with EmbeddedRedis(announce=click.echo) as server:
+        simulation = Simulation(server.url)
         for done, seed in enumerate(range(first, first + schedules), 1):
             try:
                 simulation.check_random(seed)

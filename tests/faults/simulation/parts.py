@@ -24,15 +24,14 @@ class Clock:
 class Client(redis.Redis):
     """Hands each call to `intercept`, as a function that sends it. Scripts see the simulated time; nothing blocks."""
 
-    def __init__(self, pool, clock, intercept):
-        super().__init__(connection_pool=pool)
-        self._clock, self._intercept = clock, intercept
+    def __init__(self, server, clock, intercept):
+        super().__init__(connection_pool=server.connection_pool)
+        self._server, self._clock, self._intercept = server, clock, intercept
 
     def execute_command(self, *arguments, **options):
         if arguments[0] == "EVAL":
             arguments = ("EVAL", arguments[1].replace(_REDIS_TIME, str(int(self._clock.now))), *arguments[2:])
-        send = super().execute_command
-        return self._intercept(lambda: send(*arguments, **options))
+        return self._intercept(lambda: self._server.execute_command(*arguments, **options))
 
     def xread(self, streams, count=None, block=None):
         return super().xread(streams, count)
@@ -46,14 +45,14 @@ class Source:
 
     topic, outage, topic_exists = "events", None, True
 
-    def __init__(self, published, chance):
-        self._published, self._chance, self._offset = published, chance, 0
+    def __init__(self, published, batch_size):
+        self._published, self._batch_size, self._offset = published, batch_size, 0
 
     def seek(self, place):
         self._offset = place.offsets[0] if place else 0
 
     def poll(self, wait_seconds):
-        records = self._published()[self._offset :][: self._chance.randint(4, 40)]
+        records = self._published()[self._offset :][: self._batch_size()]
         self._offset += len(records)
         return records
 

@@ -3,6 +3,8 @@
 import random
 from collections import Counter
 
+import redis
+
 from bpr_stream.settings import Settings
 from tests.faults.simulation import faults
 from tests.faults.simulation.world import World
@@ -19,8 +21,8 @@ VARIANTS = {
 class Simulation:
     """Needs a Redis of its own, which it flushes and reconfigures."""
 
-    def __init__(self, server):
-        self._server, self._calm = server, {}
+    def __init__(self, url):
+        self._server, self._calm = redis.Redis.from_url(url, single_connection_client=True), {}
         self.injected = Counter()
 
     def calm(self, variant):

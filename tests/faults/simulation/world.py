@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 
 RECORDS = make_records()
 _STEP_SECONDS = 0.1
-_ARRIVALS = 20  # records in each round
-_STORMY_ROUNDS = 14  # more than the records need, so that some faults meet an idle topic
-_CALM_ROUNDS = 22  # time for a standby to take over, learn the whole log and tidy up
-_CALM_SECONDS = 4  # less than the silence after which a standby takes over
+_ARRIVALS = 12  # records in each round
+_STORMY_ROUNDS = 16  # more than the records need, so that some faults meet an idle topic
+_CALM_ROUNDS = 12  # time for a standby to take over, learn the whole log and tidy up
+_CALM_SECONDS = 7  # less than the silence after which a standby takes over
 
 
 class Crash(BaseException):
@@ -72,9 +72,9 @@ class World:
         return self._outcome()
 
     def start(self, role):
-        client = Client(self.server.connection_pool, self.clock, lambda send: self._call(role, send))
+        client = Client(self.server, self.clock, lambda send: self._call(role, send))
         if role == "trainer":
-            source = Source(lambda: RECORDS[: self._published], self.chance)
+            source = Source(lambda: RECORDS[: self._published], self._batch_size)
             service = Trainer(self.settings, client, source, TrainerMetrics(CollectorRegistry()), self.clock)
         else:
             service = Reader(self.settings, client, ReaderMetrics(CollectorRegistry()), self.clock)
@@ -95,6 +95,9 @@ class World:
         for action in due:
             with suppress(redis.OutOfMemoryError):
                 action()
+
+    def _batch_size(self):
+        return len(RECORDS) if self.stormy_calls else self.chance.randint(4, 30)
 
     def _call(self, role, send):
         self.calls += 1
