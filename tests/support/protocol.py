@@ -16,6 +16,28 @@ class Log(NamedTuple):
     times: list
 
 
+class Case(NamedTuple):
+    """A real log's first `rows`, scored from `start`."""
+
+    log: str
+    start: int | None = None
+    rows: int | None = None
+    repeats: bool = False
+
+    @property
+    def settings(self):
+        return {"lists": {"repeats": self.repeats}}
+
+
+CASES = {
+    "Globo": Case("globo", 1_500_000, 2_000_000),
+    "ML-100K": Case("ml-100k"),
+    "MovieTweetings": Case("movietweetings"),
+    "Retail": Case("online-retail", 150_000),
+    "Retail, repeats": Case("online-retail", 150_000, repeats=True),
+}
+
+
 def read_log(path, rows=None):
     """One of the real logs, without its cancellations."""
     with gzip.open(path, "rt") as file:
@@ -23,7 +45,7 @@ def read_log(path, rows=None):
     return Log(*map(list, zip(*kept, strict=True)))
 
 
-def recall_at_10(log, settings=None, start=None, samples=15_000, seed=0):
+def recall_at_10(log, settings=None, start=None, samples=15_000, seed=0, unscored_users=()):
     """Test, then train. A basket is scored before any of it is learned."""
     model = Recommender(settings)
     start = len(log.users) // 5 if start is None else start
@@ -32,7 +54,7 @@ def recall_at_10(log, settings=None, start=None, samples=15_000, seed=0):
         if row and time != log.times[row - 1]:
             baskets.clear()
         basket_start = baskets.setdefault(user, row)
-        if row >= start and (model.settings.lists.repeats or (user, item) not in seen):
+        if row >= start and user not in unscored_users and (model.settings.lists.repeats or (user, item) not in seen):
             scorable.append(row)
             basket_starts.append(basket_start)
         seen.add((user, item))
