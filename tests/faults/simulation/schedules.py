@@ -15,6 +15,8 @@ VARIANTS = {
     "context": {},
     "mf": {"model.kind": "mf"},
     "sweeping": {"lists.sweep_cpu_share": 0.1},
+    "few users": {"limits.max_users": 8},
+    "few users and items": {"limits.max_users": 8, "limits.max_items": 10},
 }
 
 

@@ -16,7 +16,7 @@ from bpr_stream.persist.keys import Keys
 from bpr_stream.services.reader import Reader
 from bpr_stream.services.trainer import Trainer
 from bpr_stream.services.training import Training
-from tests.faults.simulation.parts import Client, Clock, Source, make_records
+from tests.faults.simulation.parts import ITEMS, Client, Clock, Source, make_records
 from tests.support.stored import training_bytes
 
 log = logging.getLogger(__name__)
@@ -119,6 +119,9 @@ class World:
         manifest, start = self.checkpoints.manifest(), self.keys.user("")
         names = [key.decode() for key in self.server.keys(start + "*")]
         lists = zip(names, self.server.mget(names), strict=True)
+        if self.settings.limits.max_items < len(ITEMS):
+            # The catalogue changes, so a list depends on when it was made. Only who has one can be compared.
+            lists = [(name, '{"items": []}') for name in names]
         pages = {key.decode() for key in self.server.keys("*:page:*")}
         return Outcome(
             model=training_bytes(Training(self.settings, self.checkpoints, manifest)),

@@ -1,0 +1,122 @@
+"""Writes to a Redis that is full, has another owner, or has lost earlier ones."""
+
+import numpy as np
+import pytest
+import redis
+
+from bpr_stream.persist.connection import eviction_warning
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
+from bpr_stream.persist.writer import Writer
+from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.settings import Settings
+from tests.support.models import stream
+from tests.support.stored import Stored, training_bytes
+
+KEYS = Keys(Settings())
+
+
+@pytest.fixture
+def server():
+    with EmbeddedRedis() as server:
+        yield server
+
+
+def reader(client):
+    store = ListStore(client, KEYS)
+    store.claim()
+    return store
+
+
+def write(store, item):
+    store.write([(KEYS.user("u"), PublishedList([item], [1.0], "personal", "default", 0.0), None)])
+
+
+def test_a_writer_makes_room_from_the_checkpoint_before_the_last(server):
+    stored = Stored(server.url)
+    stored.learn(*stream(30_000, users=10_000, items=10_000))
+    for _ in range(2):
+        stored.training.manifest.settings = {}  # forces a snapshot
+        stored.commit()
+    stored.client.config_set("maxmemory", stored.client.info("memory")["used_memory"] - 10**6)
+    stored.learn(["u1"], ["i1"])
+    stored.commit()
+    assert stored.client.info("errorstats")["errorstat_OOM"]["count"]
+    assert training_bytes(Stored(server.url).training) == training_bytes(stored.training)
+
+
+def test_a_snapshot_that_does_not_fit_harms_nothing_and_lands_once_there_is_room(server):
+    stored = Stored(server.url)
+    stored.learn(*stream(30_000, users=10_000, items=10_000))
+    stored.commit()
+    old = stored.checkpoints.manifest()
+    stored.client.config_set("maxmemory", stored.client.info("memory")["used_memory"] + old.layers[0].size_bytes // 2)
+    stored.learn(["u1"], ["i1"])
+    stored.training.manifest.settings = {}
+    with pytest.raises(redis.OutOfMemoryError):
+        stored.commit()
+    assert stored.checkpoints.manifest() == old
+    stored.checkpoints.verify(old.layers)
+
+    stored.client.config_set("maxmemory", 0)
+    stored.writer.flush()
+    assert training_bytes(Stored(server.url).training) == training_bytes(stored.training)
+
+
+def test_a_reader_can_start_and_delete_lists_on_a_full_redis(server):
+    client = redis.Redis.from_url(server.url)
+    write(reader(client), "a")
+    client.config_set("maxmemory", 1)
+    store = reader(client)
+    store.mark_published("model", 1)
+    with pytest.raises(redis.OutOfMemoryError):
+        write(store, "b")
+    store.delete(["u"])
+    assert store.read("u") is None
+
+
+def test_a_displaced_reader_neither_writes_nor_deletes(redis_url):
+    client = redis.Redis.from_url(redis_url)
+    old, new = reader(client), reader(client)
+    write(new, "new")
+    for change in lambda: write(old, "old"), lambda: old.delete(["u"]), lambda: old.mark_published("model", 1):
+        with pytest.raises(DisplacedError):
+            change()
+    assert b'["new"]' in new.read("u")
+
+
+def test_a_reader_notices_that_only_its_own_last_write_was_lost(redis_url):
+    client = redis.Redis.from_url(redis_url)
+    store = reader(client)
+    before = client.dump(KEYS.reader)
+    write(store, "a")
+    client.restore(KEYS.reader, 0, before, replace=True)
+    with pytest.raises(RewoundError):
+        store.mark_published("model", 1)
+
+
+def test_a_standby_allows_time_for_loading_and_none_after_a_release(redis_url):
+    stored = Stored(redis_url)
+    assert not is_vacant(stored.client, KEYS.head)
+    stored.writer.release()
+    assert is_vacant(stored.client, KEYS.head)
+
+    writer = Writer(stored.client, KEYS)
+    writer.claim(stored.checkpoints.head().owner, loading_seconds=1000)
+    assert int(stored.client.hget(KEYS.head, "heartbeat")) > stored.client.time()[0] + 900
+    writer.resume(stored.checkpoints.head())
+    writer.append({"x": np.zeros(1)})
+    writer.flush()
+    assert int(stored.client.hget(KEYS.head, "heartbeat")) <= stored.client.time()[0]
+
+
+def test_the_eviction_policy_is_read_without_config(server):
+    client = redis.Redis.from_url(server.url)
+    client.config_set("maxmemory-policy", "volatile-lru")
+    assert eviction_warning(client) is None
+    client.config_set("maxmemory-policy", "allkeys-lfu")
+    client.execute_command("ACL", "SETUSER", "default", "-config")
+    assert "allkeys-lfu" in eviction_warning(client)
+    client.execute_command("ACL", "SETUSER", "default", "-info")
+    assert eviction_warning(client) is None
