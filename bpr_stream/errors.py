@@ -25,5 +25,16 @@ class ServerError(BprError):
     """Kafka or Redis cannot be reached or started, or refuses us."""
 
 
+class UnreachableError(ServerError):
+    """Kafka does not answer at the start, and nothing shows that its address is right."""
+
+    def __init__(self, obstacle: str) -> None:
+        super().__init__(f"{obstacle}. Start it, or check --kafka and kafka.options.")
+
+
+class GapError(ServerError):
+    """Kafka no longer has the records at the model's place in the topic."""
+
+
 class StoredModelError(BprError):
     """The model in Redis is absent, damaged, or in a format that this version cannot read."""

@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from bpr_stream.cli.backfill import backfill
+from bpr_stream.cli.dead_letters import dead_letters
 from bpr_stream.cli.demo import demo
 from bpr_stream.cli.evaluate import evaluate
 from bpr_stream.cli.export import export
@@ -18,7 +19,7 @@ from bpr_stream.errors import BprError
 
 
 @click.group(
-    commands=[demo, evaluate, backfill, train, publish, run, send, recommend, status, export],
+    commands=[demo, evaluate, backfill, train, publish, run, send, recommend, status, dead_letters, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="bpr-stream")

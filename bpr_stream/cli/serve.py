@@ -13,13 +13,18 @@ from bpr_stream.cli.terminal import log_to_stderr, stop_on_signals
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings
 
+_accept_gap = click.option(
+    "--accept-gap", is_flag=True, help="Go on with a warning where records have expired, or the topic was re-created."
+)
+
 
 @click.command()
 @stop_on_signals
+@_accept_gap
 @with_settings("kafka", "topic", "redis", "prefix", "metrics_port")
-def train(settings: Settings, stop: Event) -> None:
+def train(settings: Settings, stop: Event, accept_gap: bool) -> None:
     """Learn from the topic, and keep the model in Redis."""
-    _serve(settings, stop, train=True, publish=False)
+    _serve(settings, stop, train=True, publish=False, accept_gap=accept_gap)
 
 
 @click.command()
@@ -32,15 +37,16 @@ def publish(settings: Settings, stop: Event) -> None:
 
 @click.command()
 @stop_on_signals
+@_accept_gap
 @with_settings("kafka", "topic", "redis", "prefix", "metrics_port")
-def run(settings: Settings, stop: Event) -> None:
+def run(settings: Settings, stop: Event, accept_gap: bool) -> None:
     """Train and publish in one process."""
-    _serve(settings, stop, train=True, publish=True)
+    _serve(settings, stop, train=True, publish=True, accept_gap=accept_gap)
 
 
-def _serve(settings: Settings, stop: Event, *, train: bool, publish: bool) -> None:
+def _serve(settings: Settings, stop: Event, *, train: bool, publish: bool, accept_gap: bool = False) -> None:
     log_to_stderr()
     from bpr_stream.services.process import start
 
-    with start(settings, stop, train=train, publish=publish):
+    with start(settings, stop, train=train, publish=publish, accept_gap=accept_gap):
         stop.wait()

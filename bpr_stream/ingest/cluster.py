@@ -2,20 +2,22 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from bpr_stream.errors import ServerError, SettingsError
+from bpr_stream.errors import SettingsError
+from bpr_stream.ingest.gaps import TopicState
 from bpr_stream.settings import Settings
 
 KafkaClient = TypeVar("KafkaClient")
 
 REQUEST_SECONDS = 5
 _CONNECT_SECONDS = 8
+_ADMIN_DEFAULTS = {"reconnect.backoff.max.ms": 2000}
 
 # librdkafka repeats itself during an outage. The services report one in a single line.
 _client_log = logging.getLogger("bpr_stream.librdkafka")
@@ -51,36 +53,48 @@ def _without_secrets(text: str, options: dict[str, str]) -> str:
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
-        """Connects, or says why it cannot."""
         self.address, self._topic = ",".join(settings.kafka.brokers), settings.kafka.topic
-        self._last_problem = "it does not answer"
-        self._admin = new_client(AdminClient, settings, required={"error_cb": self._note})
+        self._last_problem: str | None = None
+        self._admin = new_client(AdminClient, settings, _ADMIN_DEFAULTS, {"error_cb": self._note})
+        level = settings.kafka.options.get("isolation.level")
+        self._isolation = IsolationLevel[level.get_secret_value().upper() if level else "READ_COMMITTED"]
+
+    def obstacle(self) -> str | None:
+        """Connect, or say after some seconds why that fails."""
         try:
             self._admin.list_topics(timeout=_CONNECT_SECONDS)
         except KafkaException:
-            raise ServerError(
-                f"Cannot reach Kafka at {self.address}: {self.problem()}. Start it, or check --kafka and kafka.options."
-            ) from None
+            return f"Cannot reach Kafka at {self.address}: {self.problem() or 'it does not answer'}"
+        return None
 
-    def problem(self) -> str:
+    def problem(self) -> str | None:
+        """The client's latest complaint, if it has made one since the last answer."""
         self._admin.poll(0)
         return self._last_problem
 
-    def describe(self) -> Future[Any]:
+    def survey(self) -> Iterator[TopicState | None]:
+        """None for as long as answers are awaited, then the topic's state. Raises KafkaException."""
         self._admin.poll(0)
         topics = TopicCollection([self._topic])
-        answer: Future[Any] = self._admin.describe_topics(topics, request_timeout=REQUEST_SECONDS)[self._topic]
-        return answer
+        described = self._admin.describe_topics(topics, request_timeout=REQUEST_SECONDS)[self._topic]
+        while not described.done():
+            yield None
+        topic, self._last_problem = described.result(), None
+        led = [partition.id for partition in topic.partitions if partition.leader]
+        lows, highs = (self._offsets(led, spec) if led else {} for spec in (OffsetSpec.earliest(), OffsetSpec.latest()))
+        while not all(answer.done() for answer in (*lows.values(), *highs.values())):
+            yield None
+        ranges = {}
+        for number in led:
+            if not (lows[number].exception() or highs[number].exception()):
+                low, high = lows[number].result().offset, highs[number].result().offset
+                ranges[number] = range(low, max(low, high))
+        yield TopicState(str(topic.topic_id), frozenset(partition.id for partition in topic.partitions), ranges)
 
-    def ranges(self, partitions: Collection[int]) -> dict[int, tuple[int, int]]:
-        """Each partition's earliest offset, and the one after its latest."""
-        low, high = (self._offsets(partitions, spec) for spec in (OffsetSpec.earliest(), OffsetSpec.latest()))
-        return {partition: (low[partition], high[partition]) for partition in partitions}
-
-    def _offsets(self, partitions: Collection[int], spec: OffsetSpec) -> dict[int, int]:
+    def _offsets(self, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, Future[Any]]:
         request = {TopicPartition(self._topic, partition): spec for partition in partitions}
-        answers = self._admin.list_offsets(request, request_timeout=REQUEST_SECONDS)
-        return {place.partition: answer.result().offset for place, answer in answers.items()}
+        answers = self._admin.list_offsets(request, isolation_level=self._isolation, request_timeout=REQUEST_SECONDS)
+        return {place.partition: answer for place, answer in answers.items()}
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

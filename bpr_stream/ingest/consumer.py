@@ -1,24 +1,28 @@
 """A Kafka topic in, its records out in time order. Offsets come from the checkpoint, never from the group."""
 
 import contextlib
+import logging
+import re
 import time
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from bpr_stream.errors import ServerError
+from bpr_stream.errors import GapError, ServerError
 from bpr_stream.ingest.cluster import Cluster, new_client
+from bpr_stream.ingest.gaps import TopicState, resume
 from bpr_stream.ingest.merge import Merge
+from bpr_stream.ingest.watch import TopicWatch
 from bpr_stream.records import Record, TopicPlace
 from bpr_stream.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _POLL_RECORDS = 2000
 _CONSUME_RECORDS = 500  # larger calls are slower, through Python's garbage collector
 _BUFFERED_RECORDS = 200_000  # over all partitions; one that is past its share is paused
 _PATIENCE_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
-_PROBE_SECONDS = 1.0
 
 _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
@@ -33,33 +37,54 @@ _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.
 @dataclass(slots=True)
 class _Partition:
     fetched: int  # the offset after the last record that was buffered
-    high: int
-    at_end: bool = False  # needed beside `high`, as markers and open transactions keep `fetched` below that
+    surveyed_end: int
+    high: int = 0  # fresher than `surveyed_end`, but it counts the records that an open transaction holds back
     paused: bool = False
+
+    @property
+    def end(self) -> int:
+        return max(self.fetched, self.surveyed_end, self.high)
 
 
 class TopicReader:
-    def __init__(self, settings: Settings) -> None:
-        self.topic = settings.kafka.topic
-        self._cluster = Cluster(settings)
+    def __init__(self, settings: Settings, accept_gap: bool = False) -> None:
+        """If Kafka cannot be reached, `outage` says so."""
+        self.topic, self._accept_gap = settings.kafka.topic, accept_gap
         group = settings.kafka.group or f"{settings.redis.prefix}.{settings.model.name}"
         self._consumer = new_client(Consumer, settings, _DEFAULTS, _REQUIRED | {"group.id": group})
-        self.outage: str | None = None
+        self._watch = TopicWatch(Cluster(settings), self.topic)
+        self._partitions: dict[int, _Partition] = {}
         self.seek(None)
 
+    @property
+    def outage(self) -> str | None:
+        return self._watch.outage
+
+    @property
+    def topic_exists(self) -> bool | None:
+        return self._watch.exists
+
     def seek(self, place: TopicPlace | None) -> None:
-        """Start again from a checkpoint's place. Partitions that it does not name start at their earliest offset."""
+        """Start again from a checkpoint's place, or with None from the earliest offsets."""
+        self._consumer.resume([TopicPartition(self.topic, number) for number in self._partitions])
         self._consumer.unassign()
-        self._start = place or TopicPlace("", {})
-        self._topic_id = self._start.topic_id
-        self._partitions: dict[int, _Partition] = {}
-        self._merge = Merge()
-        self._probe: Future[Any] | None = None
-        self._probe_at = self._delivered_at = 0.0
-        self.topic_exists: bool | None = None
+        while self._consumer.consume(_CONSUME_RECORDS, 0):  # errors outlive their assignment
+            pass
+        self._start, self._partitions, self._merge = place or TopicPlace("", {}), {}, Merge()
+        self._refused: dict[int, int | None] = {}  # partitions that refused a fetch, and where each was truncated
+        self._gap, self._delivered_at = "", 0.0
+        self._watch.doubt()
+        self._watch.exists = None
 
     def poll(self, wait_seconds: float) -> list[Record]:
-        self._watch_topic()
+        """The next records. At a gap that is not accepted, every call raises GapError and `place` stays before it."""
+        if not self._gap and (state := self._watch.news(is_expected=bool(self._start.topic_id))):
+            self._follow(state)
+        if self._gap:
+            raise GapError(
+                f"The topic {self.topic} {self._gap}. What was learned is kept. Start with --accept-gap to go on "
+                "with the records that Kafka has, or choose another model.name to start afresh."
+            )
         self._fetch(0.0)
         records = self._take()
         if not records and wait_seconds:
@@ -74,14 +99,11 @@ class TopicReader:
             number: buffer[0].offset if (buffer := self._merge.buffers[number]) else partition.fetched
             for number, partition in self._partitions.items()
         }
-        return TopicPlace(self._topic_id, self._start.offsets | offsets)
+        return TopicPlace(self._start.topic_id, self._start.offsets | offsets)
 
     def lag(self) -> int | None:
         """Records that wait to be polled; None where that is not known."""
-        if self.outage or self.topic_exists is None:
-            return None
-        offsets = self.place().offsets
-        return sum(max(0, partition.high - offsets[number]) for number, partition in self._partitions.items())
+        return None if self.outage or self.topic_exists is None else self._unread()
 
     def copy_to_group(self, place: TopicPlace) -> None:
         """For lag tools only, so a failure does not matter."""
@@ -93,7 +115,14 @@ class TopicReader:
     def close(self) -> None:
         self._consumer.close()
 
+    def _unread(self) -> int:
+        offsets = self.place().offsets
+        return sum(partition.end - offsets[number] for number, partition in self._partitions.items())
+
     def _fetch(self, wait_seconds: float) -> None:
+        if self._refused:  # the buffers, which may hold the last copies of records, run empty first
+            time.sleep(wait_seconds)
+            return
         # A partial batch would wait for the whole time-out, so only the first record is waited for.
         messages = self._consumer.consume(1, wait_seconds) if wait_seconds else []
         while len(messages) < 2 * _POLL_RECORDS and (more := self._consumer.consume(_CONSUME_RECORDS, 0)):
@@ -112,20 +141,28 @@ class TopicReader:
 
     def _is_end(self, message: Any) -> bool:
         error = message.error()
-        if error.code() == KafkaError._AUTO_OFFSET_RESET or error.fatal():
+        if error.fatal():
             raise ServerError(f"Cannot go on reading the topic {self.topic}: {error.str()}")
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            truncated = re.search(r"truncation detected.* end offset is (\d+)", error.str())
+            self._refused[message.partition()] = int(truncated[1]) if truncated else None
+            self._watch.doubt()
         return bool(error.code() == KafkaError._PARTITION_EOF)
 
     def _advance(self, number: int, last: Any) -> None:
         partition = self._partitions[number]
-        partition.at_end = last.error() is not None
-        partition.fetched = max(partition.fetched, last.offset() + (not partition.at_end))
-        high = self._consumer.get_watermark_offsets(TopicPartition(self.topic, number), cached=True)[1]
-        partition.high = max(high, partition.fetched)
+        if last.error() is None:
+            partition.fetched = last.offset() + 1
+            partition.high = self._consumer.get_watermark_offsets(TopicPartition(self.topic, number), cached=True)[1]
+        else:  # the end for now, which lies past any markers and aborted records, and before an open transaction
+            partition.fetched = partition.high = max(partition.fetched, last.offset())
 
     def _take(self) -> list[Record]:
-        lagging = {number for number, each in self._partitions.items() if each.fetched < each.high and not each.at_end}
         now = time.monotonic()
+        if not self._watch.is_sure:  # the records may be from a re-created topic
+            self._delivered_at = now
+            return []
+        lagging = {number for number, each in self._partitions.items() if each.fetched < each.end and not self._refused}
         if all(self._merge.buffers[number] for number in lagging):
             self._delivered_at = now
         elif now - self._delivered_at > _PATIENCE_SECONDS:
@@ -140,32 +177,36 @@ class TopicReader:
                 (self._consumer.pause if pause else self._consumer.resume)([TopicPartition(self.topic, number)])
                 partition.paused = pause
 
-    def _watch_topic(self) -> None:
-        """Ask after the topic every second: neither new partitions nor an outage show in the records."""
-        if self._probe is None and time.monotonic() >= self._probe_at:
-            self._probe = self._cluster.describe()
-        if self._probe is None or not self._probe.done():
-            return
-        probe, self._probe, self._probe_at = self._probe, None, time.monotonic() + _PROBE_SECONDS
-        try:
-            self._assign(probe.result())
-            self.outage, self.topic_exists = None, True
-        except KafkaException as error:
-            code = error.args[0].code()
-            if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise ServerError(f"Kafka does not let this user read the topic {self.topic}.") from None
-            if code == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                self.outage, self.topic_exists = None, False
-            else:
-                self.outage = f"Kafka at {self._cluster.address} is unavailable: {error.args[0].str()}"
+    def _follow(self, state: TopicState) -> None:
+        is_recreated = self._start.topic_id not in ("", state.topic_id)
+        is_drained = self._refused and not any(self._merge.buffers.values())
+        if state.partitions - state.ranges.keys():
+            if is_recreated:
+                self._watch.doubt(delay_seconds=0.2)  # its leaders are still being chosen
+        elif is_recreated or is_drained:
+            self._restart(state)
+        else:
+            self._assign(state, {number: state.ranges[number] for number in state.partitions - self._partitions.keys()})
+        for number in self._partitions.keys() & state.ranges.keys():
+            self._partitions[number].surveyed_end = state.ranges[number].stop
 
-    def _assign(self, description: Any) -> None:
-        self._topic_id = str(description.topic_id)
-        new = {partition.id for partition in description.partitions} - self._partitions.keys()
-        if not new:
+    def _restart(self, state: TopicState) -> None:
+        ranges, unread = dict(state.ranges), self._unread()
+        for number, end in self._refused.items():
+            if end is not None and state.topic_id == self._start.topic_id:  # it may have grown again since
+                ranges[number] = range(ranges[number].start, max(ranges[number].start, end))
+        self.seek(self.place())
+        self._assign(state, ranges, unread)
+
+    def _assign(self, state: TopicState, ranges: dict[int, range], unread: int = 0) -> None:
+        if not ranges:
             return
-        for number, (low, high) in self._cluster.ranges(new).items():
-            self._partitions[number] = _Partition(self._start.offsets.get(number, low), high)
-        starts = [TopicPartition(self.topic, number, self._partitions[number].fetched) for number in new]
-        self._consumer.incremental_assign(starts)
-        self._delivered_at = time.monotonic()
+        place, gap = resume(self._start, state.topic_id, ranges, unread)
+        if gap and not self._accept_gap:
+            self._gap = gap
+            return
+        if gap:
+            log.warning("The topic %s %s. The trainer accepts the gap.", self.topic, gap)
+        self._start, self._delivered_at = place, time.monotonic()
+        self._partitions |= {number: _Partition(place.offsets[number], held.stop) for number, held in ranges.items()}
+        self._consumer.incremental_assign([TopicPartition(self.topic, each, place.offsets[each]) for each in ranges])

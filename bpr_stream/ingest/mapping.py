@@ -16,6 +16,7 @@ from bpr_stream.settings import Settings
 
 MAX_MESSAGE_BYTES = 2**20
 MAX_NESTING = 64
+_LATEST_MS = 10**14
 
 _decode_json = msgspec.json.Decoder().decode
 
@@ -56,8 +57,13 @@ class Mapper:
         if user is None or item is None:
             role, paths = ("user", self._paths.user) if user is None else ("item", self._paths.item)
             raise RejectedError(f"missing_{role}", f"The message has no {role} at {' or '.join(paths)}.")
-        time_us = record_time_ms * 1000 if timestamp is None else to_time_us(timestamp)
+        time_us = _record_time_us(record_time_ms) if timestamp is None else to_time_us(timestamp)
         return to_id(user, "user"), to_id(item, "item"), to_type(self._type(message)), time_us, record_time_ms
+
+
+def _record_time_us(time_ms: int) -> int:
+    """A producer may put any 64-bit number there."""
+    return time_ms * 1000 if abs(time_ms) < _LATEST_MS else _LATEST_MS * (1000 if time_ms > 0 else -1000)
 
 
 def decode(value: bytes) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import KafkaError, Producer
 
-from bpr_stream.errors import ServerError
+from bpr_stream.errors import ServerError, UnreachableError
 from bpr_stream.ingest.cluster import Cluster, new_client
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
@@ -28,7 +28,8 @@ class _Message(msgspec.Struct, omit_defaults=True):
 
 class EventProducer:
     def __init__(self, settings: Settings) -> None:
-        Cluster(settings)
+        if obstacle := Cluster(settings).obstacle():
+            raise UnreachableError(obstacle)
         self._topic = settings.kafka.topic
         self._failure: KafkaError | None = None
         self._failed = self._sent = 0

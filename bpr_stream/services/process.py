@@ -10,8 +10,12 @@ from threading import Event, get_ident
 from numba.core.event import Listener, install_listener
 from prometheus_client import CollectorRegistry
 
+from bpr_stream.errors import UnreachableError
 from bpr_stream.metrics import ReaderMetrics, TrainerMetrics, new_registry
-from bpr_stream.persist.connection import connect, eviction_warning
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import Client, connect, eviction_warning
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.ownership import is_vacant
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.services.reader import Reader
 from bpr_stream.services.service import Service
@@ -28,7 +32,9 @@ class Running:
 
 
 @contextmanager
-def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Iterator[Running]:
+def start(
+    settings: Settings, stop: Event, *, train: bool, publish: bool, accept_gap: bool = False
+) -> Iterator[Running]:
     """Run until the block ends. A service that fails sets `stop`, and its error is raised from the block."""
     registry, services = new_registry(), list[Service]()
     with ExitStack() as stack:
@@ -40,7 +46,9 @@ def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Ite
             from bpr_stream.ingest.consumer import TopicReader
             from bpr_stream.services.trainer import Trainer
 
-            source = stack.enter_context(closing(TopicReader(settings)))
+            source = stack.enter_context(closing(TopicReader(settings, accept_gap)))
+            if source.outage and not _may_wait_for_kafka(settings, client):
+                raise UnreachableError(source.outage)
             services.append(Trainer(settings, client, source, TrainerMetrics(registry)))
         if publish:
             services.append(Reader(settings, client, ReaderMetrics(registry)))
@@ -59,6 +67,14 @@ def start(settings: Settings, stop: Event, *, train: bool, publish: bool) -> Ite
             stop.set()
             for run in runs:
                 run.result()
+
+
+def _may_wait_for_kafka(settings: Settings, client: Client) -> bool:
+    """Only for a model that has read this topic, and never in the place of a trainer that is at work."""
+    keys = Keys(settings)
+    manifest = Checkpoints(client, keys).head().manifest
+    place = manifest.topics.get(settings.kafka.topic) if manifest else None
+    return bool(place and place.topic_id) and is_vacant(client, keys.head)
 
 
 def _run(service: Service, stop: Event) -> None:

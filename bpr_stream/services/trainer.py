@@ -4,6 +4,7 @@ import logging
 import math
 import time
 
+from bpr_stream.errors import GapError
 from bpr_stream.ingest.consumer import TopicReader
 from bpr_stream.ingest.mapping import Mapper
 from bpr_stream.metrics import TrainerMetrics
@@ -93,7 +94,7 @@ class _TrainerTerm:
     def work(self) -> float:
         # Nothing more is consumed until Redis has taken all that is waiting, so an outage costs no memory.
         self._flush()
-        if records := self._source.poll(_POLL_SECONDS):
+        if records := self._poll():
             self._learn(records)
             self._flush()
         if self._unsaved and (self._checkpoint.is_due or self._feed_bytes > _FEED_BYTES):
@@ -117,6 +118,19 @@ class _TrainerTerm:
         self._flush()
         self._writer.release()
 
+    def _poll(self) -> list[Record]:
+        try:
+            records = self._source.poll(_POLL_SECONDS)
+        except GapError:
+            self.finish()  # Kafka could not give again what was learned since the last checkpoint
+            raise
+        # The place also moves with no records: past an accepted gap, or onto a new partition.
+        stored = self._training.manifest.topics.get(self._source.topic)
+        if not self._unsaved and (records or self._source.place() != stored):
+            self._checkpoint.restart()
+            self._unsaved = True
+        return records
+
     def _learn(self, records: list[Record]) -> None:
         training, metrics = self._training, self._metrics
         mapped, consumed_at, done = self._mapper.map(records), int(self._clock.time()), 0
@@ -130,9 +144,6 @@ class _TrainerTerm:
         for record, error in mapped.rejected:
             training.reject(self._source.topic, record, error)
             metrics.reasons.labels(error.reason).inc()
-        if not self._unsaved:
-            self._checkpoint.restart()
-            self._unsaved = True
         metrics.learned.inc(len(mapped.events))
         metrics.ignored.inc(mapped.ignored)
         metrics.rejected.inc(len(mapped.rejected))

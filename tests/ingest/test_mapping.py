@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bpr_stream.ingest.mapping import MAX_MESSAGE_BYTES, MAX_NESTING, Mapper
@@ -53,7 +53,22 @@ def test_without_a_timestamp_the_records_own_time_counts():
         (b"{", "not_json"),
         (b'{"user":"\xff","item":"i"}', "not_json"),
         (b'{"user":"\\ud800","item":"i"}', "not_json"),
+        (b'{"user":"u","item":"i","event":"\\udc00"}', "not_json"),
+        (b'{"user":"u","item":"i","x":{"\\ud800":1}}', "not_json"),
+        (b'{"user":"u","item":"i","x":["\xed\xa0\x80"]}', "not_json"),
+        (b'{"user":NaN,"item":"i"}', "not_json"),
+        (b'{"user":1e999,"item":"i"}', "not_json"),
+        (message() + message(), "not_json"),
+        pytest.param(b'{"user":"u","item":' + b"9" * 100_000 + b"}", "not_json", id="huge integer"),
+        pytest.param(b'{"a":' * 100_000, "too_deep", id="deep and unclosed"),
         (b"[1]", "not_an_object"),
+        (b"null", "not_an_object"),
+        (message(user=2.0**53), "bad_user"),
+        (message(item="é" * 129), "bad_item"),
+        (message(timestamp=True), "bad_timestamp"),
+        (message(timestamp="²"), "bad_timestamp"),
+        (message(timestamp=10**400), "bad_timestamp"),
+        pytest.param(message(timestamp="9" * 5000), "bad_timestamp", id="huge time as text"),
         (b'{"item":"i"}', "missing_user"),
         (message(item=None), "missing_item"),
         (message(item=""), "missing_item"),
@@ -93,6 +108,7 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=4,
 )
+TOKENS = st.sampled_from([b'"', b"\\", b"\\ud800", b"\\u0000", b"[", b"{", b"}", b",", b"-", b".", b"e99", b"\xff"])
 MESSAGES = st.dictionaries(st.sampled_from(["user", "item", "event", "timestamp"]), JSON).map(lambda f: message(**f))
 
 
@@ -102,4 +118,34 @@ def test_any_message_has_exactly_one_outcome(values):
     assert result.ignored == values.count(None)
     assert len(result.events) + result.ignored + len(result.rejected) == len(values)
     assert all(1 <= len(text.encode()) <= 256 for text in (*result.events.users, *result.events.items))
-    assert all(str(error).encode() for _, error in result.rejected)
+    assert all(0 < len(str(error).encode()) < 400 for _, error in result.rejected)
+
+
+@given(st.lists(st.tuples(st.integers(0, 80), st.integers(0, 3), st.binary(max_size=3) | TOKENS), max_size=3))
+@settings(max_examples=500)
+def test_a_damaged_message_is_rejected_or_read_as_the_standard_library_reads_it(edits):
+    value = message(user="u1", item="sku-9", event="click", timestamp=1772366400)
+    for place, length, insert in edits:
+        value = value[:place] + insert + value[place + length :]
+    result = mapped(value)
+    assert len(result.events) + len(result.rejected) == 1
+    if not result.rejected:
+        assert [*result.events.users, *result.events.items] == [json.loads(value)[key] for key in ("user", "item")]
+
+
+IDS = st.text(st.characters(codec="utf-8"), min_size=1, max_size=64) | st.integers(-(10**200), 10**200)
+
+
+@given(IDS, IDS, st.booleans(), JSON.filter(lambda value: "\\ud" not in json.dumps(value)))
+def test_valid_ids_are_kept_exactly_whatever_else_the_message_holds(user, item, escaped, other):
+    other = json.loads(json.dumps(other), parse_constant=str)
+    events = mapped(json.dumps({"x": other, "user": user, "item": item}, ensure_ascii=escaped).encode()).events
+    assert (*events.users, *events.items) == (str(user), str(item))
+
+
+@given(st.integers(-(2**63), 2**63 - 1), st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False))
+@example(2**63 - 1, None)
+@example(0, 10**20 - 1)
+def test_no_time_of_a_record_or_an_event_overflows(time_ms, timestamp):
+    result = Mapper(Settings()).map([Record(time_ms, 0, 0, message(timestamp=timestamp))])
+    assert len(result.events) == (timestamp is None or abs(timestamp) < 10**20)

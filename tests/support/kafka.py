@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from bpr_stream.errors import ServerError
 from bpr_stream.services.embedded.process import ServerProcess, find_free_port
@@ -128,10 +128,35 @@ class ApacheKafka:
 
     def create_topic(self, name, partitions, config=None):
         """Create a topic, and wait until each of its partitions has a leader that answers."""
-        admin = AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
+        admin = self._admin()
         topic = NewTopic(name, partitions, replication_factor=1, config=config or {})
         admin.create_topics([topic])[name].result(TIMEOUT_SECONDS)
+        self._wait_for_leaders(name, partitions)
 
+    def add_partitions(self, name, total):
+        admin = self._admin()
+        admin.create_partitions([NewPartitions(name, total)])[name].result(TIMEOUT_SECONDS)
+        self._wait_for_leaders(name, total)
+
+    def delete_topic(self, name):
+        admin = self._admin()
+        admin.delete_topics([name])[name].result(TIMEOUT_SECONDS)
+
+    def expire(self, name, partition, before):
+        """Move a partition's earliest offset, as retention does."""
+        admin = self._admin()
+        [answer] = admin.delete_records([TopicPartition(name, partition, before)]).values()
+        answer.result(TIMEOUT_SECONDS)
+
+    def segment(self, name, partition):
+        """The file of a partition's first records. Shortened while the broker is stopped, it truncates the log."""
+        return self._folder / "data" / f"{name}-{partition}" / f"{0:020}.log"
+
+    def _admin(self):
+        return AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
+
+    def _wait_for_leaders(self, name, partitions):
+        admin = self._admin()
         deadline = time.monotonic() + TIMEOUT_SECONDS
         request = {TopicPartition(name, partition): OffsetSpec.latest() for partition in range(partitions)}
         while True:

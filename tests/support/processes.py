@@ -146,11 +146,11 @@ class Deployment(ExitStack):
         value = self.redis.get(f"{self.prefix}:trending" if user is None else f"{self.prefix}:user:{user}")
         return value and json.loads(value)
 
-    def produce(self, messages, **options):
+    def produce(self, messages, config=None, **options):
         """Send dicts as JSON keyed by user, bytes as they are, and None as a tombstone."""
         failures = []
-        config = {"bootstrap.servers": self.brokers, "partitioner": "murmur2_random", "enable.idempotence": True}
-        with Producer(config | {"log_level": 0, "queue.buffering.max.messages": 0}) as producer:
+        base = {"bootstrap.servers": self.brokers, "partitioner": "murmur2_random", "enable.idempotence": True}
+        with Producer(base | {"log_level": 0, "queue.buffering.max.messages": 0} | (config or {})) as producer:
             for message in messages:
                 key, value = (message.get("user"), json.dumps(message)) if type(message) is dict else ("", message)
                 producer.produce(self.topic, value, str(key), on_delivery=lambda e, _: failures.append(e), **options)

@@ -45,8 +45,8 @@ def read_log(path, rows=None):
     return Log(*map(list, zip(*kept, strict=True)))
 
 
-def recall_at_10(log, settings=None, start=None, samples=15_000, seed=0, unscored_users=()):
-    """Test, then train. A basket is scored before any of it is learned."""
+def recall_at_10(log, settings=None, start=None, samples=15_000, seed=0, unscored_users=(), only=None):
+    """Test, then train. A basket is scored before any of it is learned. `only` is a set of the rows to score."""
     model = Recommender(settings)
     start = len(log.users) // 5 if start is None else start
     seen, baskets, scorable, basket_starts = set(), {}, [], []
@@ -54,7 +54,8 @@ def recall_at_10(log, settings=None, start=None, samples=15_000, seed=0, unscore
         if row and time != log.times[row - 1]:
             baskets.clear()
         basket_start = baskets.setdefault(user, row)
-        if row >= start and user not in unscored_users and (model.settings.lists.repeats or (user, item) not in seen):
+        is_wanted = row >= start and user not in unscored_users and (only is None or row in only)
+        if is_wanted and (model.settings.lists.repeats or (user, item) not in seen):
             scorable.append(row)
             basket_starts.append(basket_start)
         seen.add((user, item))

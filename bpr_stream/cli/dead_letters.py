@@ -1,0 +1,50 @@
+"""`dead-letters`: the latest messages that could not be read."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.options import with_settings
+
+if TYPE_CHECKING:
+    from bpr_stream.settings import Settings
+
+_SHOWN_CHARACTERS = 80
+
+
+@click.command("dead-letters")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Only the newest N.")
+@with_settings("redis", "prefix")
+def dead_letters(settings: Settings, as_json: bool, limit: int | None) -> None:
+    """Print the latest rejected messages, newest first."""
+    import msgspec
+
+    from bpr_stream.persist.checkpoint import Checkpoints
+    from bpr_stream.persist.connection import connect
+    from bpr_stream.persist.dead_letters import read_dead_letters
+    from bpr_stream.persist.keys import Keys
+
+    client, keys = connect(settings), Keys(settings)
+    rejected = Checkpoints(client, keys).manifest().counts.rejected
+    letters = read_dead_letters(client, keys, limit)
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(letters)))
+        return
+    rows = [["TOPIC", "PARTITION", "OFFSET", "REASON", "VALUE", "DETAIL"]]
+    for each in letters:
+        value = _printable(each.value)
+        value = value if len(value) <= _SHOWN_CHARACTERS else value[: _SHOWN_CHARACTERS - 3] + "..."
+        rows.append([each.topic, str(each.partition), str(each.offset), each.reason, value, _printable(each.detail)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if letters else ():
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo(f"Showing {len(letters):,} of {rejected:,} rejected, as of the last checkpoint.", err=True)
+
+
+def _printable(text: str) -> str:
+    """Anyone who can produce to the topic wrote this text, so none of it may steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
