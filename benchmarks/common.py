@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,29 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in header, ["---"] + ["--:"] * (len(header) - 1), *rows:
         print("| " + " | ".join(row) + " |", flush=True)
     print()
+
+
+class Comparison(NamedTuple):
+    what: str
+    peer: str
+    ours: float
+    theirs: float
+    target: float  # for ours / theirs
+    lower_is_better: bool = False
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.theirs
+
+
+def print_comparisons(comparisons: list[Comparison]) -> None:
+    rows = [
+        [each.what, each.peer]
+        + [f"{value:,.{0 if value >= 100 else 1}f}" for value in (each.ours, each.theirs)]
+        + [f"**{each.ratio:.2f}**", f"{'at most' if each.lower_is_better else 'at least'} {each.target}"]
+        for each in comparisons
+    ]
+    print_table(["What", "Peer", "Ours", "Theirs", "Ratio", "Target"], rows)
 
 
 def new_chart(width: float = 7, height: float = 3.6):

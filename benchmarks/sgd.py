@@ -1,17 +1,17 @@
-"""Bootstrap steps of `mf` beside `implicit`'s BPR, and events through `Recommender.learn`, on one core."""
+"""Bootstrap steps of `mf` beside `implicit`'s BPR, on one core and at the same settings."""
 
 import numpy as np
 from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy.sparse import csr_matrix
 
-from benchmarks.common import cpu_seconds, medians, print_table, real_log
+from benchmarks.common import Comparison, cpu_seconds, medians, print_comparisons, real_log
 from benchmarks.holdout import Holdout
 from bpr_stream import Recommender
 
 FACTORS, RATE, REGULARIZATION, PASSES = 64, 0.01, 0.001, 100
 
 
-def steps_beside_implicit() -> list[list[str]]:
+def compare() -> list[Comparison]:
     split = Holdout(real_log("ml-100k"))
     matrix, steps, ndcg = csr_matrix(split.train.astype(np.float32)), PASSES * len(split.users), {}
 
@@ -31,24 +31,10 @@ def steps_beside_implicit() -> list[list[str]]:
         ndcg["theirs"] = split.ndcg_at_10(model.user_factors @ model.item_factors.T)
         return steps / seconds
 
-    our_rate, their_rate = medians(ours, theirs)
-    return [
-        ["`mf`", f"{our_rate / 1e6:.1f}M", f"{our_rate / their_rate:.1f}", f"{ndcg['ours']:.3f}"],
-        ["`implicit`", f"{their_rate / 1e6:.1f}M", "1", f"{ndcg['theirs']:.3f}"],
-    ]
-
-
-def events_per_second(name: str, rows: int | None = None) -> float:
-    log = real_log(name, rows)
-    return medians(lambda: len(log.users) / cpu_seconds(lambda: Recommender().learn(log.users, log.items)))[0]
-
-
-def main() -> None:
-    print_table(["", "Steps per CPU second", "Ratio", "nDCG@10"], steps_beside_implicit())
-    logs = {"ml-100k": None, "movietweetings": None, "globo": 500_000}
-    rows = [[name, f"{events_per_second(name, count):,.0f}"] for name, count in logs.items()]
-    print_table(["Log", "Events per CPU second"], rows)
+    rates = medians(ours, theirs)
+    what, peer = f"`mf` steps per CPU second (nDCG@10 {ndcg['ours']:.3f})", f"`implicit` ({ndcg['theirs']:.3f})"
+    return [Comparison(what, peer, *rates, 5)]
 
 
 if __name__ == "__main__":
-    main()
+    print_comparisons(compare())
