@@ -13,8 +13,22 @@ class InputError(BprError, ValueError):
     """A file or an argument cannot be read."""
 
 
+REJECT_REASONS = [
+    "too_large",
+    "too_deep",
+    "not_json",
+    "not_an_object",
+    "missing_user",
+    "missing_item",
+    "bad_user",
+    "bad_item",
+    "bad_type",
+    "bad_timestamp",
+]
+
+
 class RejectedError(InputError):
-    """One message or row cannot be read. `reason` is a short, fixed word, fit for a metric's label."""
+    """One message or row cannot be read. `reason` is one of REJECT_REASONS, which label a metric."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)

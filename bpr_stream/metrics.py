@@ -1,6 +1,13 @@
 """Every metric that the services export. They are updated once a batch, never once an event."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+from bpr_stream.errors import REJECT_REASONS
+from bpr_stream.settings import Settings
 
 # Loss and AUC are means over about this many of the latest events.
 _SMOOTHING_EVENTS = 5000
@@ -12,16 +19,49 @@ def new_registry() -> CollectorRegistry:
     return registry
 
 
+class _Services(Collector):
+    """Joins the metrics of a registry's services, as a page may name each family only once."""
+
+    def __init__(self) -> None:
+        self.labels: dict[CollectorRegistry, dict[str, str]] = {}
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for own, labels in self.labels.copy().items():
+            for family in own.collect():
+                samples = [sample._replace(labels=sample.labels | labels) for sample in family.samples]
+                family.samples = []
+                families.setdefault(family.name, family).samples += samples
+        return families.values()
+
+
+_services = WeakKeyDictionary[CollectorRegistry, _Services]()
+
+
 class ServiceMetrics:
-    def __init__(self, registry: CollectorRegistry, service: str) -> None:
-        self._registry = registry
+    def __init__(self, registry: CollectorRegistry, service: str, shard: int | None = None) -> None:
+        """Give `shard` only where the model has several: it becomes a label of every series."""
+        self._service, self._shard, self._registry = service, shard, CollectorRegistry()
+        if registry not in _services:
+            registry.register(_services.setdefault(registry, _Services()))
+        self._shown = _services[registry].labels
+        self._shown[self._registry] = {} if shard is None else {"shard": str(shard)}
+        self._info = self._gauge("model_info", "1 for the model that a service has", "model", "shard", "kind", "role")
         self.ready = self._gauge(f"{service}_ready", f"1 while the {service} can do its work")
         self.redis_up = self._gauge(f"{service}_redis_up", f"0 while Redis fails the {service}'s requests")
         self.active = self._gauge(f"{service}_active", f"1 for the {service} that writes, 0 for a standby")
         self.loads = self._counter(f"{service}_loads_total", f"Times that the {service} loaded a checkpoint")
 
-    def _gauge(self, name: str, text: str) -> Gauge:
-        return Gauge(f"bpr_{name}", text, registry=self._registry)
+    def name_model(self, settings: Settings) -> None:
+        self._info.clear()
+        self._info.labels(settings.model.name, self._shard or 0, settings.model.kind, self._service).set(1)
+
+    def remove(self) -> None:
+        """Take these series off the page, as when their shard has moved to another process."""
+        self._shown.pop(self._registry, None)
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(f"bpr_{name}", text, labels, registry=self._registry)
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"bpr_{name}", text, labels, registry=self._registry)
@@ -32,11 +72,16 @@ class ServiceMetrics:
 
 
 class TrainerMetrics(ServiceMetrics):
-    def __init__(self, registry: CollectorRegistry) -> None:
-        super().__init__(registry, "trainer")
+    def __init__(self, registry: CollectorRegistry, shard: int | None = None) -> None:
+        super().__init__(registry, "trainer", shard)
         events = self._counter("events_total", "Events consumed by this process", "outcome")
         self.learned, self.ignored, self.rejected = map(events.labels, ("learned", "ignored", "rejected"))
         self.reasons = self._counter("rejected_total", "Messages that could not be read", "reason")
+        for reason in REJECT_REASONS:  # a series that appears at 1 has no rate
+            self.reasons.labels(reason)
+        self.trials = self._counter("served_trials_total", "Live events that were scored against the lists in Redis")
+        hits = self._counter("served_hits_total", "Trials whose item was in the list's top ten", "list")
+        self.served_hits, self.trending_hits = map(hits.labels, ("served", "trending"))
         self.steps = self._counter("sgd_steps_total", "Gradient steps, fresh and replayed")
         self.lag = self._gauge("consumer_lag_events", "Records that wait to be learned; NaN during an outage")
         self.kafka_up = self._gauge("kafka_up", "0 while the broker does not answer")
@@ -46,9 +91,17 @@ class TrainerMetrics(ServiceMetrics):
         self.users = self._gauge("users", "Users in the model")
         self.items = self._gauge("items", "Items in the model")
         self.reservoir = self._gauge("reservoir_entries", "Events kept for replay")
+        self._users_limit = self._gauge("users_limit", "Past this many, users are evicted")
+        self._items_limit = self._gauge("items_limit", "Past this many, items are evicted")
+        self._reservoir_capacity = self._gauge("reservoir_capacity_entries", "The most events kept for replay")
         self._loss = self._gauge("training_loss", "BPR loss of recent events, before they were learned")
         self._auc = self._gauge("prequential_auc", "Share of negatives that ranked below recent events")
         self._trials = self._loss_sum = self._auc_sum = 0.0
+
+    def note_limits(self, settings: Settings, reservoir_capacity: int) -> None:
+        self._users_limit.set(settings.limits.max_users)
+        self._items_limit.set(settings.limits.max_items)
+        self._reservoir_capacity.set(reservoir_capacity)
 
     def note_health(self, steps: int, trials: int, loss_sum: float, auc_sum: float) -> None:
         self.steps.inc(steps)
@@ -62,10 +115,12 @@ class TrainerMetrics(ServiceMetrics):
 
 
 class ReaderMetrics(ServiceMetrics):
-    def __init__(self, registry: CollectorRegistry) -> None:
-        super().__init__(registry, "reader")
+    def __init__(self, registry: CollectorRegistry, shard: int | None = None) -> None:
+        super().__init__(registry, "reader", shard)
         self.published = self._counter("lists_published_total", "Lists written to Redis")
         self.swept = self._counter("lists_swept_total", "Of those, the refreshed lists of idle users")
         self.events = self._gauge("reader_events", "Events in the reader's copy of the model")
         self.queue_depth = self._gauge("publish_queue_users", "Users whose new events are not yet in their list")
+        self.coverage = self._gauge("catalogue_coverage_ratio", "Share of items in a list written in the last hour")
+        self.blend_weight = self._gauge("blend_weight", "The weights that lists are ranked by", "feature", "gate")
         self.freshness = self._histogram("freshness_seconds", "From a record's time in Kafka to its list in Redis")

@@ -13,6 +13,7 @@ from bpr_stream.records import Rows
 from bpr_stream.services.departures import Departures
 from bpr_stream.services.follower import Arrivals, Follower
 from bpr_stream.services.service import Clock
+from bpr_stream.services.survey import Survey
 
 _BATCH_USERS = 256
 _SWEEP_USERS = 32  # few, as a click that comes meanwhile has to wait for them
@@ -27,6 +28,7 @@ class Publisher:
         self._keys, self._ranker = Keys(settings), Ranker(model, settings)
         published_clock = store.published_clock(follower.model_id)
         self._queue, self._departures = UserQueue(), Departures(model, store, published_clock)
+        self._survey = Survey(model, metrics, clock)
         self._trending_at = self._sweep_at = 0.0
         self._sweep_cursor = 0
         self.note(follower.users_seen_after(published_clock))
@@ -65,6 +67,7 @@ class Publisher:
         elif self._unswept and now >= self._sweep_at and (share := self._settings.lists.sweep_cpu_share):
             self._sweep()
             self._sweep_at = now + (self._clock.monotonic() - now) / share
+        self._survey.work()
         self._metrics.queue_depth.set(len(self._queue))
         self._metrics.events.set(self._model.clock)
 
@@ -99,6 +102,7 @@ class Publisher:
         return len(keys)
 
     def _values(self, top: Top, source: str) -> list[PublishedList]:
+        self._survey.note_listed(top.items)
         name, now = self._settings.model.name, round(self._clock.time(), 3)
         lists = named_lists(top, self._model.item_ids.texts, _SCORE_DECIMALS)
         return [PublishedList(items, scores, source, name, now) for items, scores in lists]

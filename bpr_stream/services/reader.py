@@ -26,6 +26,7 @@ class Reader(Service):
     def __init__(self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock = time) -> None:
         super().__init__(client, Keys(settings).reader, metrics, clock)
         self._settings, self._reader_metrics = settings, metrics
+        metrics.name_model(settings)
 
     def _take_over(self) -> Term:
         return _ReaderTerm(self._settings, self._client, self._reader_metrics, self._clock)
@@ -93,6 +94,7 @@ class _ReaderTerm:
         self._follower, self._publisher, self._broken, self.problem = follower, publisher, False, None
         self._check.expire()  # the mark may be ahead of this copy, and must come down before any list is written
         self._metrics.loads.inc()
+        self._metrics.name_model(follower.settings)
         log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
 
     def _mark(self, follower: Follower) -> None:
