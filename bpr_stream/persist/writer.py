@@ -45,11 +45,10 @@ class Writer:
         self._sequence = self._position = head.position
         self._layers = head.manifest.layers if head.manifest else []
 
-    @property
-    def needs_snapshot(self) -> bool:
-        """Whether the deltas have outgrown their snapshot."""
+    def takes_delta(self, size_bytes: int = 0) -> bool:
+        """Not one that is half a snapshot by itself, nor one with which the deltas would outgrow their snapshot."""
         sizes = [layer.size_bytes for layer in self._layers]
-        return not 0 < len(sizes) < _MOST_LAYERS or sum(sizes[1:]) >= sizes[0]
+        return 0 < len(sizes) < _MOST_LAYERS and size_bytes + max(size_bytes, sum(sizes[1:])) < sizes[0]
 
     def append(self, arrays: Arrays) -> int:
         """Add an entry to the feed, and return its size in bytes."""

@@ -11,7 +11,7 @@ from bpr_stream.learn.kinds import new_learner
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.manifest import LEARNER, Counts, Manifest, stored_settings
 from bpr_stream.persist.writer import DEAD_LETTERS, Writer
-from bpr_stream.records import Record
+from bpr_stream.records import Arrays, Record
 from bpr_stream.services.loading import load, served_sections
 from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
@@ -56,12 +56,15 @@ class Training:
 
     def commit(self, writer: Writer, now: float) -> None:
         """Put a checkpoint of everything so far into the writer's outbox."""
-        snapshot = writer.needs_snapshot or not self.is_stored
-        since = Since.START if snapshot else Since.CHECKPOINT
+        delta = self._dump(Since.CHECKPOINT) if self.is_stored and writer.takes_delta() else {}
+        if not writer.takes_delta(sum(array.nbytes for arrays in delta.values() for array in arrays.values())):
+            delta = {}
         manifest = self.manifest
         manifest.counts.events = self.model.clock
         manifest.counts.users, manifest.counts.items = len(self.model.user_ids), len(self.model.item_ids)
         manifest.settings, manifest.saved_at = stored_settings(self.settings), now
-        sections = {name: dump_parts(parts, since) for name, parts in self._sections.items()}
-        writer.commit(manifest, sections, snapshot, list(self._dead_letters))
+        writer.commit(manifest, delta or self._dump(Since.START), not delta, list(self._dead_letters))
         self._dead_letters.clear()
+
+    def _dump(self, since: Since) -> dict[str, Arrays]:
+        return {name: dump_parts(parts, since) for name, parts in self._sections.items()}
