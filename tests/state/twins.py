@@ -1,0 +1,137 @@
+"""Plain float64 twins of the facts, worked out from a raw list of events."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from bpr_stream import Recommender
+
+WEIGHTS = {"view": 1.0, "buy": 2.5, "hide": -1.0}
+HALF_LIVES = 30.0 * 10.0 ** np.arange(8)
+T300, T3K, T30K = 1, 2, 3
+
+
+class Event(NamedTuple):
+    user: int
+    item: int
+    type: str
+
+    @property
+    def weight(self):
+        return WEIGHTS[self.type]
+
+
+def mixed_events(count, users, items, seed):
+    """Runs of one user's events, with a long tail of items, repeats, purchases and dislikes."""
+    random, events, had = np.random.default_rng(seed), [], defaultdict(list)
+    while len(events) < count:
+        user = int(random.random() ** 3 * users)
+        for _ in range(random.integers(1, 5)):
+            is_repeat = had[user] and random.random() < 0.2
+            item = random.choice(had[user]) if is_repeat else random.random() ** 3 * items
+            had[user].append(int(item))
+            events.append(Event(user, int(item), str(random.choice(list(WEIGHTS), p=[0.6, 0.33, 0.07]))))
+    return events[:count]
+
+
+def learned(events, capacity=1000, repeats=False):
+    """A Recommender that has learned the events, and the `Past` of the same events with its rows for ids."""
+    model = Recommender(
+        {"events": {"weights": WEIGHTS}, "history": {"capacity": capacity}, "lists": {"repeats": repeats}}
+    )
+    users, items, types = ([str(value) for value in column] for column in zip(*events, strict=True))
+    model.learn(users, items, types)
+    rows = model._model.user_ids.find(users).tolist(), model._model.item_ids.find(items).tolist()
+    return model, Past(list(map(Event, *rows, types)), capacity)
+
+
+def influence(repeats, load, median_load):
+    return 1 / (1 + (repeats / 3) ** 2 + (load / max(1000, 10 * median_load)) ** 8)
+
+
+def upheaval(known_recently, known_usually):
+    return max(0.0, 1 - known_recently / (0.7 * known_usually)) if known_usually else 0.0
+
+
+def link(row, item, increment, forgetting):
+    decay = np.exp(-increment * forgetting).item()
+    for member in row:
+        row[member] *= decay
+    if item in row or len(row) < 64:
+        row[item] = row.get(item, 0.0) + increment
+    elif row[lightest := min(row, key=row.get)] <= increment:
+        del row[lightest]
+        row[item] = increment
+    else:
+        row[lightest] -= increment
+
+
+class Click(NamedTuple):
+    """A positive event, as its item sees it."""
+
+    clock: int
+    weight: float
+    influence: float
+    is_repeat: bool
+    earlier_events: int  # of its user
+
+
+class Past:
+    def __init__(self, events, capacity):
+        self.clock, self.capacity = len(events), capacity
+        self.events, self.clocks = defaultdict(list), defaultdict(list)  # by user
+        self.clicks, self.neighbours = defaultdict(list), defaultdict(dict)  # by item
+        self.median_load = self.known_recently = self.known_usually = 0.0
+        for clock, event in enumerate(events, start=1):
+            load = 1 + self.load(event.user, clock - 1)
+            if event.weight > 0:
+                repeats = [each.item for each in self.history(event.user)].count(event.item)
+                share = influence(repeats, load, self.median_load)
+                click = Click(clock, event.weight, share, repeats > 0, len(self.events[event.user]))
+                self.clicks[event.item].append(click)
+                self.link_event(event, share)
+            median = max(self.median_load, 1.0)
+            self.median_load = median * 1.001 if load > median else median / 1.001
+            self.events[event.user].append(event)
+            self.clocks[event.user].append(clock)
+
+    def history(self, user):
+        """Newest first."""
+        return self.events[user][: -self.capacity - 1 : -1]
+
+    def load(self, user, clock):
+        """Each event of the user ages with the events of other users since."""
+        clocks = np.array(self.clocks[user])
+        return (0.5 ** ((clock - clocks - np.arange(len(clocks))[::-1]) / 100_000)).sum()
+
+    def link_event(self, event, share):
+        forgetting = 0.001 + upheaval(self.known_recently, self.known_usually)
+        for k, earlier in enumerate(self.history(event.user)[:5]):
+            if earlier.weight > 0 and earlier.item != event.item:
+                if k == 0:
+                    was_known = event.item in self.neighbours[earlier.item]
+                    self.known_recently += share * (was_known - self.known_recently) / 1000
+                    self.known_usually += share * (was_known - self.known_usually) / 100_000
+                link(self.neighbours[earlier.item], event.item, 0.7**k * share, forgetting)
+                link(self.neighbours[event.item], earlier.item, 0.7**k * share / 2, forgetting)
+
+    def trend_counts(self, item, clock=None):
+        clocks, weights, shares, _, _ = np.array(self.clicks[item]).T
+        return (weights * shares) @ 0.5 ** (((clock or self.clock) - clocks)[:, None] / HALF_LIVES)
+
+    def firsts(self, item):
+        return sum(click.influence for click in self.clicks[item] if not click.is_repeat)
+
+    def repeats(self, item):
+        return sum(click.influence for click in self.clicks[item] if click.is_repeat)
+
+    def stage(self, item):
+        mean = seen = 0.0
+        for click in self.clicks[item]:
+            seen += click.influence
+            mean += click.influence / np.clip(seen, 1, 50) * (np.log1p(click.earlier_events) - mean)
+        return mean
+
+    def leaders(self, trend, places):
+        return sorted(self.clicks, key=lambda item: -self.trend_counts(item)[trend])[:places]
