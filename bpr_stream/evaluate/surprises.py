@@ -91,6 +91,11 @@ def _odd_ids(role: str, ids: list[str], shares: np.ndarray[tuple[int], np.dtype[
             f"{len(floats):,} {role} ids look like {floats[0]!r}, as when an export turns ids into floats. Ids are "
             "text, so they will not match the whole numbers that your live events carry. Export that column as text."
         )
+    if padded := [text for text in ids if text != text.strip() or not text.isprintable()]:
+        yield (
+            f"{len(padded):,} {role} ids have outer spaces or invisible characters, as in {padded[0]!r}. Ids are kept "
+            "exactly, so they will not match the same ids without those. Trim that column in the export."
+        )
 
 
 def _quoted(text: str) -> str:

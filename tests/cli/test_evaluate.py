@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+import re
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -54,9 +55,8 @@ def test_every_form_of_the_same_events_gives_the_same_json(tmp_path, clean):
     summary = json.loads(expected)
     assert [summary[key] for key in ("events", "users", "ignored", "rejected", "reasons")] == [900, 40, 0, 0, {}]
     assert list(summary["methods"]) == ["bpr-stream", "popular", "trending", "item-knn"]
-    assert all(
-        0 < method[key] <= 1 for method in summary["methods"].values() for key in ("recall@10", "ndcg@10", "coverage")
-    )
+    figures = "recall@10", "ndcg@10", "coverage", "top_1_percent_share"
+    assert all(0 < method[key] <= 1 for method in summary["methods"].values() for key in figures)
 
 
 def test_rejected_and_ignored_rows_are_counted_and_shown(tmp_path):
@@ -78,6 +78,16 @@ def test_the_report_stands_alone_and_ids_stay_text(tmp_path, clean):
     assert [tag for tag, _ in tags].count("polyline") == 4
     assert any(text.endswith(HOSTILE) for text in texts)
     assert result.stdout.splitlines()[-1] in texts
+
+
+def test_the_table_and_the_report_give_each_methods_share_of_slots_to_the_top_items(tmp_path, clean):
+    methods = json.loads(evaluate(clean, "--json").stdout)["methods"]
+    table = evaluate(clean, "--report", tmp_path / "report.html").stdout
+    page = (tmp_path / "report.html").read_text("utf-8")
+    for name, method in methods.items():
+        share = method["top_1_percent_share"]
+        assert re.search(rf"^ {name} .*\) +{100 * share:.0f} $", table, re.MULTILINE)
+        assert f"<td>{share:.1%}</td>" in re.search(rf"</i>{name}</th>.*?</tr>", page, re.DOTALL)[0]
 
 
 def test_a_report_that_cannot_be_written_is_refused_before_the_replay(tmp_path, clean):

@@ -138,6 +138,8 @@ def test_with_shuffled_items_nothing_beats_popular(data_dir):
         (lambda events: events.extend((f"u{k}", "POST", "buy") for k in range(100)), 'ignore_items=["POST"]'),
         (lambda events: events.append(("undefined", "x", "buy")), 'ignore_users=["undefined"]'),
         (lambda events: events.append(("17850.0", "x", "buy")), "look like '17850.0'"),
+        (lambda events: events.append(("u1 ", "red shoe", "buy")), "as in 'u1 '"),
+        (lambda events: events.append(("u1", "\u200bi1", "buy")), r"as in '\u200bi1'"),
     ],
 )
 def test_each_surprise_gets_one_warning(change, expected):
