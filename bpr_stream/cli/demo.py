@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import shlex
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event
@@ -24,13 +25,14 @@ if TYPE_CHECKING:
     from bpr_stream.settings import Settings
 
 _SHOPPER = "new-shopper"
-_SHOP_CLICKS = ["camping/tent-1", "camping/stove-2", "coffee/grinder-1", "coffee/beans-2", "coffee/kettle-3"]
+_SHOP_ITEMS = ["camping/tent-1", "camping/stove-2", "coffee/grinder-1", "coffee/beans-2", "coffee/kettle-3"]
 _SHOWN_ITEMS = 4
+_KEPT_EVENTS_PER_SECOND = 50
 
 
 @click.command()
 @click.argument("path", metavar="[FILE]", required=False, type=FILE)
-@click.option("--keep", is_flag=True, help="Stay up afterwards, and print the addresses.")
+@click.option("--keep", is_flag=True, help="Stay up afterwards, with the shop's traffic, and print lines to try.")
 @stop_on_signals
 @with_settings("metrics_port")
 def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None:
@@ -39,6 +41,7 @@ def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None
     from bpr_stream.ingest.shop import shop_events
     from bpr_stream.services.embedded.install import find_or_install_server
     from bpr_stream.services.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
+    from bpr_stream.services.traffic import shop_traffic
 
     with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
         if path:
@@ -57,9 +60,14 @@ def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None
         _say("Started a Kafka broker, Redis, the trainer and the reader. A first run compiles the kernels...")
         sandbox.wait_until_ready()
         last = _play(sandbox, batches, total, with_times)
-        _show_shopper(sandbox, _clicks_from(last, settings) if path else [(item, "click") for item in _SHOP_CLICKS])
+        clicks = _clicks_from(last, settings) if path else [(item, "click") for item in _SHOP_ITEMS]
+        _show_shopper(sandbox, clicks)
         if keep:
-            _show_addresses(sandbox)
+            _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9")
+            if not path:  # invented clicks would spoil the model of a user's own log
+                _say(f"\nThe shop goes on, with {_KEPT_EVENTS_PER_SECOND} clicks a second.")
+                for events in shop_traffic(_KEPT_EVENTS_PER_SECOND, stop):
+                    sandbox.play(events, with_times=False)
             stop.wait()
 
 
@@ -83,10 +91,10 @@ def _clicks_from(events: RawEvents | None, settings: Settings) -> list[tuple[str
         return []
     kept = Selection(settings).apply(events)[1]
     learned = {item: name for item, name, is_kept in zip(events.items, events.types, kept, strict=True) if is_kept}
-    return list(learned.items())[-len(_SHOP_CLICKS) :]
+    return list(learned.items())[-len(_SHOP_ITEMS) :]
 
 
-def _show_shopper(sandbox: Sandbox, clicks: list[tuple[str, str | None]]) -> None:
+def _show_shopper(sandbox: Sandbox, clicks: Sequence[tuple[str, str | None]]) -> None:
     import numpy as np
 
     from bpr_stream.records import RawEvents
@@ -104,17 +112,18 @@ def _shown(value: PublishedList | None) -> str:
     return "  ".join(value.items[:_SHOWN_ITEMS]) if value else "(nothing to recommend)"
 
 
-def _show_addresses(sandbox: Sandbox) -> None:
-    settings = sandbox.settings
+def _show_addresses(sandbox: Sandbox, item: str) -> None:
+    settings, metrics = sandbox.settings, f"{sandbox.metrics_url}/metrics"
     kafka, redis = settings.kafka.brokers[0], settings.redis.url.get_secret_value()
-    prefix = shlex.quote(settings.redis.prefix)
-    click.echo(
-        f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {sandbox.metrics_url}/metrics\n\n"
-        f"Try these in another terminal, and stop the demo with Ctrl-C:\n"
-        f"    bpr-stream send FILE --kafka {kafka} --topic {settings.kafka.topic}\n"
-        f"    bpr-stream recommend {_SHOPPER} --redis {redis} --prefix {prefix}\n"
-        f"    curl {sandbox.metrics_url}/metrics"
-    )
+    program = [sys.executable, "-m", "bpr_stream"]  # another terminal may not have this environment on its PATH
+    lines = [
+        [*program, "send", "--click", "you", item, "--kafka", kafka, "--topic", settings.kafka.topic],
+        [*program, "recommend", "you", "--redis", redis, "--prefix", settings.redis.prefix],
+        ["curl", metrics],
+    ]
+    click.echo(f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {metrics}\n")
+    click.echo("In another terminal, produce an event, read its user's list and scrape the metrics. Ctrl-C stops.")
+    click.echo("\n".join(f"    {shlex.join(line)}" for line in lines))
 
 
 def _say(message: str) -> None:

@@ -1,25 +1,45 @@
-"""`send`: a file's events to the topic."""
+"""`send`: a file's events, a single click or invented traffic, to the topic."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING
 
 import click
 
 from bpr_stream.cli.files import open_files
 from bpr_stream.cli.options import FILE, with_settings
-from bpr_stream.cli.terminal import progress_bar
+from bpr_stream.cli.terminal import progress_bar, stop_on_signals
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings
 
 
 @click.command()
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.argument("paths", metavar="[FILE]...", nargs=-1, type=FILE)
+@click.option("--click", "pair", nargs=2, metavar="USER ITEM", help="Send this one click instead.")
+@click.option(
+    "--shop",
+    "rate",
+    type=click.IntRange(1, 100_000),
+    metavar="RATE",
+    help="Send the demo's invented clicks instead, RATE a second, until stopped.",
+)
 @with_settings("kafka", "topic")
-def send(settings: Settings, paths: tuple[Path, ...]) -> None:
+def send(settings: Settings, paths: tuple[Path, ...], pair: tuple[str, str] | None, rate: int | None) -> None:
     """Produce a file's events to the topic, in time order, keyed by user."""
+    if sum(map(bool, (paths, pair, rate))) != 1:
+        raise click.UsageError("Give one of FILE, --click and --shop.")
+    if rate:
+        _send_shop(settings=settings, rate=rate)
+    elif pair:
+        _send_click(settings, *pair)
+    else:
+        _send_files(settings, paths)
+
+
+def _send_files(settings: Settings, paths: tuple[Path, ...]) -> None:
     from bpr_stream.ingest.producer import EventProducer
 
     producer, sent = EventProducer(settings), 0
@@ -29,4 +49,36 @@ def send(settings: Settings, paths: tuple[Path, ...]) -> None:
             sent += len(events)
             advance(sent)
         producer.flush()
-    click.echo(f"Sent {sent:,} events to the topic {settings.kafka.topic}.")
+    _report(sent, settings)
+
+
+def _send_click(settings: Settings, user: str, item: str) -> None:
+    import numpy as np
+
+    from bpr_stream.ingest.producer import EventProducer
+    from bpr_stream.ingest.values import to_id
+    from bpr_stream.records import RawEvents
+
+    events = RawEvents([to_id(user, "user")], [to_id(item, "item")], ["click"], np.zeros(1, np.int64))
+    producer = EventProducer(settings)
+    producer.send(events, with_times=False)
+    producer.flush()
+    _report(1, settings)
+
+
+@stop_on_signals
+def _send_shop(settings: Settings, rate: int, stop: Event) -> None:
+    from bpr_stream.ingest.producer import EventProducer
+    from bpr_stream.services.traffic import shop_traffic
+
+    producer, sent = EventProducer(settings), 0
+    click.echo(f"Sending invented clicks to the topic {settings.kafka.topic}, {rate:,} a second.", err=True)
+    for events in shop_traffic(rate, stop):
+        producer.send(events, with_times=False)
+        sent += len(events)
+    producer.flush()
+    _report(sent, settings)
+
+
+def _report(sent: int, settings: Settings) -> None:
+    click.echo(f"Sent {sent:,} event{'s' * (sent != 1)} to the topic {settings.kafka.topic}.")

@@ -1,5 +1,8 @@
 """A seeded, invented shop for the demo. A seed in, events out: shoppers browse their favourite departments."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from bpr_stream.records import RawEvents
@@ -18,9 +21,11 @@ _MODELS = 10
 _FAVOURITE_SHARE = 0.85
 _VISIT_EVENTS = 5
 _START_US = 1_772_323_200 * 10**6
+_SHOPPERS = 3000
+_CROWDS = 32
 
 
-def shop_events(count: int = 50_000, shoppers: int = 3000, seed: int = 0) -> RawEvents:
+def shop_events(count: int = 50_000, shoppers: int = _SHOPPERS, seed: int = 0, first_shopper: int = 0) -> RawEvents:
     random = np.random.default_rng(seed)
     catalogue = np.array(
         [
@@ -38,6 +43,14 @@ def shop_events(count: int = 50_000, shoppers: int = 3000, seed: int = 0) -> Raw
     popularity = 1 / np.arange(3, 3 + catalogue.shape[1])
     products = random.choice(catalogue.shape[1], count, p=popularity / popularity.sum())
 
-    users = [f"shopper-{number}" for number in visitors[visits].tolist()]
+    users = [f"shopper-{first_shopper + number}" for number in visitors[visits].tolist()]
     items = catalogue[departments[visits], products].tolist()
     return RawEvents(users, items, ["click"] * count, _START_US + np.arange(count) * 10**6)
+
+
+def endless_shop(batch_events: int, seed: int) -> Iterator[RawEvents]:
+    """Crowd after crowd, since one would soon have had every item. Old crowds come back, which bounds the users."""
+    for number in itertools.count(seed):
+        events = shop_events(seed=number, first_shopper=number % _CROWDS * _SHOPPERS)
+        for start in range(0, len(events), batch_events):
+            yield events[start : start + batch_events]

@@ -53,6 +53,7 @@ def test_a_flag_beats_the_environment_which_beats_the_file(redis_url, tmp_path):
         (["train", "--kafak", "x"], "--kafak"),
         (["recommend"], "USER"),
         (["send", "absent.csv"], "absent.csv"),
+        (["send"], "one of FILE"),
         (["train", "--set", "model.facters=8"], "model.facters"),
         (["train", "--set", "model.factors=many"], "model.factors"),
         (["train", "--set", f"kafka.options.sasl.password:{SECRET}"], "SECTION.KEY=VALUE"),

@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 
 import pytest
 
+from bpr_stream.services.embedded.install import find_or_install_server
 from tests.support.processes import Process, run, wait_for
 
 
@@ -26,8 +28,9 @@ def interrupt(demo, scratch, number=signal.SIGINT):
 
 
 @pytest.fixture
-def scratch(tmp_path, redis_server):
-    """The demo's temporary folder. The Redis fixture sees to it that there is nothing to download."""
+def scratch(tmp_path):
+    """The demo's temporary folder, with nothing left to download."""
+    find_or_install_server(print)
     (tmp_path / "scratch").mkdir()
     return tmp_path / "scratch"
 
@@ -39,28 +42,41 @@ def log(tmp_path):
     return path
 
 
-def test_the_shop_shows_a_list_that_follows_the_clicks(scratch):
-    done = run("demo", env={"TMPDIR": scratch})
-    assert done.returncode == 0, done.stderr
-    lists = [line.split() for line in done.stdout.splitlines() if line.startswith("    ")]
-    assert len(lists) == 6
-    assert lists[1][0].startswith("camping/")
-    assert any(item.startswith("coffee/") for item in lists[-1])
-    assert "50,000/50,000" in done.stderr
-    assert list(scratch.iterdir()) == []
+def paste_the_printed_lines(demo):
+    demo.wait_for(lambda: "curl" in demo.stdout)
+    send, recommend, scrape = (shlex.split(line) for line in demo.stdout.splitlines()[-3:])
+    subprocess.run(send, check=True)
+    demo.wait_for(lambda: json.loads(subprocess.check_output(recommend))["source"] == "personal")
+    assert scrape[0] == "curl"
+    assert scrape[1] == re.search(r"Metrics +(.+)", demo.stdout)[1]
 
 
-def test_keep_prints_commands_that_work(scratch, log):
-    with Process("demo", log, "--keep", env={"TMPDIR": scratch}) as demo:
-        demo.wait_for(lambda: "curl" in demo.stdout)
-        send, recommend = (line.split() for line in re.findall(r"bpr-stream (.+)", demo.stdout))
-        assert json.loads(run(*recommend).stdout)["source"] == "personal"
-        assert demo.is_ready()
+def test_the_shop_shows_a_list_that_follows_the_clicks_and_keep_keeps_them_coming(scratch):
+    with Process("demo", "--keep", env={"TMPDIR": scratch}) as demo:
+        paste_the_printed_lines(demo)
+        lists = [line.split() for line in demo.stdout.partition("Kafka")[0].splitlines() if line.startswith("    ")]
+        assert len(lists) == 6
+        assert lists[1][0].startswith("camping/")
+        assert any(item.startswith("coffee/") for item in lists[-1])
+        assert "50,000/50,000" in demo.stderr
         learned = demo.events()
-        assert learned == 200 + demo.stdout.count("They click") > 200
-        assert run(*(log if word == "FILE" else word for word in send)).returncode == 0
-        demo.wait_for(lambda: demo.events() == learned + 200)
+        demo.wait_for(lambda: demo.events() > learned + 10)
         assert interrupt(demo, scratch)
+
+
+def test_keep_adds_no_traffic_to_a_file(scratch, log):
+    with Process("demo", log, "--keep", env={"TMPDIR": scratch}) as demo:
+        paste_the_printed_lines(demo)
+        assert demo.is_ready()
+        assert demo.events() == 200 + demo.stdout.count("They click") + 1 > 201
+        assert interrupt(demo, scratch)
+
+
+def test_without_keep_it_ends_by_itself(scratch, log):
+    done = run("demo", log, env={"TMPDIR": scratch})
+    assert done.returncode == 0, done.stderr
+    assert "They click" in done.stdout
+    assert list(scratch.iterdir()) == []
 
 
 def test_ctrl_c_does_not_wait_for_the_first_compile(scratch, tmp_path):
