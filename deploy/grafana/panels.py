@@ -1,0 +1,211 @@
+"""What the dashboard shows: rows of panels, each with its queries, its unit and what bad looks like.
+
+Only `bpr_model_info` names the model, so every query takes that label from it. A series has no shard label where
+its model has one shard: the empty alternative in `shard=~"$shard|"` lets it through.
+"""
+
+from dataclasses import dataclass
+
+from grafana_foundation_sdk.models import units
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    unit: str
+    description: str
+    queries: dict[str, str]  # by legend
+    minimum: float | None = 0
+
+
+def chosen(metric: str, *matchers: str) -> str:
+    return metric + "{" + ", ".join([*matchers, 'shard=~"$shard|"']) + "}"
+
+
+def with_model(role: str, query: str) -> str:
+    info = f'bpr_model_info{{role=~"{role}", model=~"$model", shard=~"$shard", instance=~"$instance"}}'
+    return f"({query}) * on (job, instance) group_left (model) topk by (job, instance) (1, {info})"
+
+
+def active(role: str, query: str) -> str:
+    """A standby's gauges are zero, or stand where they were when it was displaced."""
+    return with_model(role, f"({query}) and on (job, instance, shard) bpr_{role}_active == 1")
+
+
+def gauge(role: str, metric: str, combine: str = "sum", condition: str = "") -> str:
+    return f"{combine} by (model) ({active(role, chosen(metric) + condition)})"
+
+
+def rate(role: str, series: str, by: str = "model", window: str = "$__rate_interval") -> str:
+    return f"sum by ({by}) ({with_model(role, f'rate({series}[{window}])')})"
+
+
+def quantile(share: float, role: str, histogram: str) -> str:
+    return f"histogram_quantile({share}, {rate(role, chosen(f'{histogram}_bucket'), 'model, le')})"
+
+
+def hits(name: str) -> str:
+    return rate("trainer", chosen("bpr_served_hits_total", f'list="{name}"'), window="5m")
+
+
+def fill(metric: str, limit: str) -> str:
+    return f"max by (model) ({active('trainer', f'{chosen(metric)} / ({limit} > 0)')})"
+
+
+TRIALS = rate("trainer", chosen("bpr_served_trials_total"), window="5m")
+
+GOOD = [
+    Panel(
+        "Hit rate, served against trending",
+        units.PercentUnit,
+        "How often an event's item was in the top ten of the list in Redis just before it, over 5 minutes. "
+        "Bad: served below trending. A gap is an idle topic or a backlog. This is no A/B test.",
+        {f"{{{{model}}}} {name}": f"{hits(name)} / ({TRIALS} > 0)" for name in ("served", "trending")},
+    ),
+    Panel(
+        "Catalogue coverage",
+        units.PercentUnit,
+        "The share of items that were in a list written in the last hour. Bad: a fall that stays, as everyone "
+        "gets the same few items. It starts from zero when a reader loads the model.",
+        {"{{model}}": gauge("reader", "bpr_catalogue_coverage_ratio", "avg")},
+    ),
+    Panel(
+        "Prequential AUC",
+        units.PercentUnit,
+        "The share of negatives that the factors ranked below recent events, before learning them. "
+        "Bad: near 50%, which is chance.",
+        {"{{model}}": gauge("trainer", "bpr_prequential_auc", "avg", " > 0")},
+        minimum=None,
+    ),
+    Panel(
+        "Loss",
+        units.Number,
+        "The BPR loss of recent events, before they were learned. Bad: a lasting climb. "
+        "It does not compare between kinds of model.",
+        {"{{model}}": gauge("trainer", "bpr_training_loss", "avg", " > 0")},
+    ),
+    Panel(
+        "The blend's weights: $gate",
+        units.Number,
+        "What each feature counts for in a list, under the chosen gate; an mf model has none. "
+        "Bad: weights that keep swinging or growing.",
+        {
+            "{{model}} {{feature}}": "avg by (model, feature) ({})".format(
+                active("reader", chosen("bpr_blend_weight", 'gate="$gate"'))
+            )
+        },
+        minimum=None,
+    ),
+]
+
+FRESH = [
+    Panel(
+        "Freshness",
+        units.Seconds,
+        "From a record's time in Kafka to its user's list in Redis. Bad: seconds, outside a backlog; "
+        "or a gap while events flow.",
+        {
+            f"{{{{model}}}} p{100 * share:.0f}": quantile(share, "reader", "bpr_freshness_seconds")
+            for share in (0.5, 0.9, 0.99)
+        },
+    ),
+    Panel(
+        "Consumer lag",
+        units.Short,
+        "Records in Kafka that wait to be learned. Bad: a climb; or a gap, when Kafka or the trainer is down.",
+        {"{{model}}": gauge("trainer", "bpr_consumer_lag_events")},
+    ),
+    Panel(
+        "Queue depth",
+        units.Short,
+        "Users whose new events are not yet in their list. Bad: a queue that does not drain.",
+        {"{{model}}": gauge("reader", "bpr_publish_queue_users")},
+    ),
+    Panel(
+        "Checkpoint age",
+        units.Seconds,
+        "Since the model was last saved, in the oldest shard. Bad: well past checkpoint.interval_seconds while "
+        "events flow. It climbs harmlessly on an idle topic.",
+        {"{{model}}": "time() - " + gauge("trainer", "bpr_checkpoint_timestamp_seconds", "min", " > 0")},
+    ),
+    Panel(
+        "Active and ready",
+        units.Short,
+        "Trainers and readers that are at work, without their standbys. Bad: fewer trainers than shards, "
+        "or fewer readers for the published model.",
+        {
+            f"{{{{model}}}} {role}s": "sum by (model) ({})".format(
+                with_model(role, f"{chosen(f'bpr_{role}_active')} * bpr_{role}_ready")
+            )
+            for role in ("trainer", "reader")
+        },
+    ),
+]
+
+TRAFFIC = [
+    Panel(
+        "Events by outcome",
+        units.EventsPerSecond,
+        "Bad: learned falls to zero, or turns into ignored after a change of events.weights or of the producers.",
+        {"{{model}} {{outcome}}": rate("trainer", chosen("bpr_events_total"), "model, outcome")},
+    ),
+    Panel(
+        "Rejects by reason",
+        units.MessagesPerSecond,
+        "Messages that could not be read. Bad: any lasting rate; `bpr-stream dead-letters` shows them.",
+        {"{{model}} {{reason}}": rate("trainer", chosen("bpr_rejected_total"), "model, reason")},
+    ),
+    Panel(
+        "Gradient steps",
+        units.OpsPerSecond,
+        "Fresh and replayed. Bad: none while events are learned, as when no user id ever comes twice.",
+        {"{{model}}": rate("trainer", chosen("bpr_sgd_steps_total"))},
+    ),
+    Panel(
+        "Lists written",
+        units.WritesPerSecond,
+        "All lists, and of those the refreshed lists of idle users. Bad: none while events are learned.",
+        {
+            "{{model}} all": rate("reader", chosen("bpr_lists_published_total")),
+            "{{model}} swept": rate("reader", chosen("bpr_lists_swept_total")),
+        },
+    ),
+]
+
+CAPACITY = [
+    Panel(
+        "Users and items",
+        units.Short,
+        "At the last checkpoint; items in the largest shard. Bad: either grows by one with every event, "
+        "a sign of ids that never come again.",
+        {"{{model}} users": gauge("trainer", "bpr_users"), "{{model}} items": gauge("trainer", "bpr_items", "max")},
+    ),
+    Panel(
+        "Against their limits",
+        units.PercentUnit,
+        "Of limits.max_users and limits.max_items, in the fullest shard. Past 100%, ids are evicted. "
+        "Bad: items near it, or users falling from it many times a day.",
+        {f"{{{{model}}}} {name}": fill(f"bpr_{name}", f"bpr_{name}_limit") for name in ("users", "items")},
+    ),
+    Panel(
+        "Reservoir",
+        units.PercentUnit,
+        "Entries kept for replay, of reservoir.capacity. Full is normal. Bad: it stays near empty while events flow.",
+        {"{{model}}": fill("bpr_reservoir_entries", "bpr_reservoir_capacity_entries")},
+    ),
+    Panel(
+        "Memory",
+        units.BytesIEC,
+        "Resident memory of each process, standbys too. Bad: near the machine's or the container's limit, "
+        "or growing while users and items do not.",
+        {"{{model}} {{instance}}": with_model("trainer|reader", "process_resident_memory_bytes")},
+    ),
+    Panel(
+        "Checkpoint size",
+        units.BytesIEC,
+        "The snapshot and its deltas; a sawtooth is normal. Bad: peaks above half of Redis's memory.",
+        {"{{model}}": gauge("trainer", "bpr_checkpoint_size_bytes")},
+    ),
+]
+
+ROWS = {"Is it good?": GOOD, "Is it fresh?": FRESH, "Traffic": TRAFFIC, "Capacity": CAPACITY}

@@ -1,0 +1,141 @@
+# Each alert has a section in docs/runbook.md, and cases in alerts_test.yml.
+groups:
+  - name: bpr-stream
+    rules:
+      # Only bpr_model_info names the model, and standbys export gauges that no longer move. These two say who is at
+      # work on which model. Like the series that they are matched with, they have no shard label if there is one shard.
+      - record: bpr:active_trainer
+        expr: |
+          (bpr_trainer_active == 1)
+          * on (job, instance) group_left (model) topk by (job, instance) (1, bpr_model_info{role="trainer"})
+
+      - record: bpr:active_reader
+        expr: |
+          (bpr_reader_active == 1)
+          * on (job, instance) group_left (model) topk by (job, instance) (1, bpr_model_info{role="reader"})
+
+      # A shard is expected while a trainer or the active reader has its model, or its trainer's target is down.
+      # So a model that is retired, with its targets, raises nothing.
+      - record: bpr:expected_shard
+        expr: |
+          group by (job, model, shard) (
+            last_over_time(bpr_model_info[1d]) and on (job, model) (bpr_model_info{role="trainer"} or bpr:active_reader)
+            or last_over_time(bpr_model_info{role="trainer"}[1d]) and on (job, instance) up == 0
+          )
+
+      - alert: BprGone
+        expr: |
+          group by (job) (last_over_time(bpr_model_info[1d])) unless on (job) bpr_model_info
+          or absent_over_time(bpr_model_info[1d])
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: No bpr-stream process answers Prometheus.
+          runbook: docs/runbook.md#bprgone
+
+      - alert: BprTrainerMissing
+        expr: |
+          bpr:expected_shard unless on (job, model, shard) label_replace(bpr:active_trainer, "shard", "0", "shard", "")
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The model {{ $labels.model }} has a shard with no active trainer.
+          runbook: docs/runbook.md#bprtrainermissing
+
+      # Of several models only one is published, so the others need no reader.
+      - alert: BprReaderMissing
+        expr: |
+          (bpr:expected_shard and on (job, model) bpr:active_reader)
+            unless on (job, model, shard) label_replace(bpr:active_reader, "shard", "0", "shard", "")
+          or group by (job) (bpr_model_info) unless on (job) bpr:active_reader
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Some or all lists have no active reader.
+          runbook: docs/runbook.md#bprreadermissing
+
+      - alert: BprTrainerStalled
+        expr: |
+          bpr:active_trainer and on (job, instance, shard) (
+            bpr_trainer_ready == 0
+            or bpr_consumer_lag_events > 0 and sum without (outcome) (increase(bpr_events_total[2m])) == 0
+          )
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The trainer of {{ $labels.model }} cannot learn.
+          runbook: docs/runbook.md#bprtrainerstalled
+
+      - alert: BprLagGrowing
+        expr: |
+          bpr:active_trainer and on (job, instance, shard) (
+            bpr_consumer_lag_events > 1000
+            and bpr_consumer_lag_events > 60 * sum without (outcome) (rate(bpr_events_total[5m]))
+            and deriv(bpr_consumer_lag_events[5m]) > 0
+          )
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The trainer of {{ $labels.model }} is over a minute behind, and losing ground.
+          runbook: docs/runbook.md#bprlaggrowing
+
+      # An idle topic makes no checkpoints, and needs none.
+      - alert: BprCheckpointOld
+        expr: |
+          bpr:active_trainer and on (job, instance, shard) (
+            time() - bpr_checkpoint_timestamp_seconds > 600
+            and (sum without (outcome) (increase(bpr_events_total[10m])) > 0 or bpr_trainer_redis_up == 0)
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The model {{ $labels.model }} has not been saved for 15 minutes.
+          runbook: docs/runbook.md#bprcheckpointold
+
+      # A reader that writes nothing measures no freshness, hence the other three signs.
+      - alert: BprListsStale
+        expr: |
+          bpr:active_reader and on (job, instance, shard) (
+            histogram_quantile(0.9, rate(bpr_freshness_seconds_bucket[2m])) > 30
+            or bpr_reader_ready == 0
+            or bpr_publish_queue_users > 0 and increase(bpr_lists_published_total[2m]) == 0
+          )
+          or (bpr:active_reader and on (job, instance, shard) changes(bpr_reader_events[2m]) == 0)
+            and on (job, model, shard)
+            (bpr:active_trainer and on (job, instance, shard) increase(bpr_events_total{outcome="learned"}[2m]) > 0)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The lists of {{ $labels.model }} are not following their users' events.
+          runbook: docs/runbook.md#bprlistsstale
+
+      - alert: BprRejectsSurge
+        expr: |
+          bpr:active_trainer and on (job, instance, shard) (
+            (sum without (outcome) (increase(bpr_events_total{outcome="rejected"}[5m])) > 20)
+            / sum without (outcome) (increase(bpr_events_total[5m])) > 0.05
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The trainer of {{ $labels.model }} rejects over 5% of its messages.
+          runbook: docs/runbook.md#bprrejectssurge
+
+      - record: bpr:served_hits:increase1h
+        expr: |
+          sum by (job, model, list) (
+            increase(bpr_served_hits_total[1h])
+            * on (job, instance) group_left (model) topk by (job, instance) (1, bpr_model_info{role="trainer"})
+          )
+
+      # Between two lists that are equally good, the difference in hits has a variance of at most their sum.
+      - alert: BprLosesToTrending
+        expr: |
+          bpr:served_hits:increase1h{list="trending"} - ignoring (list) bpr:served_hits:increase1h{list="served"}
+            > 3 * sqrt(sum without (list) (bpr:served_hits:increase1h))
+          and on (job, model) bpr:active_reader
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The lists of {{ $labels.model }} get fewer hits than the trending list would.
+          runbook: docs/runbook.md#bprlosestotrending
