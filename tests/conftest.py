@@ -8,7 +8,7 @@ import redis
 
 from bpr_stream.errors import ServerError
 from bpr_stream.services.embedded import EmbeddedKafka, EmbeddedRedis
-from tests.support import kafka
+from tests.support import containers, kafka
 from tests.support.data import NO_DATA, find_data_dir
 
 pytest_plugins = ["tests.support.skips"]
@@ -20,6 +20,12 @@ hypothesis.settings.load_profile("quick")
 BROKER_USED = pytest.StashKey[str]()
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    if description := getattr(node, "workeroutput", {}).get("broker"):
+        node.config.stash[BROKER_USED] = description
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if BROKER_USED in config.stash:
         terminalreporter.line(f"Kafka broker: {config.stash[BROKER_USED]}")
@@ -27,14 +33,21 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture(scope="session")
 def broker(pytestconfig):
-    """Apache Kafka where it can be had, else the embedded broker. Use `brokers` and `create_topic`."""
-    try:
-        kafka.ensure_jars()
-    except ServerError as obstacle:
-        server, description = EmbeddedKafka(), f"embedded (librdkafka's mock cluster), because {obstacle}"
+    """Apache Kafka, in a container or else as a process; failing both, the embedded broker. Each worker has its own.
+
+    Use `brokers` and `create_topic`.
+    """
+    if containers.engine_answers():
+        server, description = containers.ContainerKafka(), f"{containers.image('kafka')} in a container"
     else:
-        server, description = kafka.ApacheKafka(), f"Apache Kafka {kafka.VERSION}"
+        try:
+            kafka.ensure_jars()
+        except ServerError as obstacle:
+            server, description = EmbeddedKafka(), f"embedded (librdkafka's mock cluster), because {obstacle}"
+        else:
+            server, description = kafka.ApacheKafka(), f"Apache Kafka {kafka.VERSION}"
     pytestconfig.stash[BROKER_USED] = description
+    getattr(pytestconfig, "workeroutput", {})["broker"] = description
     with server:
         yield server
 
@@ -47,6 +60,20 @@ def real_broker(broker, pytestconfig):
     return broker
 
 
+@pytest.fixture(scope="session")
+def local_broker(broker):
+    """Apache Kafka as a process, for tests that touch its files."""
+    if type(broker) is kafka.ApacheKafka:
+        yield broker
+        return
+    try:
+        kafka.ensure_jars()
+    except ServerError as obstacle:
+        pytest.skip(f"needs the broker's files, but {obstacle}")
+    with kafka.ApacheKafka() as server:
+        yield server
+
+
 @pytest.fixture
 def topic():
     """A name that no topic has yet."""
@@ -55,13 +82,13 @@ def topic():
 
 @pytest.fixture(scope="session")
 def redis_server(pytestconfig):
-    """The shared server. A test that stops or reconfigures Redis should run its own EmbeddedRedis."""
+    """The worker's shared server. A test that stops or reconfigures Redis should run its own EmbeddedRedis."""
 
     def announce(message):
         with pytestconfig.pluginmanager.get_plugin("capturemanager").global_and_fixture_disabled():
             print(f"\n{message}")
 
-    with EmbeddedRedis(announce=announce) as server:
+    with containers.ContainerRedis() if containers.engine_answers() else EmbeddedRedis(announce=announce) as server:
         yield server
 
 

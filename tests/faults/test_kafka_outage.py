@@ -15,13 +15,13 @@ LAG = "bpr_consumer_lag_events"
 
 
 @pytest.fixture
-def deploy(real_broker, topic, redis_url):
+def deploy(local_broker, topic, redis_url):
     """Gives a running trainer, with a topic and a prefix of its own, and 100 events to learn."""
     with ExitStack() as stack:
 
         def deploy(name):
-            deployment = stack.enter_context(Deployment(real_broker.brokers, f"{topic}-{name}", redis_url, name))
-            real_broker.create_topic(deployment.topic, 1)
+            deployment = stack.enter_context(Deployment(local_broker.brokers, f"{topic}-{name}", redis_url, name))
+            local_broker.create_topic(deployment.topic, 1)
             deployment.produce(clicks(0, 100))
             return deployment, deployment.start("train", settings=ONLY_AT_EXIT)
 
@@ -41,22 +41,22 @@ def check_stop(trainer, text):
     assert "--accept-gap" in message
 
 
-def test_an_outage_shows_and_learning_resumes_unless_the_broker_lost_records(deploy, real_broker):
+def test_an_outage_shows_and_learning_resumes_unless_the_broker_lost_records(deploy, local_broker):
     (steady, running), (late, stopped), (cut, caught_up), (regrown, paused) = map(deploy, "abcd")
     learns(running, 100)
     learns(stopped, 100)
     assert stopped.stop() == 0
-    sizes = {each.topic: real_broker.segment(each.topic, 0).stat().st_size for each in (cut, regrown)}
+    sizes = {each.topic: local_broker.segment(each.topic, 0).stat().st_size for each in (cut, regrown)}
     for deployment, trainer in (cut, caught_up), (regrown, paused):
         deployment.produce(clicks(100, 130))
         learns(trainer, 130)
     paused.send_signal(signal.SIGSTOP)
 
-    real_broker.stop()
+    local_broker.stop()
     try:
         started = late.start("run")
         for name, size in sizes.items():
-            os.truncate(real_broker.segment(name, 0), size)
+            os.truncate(local_broker.segment(name, 0), size)
         for trainer in running, started:
             trainer.wait_for(lambda trainer=trainer: "Kafka at" in trainer.get("/readyz")[1])
             trainer.wait_for(lambda trainer=trainer: math.isnan(trainer.metric(LAG)))
@@ -64,7 +64,7 @@ def test_an_outage_shows_and_learning_resumes_unless_the_broker_lost_records(dep
             assert trainer.metric("bpr_kafka_up") == 0
         started.wait_for(lambda: late.read_list("u7"))
     finally:
-        real_broker.start()
+        local_broker.start()
 
     for deployment in steady, late, regrown:
         deployment.produce(clicks(200, 250))
@@ -78,12 +78,12 @@ def test_an_outage_shows_and_learning_resumes_unless_the_broker_lost_records(dep
     assert cut.status()["events"] == 130
 
 
-def test_a_gap_stops_the_trainer_with_its_work_saved_until_the_flag_accepts_it(deploy, real_broker):
+def test_a_gap_stops_the_trainer_with_its_work_saved_until_the_flag_accepts_it(deploy, local_broker):
     deployment, trainer = deploy("bpr")
     learns(trainer, 100)
-    real_broker.delete_topic(deployment.topic)
+    local_broker.delete_topic(deployment.topic)
     trainer.wait_for_log("no longer has the topic")
-    real_broker.create_topic(deployment.topic, 1)
+    local_broker.create_topic(deployment.topic, 1)
     check_stop(trainer, "re-created")
 
     trainer = deployment.start("train", "--accept-gap")
@@ -92,7 +92,7 @@ def test_a_gap_stops_the_trainer_with_its_work_saved_until_the_flag_accepts_it(d
 
     # The acceptance was stored, though nothing was learned: the next gap is another one.
     deployment.produce(clicks(100, 200))
-    real_broker.expire(deployment.topic, 0, before=60)
+    local_broker.expire(deployment.topic, 0, before=60)
     check_stop(deployment.start("run"), "missing 60 records")
     trainer = deployment.start("run", "--accept-gap")
     learns(trainer, 40)
