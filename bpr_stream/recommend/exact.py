@@ -1,29 +1,96 @@
-"""The exact top n of every item by query . v_i + bias_i, without the items that a user may not get."""
+"""The exact top n of every item by query . v_i + bias_i, without the items that a user may not get.
+
+With m a centre of the items, Cauchy and Schwarz give:  score_i <= query . m + |query| |v_i - m| + bias_i.
+Items are taken in blocks, the highest bounds first, and a query skips each block that cannot reach its list.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import load
 from bpr_stream.compiled.top import Top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.records import NO_ROW, Floats, Rows, Vectors
+from bpr_stream.records import NO_ROW, Floats, Rows, Vectors, as_vectors
 from bpr_stream.state.history import FLAG_BITS, HistoryView, excludes, has_had, span
 
-_BLOCK_ITEMS = 256  # their vectors stay in the cache while every query passes over them
+_BLOCK_ITEMS = 64  # their vectors stay in the cache while every query passes over them
+_CENTRE_ITEMS = 512
+_ROUNDING = np.float32(1e-4)  # more than float32 can lose in a score, as a share of the size of its terms
 
 
-@kernel
+class _Catalogue(NamedTuple):
+    v: Vectors
+    bias: Floats
+    radii: Floats  # |v_i - m|
+    order: Rows
+
+
+class _Queries(NamedTuple):
+    vectors: Vectors
+    users: Rows
+    lengths: Floats
+    bases: Floats  # query . m
+
+
 def search(
     queries: Vectors, users: Rows, v: Vectors, bias: Floats, history: HistoryView, repeats: int, top: Top
 ) -> None:
     """Fill `top`, one row a query. A bias of minus infinity leaves an item out; NO_ROW has no history."""
-    for first in range(0, len(bias), _BLOCK_ITEMS):
-        for row in range(len(users)):
-            query = load(queries, row)
-            for i in range(first, min(first + _BLOCK_ITEMS, len(bias))):
-                score = dot(query, load(v, i)) + bias[i]
-                if score > top.scores[row, 0] and not is_excluded(history, users[row], i, repeats):
-                    offer(top, row, i, score)
-    for row in range(len(users)):
+    centre = v["values"][: len(bias) : 1 + len(bias) // _CENTRE_ITEMS].mean(axis=0, keepdims=True)
+    radii, lengths = np.empty_like(bias), np.linalg.norm(queries["values"], axis=1)
+    _measure_radii(v, as_vectors(centre), radii)
+    bases = (queries["values"] * centre).sum(axis=1) + _ROUNDING * lengths * np.linalg.norm(centre)
+    catalogue = _Catalogue(v, bias, radii, _highest_first(lengths.mean() * radii + bias))
+    _scan(_Queries(queries, users, lengths, bases), catalogue, history, repeats, top)
+
+
+def _highest_first(bounds: Floats) -> Rows:
+    """Roughly, which lets NumPy sort in linear time. The order affects only the speed."""
+    items = np.flatnonzero(bounds > -np.inf).astype(np.int32)
+    depths = bounds.max() - bounds[items]
+    grades = depths * (np.iinfo(np.int16).max / depths.max(initial=1e-9))
+    return items[np.argsort(grades.astype(np.uint16), kind="stable")]
+
+
+@kernel
+def _measure_radii(v: Vectors, centre: Vectors, radii: Floats) -> None:
+    for i in range(len(radii)):
+        offset = load(v, i) - load(centre, 0)
+        radii[i] = np.sqrt(dot(offset, offset))
+
+
+@kernel
+def _scan(queries: _Queries, catalogue: _Catalogue, history: HistoryView, repeats: int, top: Top) -> None:
+    for first in range(0, len(catalogue.order), _BLOCK_ITEMS):
+        block = catalogue.order[first : first + _BLOCK_ITEMS]
+        radius, bias = _ceilings(catalogue, block)
+        for row in range(len(queries.users)):
+            if queries.bases[row] + queries.lengths[row] * radius + bias >= top.scores[row, 0]:
+                _offer_block(queries, row, catalogue, block, history, repeats, top)
+    for row in range(len(queries.users)):
         sort_best_first(top, row)
+
+
+@step
+def _ceilings(catalogue: _Catalogue, block: Rows) -> tuple[np.float32, np.float32]:
+    radius, bias = np.float32(0), np.float32(-np.inf)
+    for i in block:
+        radius, bias = max(radius, catalogue.radii[i]), max(bias, catalogue.bias[i])
+    return radius + _ROUNDING * radius, bias + _ROUNDING * abs(bias)
+
+
+@step
+def _offer_block(
+    queries: _Queries, row: int, catalogue: _Catalogue, block: Rows, history: HistoryView, repeats: int, top: Top
+) -> None:
+    query, worst = load(queries.vectors, row), top.scores[row, 0]
+    for i in block:
+        score = dot(query, load(catalogue.v, i)) + catalogue.bias[np.uint32(i)]
+        if score >= worst and not is_excluded(history, queries.users[row], i, repeats):
+            offer(top, row, i, score)
+            worst = top.scores[row, 0]
 
 
 @step
