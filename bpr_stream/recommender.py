@@ -13,9 +13,10 @@ from bpr_stream.ingest.values import to_id, to_type
 from bpr_stream.learn.kinds import new_learner
 from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.rank import Ranker
-from bpr_stream.records import NO_ROW, Events, RawEvents
+from bpr_stream.records import NO_ROW, Events, Order, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
+from bpr_stream.state.orders import obey
 
 Id = str | int
 Scored = list[tuple[str, float]]
@@ -61,8 +62,9 @@ class Recommender:
         return self.recommend_many([user], n)[0]
 
     def recommend_many(self, users: Iterable[Id], n: int = 10) -> list[Scored]:
-        rows, n = self._model.user_ids.find(_ids(users, "user")), _count(n, "n")
+        rows, n = self._model.aliases.accounts(self._model.user_ids.find(_ids(users, "user"))), _count(n, "n")
         known = rows != NO_ROW
+        known[known] = self._model.history.users.data["total"][rows[known]] > 0
         personal = self._scored(self._ranker.personal(rows[known], n)) if known.any() else iter(())
         trending = [] if known.all() else next(self._scored(self._ranker.trending(n)))
         return [next(personal) if is_known else list(trending) for is_known in known.tolist()]
@@ -71,6 +73,26 @@ class Recommender:
         """The `n` items most like this one; none if it is unknown."""
         (row,), n = self._model.item_ids.find([to_id(item, "item")]), _count(n, "n")
         return [] if row == NO_ROW else next(self._scored(self._ranker.similar(row, n)))
+
+    def hide(self, *items: Id) -> None:
+        """Keep these items out of every list, also if they are not yet known. Their events are still learned."""
+        self._obey([Order("hide", item) for item in _ids(items, "item")])
+
+    def show(self, *items: Id) -> None:
+        """Undo `hide`."""
+        self._obey([Order("show", item) for item in _ids(items, "item")])
+
+    def erase(self, user: Id) -> None:
+        """Forget the user, with every id that was merged with theirs. A later event starts a new history."""
+        self._obey([Order("erase", to_id(user, "user"))])
+
+    def merge(self, user: Id, from_id: Id) -> None:
+        """Give the history of `from_id` to the user, for whom that id stands from now on."""
+        self._obey([Order("merge", to_id(user, "user"), to_id(from_id, "user"))])
+
+    def _obey(self, orders: list[Order]) -> None:
+        for batch in obey(self._model, orders):
+            self._learner.learn(batch)
 
     def _scored(self, top: Top) -> Iterator[Scored]:
         return (list(zip(*pair, strict=True)) for pair in named_lists(top, self._model.item_ids.texts))

@@ -66,6 +66,15 @@ class Events:
         )
 
 
+class Order(NamedTuple):
+    """`hide` or `show` an item, `erase` a user, or `merge` the id `alias` into a user."""
+
+    op: str
+    id: str
+    alias: str = ""
+    time_us: int = 0
+
+
 class Record(NamedTuple):
     """A Kafka message and its place."""
 

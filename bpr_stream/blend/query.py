@@ -7,7 +7,7 @@ import numpy as np
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import Lanes, load, prefetch, read, total, zeros
 from bpr_stream.compiled.pool import Pool, new_pool
-from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, row_type
+from bpr_stream.records import NO_ROW, Flags, Floats, Records, Rows, Vectors, row_type
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
 from bpr_stream.state.facts import Facts
 from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, excludes, recent_items, span
@@ -41,6 +41,7 @@ NOTE = np.dtype(
         ("own_events", np.int32),
         ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
         ("is_taken", np.bool_),  # excluded, or a candidate already
+        ("is_hidden", np.bool_),  # and so taken even in a blank note
     ],
     align=True,
 )
@@ -98,6 +99,11 @@ class Workroom:
             new_pool(max(_NEIGHBOURED_ITEMS * SLOTS, HEAD_STOP, model.history.capacity)),
         )
 
+    def hide(self, flags: Flags) -> None:
+        """Keep these items, and no others, from being candidates."""
+        self._notes.grow(len(flags))
+        self._notes.data["is_taken"] = self._notes.data["is_hidden"] = flags
+
     def desk(self) -> Desk:
         model = self._model
         self._notes.grow(model.items.size)
@@ -138,7 +144,7 @@ def close_query(desk: Desk, query: Query, candidates: int) -> None:
 
 @step
 def _blank(note: Any) -> None:
-    note.near, note.far, note.own_events, note.own_age, note.is_taken = 0.0, 0.0, 0, 0, False
+    note.near, note.far, note.own_events, note.own_age, note.is_taken = 0.0, 0.0, 0, 0, note.is_hidden
 
 
 @step

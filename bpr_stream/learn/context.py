@@ -1,5 +1,6 @@
 """The learner of `context`: events in, examples drawn from a ring of the latest events and applied."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,10 @@ class ContextLearner(Learner):
 
     def _forget(self, users: Flags, items: Flags) -> None:
         super()._forget(users, items)
+        self._blend.end_run()
+
+    def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """An alias's entries in the ring are left with no context, and so serve only as negatives."""
         self._blend.end_run()
 
     def _learn(self, events: Records) -> None:

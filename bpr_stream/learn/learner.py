@@ -1,6 +1,7 @@
 """What the two learners share: their settings, their generator and their health counts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from bpr_stream.learn.reservoir import Reservoir
 from bpr_stream.records import Flags, Records
 from bpr_stream.settings import Settings
+from bpr_stream.state.batch import Batch
 from bpr_stream.state.eviction import flags_of
-from bpr_stream.state.model import Batch, Model
+from bpr_stream.state.model import Model
 from bpr_stream.state.table import Part, SmallTable
 
 # Rates saturate here, so that no product in a kernel overflows float32.
@@ -57,16 +59,23 @@ class Learner(ABC):
         self.parts: dict[str, Part] = {"generator": self._generator}
 
     def learn(self, batch: Batch) -> None:
-        """Observe and learn a batch that the model has admitted."""
+        """Observe and learn a batch that the model has admitted or obeyed."""
         if len(batch.gone_users) or len(batch.gone_items):
             model = self.model
             self._forget(
                 flags_of(batch.gone_users, model.history.users.size), flags_of(batch.gone_items, model.items.size)
             )
-        self._learn(batch.events)
+        if batch.steering and batch.steering.merged:
+            self._merge(batch.steering.merged)
+        if len(batch.events):
+            self._learn(batch.events)
 
     def _forget(self, users: Flags, items: Flags) -> None:
         self.reservoir.drop(users, items)
+
+    @abstractmethod
+    def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """Each pair's first row has been given the history of its second."""
 
     @abstractmethod
     def _learn(self, events: Records) -> None: ...

@@ -1,5 +1,6 @@
 """BPR-MF as Rendle et al. wrote it, on a stream: events in, bootstrap triples drawn and applied in blocks."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,12 @@ class MfLearner(Learner):
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity)
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
         self._group = new_group()
+
+    def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
+        owners = np.arange(self.model.history.users.size, dtype=np.int32)
+        for account, alias in reversed(pairs):
+            owners[alias] = owners[account]
+        self.reservoir.hand_over(owners)
 
     def _learn(self, events: Records) -> None:
         users, items = self.model.user_factors.view, self.model.item_factors.view

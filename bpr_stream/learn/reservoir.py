@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.compiled.chance import Generator, below
 from bpr_stream.compiled.jit import step
-from bpr_stream.records import Arrays, Flags, Records
+from bpr_stream.records import Arrays, Flags, Records, Rows
 from bpr_stream.state.table import CHANGED, Since, Table
 
 ENTRY = np.dtype(
@@ -61,6 +61,13 @@ class Reservoir:
         entries = self.entries.data[: len(self)]
         if (is_gone := users[entries["user"]] | items[entries["item"]]).any():
             self._lay_out(~is_gone)
+
+    def hand_over(self, owners: Rows) -> None:
+        """Give each user's entries to `owners[user]`."""
+        users = self.entries.data["user"][: len(self)]
+        slots = np.flatnonzero(owners[users] != users)
+        users[slots] = owners[users[slots]]
+        self.entries.put(slots, self.entries.data[slots])
 
     def _lay_out(self, is_kept: Flags) -> None:
         """Put these entries at the start, oldest first. Of more than the capacity, a ring keeps the latest."""

@@ -11,7 +11,7 @@ from bpr_stream.recommend.exact import search
 from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, as_vectors
 from bpr_stream.settings import Settings
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
-from bpr_stream.state.history import HistoryView, recent_items, repeat_rule
+from bpr_stream.state.history import History, HistoryView, recent_items, repeat_rule
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import trend_prior
 
@@ -21,16 +21,26 @@ _NOBODY = np.array([NO_ROW], np.int32)
 class Ranker:
     def __init__(self, model: Model, settings: Settings) -> None:
         self._model, self._repeats = model, repeat_rule(settings.lists.repeats)
-        self._workroom = Workroom(model, self._repeats)
+        self._workroom, self._hidden_version = Workroom(model, self._repeats), 0
+        self._guests = History(model.history.capacity)
 
     def personal(self, users: Rows, n: int) -> Top:
+        history = self._model.history.view
         if self._model.kind == "mf":
-            return self._search(self._model.user_factors.data[users], users, self._no_bias(), n)
-        return self._blend(users, n)
+            return self._search(self._model.user_factors.data[users], history, users, self._no_bias(), n)
+        return self._blend(history, users, n)
 
     def trending(self, n: int) -> Top:
         """The list for a user of whom nothing is known."""
-        return self._by_context(_NOBODY, n) if self._model.kind == "mf" else self._blend(_NOBODY, n)
+        return self._from_history(self._model.history.view, _NOBODY, n)
+
+    def for_guests(self, lengths: Rows, entries: Rows, n: int) -> Top:
+        """Lists for histories that are not in the model, given as `History.read` gives them, and just ended."""
+        guests, rows = self._guests, np.arange(len(lengths), dtype=np.int32)
+        guests.users.grow(len(rows))
+        guests.write(rows, lengths, entries)
+        guests.users.data["total"][rows], guests.users.data["last_seen"][rows] = lengths, self._model.clock
+        return self._from_history(guests.view, rows, n)
 
     def similar(self, item: int, n: int) -> Top:
         """By the cosine of the items' vectors."""
@@ -38,34 +48,44 @@ class Ranker:
         directions = as_vectors((v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-20)).astype(np.float32))
         bias = self._no_bias()
         bias[item] = -np.inf
-        return self._search(directions[[item]], _NOBODY, bias, n, directions)
+        return self._search(directions[[item]], self._model.history.view, _NOBODY, bias, n, directions)
 
-    def _blend(self, users: Rows, n: int) -> Top:
-        top = new_top(len(users), min(n, self._model.items.size))
+    def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:
+        return (self._by_context if self._model.kind == "mf" else self._blend)(history, users, n)
+
+    def _blend(self, history: HistoryView, users: Rows, n: int) -> Top:
+        model = self._model
+        top = new_top(len(users), min(n, model.items.size))
+        if self._hidden_version != model.hidden.version:
+            self._workroom.hide(model.hidden.flags)
+            self._hidden_version = model.hidden.version
         if top.items.size:
-            rank_candidates(self._workroom.desk(), self._model.blend_weights.data, users, top)
+            desk = self._workroom.desk()
+            desk = desk._replace(facts=desk.facts._replace(history=history))
+            rank_candidates(desk, model.blend_weights.data, users, top)
             if len(short := np.flatnonzero(top.items[:, -1] == NO_ROW)):
-                continue_lists(top, short, self._by_context(users[short], n))
+                continue_lists(top, short, self._by_context(history, users[short], n))
         return top
 
-    def _by_context(self, users: Rows, n: int) -> Top:
+    def _by_context(self, history: HistoryView, users: Rows, n: int) -> Top:
         """The factor model of `context` alone, over every item."""
         model = self._model
         queries, priors = np.zeros(len(users), model.item_factors.data.dtype), np.empty(model.items.size, np.float32)
-        _context_queries(
-            model.history.view, model.item_factors.view.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries
-        )
+        _context_queries(history, model.item_factors.view.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
         _trend_priors(model.items.view.data, model.clock, priors)
-        return self._search(queries, users, priors, n)
+        return self._search(queries, history, users, priors, n)
 
     def _no_bias(self) -> Floats:
         return np.where(self._model.items.data["count"] > 0, np.float32(0), np.float32(-np.inf))
 
-    def _search(self, queries: Vectors, users: Rows, bias: Floats, n: int, v: Vectors | None = None) -> Top:
+    def _search(
+        self, queries: Vectors, history: HistoryView, users: Rows, bias: Floats, n: int, v: Vectors | None = None
+    ) -> Top:
         top = new_top(len(users), min(n, len(bias)))
         if top.items.size:
+            bias[self._model.hidden.flags] = -np.inf
             v = self._model.item_factors.view.data if v is None else v
-            search(queries, users, v, bias, self._model.history.view, self._repeats, top)
+            search(queries, users, v, bias, history, self._repeats, top)
         return top
 
 

@@ -47,7 +47,8 @@ class Follower:
                 self._read_factors(entry)
                 yield None
             else:
-                events, gone = self.model.follow(entry)
+                batch, gone = self.model.follow(entry)
+                events = batch.events
                 restore_parts(self.model.factor_parts, entry)
                 clocks = np.arange(1 - len(events), 1) + self.model.clock
                 yield Arrivals(events["user"], clocks, entry["record_times_ms"], gone)

@@ -61,7 +61,7 @@ class Training:
             delta = {}
         manifest = self.manifest
         manifest.counts.events = self.model.clock
-        manifest.counts.users, manifest.counts.items = len(self.model.user_ids), len(self.model.item_ids)
+        manifest.counts.users, manifest.counts.items = self.model.user_count, len(self.model.item_ids)
         manifest.settings, manifest.saved_at = stored_settings(self.settings), now
         writer.commit(manifest, delta or self._dump(Since.START), not delta, list(self._dead_letters))
         self._dead_letters.clear()

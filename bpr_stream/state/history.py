@@ -72,17 +72,33 @@ class History:
         """Make sure that one entry can be added for each of `users`: kernels cannot allocate."""
         self._reserve(4 * (int(self.users.data["length"][np.unique(users)].sum()) + len(users)))
 
+    def read(self, users: Rows) -> tuple[Rows, Rows]:
+        """How many entries each user has, and all those entries in one array."""
+        lengths = np.minimum(self.users.data["length"][users], self.capacity)
+        entries = np.empty(lengths.sum(), np.int32)
+        _copy_out(self.view, users, entries)
+        return lengths, entries
+
+    def write(self, users: Rows, lengths: Rows, entries: Rows) -> None:
+        """The inverse of `read`. Of more entries than the capacity, a user keeps the latest."""
+        self._reserve(2 * (len(entries) + len(users)))
+        _copy_in(self.view, *(array.astype(np.int32) for array in (users, lengths, entries)))
+
+    def join(self, user: int, sources: Rows) -> None:
+        """Give the user the histories of `sources`, one after another."""
+        lengths, entries = self.read(sources)
+        for name in "total", "load":
+            self.users.data[name][user] = self.users.data[name][sources].sum()
+        self.write(np.array([user]), lengths.sum(keepdims=True), entries)
+
     def dump(self, since: Since) -> Arrays:
         arrays = self.users.dump(since)
-        lengths = np.minimum(self.users.data["length"][arrays["rows"]], self.capacity)
-        entries = np.empty(lengths.sum(), np.int32)
-        _copy_out(self.view, arrays["rows"], entries)
+        lengths, entries = self.read(arrays["rows"])
         return arrays | {"lengths": lengths, "entries": entries}
 
     def restore(self, arrays: Arrays) -> None:
         self.users.restore(arrays)
-        self._reserve(2 * (len(arrays["entries"]) + len(arrays["rows"])))
-        _copy_in(self.view, arrays["rows"].copy(), arrays["lengths"].copy(), arrays["entries"].copy())
+        self.write(arrays["rows"], arrays["lengths"], arrays["entries"])
 
     def _reserve(self, count: int) -> None:
         top, count = self._free[_TOP], count + SCAN_OVERRUN

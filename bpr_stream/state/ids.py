@@ -15,7 +15,7 @@ class Ids:
         self.texts: list[str] = []  # by row; empty for a free one
         self._rows: dict[str, int] = {}
         self._changed = bytearray()
-        self._free: list[int] = []  # highest first; found again when it runs out
+        self._free: list[int] = []  # highest first; found again after `restore`
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -53,10 +53,11 @@ class Ids:
     def release(self, rows: Rows) -> list[str]:
         """Free these rows, and return the ids that had them."""
         texts = [self.texts[row] for row in rows.tolist()]
+        if self._free or len(self._rows) == len(self.texts):
+            self._free = sorted(self._free + rows.tolist(), reverse=True)
         for row, text in zip(rows.tolist(), texts, strict=True):
             del self._rows[text]
             self.texts[row], self._changed[row] = "", True
-        self._free = []
         return texts
 
     def dump(self, since: Since) -> Arrays:

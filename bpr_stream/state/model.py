@@ -1,14 +1,16 @@
 """All that a list is made from: ids, facts and factors. Events go in as batches of rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from bpr_stream.records import LINE_VALUES, Arrays, Events, Records, Rows, row_type
+from bpr_stream.records import LINE_VALUES, Arrays, Events, Rows, row_type
 from bpr_stream.settings import Settings
+from bpr_stream.state.aliases import Aliases
+from bpr_stream.state.batch import Batch, Steering, no_rows
 from bpr_stream.state.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
+from bpr_stream.state.hidden import HiddenItems
 from bpr_stream.state.history import History
 from bpr_stream.state.ids import Ids
 from bpr_stream.state.leaders import LEADERS
@@ -18,18 +20,6 @@ from bpr_stream.state.trend import ITEM
 from bpr_stream.state.weights import FEATURES, GATES, first_weights
 
 _BATCH_EVENTS = 8192
-_NONE = np.empty(0, np.int32)
-
-
-@dataclass(frozen=True, slots=True)
-class Batch:
-    """Events as rows, the rows that were made for them, and the rows that were freed just before."""
-
-    events: Records
-    new_users: list[int]
-    new_items: list[int]
-    gone_users: Rows
-    gone_items: Rows
 
 
 class Model:
@@ -38,6 +28,8 @@ class Model:
         self._limits = settings.limits
         width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
         self.user_ids, self.item_ids = Ids(), Ids()
+        self.aliases, self.hidden = Aliases(), HiddenItems(self.item_ids)
+        self._orders = SmallTable(np.int64, 1)
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)
         self.totals = SmallTable(TOTALS, 1)
@@ -58,6 +50,9 @@ class Model:
             "leaders": self.leaders,
             "neighbours": self.neighbours,
             "consumed_at": self.consumed_at,
+            "aliases": self.aliases,
+            "hidden": self.hidden,
+            "orders": self._orders,
         }
         self.factor_parts = {
             "item_factors": self.item_factors,
@@ -73,12 +68,26 @@ class Model:
     def clock(self) -> int:
         return int(self.totals.view.data["clock"][0])
 
+    @property
+    def orders(self) -> int:
+        """How many it has obeyed."""
+        return int(self._orders.data[0])
+
+    @property
+    def user_count(self) -> int:
+        """Those with a history, so not the aliases."""
+        return int(np.count_nonzero(self.history.users.data["total"]))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.user_ids) >= self._limits.max_users
+
     def admit(self, events: Events, consumed_at: int) -> Iterator[Batch]:
         """Give ids their rows. The caller must observe each batch before it takes the next.
 
         A batch ends before an event for which there is no room, so who is evicted never depends on batch sizes.
         """
-        start, gone, limits = 0, (_NONE, _NONE), self._limits
+        start, gone, limits = 0, (no_rows(), no_rows()), self._limits
         size = min(_BATCH_EVENTS, 64 + min(limits.max_users, limits.max_items))  # spares lookups that are cut off
         while start < len(events):
             part = events[start : start + size]
@@ -87,48 +96,63 @@ class Model:
             fitting_items = self.item_ids.fitting(part.items, items, limits.max_items)
             count = min(fitting_users, fitting_items)
             if not count:
-                gone = self._make_room(not fitting_users, not fitting_items)
+                gone = self.make_room(not fitting_users, not fitting_items)
                 continue
             new = self.user_ids.admit(part.users, users[:count]), self.item_ids.admit(part.items, items[:count])
             rows = np.empty(count, EVENT)
-            rows["user"], rows["item"] = users[:count], items[:count]
+            rows["user"], rows["item"] = self.aliases.accounts(users[:count]), items[:count]
             rows["weight"], rows["repeatable"] = part.weights[:count], part.repeatable[:count]
-            self._prepare(rows, consumed_at)
-            yield Batch(rows, *new, *gone)
-            start, gone = start + count, (_NONE, _NONE)
+            batch = Batch(rows, *new, *gone)
+            self._prepare(batch, consumed_at)
+            yield batch
+            start, gone = start + count, (no_rows(), no_rows())
 
     def describe(self, batch: Batch, consumed_at: int) -> Arrays:
         """What a copy of this model needs in order to `follow` the batch."""
         return (
-            named("events", {field: batch.events[field] for field in EVENT.names or ()})
+            batch.dump()
             | named("user_ids", self.user_ids.dump_rows(batch.new_users))
             | named("item_ids", self.item_ids.dump_rows(batch.new_items))
-            | {"consumed_at": np.array(consumed_at), "gone_users": batch.gone_users, "gone_items": batch.gone_items}
+            | {"consumed_at": np.array(consumed_at)}
         )
 
-    def follow(self, arrays: Arrays) -> tuple[Records, list[str]]:
-        """Observe a batch that another model has described. Returns its events, and the ids of the users who left."""
-        gone = self._evict(arrays["gone_users"].copy(), arrays["gone_items"].copy())
+    def follow(self, arrays: Arrays) -> tuple[Batch, list[str]]:
+        """Observe a batch that another model has described. Returns it, and the ids of the users who left."""
+        batch = Batch.restore(arrays)
+        gone = self.evict(batch.gone_users, batch.gone_items)
         self.user_ids.restore(within("user_ids", arrays))
         self.item_ids.restore(within("item_ids", arrays))
-        events = np.empty(len(arrays["events.user"]), EVENT)
-        for field, column in within("events", arrays).items():
-            events[field] = column
-        self._prepare(events, int(arrays["consumed_at"]))
-        observe_all(self.facts, events)
-        return events, gone
+        self._prepare(batch, int(arrays["consumed_at"]))
+        observe_all(self.facts, batch.events)
+        if batch.steering:
+            self.steer(batch.steering)
+        return batch, gone
 
-    def _make_room(self, for_user: bool, for_item: bool) -> tuple[Rows, Rows]:
+    def steer(self, steering: Steering) -> None:
+        self._grow()
+        self._orders.data[0] += steering.orders
+        if steering.hidden:
+            self.hidden.hide(steering.hidden)
+        if steering.shown:
+            self.hidden.show(steering.shown)
+        for account, alias in steering.merged:
+            self._merge(account, alias)
+
+    def make_room(self, for_user: bool, for_item: bool) -> tuple[Rows, Rows]:
+        """Evict, and return the rows that were freed. An alias stays for as long as its account."""
         users, items, limits = self.history.users.data, self.items.data, self._limits
-        gone_users = gone_items = _NONE
+        gone_users = gone_items = no_rows()
         if for_user:
-            gone_users = choose(self.user_ids.used_rows(), users["last_seen"], users["total"], limits.max_users)
+            accounts = self.aliases.accounts(np.arange(len(users), dtype=np.int32))
+            activity = users["last_seen"][accounts], users["total"][accounts]
+            gone_users = self.aliases.with_aliases(choose(self.user_ids.used_rows(), *activity, limits.max_users))
         if for_item:
             gone_items = choose(self.item_ids.used_rows(), items["last_seen"], items["count"], limits.max_items)
-        self._evict(gone_users, gone_items)
+        self.evict(gone_users, gone_items)
         return gone_users, gone_items
 
-    def _evict(self, users: Rows, items: Rows) -> list[str]:
+    def evict(self, users: Rows, items: Rows) -> list[str]:
+        """Free these rows, and return the users' ids."""
         if len(items):
             forget_items(self.facts, self.history.users.size, flags_of(items, self.items.size))
             self.item_ids.release(items)
@@ -136,12 +160,37 @@ class Model:
             self.item_factors.clear(items)
         if not len(users):
             return []
-        forget_users(self.facts, users)
-        self.user_factors.clear(users if self.kind == "mf" else _NONE)
+        self._clear_users(users)
+        self.aliases.clear(users)
         self.totals.data["user_left_at"] = self.clock
         return self.user_ids.release(users)
 
-    def _prepare(self, events: Records, consumed_at: int) -> None:
+    def _merge(self, account: int, alias: int) -> None:
+        """Events have no times here, so the history of whichever id was active last goes after the other."""
+        users, pair = self.history.users.data, np.array([account, alias], np.int32)
+        self.aliases.join(account, alias)
+        if users["total"][alias]:
+            if self.kind == "mf":
+                mean = np.average(self.user_factors.data["values"][pair], 0, users["total"][pair])
+                self.user_factors.put(account, (mean,))
+            self.consumed_at.put(account, self.consumed_at.data[pair].max())
+            self.history.join(account, pair[np.argsort(users["last_seen"][pair])])
+            self._clear_users(pair[1:])
+        users["last_seen"][account] = self.clock  # so that a reader which starts now publishes their list
+        self.history.users.put(account, users[account])
+
+    def _clear_users(self, users: Rows) -> None:
+        forget_users(self.facts, users)
+        self.consumed_at.clear(users)
+        self.user_factors.clear(users if self.kind == "mf" else no_rows())
+
+    def _prepare(self, batch: Batch, consumed_at: int) -> None:
+        self._grow()
+        self.hidden.note_new(batch.new_items)
+        self.history.reserve(batch.events["user"])
+        self.consumed_at.put(batch.events["user"], consumed_at)
+
+    def _grow(self) -> None:
         users, items = len(self.user_ids.texts), len(self.item_ids.texts)
         self.history.users.grow(users)
         self.consumed_at.grow(users)
@@ -149,5 +198,3 @@ class Model:
         self.items.grow(items)
         self.neighbours.grow(items if self.kind == "context" else 0)
         self.item_factors.grow(items)
-        self.history.reserve(events["user"])
-        self.consumed_at.put(events["user"], consumed_at)

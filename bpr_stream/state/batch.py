@@ -1,0 +1,53 @@
+"""One step of a model's life, as rows; and the named arrays by which a copy of the model follows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from bpr_stream.records import Arrays, Records, Rows
+from bpr_stream.state.facts import EVENT
+from bpr_stream.state.table import named, within
+
+
+def no_rows() -> Rows:
+    return np.empty(0, np.int32)
+
+
+class Steering(msgspec.Struct, frozen=True):
+    """What some orders do, besides freeing rows."""
+
+    orders: int = 0
+    hidden: Sequence[str] = ()
+    shown: Sequence[str] = ()
+    merged: Sequence[tuple[int, int]] = ()  # the rows of an account and of its new alias
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Events or orders, the rows that were made for them, and the rows that were freed just before."""
+
+    events: Records = field(default_factory=lambda: np.empty(0, EVENT))
+    new_users: Sequence[int] = ()
+    new_items: Sequence[int] = ()
+    gone_users: Rows = field(default_factory=no_rows)
+    gone_items: Rows = field(default_factory=no_rows)
+    steering: Steering | None = None
+
+    def dump(self) -> Arrays:
+        """All but the new rows, which travel with their ids."""
+        arrays = named("events", {name: self.events[name] for name in EVENT.names or ()})
+        if self.steering:
+            arrays["steering"] = np.frombuffer(msgspec.msgpack.encode(self.steering), np.uint8)
+        return arrays | {"gone_users": self.gone_users, "gone_items": self.gone_items}
+
+    @classmethod
+    def restore(cls, arrays: Arrays) -> Self:
+        events = np.empty(len(arrays["events.user"]), EVENT)
+        for name, column in within("events", arrays).items():
+            events[name] = column
+        steering = msgspec.msgpack.decode(arrays["steering"].data, type=Steering) if "steering" in arrays else None
+        new = arrays["user_ids.rows"].tolist(), arrays["item_ids.rows"].tolist()
+        return cls(events, *new, arrays["gone_users"].copy(), arrays["gone_items"].copy(), steering)

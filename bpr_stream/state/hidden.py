@@ -1,0 +1,52 @@
+"""The items that no list may hold. They are kept by id, so a hide holds for an item that has no row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bpr_stream.records import NO_ROW, Arrays, Flags
+from bpr_stream.state.ids import Ids
+from bpr_stream.state.table import Since, Table
+
+
+class HiddenItems:
+    def __init__(self, item_ids: Ids) -> None:
+        self.ids, self._item_ids = Ids(), item_ids
+        self._flags = Table(np.bool_)  # by item row
+        self.version = 0  # rises whenever a flag changes; 0 if nothing was ever hidden
+
+    @property
+    def flags(self) -> Flags:
+        self._flags.grow(len(self._item_ids.texts))
+        return self._flags.data
+
+    def hide(self, ids: Sequence[str]) -> None:
+        self.ids.admit(ids, self.ids.find(ids))
+        self._mark(ids, True)
+
+    def show(self, ids: Sequence[str]) -> None:
+        rows = np.unique(self.ids.find(ids))
+        self.ids.release(rows[rows != NO_ROW])
+        self._mark(ids, False)
+
+    def note_new(self, rows: Sequence[int]) -> None:
+        """These item rows have passed to new ids."""
+        if len(rows) and self.version:
+            is_hidden = self.ids.find([self._item_ids.texts[row] for row in rows]) != NO_ROW
+            self.version += bool((self.flags[rows] != is_hidden).any())
+            self.flags[rows] = is_hidden
+
+    def dump(self, since: Since) -> Arrays:
+        return self.ids.dump(since)
+
+    def restore(self, arrays: Arrays) -> None:
+        """The items' ids must have been restored first."""
+        self.ids.restore(arrays)
+        if self.ids.texts:
+            self.flags[:] = False
+            self._mark(self.ids.texts, True)
+
+    def _mark(self, ids: Sequence[str], is_hidden: bool) -> None:
+        rows = self._item_ids.find(ids)
+        self.flags[rows[rows != NO_ROW]] = is_hidden
+        self.version += 1

@@ -1,0 +1,68 @@
+"""Orders in, a changed model and the batches that describe the change out. Each order is safe to repeat."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from bpr_stream.records import NO_ROW, Order, Rows
+from bpr_stream.state.batch import Batch, Steering, no_rows
+from bpr_stream.state.model import Model
+
+_BATCH_ORDERS = 4096
+
+
+def obey(model: Model, orders: Sequence[Order]) -> Iterator[Batch]:
+    """The learner must get each batch before the next is taken."""
+    for start in range(0, len(orders), _BATCH_ORDERS):
+        for op, run in groupby(orders[start : start + _BATCH_ORDERS], lambda order: order.op):
+            yield _OPS[op](model, list(run))
+
+
+def rows_of_person(model: Model, user_id: str) -> Rows:
+    """The account that this id is or stands for, and all its aliases."""
+    rows = model.aliases.accounts(model.user_ids.find([user_id]))
+    return model.aliases.with_aliases(rows[rows != NO_ROW])
+
+
+def is_merged(model: Model, order: Order) -> bool:
+    account, alias = model.aliases.accounts(model.user_ids.find([order.id, order.alias])).tolist()
+    return order.id == order.alias or bool(account == alias != NO_ROW)
+
+
+def _hide(model: Model, orders: list[Order]) -> Batch:
+    return _steer(model, Steering(len(orders), hidden=[order.id for order in orders]))
+
+
+def _show(model: Model, orders: list[Order]) -> Batch:
+    return _steer(model, Steering(len(orders), shown=[order.id for order in orders]))
+
+
+def _steer(model: Model, steering: Steering) -> Batch:
+    model.steer(steering)
+    return Batch(steering=steering)
+
+
+def _erase(model: Model, orders: list[Order]) -> Batch:
+    """A merged history cannot be taken apart, so the whole person goes, under all their ids."""
+    gone = np.unique(np.concatenate([rows_of_person(model, order.id) for order in orders]))
+    model.evict(gone, no_rows())
+    model.steer(steering := Steering(len(orders)))
+    return Batch(gone_users=gone, steering=steering)
+
+
+def _merge(model: Model, orders: list[Order]) -> Batch:
+    """These ids may pass the limit on users, until the next batch makes room."""
+    gone, _ = model.make_room(for_user=model.is_full, for_item=False)
+    new, merged = [], []
+    for order in orders:
+        if not is_merged(model, order):
+            rows = model.user_ids.find([order.id, order.alias])
+            new += model.user_ids.admit([order.id, order.alias], rows)
+            merged.append((int(model.aliases.accounts(rows)[0]), int(rows[1])))
+            model.steer(Steering(merged=merged[-1:]))
+    model.steer(Steering(len(orders)))
+    return Batch(new_users=new, gone_users=gone, steering=Steering(len(orders), merged=merged))
+
+
+_OPS = {"hide": _hide, "show": _show, "erase": _erase, "merge": _merge}
