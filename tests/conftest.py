@@ -26,6 +26,10 @@ def pytest_testnodedown(node):
         node.config.stash[BROKER_USED] = description
 
 
+def pytest_addoption(parser):
+    parser.addoption("--examples", default="python", help="languages of examples/ to run, with commas; or `all`")
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if BROKER_USED in config.stash:
         terminalreporter.line(f"Kafka broker: {config.stash[BROKER_USED]}")
