@@ -35,8 +35,8 @@ def our_delays(broker, pairs) -> np.ndarray:
         started(deployment, "train")
         reader, _ = started(deployment, "publish")
         traffic = Traffic(deployment, pairs)
-        traffic.play(RATE, 1)  # returns once every user of the backfill has a list
-        reader.wait_for(lambda: not reader.metric("bpr_publish_queue_users"))
+        traffic.play(RATE, 1)
+        reader.wait_for(lambda: not reader.metric("bpr_publish_queue_users"))  # the backfill's users have lists
         return traffic.play(RATE, RUNS * RUN_SECONDS)
 
 

@@ -9,7 +9,8 @@ import itertools
 import tempfile
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,16 @@ _TICK_SECONDS = 0.001
 _PATIENCE_SECONDS = 60
 
 
-def backfill(deployment: Deployment, events: int = LEARNED_EVENTS) -> None:
+@contextmanager
+def first_events(count: int) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder, gzip.open(log_path("globo")) as log:
         path = Path(folder, "history.csv")
-        path.write_bytes(b"".join(itertools.islice(log, 1 + events)))
+        path.write_bytes(b"".join(itertools.islice(log, 1 + count)))
+        yield path
+
+
+def backfill(deployment: Deployment, events: int = LEARNED_EVENTS) -> None:
+    with first_events(events) as path:
         deployment.run("backfill", path)
 
 

@@ -1,0 +1,50 @@
+"""How long commands take to answer, and `run` to publish a click that waits for it, with a stored model of Globo.
+
+python -m benchmarks.startup
+"""
+
+import tempfile
+import time
+import uuid
+from functools import partial
+
+from benchmarks.common import medians, print_table
+from benchmarks.stack import deployed, real_broker
+from benchmarks.traffic import backfill
+from tests.support.processes import Deployment
+
+
+def first_list_seconds(deployment: Deployment, env: dict | None = None) -> float:
+    user = uuid.uuid4().hex
+    deployment.produce([{"user": user, "item": "new"}])
+    start = time.monotonic()
+    process = deployment.start("run", env=env)
+    process.wait_for(lambda: deployment.read_list(user))
+    seconds = time.monotonic() - start
+    process.stop()
+    return seconds
+
+
+def answer_seconds(deployment: Deployment, *arguments: str) -> float:
+    start = time.monotonic()
+    deployment.run(*arguments)
+    return time.monotonic() - start
+
+
+def main() -> None:
+    with real_broker() as broker, deployed(broker) as (deployment, _), tempfile.TemporaryDirectory() as cache:
+        backfill(deployment)
+        measures = {
+            "`run` until a waiting click has its list, with cached kernels": partial(first_list_seconds, deployment),
+            "`--help`": partial(answer_seconds, deployment, "--help"),
+            "`status`": partial(answer_seconds, deployment, "status"),
+            "`recommend`": partial(answer_seconds, deployment, "recommend", "0"),
+        }
+        cold = first_list_seconds(deployment, {"NUMBA_CACHE_DIR": cache})
+        rows = [[name, f"{each:.2f}"] for name, each in zip(measures, medians(*measures.values()), strict=True)]
+    rows.insert(1, ["The same with none cached, measured once", f"{cold:.0f}"])
+    print_table(["Start-up", "Seconds"], rows)
+
+
+if __name__ == "__main__":
+    main()
