@@ -105,6 +105,7 @@ class RedisSettings(Section):
 class MetricsSettings(Section):
     host: str = "127.0.0.1"
     port: int | None = Field(default=None, ge=0, le=65535)
+    trials_per_second: float = Field(default=100, ge=0)
 
 
 class Settings(Section):

@@ -39,6 +39,9 @@ class PublishedList(msgspec.Struct):
     updated_at: float
 
 
+_decode = msgspec.json.Decoder(PublishedList).decode
+
+
 class ListStore:
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client, self._keys = client, keys
@@ -48,6 +51,14 @@ class ListStore:
         """What an application would read."""
         values = self._client.pipeline(transaction=False).get(self._keys.user(user_id)).get(self._keys.trending)
         return next(filter(None, values.execute()), None)
+
+    def read_many(self, user_ids: Sequence[str]) -> tuple[list[PublishedList | None], PublishedList | None]:
+        """What an application would read for each of these users, and the trending list."""
+        pipeline = self._client.pipeline(transaction=False)
+        for key in (*map(self._keys.user, user_ids), self._keys.trending):
+            pipeline.get(key)
+        *own, trending = [_decode(value) if value else None for value in pipeline.execute()]
+        return [each or trending for each in own], trending
 
     def write(self, lists: Iterable[tuple[str, PublishedList, int | None]]) -> None:
         """Set each key to its list, until its Unix time if it has one. An empty list deletes its key."""

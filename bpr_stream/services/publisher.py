@@ -1,4 +1,4 @@
-"""A model in, its lists in Redis out: users with new events first, then trending, then a sweep of idle users."""
+"""A model in, its lists in Redis out: trending, then users with new events, then a sweep of idle users."""
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from bpr_stream.services.service import Clock
 from bpr_stream.services.survey import Survey
 
 _BATCH_USERS = 256
+_OVERDUE_USERS = 128
 _SWEEP_USERS = 32  # few, as a click that comes meanwhile has to wait for them
 _TRENDING_SECONDS = 0.25
 _SCORE_DECIMALS = 4
@@ -31,7 +32,10 @@ class Publisher:
         self._survey = Survey(model, metrics, clock)
         self._trending_at = self._sweep_at = 0.0
         self._sweep_cursor = 0
-        self.note(follower.users_seen_after(published_clock))
+        # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
+        self._overdue, missed = UserQueue(), follower.users_seen_after(published_clock)
+        self._overdue.add(missed.users, missed.clocks, missed.record_times_ms)
+        self.note(None)
 
     def note(self, arrivals: Arrivals | None) -> None:
         """The model has changed, by these events if by any."""
@@ -43,13 +47,13 @@ class Publisher:
 
     def published_clock(self) -> int:
         """A reader that starts after this one has nothing to do for the events up to this clock."""
-        waiting, leaving = self._queue.oldest_clock(), self._departures.published_clock()
-        clocks = (self._follower.saved_clock, None if waiting is None else waiting - 1, leaving)
+        waiting = [clock - 1 for queue in (self._queue, self._overdue) if (clock := queue.oldest_clock()) is not None]
+        clocks = (self._follower.saved_clock, self._departures.published_clock(), *waiting)
         return min(clock for clock in clocks if clock is not None)
 
     def idle_seconds(self) -> float:
         """How long it is until `work` has something to do."""
-        if self._queue or self._departures:
+        if self._queue or self._overdue or self._departures:
             return 0.0
         due_at = [self._trending_at] if self._trending_is_stale else []
         if self._unswept and self._settings.lists.sweep_cpu_share:
@@ -62,13 +66,14 @@ class Publisher:
         if self._trending_is_stale and now >= self._trending_at:
             self._publish_trending()
             self._trending_is_stale, self._trending_at = False, now + _TRENDING_SECONDS
-        if self._queue:
-            self._publish_waiting()
+        if self._queue or self._overdue:
+            self._publish_waiting(self._queue, _BATCH_USERS)
+            self._publish_waiting(self._overdue, _OVERDUE_USERS)
         elif self._unswept and now >= self._sweep_at and (share := self._settings.lists.sweep_cpu_share):
             self._sweep()
             self._sweep_at = now + (self._clock.monotonic() - now) / share
         self._survey.work()
-        self._metrics.queue_depth.set(len(self._queue))
+        self._metrics.queue_depth.set(len(self._queue) + len(self._overdue))
         self._metrics.events.set(self._model.clock)
 
     def _publish_trending(self) -> None:
@@ -77,10 +82,12 @@ class Publisher:
             self._store.write([(self._keys.trending, value, None)])
             self._metrics.published.inc()
 
-    def _publish_waiting(self) -> None:
-        waiting = self._queue.peek(_BATCH_USERS)
+    def _publish_waiting(self, queue: UserQueue, most: int) -> None:
+        if not queue:
+            return
+        waiting = queue.peek(most)
         self._publish(waiting["user"])
-        self._queue.remove(waiting)
+        queue.remove(waiting)
         now, times_ms = self._clock.time(), waiting["record_time_ms"]
         for time_ms in times_ms[times_ms > 0].tolist():
             self._metrics.freshness.observe(max(0.0, now - time_ms / 1000))

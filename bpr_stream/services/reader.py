@@ -1,5 +1,6 @@
 """The reader: a model in Redis in, top-N lists in Redis out. It needs no Kafka and learns nothing."""
 
+import gc
 import logging
 import time
 
@@ -11,6 +12,7 @@ from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore
 from bpr_stream.services.follower import Follower
 from bpr_stream.services.publisher import Publisher
+from bpr_stream.services.rehearsal import rehearse
 from bpr_stream.services.service import Clock, Service, Term, Timer
 from bpr_stream.settings import Settings
 
@@ -18,6 +20,9 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.1
 _CHECK_SECONDS = 0.5
+
+# More than a batch makes. At Python's 700, batches outlive the young collections and bring on full ones, of 60 ms each.
+_YOUNG_OBJECTS = 50_000
 
 
 class Reader(Service):
@@ -27,6 +32,7 @@ class Reader(Service):
         super().__init__(client, Keys(settings).reader, metrics, clock)
         self._settings, self._reader_metrics = settings, metrics
         metrics.name_model(settings)
+        gc.set_threshold(_YOUNG_OBJECTS)
 
     def _take_over(self) -> Term:
         return _ReaderTerm(self._settings, self._client, self._reader_metrics, self._clock)
@@ -76,6 +82,10 @@ class _ReaderTerm:
 
     def _load(self) -> None:
         head, old = self._checkpoints.head(), self._follower
+        if head.manifest and not old:  # before the claim, while the reader before this one is still at work
+            stored = head.manifest.for_reading(self._settings).model
+            rehearse(stored.kind, stored.factors)
+            head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
         if head.manifest is None:
             problem = f"Redis holds no model {self._settings.model.name!r} yet"
             if self.problem != problem:
@@ -95,7 +105,8 @@ class _ReaderTerm:
         self._check.expire()  # the mark may be ahead of this copy, and must come down before any list is written
         self._metrics.loads.inc()
         self._metrics.name_model(follower.settings)
-        log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
+        if old is None or old.model_id != follower.model_id:
+            log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
 
     def _mark(self, follower: Follower) -> None:
         self._store.mark_published(follower.model_id, self._publisher.published_clock())

@@ -11,10 +11,12 @@ from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import ListStore
 from bpr_stream.persist.writer import Writer
 from bpr_stream.recommender import Recommender
 from bpr_stream.records import Record
 from bpr_stream.services.factor_budget import FactorBudget
+from bpr_stream.services.scoreboard import Scoreboard
 from bpr_stream.services.service import Clock, Service, Term, Timer
 from bpr_stream.services.training import Training
 from bpr_stream.settings import Settings
@@ -41,6 +43,7 @@ class Trainer(Service):
     ) -> None:
         self._settings, self._source, self._trainer_metrics = settings, source, metrics
         self._checkpoints = Checkpoints(client, Keys(settings))
+        metrics.name_model(settings)
         super().__init__(client, self._checkpoints.keys.head, metrics, clock)
 
     def _take_over(self) -> Term:
@@ -56,19 +59,29 @@ class Trainer(Service):
         writer.resume(head)
         training = Training(self._settings, self._checkpoints, head.manifest)
         self._source.seek(training.manifest.topics.get(self._source.topic))
-        self._metrics.loads.inc()
+        metrics, store = self._trainer_metrics, ListStore(self._client, self._checkpoints.keys)
+        metrics.loads.inc()
+        metrics.name_model(training.settings)
+        metrics.note_limits(training.settings, training.learner.tuning.capacity)
+        scoreboard = Scoreboard(training.model, training.settings, store, metrics, self._clock)
         log.info(
             "Training the model %r on the topic %s, from %s.",
             settings.model.name,
             self._source.topic,
             f"its checkpoint of {training.model.clock:,} events" if head.manifest else "the start",
         )
-        return _TrainerTerm(training, writer, self._source, self._trainer_metrics, self._clock)
+        return _TrainerTerm(training, writer, self._source, scoreboard, metrics, self._clock)
 
 
 class _TrainerTerm:
     def __init__(
-        self, training: Training, writer: Writer, source: TopicReader, metrics: TrainerMetrics, clock: Clock
+        self,
+        training: Training,
+        writer: Writer,
+        source: TopicReader,
+        scoreboard: Scoreboard,
+        metrics: TrainerMetrics,
+        clock: Clock,
     ) -> None:
         self._training, self._writer, self._source, self._metrics, self._clock = (
             training,
@@ -78,7 +91,7 @@ class _TrainerTerm:
             clock,
         )
         self._mapper = Mapper(training.settings, training.overlap)
-        self._factors = FactorBudget(training.model, clock)
+        self._factors, self._scoreboard = FactorBudget(training.model, clock), scoreboard
         self._checkpoint = Timer(clock, training.settings.checkpoint.interval_seconds)
         self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)
         self._unsaved, self._feed_bytes = False, 0
@@ -138,6 +151,7 @@ class _TrainerTerm:
             training.learner.learn(batch)
             entry = training.model.describe(batch, consumed_at) | self._factors.take(batch.events)
             entry["record_times_ms"] = mapped.record_times_ms[done : done + len(batch.events)]
+            self._scoreboard.score(batch.events, entry["record_times_ms"])
             done += len(batch.events)
             self._feed_bytes += self._writer.append(entry)
         training.manifest.counts.ignored += mapped.ignored
