@@ -9,6 +9,7 @@ import redis
 from bpr_stream.errors import ServerError
 from bpr_stream.services.embedded import EmbeddedKafka, EmbeddedRedis
 from tests.support import containers, kafka
+from tests.support.cluster import Cluster
 from tests.support.data import NO_DATA, find_data_dir
 
 pytest_plugins = ["tests.support.skips"]
@@ -102,6 +103,19 @@ def redis_url(redis_server):
     with redis.Redis.from_url(redis_server.url) as client:
         client.flushall()
     return redis_server.url
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def redis_cluster(_cluster):
+    """The worker's Redis Cluster, whole and emptied for this test, which may fail it over and move its slots."""
+    _cluster.reset()
+    return _cluster
 
 
 @pytest.fixture(scope="session")

@@ -42,9 +42,9 @@ def main() -> None:
     except (BprError, OSError) as error:
         _fail(str(error))
     except Exception as error:
-        from redis import RedisError
+        from bpr_stream.persist.connection import REDIS_ERRORS
 
-        if not isinstance(error, RedisError):
+        if not isinstance(error, REDIS_ERRORS):
             raise
         _fail(f"Redis failed: {error}")
 

@@ -1,9 +1,16 @@
-"""Settings in, a Redis client out. The client never retries: only its callers know which writes are safe to repeat."""
+"""Settings in, a client of one Redis or of a Redis Cluster out.
 
+The client never retries: only its callers know which writes are safe to repeat. It does follow a cluster's
+redirections, as a redirected command was not run.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from bpr_stream.errors import ServerError, SettingsError
@@ -12,46 +19,87 @@ from bpr_stream.settings import Settings
 # redis-py types each reply as "a value, or an awaitable of one", which a blocking caller cannot use.
 Client = Any
 
+# Catch these, not RedisError alone: a cluster with no node for a slot raises the second.
+REDIS_ERRORS = (redis.RedisError, RedisClusterException)
+
 _TIMEOUT_SECONDS = 5
 
 
 def connect(settings: Settings) -> Client:
+    url = settings.redis.url.get_secret_value()
+    options: dict[str, Any] = {
+        "retry": Retry(NoBackoff(), 0),
+        "socket_timeout": _TIMEOUT_SECONDS,
+        "socket_connect_timeout": _TIMEOUT_SECONDS,
+    }
     try:
-        client = redis.Redis.from_url(
-            settings.redis.url.get_secret_value(),
-            retry=Retry(NoBackoff(), 0),
-            socket_timeout=_TIMEOUT_SECONDS,
-            socket_connect_timeout=_TIMEOUT_SECONDS,
-        )
-        client.ping()
+        client: Client = redis.Redis.from_url(url, **options)
+        hello = client.execute_command("HELLO")  # unlike INFO, it is open to every ACL user
+        if b"cluster" not in (hello.values() if isinstance(hello, dict) else hello):
+            return client
+        client.close()
+        return redis.RedisCluster.from_url(url, require_full_coverage=False, **options)
     except (ValueError, TypeError):
         raise SettingsError(
             "redis.url is not a Redis URL. Write redis://HOST:PORT, or rediss://USER:PASSWORD@HOST:PORT/DB."
         ) from None
     except redis.BusyLoadingError:
-        pass
+        return client
     except redis.AuthenticationError as error:
         raise ServerError(f"Redis at {address(client)} refused the login: {error} Check --redis.") from None
-    except redis.RedisError as error:
+    except REDIS_ERRORS as error:
         raise ServerError(f"Cannot reach Redis at {address(client)}: {error} Start it, or check --redis.") from None
-    return client
+
+
+def is_cluster(client: Client) -> bool:
+    return isinstance(client, redis.RedisCluster)
+
+
+def recover(client: Client, error: Exception) -> None:
+    """Prepare for another try: the keys may be on another server by now."""
+    if is_cluster(client):
+        with suppress(*REDIS_ERRORS):
+            client.nodes_manager.initialize(disconnect_startup_nodes_pools=False)
+    elif isinstance(error, redis.ReadOnlyError):  # after a failover, only a new connection finds the new primary
+        client.connection_pool.disconnect(inuse_connections=False)
+
+
+def get_many(client: Client, keys: Sequence[str]) -> list[bytes | None]:
+    """MGET for keys of any slots. On a cluster, they are not read at one instant."""
+    if not keys:
+        return []
+    if not is_cluster(client):
+        return list(client.mget(keys))
+    pipeline = client.pipeline()
+    for key in keys:
+        pipeline.execute_command("MGET", key)  # one each, as a slot that migrates refuses several
+    return [value for (value,) in pipeline.execute()]
+
+
+def primaries(client: Client) -> dict[str, Client]:
+    """A client of each server that holds keys, by its address."""
+    if not is_cluster(client):
+        return {address(client): client}
+    return {node.name: client.get_redis_connection(node) for node in client.get_primaries()}
 
 
 def eviction_warning(client: Client) -> str | None:
-    """What is wrong with the server's eviction policy, if it tells. Managed services block CONFIG, so ask INFO."""
-    try:
-        policy = str(client.info("memory").get("maxmemory_policy"))
-    except redis.RedisError:
-        return None
-    if not policy.startswith("allkeys-"):
-        return None
-    return (
-        f"Redis at {address(client)} has the eviction policy {policy}, which deletes parts of the model when memory "
-        "runs short. Set maxmemory-policy to noeviction, or to a volatile-* policy, which can only drop lists."
-    )
+    """What is wrong with a server's eviction policy, if it tells. Managed services block CONFIG, so ask INFO."""
+    for name, server in primaries(client).items():
+        with suppress(*REDIS_ERRORS):
+            policy = str(server.info("memory").get("maxmemory_policy"))
+            if policy.startswith("allkeys-"):
+                return (
+                    f"Redis at {name} has the eviction policy {policy}, which deletes parts of the model when memory "
+                    "runs short. Set maxmemory-policy to noeviction, or to a volatile-* policy, which can only drop "
+                    "lists."
+                )
+    return None
 
 
 def address(client: Client) -> str:
     """Where the client connects, with no secret."""
+    if is_cluster(client):
+        return str(client.startup_nodes[0].name)
     options = client.get_connection_kwargs()
     return str(options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}")

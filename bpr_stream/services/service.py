@@ -6,11 +6,9 @@ from abc import ABC, abstractmethod
 from threading import Event
 from typing import ClassVar, Protocol
 
-from redis import ReadOnlyError, RedisError
-
 from bpr_stream.metrics import ServiceMetrics
 from bpr_stream.persist.checkpoint import SupersededError
-from bpr_stream.persist.connection import Client, address
+from bpr_stream.persist.connection import REDIS_ERRORS, Client, address, recover
 from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
 
 log = logging.getLogger(__name__)
@@ -74,12 +72,11 @@ class Service(ABC):
             if self._outage:
                 log.info("The %s has Redis back.", self.NAME)
             self._outage, self._backoff_seconds = None, _BACKOFF_SECONDS[0]
-        except RedisError as error:
+        except REDIS_ERRORS as error:
             outage = f"Redis at {address(self._client)} fails: {error}"
             if not self._outage:
                 log.warning("%s The %s keeps trying.", outage, self.NAME)
-            if isinstance(error, ReadOnlyError):  # after a failover, only a new connection finds the new primary
-                self._client.connection_pool.disconnect(inuse_connections=False)
+            recover(self._client, error)
             self._outage, rest_seconds = outage, self._backoff_seconds
             self._backoff_seconds = min(2 * rest_seconds, _BACKOFF_SECONDS[1])
         self.stepped_at = self._clock.monotonic()
@@ -92,7 +89,7 @@ class Service(ABC):
         try:
             if self._term:
                 self._term.finish()
-        except (RedisError, DisplacedError, RewoundError) as error:
+        except (*REDIS_ERRORS, DisplacedError, RewoundError) as error:
             cause = str(error) or "it is no longer the owner"
             log.warning("The %s could not save its last work (%s). The next one does it again.", self.NAME, cause)
         self._term = None

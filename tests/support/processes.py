@@ -13,8 +13,10 @@ import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
-import redis
 from confluent_kafka import Producer
+
+from bpr_stream.persist.connection import connect
+from bpr_stream.settings import Settings
 
 TIMEOUT_SECONDS = 180  # room for a cold compile on a busy machine
 
@@ -125,7 +127,7 @@ class Deployment(ExitStack):
     def __init__(self, brokers, topic, redis_url, prefix="bpr"):
         super().__init__()
         self.brokers, self.topic, self.prefix = brokers, topic, prefix
-        self.redis = self.enter_context(redis.Redis.from_url(redis_url))
+        self.redis = self.enter_context(connect(Settings.parse({"redis": {"url": redis_url}})))
         self._flags = ["--kafka", brokers, "--topic", topic, "--redis", redis_url, "--prefix", prefix]
 
     def run(self, command, *arguments, settings=None, env=None, check=True):

@@ -3,9 +3,9 @@
 import time
 
 import numpy as np
-import redis
 
 from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.writer import Writer
 from bpr_stream.records import Events
@@ -19,7 +19,7 @@ class Stored:
 
     def __init__(self, url, settings=None, prefix="bpr"):
         self.settings = Settings.parse(settings or {}).replace({"redis.prefix": prefix})
-        self.client, self.keys = redis.Redis.from_url(url), Keys(self.settings)
+        self.client, self.keys = connect(self.settings.replace({"redis.url": url})), Keys(self.settings)
         self.checkpoints, self.writer = Checkpoints(self.client, self.keys), Writer(self.client, self.keys)
         self.writer.claim(self.checkpoints.head().owner)
         head = self.checkpoints.head()
