@@ -52,7 +52,7 @@ class Comparison(NamedTuple):
     peer: str
     ours: float
     theirs: float
-    target: float  # for ours / theirs
+    target: float | None  # for ours / theirs
     lower_is_better: bool = False
 
     @property
@@ -64,7 +64,10 @@ def print_comparisons(comparisons: list[Comparison]) -> None:
     rows = [
         [each.what, each.peer]
         + [f"{value:,.{0 if value >= 100 else 1}f}" for value in (each.ours, each.theirs)]
-        + [f"**{each.ratio:.2f}**", f"{'at most' if each.lower_is_better else 'at least'} {each.target}"]
+        + [
+            f"**{each.ratio:.2f}**",
+            f"{'at most' if each.lower_is_better else 'at least'} {each.target}" * bool(each.target),
+        ]
         for each in comparisons
     ]
     print_table(["What", "Peer", "Ours", "Theirs", "Ratio", "Target"], rows)

@@ -46,6 +46,10 @@ class UnreachableError(ServerError):
         super().__init__(f"{obstacle}. Start it, or check --kafka and kafka.options.")
 
 
+class RegistryError(ServerError):
+    """The schema registry does not answer, or refuses us. The messages that need it may well be good."""
+
+
 class GapError(ServerError):
     """Kafka no longer has the records at the model's place in the topic."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -75,13 +76,15 @@ class Order(NamedTuple):
     time_us: int = 0
 
 
-class Record(NamedTuple):
-    """A Kafka message and its place."""
+class Record(msgspec.Struct, gc=False):
+    """A Kafka message and its place. The garbage collector does not track it, as a backlog buffers very many."""
 
     time_ms: int
     partition: int
     offset: int
     value: bytes | None
+    topic: str = ""
+    headers: Any = None  # (name, value) pairs; read only where a schema registry may need them
 
 
 @dataclass(slots=True)

@@ -1,11 +1,12 @@
 """Every setting, with its default, its bounds and its meaning. Nested mappings in, checked `Settings` out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
 from bpr_stream.errors import SettingsError
+from bpr_stream.presets import PRESETS
 
 # Stored with a model, which cannot be continued under other values.
 FIXED = ("model.kind", "model.factors", "model.seed")
@@ -28,12 +29,21 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) and not isinstance(value, bool) else value
 
 
+def _topics(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else _listed(value)
+
+
+def _of_preset(name: str) -> Callable[[dict[str, Any]], Any]:
+    return lambda earlier: getattr(PRESETS[earlier.get("preset")], name)
+
+
 def _option_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^[^{}\s]+$", max_length=200)]  # braces would move Redis's hash tag
+Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=240)]
 Option = Annotated[SecretStr, BeforeValidator(_option_text)]
 
 
@@ -76,11 +86,13 @@ class CheckpointSettings(Section):
 
 
 class EventSettings(Section):
-    user: Texts = Field(default=("user",), min_length=1)
-    item: Texts = Field(default=("item",), min_length=1)
-    type: Texts = ("event",)
-    timestamp: Texts = ("timestamp",)
-    weights: Annotated[dict[str, float], BeforeValidator(_dotted)] = {}
+    preset: Literal["segment", "ga4", "debezium"] | None = None
+    user: Texts = Field(default_factory=_of_preset("user"), min_length=1)
+    item: Texts = Field(default_factory=_of_preset("item"), min_length=1)
+    type: Texts = Field(default_factory=_of_preset("type"))
+    timestamp: Texts = Field(default_factory=_of_preset("timestamp"))
+    weights: Annotated[dict[str, float], BeforeValidator(_dotted)] = Field(default_factory=_of_preset("weights"))
+    merge_identities: bool = False
     ignore_users: Texts = ()
     ignore_items: Texts = ()
 
@@ -91,10 +103,19 @@ class FileSettings(Section):
 
 
 class KafkaSettings(Section):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     brokers: Texts = Field(default=("localhost:9092",), min_length=1)
-    topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=240)] = "events"
+    topics: Annotated[tuple[Topic, ...], BeforeValidator(_topics)] = Field(
+        default=("events",), alias="topic", min_length=1
+    )
     group: str | None = None
     options: Annotated[dict[str, Option], BeforeValidator(_dotted)] = {}
+
+    @property
+    def topic(self) -> str:
+        """The first topic: `send` writes to it, and the control topic is named after it."""
+        return self.topics[0]
 
 
 class RedisSettings(Section):
@@ -154,7 +175,8 @@ def _describe(error: ValidationError) -> str:
         known: Any = Settings.model_fields[path[0]].annotation if len(path) > 1 else Settings
         if len(path) == 1 and isinstance(problem["input"], Mapping):
             path += list(problem["input"])[:1]
-        return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(known.model_fields)}."
+        names = [field.alias or name for name, field in known.model_fields.items()]
+        return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(names)}."
     key = ".".join(path[:3] if path[1:2] in (["weights"], ["options"]) else path[:2]) or "settings"
     secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options"))
     shown = "" if secret else f" ({problem['input']!r})"

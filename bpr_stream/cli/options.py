@@ -18,7 +18,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 _SHORTHANDS = {
     "kafka": ("kafka.brokers", "HOST:PORT[,...]", "Kafka's brokers.  [default: localhost:9092]"),
-    "topic": ("kafka.topic", "NAME", "The topic of events.  [default: events]"),
+    "topic": ("kafka.topic", "NAME[,...]", "The topics of events.  [default: events]"),
     "redis": ("redis.url", "URL", "Redis's address.  [default: redis://localhost:6379]"),
     "prefix": ("redis.prefix", "TEXT", "The start of every Redis key.  [default: bpr]"),
     "metrics_port": ("metrics.port", "N", "Serve /metrics, /healthz and /readyz on this port."),

@@ -52,8 +52,9 @@ def _without_secrets(text: str, options: dict[str, str]) -> str:
 
 
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
-        self.address, self._topic = ",".join(settings.kafka.brokers), settings.kafka.topic
+    def __init__(self, settings: Settings, shard: tuple[int, int] = (0, 1)) -> None:
+        """Surveys cover the partitions p with p % S == s, of the shard (s, S)."""
+        self.address, self._shard = ",".join(settings.kafka.brokers), shard
         self._last_problem: str | None = None
         self._admin = new_client(AdminClient, settings, _ADMIN_DEFAULTS, {"error_cb": self._note})
         level = settings.kafka.options.get("isolation.level")
@@ -72,27 +73,28 @@ class Cluster:
         self._admin.poll(0)
         return self._last_problem
 
-    def survey(self) -> Iterator[TopicState | None]:
+    def survey(self, name: str) -> Iterator[TopicState | None]:
         """None for as long as answers are awaited, then the topic's state. Raises KafkaException."""
         self._admin.poll(0)
-        topics = TopicCollection([self._topic])
-        described = self._admin.describe_topics(topics, request_timeout=REQUEST_SECONDS)[self._topic]
+        topics = TopicCollection([name])
+        described = self._admin.describe_topics(topics, request_timeout=REQUEST_SECONDS)[name]
         while not described.done():
             yield None
         topic, self._last_problem = described.result(), None
-        led = [partition.id for partition in topic.partitions if partition.leader]
+        ours = [partition for partition in topic.partitions if partition.id % self._shard[1] == self._shard[0]]
+        led = [TopicPartition(name, partition.id) for partition in ours if partition.leader]
         lows, highs = (self._offsets(led, spec) if led else {} for spec in (OffsetSpec.earliest(), OffsetSpec.latest()))
         while not all(answer.done() for answer in (*lows.values(), *highs.values())):
             yield None
         ranges = {}
-        for number in led:
+        for number in lows:
             if not (lows[number].exception() or highs[number].exception()):
                 low, high = lows[number].result().offset, highs[number].result().offset
                 ranges[number] = range(low, max(low, high))
-        yield TopicState(str(topic.topic_id), frozenset(partition.id for partition in topic.partitions), ranges)
+        yield TopicState(str(topic.topic_id), frozenset(partition.id for partition in ours), ranges)
 
-    def _offsets(self, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, Future[Any]]:
-        request = {TopicPartition(self._topic, partition): spec for partition in partitions}
+    def _offsets(self, partitions: Iterable[TopicPartition], spec: OffsetSpec) -> dict[int, Future[Any]]:
+        request = dict.fromkeys(partitions, spec)
         answers = self._admin.list_offsets(request, isolation_level=self._isolation, request_timeout=REQUEST_SECONDS)
         return {place.partition: answer for place, answer in answers.items()}
 

@@ -1,13 +1,13 @@
 """The contract's rules for single values: a decoded JSON value in, an id, a type or a time out."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from numbers import Integral
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.records import MAX_ID_BYTES
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
 _EXACT_FLOATS = 2.0**53
 
 
@@ -48,8 +48,9 @@ def to_time_us(value: object) -> int:
             if value.replace(".", "", 1).isdigit():
                 return _unix_us(float(value) if "." in value else int(value))
             moment = datetime.fromisoformat(value)
-            return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
-        if isinstance(value, int | float) and not isinstance(value, bool):
+            since = moment - (_NAIVE_EPOCH if moment.tzinfo is None else _EPOCH)
+            return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
+        if isinstance(value, (int, float)) and not isinstance(value, bool):
             return _unix_us(value)
     except (ValueError, OverflowError):
         pass

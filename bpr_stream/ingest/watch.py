@@ -14,9 +14,9 @@ _STALL_SECONDS = 2.0  # after this long without a call, the topic may be another
 
 
 class TopicWatch:
-    def __init__(self, cluster: Cluster, topic: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str, outage: str | None) -> None:
         self._cluster, self._topic = cluster, topic
-        self.outage = cluster.obstacle()
+        self.outage = outage
         self.exists: bool | None = None
         self._called_at = time.monotonic()
         self.doubt()
@@ -39,7 +39,7 @@ class TopicWatch:
         self._called_at = now = time.monotonic()
         if now < self._probe_at:
             return None
-        self._probe = self._probe or self._cluster.survey()
+        self._probe = self._probe or self._cluster.survey(self._topic)
         try:
             if (state := next(self._probe)) is None:
                 return None

@@ -70,11 +70,11 @@ def start(
 
 
 def _may_wait_for_kafka(settings: Settings, client: Client) -> bool:
-    """Only for a model that has read this topic, and never in the place of a trainer that is at work."""
+    """Only for a model that has read these topics, and never in the place of a trainer that is at work."""
     keys = Keys(settings)
     manifest = Checkpoints(client, keys).head().manifest
-    place = manifest.topics.get(settings.kafka.topic) if manifest else None
-    return bool(place and place.topic_id) and is_vacant(client, keys.head)
+    read = {topic for topic, place in manifest.topics.items() if place.topic_id} if manifest else set()
+    return not read.isdisjoint(settings.kafka.topics) and is_vacant(client, keys.head)
 
 
 def _run(service: Service, stop: Event) -> None:

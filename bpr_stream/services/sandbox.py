@@ -86,5 +86,6 @@ def open_sandbox(settings: Settings, stop: Event, announce: Callable[[str], None
             key: Settings().value(key) for key in ("events.user", "events.item", "events.type", "events.timestamp")
         }
         servers = {"redis.url": redis.url, "kafka.brokers": kafka.brokers, "kafka.options": {}}
+        servers["kafka.topic"] = settings.kafka.topic
         settings = settings.replace(paths | servers | {"metrics.port": settings.metrics.port or 0})
         yield Sandbox(settings, stack.enter_context(start(settings, stop, train=True, publish=True)), stop)

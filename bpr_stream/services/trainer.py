@@ -4,9 +4,9 @@ import logging
 import math
 import time
 
-from bpr_stream.errors import GapError
+from bpr_stream.errors import GapError, RegistryError
 from bpr_stream.ingest.consumer import TopicReader
-from bpr_stream.ingest.mapping import Mapper
+from bpr_stream.ingest.mapping import Mapped, Mapper
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import Client
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 1.0
+_REGISTRY_RETRY_SECONDS = 0.5
 _GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
 _LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
 _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
@@ -44,6 +45,7 @@ class Trainer(Service):
         self._settings, self._source, self._trainer_metrics = settings, source, metrics
         self._checkpoints = Checkpoints(client, Keys(settings))
         metrics.name_model(settings)
+        Mapper(settings)  # a bad path or registry address shows now, before a trainer at work is displaced
         super().__init__(client, self._checkpoints.keys.head, metrics, clock)
 
     def _take_over(self) -> Term:
@@ -58,16 +60,16 @@ class Trainer(Service):
         head = self._checkpoints.head()
         writer.resume(head)
         training = Training(self._settings, self._checkpoints, head.manifest)
-        self._source.seek(training.manifest.topics.get(self._source.topic))
+        self._source.seek(training.manifest.topics)
         metrics, store = self._trainer_metrics, ListStore(self._client, self._checkpoints.keys)
         metrics.loads.inc()
         metrics.name_model(training.settings)
         metrics.note_limits(training.settings, training.learner.tuning.capacity)
         scoreboard = Scoreboard(training.model, training.settings, store, metrics, self._clock)
         log.info(
-            "Training the model %r on the topic %s, from %s.",
+            "Training the model %r on %s, from %s.",
             settings.model.name,
-            self._source.topic,
+            f"the topic{'s' * (len(self._source.topics) > 1)} {', '.join(self._source.topics)}",
             f"its checkpoint of {training.model.clock:,} events" if head.manifest else "the start",
         )
         return _TrainerTerm(training, writer, self._source, scoreboard, metrics, self._clock)
@@ -96,19 +98,23 @@ class _TrainerTerm:
         self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)
         self._unsaved, self._feed_bytes = False, 0
         self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
-        self._source_state: tuple[bool, bool | None] = (False, None)
+        self._source_state: tuple[bool, list[str]] = (False, [])
+        self._places = source.places()  # just after the last record that was learned
+        self._held: list[Record] = []  # polled, but waiting for the schema registry
+        self._registry_outage: str | None = None
         if not training.is_stored:
             self._commit()
 
     @property
     def problem(self) -> str | None:
-        return self._source.outage or ("starting" if self._source.topic_exists is None else None)
+        is_starting = self._source.missing_topics is None
+        return self._registry_outage or self._source.outage or ("starting" if is_starting else None)
 
     def work(self) -> float:
         # Nothing more is consumed until Redis has taken all that is waiting, so an outage costs no memory.
         self._flush()
-        if records := self._poll():
-            self._learn(records)
+        if mapped := self._poll():
+            self._learn(mapped)
             self._flush()
         if self._unsaved and (self._checkpoint.is_due or self._feed_bytes > _FEED_BYTES):
             with self._metrics.checkpoint_pause.time():
@@ -122,7 +128,7 @@ class _TrainerTerm:
             self._mend()
             self._heartbeat.restart()
         self._report_source()
-        return 0.0
+        return _REGISTRY_RETRY_SECONDS if self._held else 0.0
 
     def finish(self) -> None:
         self._mend()
@@ -131,22 +137,31 @@ class _TrainerTerm:
         self._flush()
         self._writer.release()
 
-    def _poll(self) -> list[Record]:
+    def _poll(self) -> Mapped | None:
         try:
-            records = self._source.poll(_POLL_SECONDS)
+            records = self._held or self._source.poll(_POLL_SECONDS)
+            mapped = self._mapper.map(records) if records else None
         except GapError:
             self.finish()  # Kafka could not give again what was learned since the last checkpoint
             raise
-        # The place also moves with no records: past an accepted gap, or onto a new partition.
-        stored = self._training.manifest.topics.get(self._source.topic)
-        if not self._unsaved and (records or self._source.place() != stored):
+        except RegistryError as error:
+            if not self._held:
+                log.warning("%s The trainer keeps trying.", error)
+            self._held, self._registry_outage = records, str(error)
+            return None
+        if self._held:
+            log.info("The trainer has the schema registry back.")
+        self._held, self._registry_outage, self._places = [], None, self._source.places()
+        # The places also move with no records: past an accepted gap, or onto a new partition.
+        stored = self._training.manifest.topics
+        if not self._unsaved and (records or stored | self._places != stored):
             self._checkpoint.restart()
             self._unsaved = True
-        return records
+        return mapped
 
-    def _learn(self, records: list[Record]) -> None:
+    def _learn(self, mapped: Mapped) -> None:
         training, metrics = self._training, self._metrics
-        mapped, consumed_at, done = self._mapper.map(records), int(self._clock.time()), 0
+        consumed_at, done = int(self._clock.time()), 0
         for batch in training.model.admit(mapped.events, consumed_at):
             training.learner.learn(batch)
             entry = training.model.describe(batch, consumed_at) | self._factors.take(batch.events)
@@ -156,7 +171,7 @@ class _TrainerTerm:
             self._feed_bytes += self._writer.append(entry)
         training.manifest.counts.ignored += mapped.ignored
         for record, error in mapped.rejected:
-            training.reject(self._source.topic, record, error)
+            training.reject(record.topic, record, error)
             metrics.reasons.labels(error.reason).inc()
         metrics.learned.inc(len(mapped.events))
         metrics.ignored.inc(mapped.ignored)
@@ -171,7 +186,7 @@ class _TrainerTerm:
             self._commit()
 
     def _commit(self) -> None:
-        self._training.manifest.topics[self._source.topic] = self._source.place()
+        self._training.manifest.topics |= self._places
         self._training.commit(self._writer, self._clock.time())
         self._unsaved, self._feed_bytes, self._announced = False, 0, False
         self._grace.restart()
@@ -180,8 +195,7 @@ class _TrainerTerm:
         self._writer.flush()
         if not self._announced:
             manifest, metrics = self._training.manifest, self._metrics
-            if place := manifest.topics.get(self._source.topic):
-                self._source.copy_to_group(place)
+            self._source.copy_to_group(manifest.topics)
             metrics.checkpoint_time.set(manifest.saved_at)
             metrics.checkpoint_size.set(sum(layer.size_bytes for layer in manifest.layers))
             metrics.users.set(manifest.counts.users)
@@ -191,13 +205,13 @@ class _TrainerTerm:
 
     def _report_source(self) -> None:
         source, lag = self._source, self._source.lag()
-        self._metrics.lag.set(math.nan if lag is None else lag)
+        self._metrics.lag.set(math.nan if lag is None else lag + len(self._held))
         self._metrics.kafka_up.set(not source.outage)
-        was_down, existed = self._source_state
-        self._source_state = (bool(source.outage), source.topic_exists)
+        (was_down, were_missing), missing = self._source_state, source.missing_topics or []
+        self._source_state = (bool(source.outage), missing)
         if source.outage and not was_down:
             log.warning("%s. The trainer keeps trying.", source.outage)
         if was_down and not source.outage:
             log.info("The trainer has Kafka back.")
-        if source.topic_exists is False and existed is not False:
-            log.warning("The topic %s does not exist yet. The trainer waits for it.", source.topic)
+        for topic in sorted({*missing} - {*were_missing}):
+            log.warning("The topic %s does not exist yet. The trainer waits for it.", topic)

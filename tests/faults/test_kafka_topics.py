@@ -27,7 +27,7 @@ def test_a_new_model_starts_at_the_earliest_offset_and_a_stored_one_counts_what_
     events.write(0, range(10))
     first = events.reader()
     assert read(first, 10) == [*range(10)]
-    place = first.place()
+    place = first.places()
 
     real_broker.add_partitions(events.name, 3)
     events.write(0, range(10, 50))
@@ -38,7 +38,7 @@ def test_a_new_model_starts_at_the_earliest_offset_and_a_stored_one_counts_what_
     real_broker.expire(events.name, 2, before=7)
     stored = events.reader(place)
     assert "missing 37 records (30 in partition 0, 7 in partition 2)" in refusal(stored)
-    assert stored.place() == place
+    assert stored.places() == place
     for reader in events.reader(), events.reader(place, accept_gap=True):
         assert sorted(read(reader, 13)) == [*range(40, 50), 57, 58, 59]
 
@@ -55,7 +55,7 @@ def test_records_that_expire_under_a_slow_reader(events, real_broker, monkeypatc
 
     assert "missing 90 records" in refusal(strict, got[0])
     assert got[0] == [*range(300)]
-    assert strict.place().offsets == {0: 300, 1: 0}
+    assert strict.places()[events.name].offsets == {0: 300, 1: 0}
     assert read(lenient, 310, got[1]) == [*range(300), *range(390, 400)]
 
 
@@ -63,7 +63,7 @@ def test_a_recreated_topic_that_is_already_longer_than_the_old_one(events, real_
     events.write(0, range(10))
     strict, lenient = events.reader(), events.reader(accept_gap=True)
     assert read(strict, 10) == read(lenient, 10)
-    place, stalled_at = strict.place(), time.monotonic()
+    place, stalled_at = strict.places(), time.monotonic()
 
     real_broker.delete_topic(events.name)
     wait_for(lambda: not lenient.poll(0.05) and "no longer has the topic" in (lenient.outage or ""))
@@ -73,10 +73,10 @@ def test_a_recreated_topic_that_is_already_longer_than_the_old_one(events, real_
     events.write(0, range(100, 130))
 
     assert read(lenient, 30) == [*range(100, 130)]
-    assert lenient.place().offsets == {0: 30}
+    assert lenient.places()[events.name].offsets == {0: 30}
     for reader in strict, events.reader(place):
         assert "re-created" in refusal(reader)
-        assert reader.place() == place
+        assert reader.places() == place
     assert read(events.reader(place, accept_gap=True), 30) == [*range(100, 130)]
 
 
@@ -94,10 +94,10 @@ def test_only_committed_records_are_read_and_the_lag_reaches_zero(events):
     events.write(0, range(20, 25), producer)
     events.write(1, [25])
     assert read(reader, 1) == [25]
-    restarted = events.reader(reader.place())
+    restarted = events.reader(reader.places())
     assert read(restarted, 0) == []
     assert sorted(read(events.reader(), 11)) == [*range(10), 25]
 
     producer.commit_transaction(60)
     assert read(reader, 5) == read(restarted, 5) == [*range(20, 25)]
-    assert reader.place().offsets == {0: 18, 1: 13}  # past the markers
+    assert reader.places()[events.name].offsets == {0: 18, 1: 13}  # past the markers

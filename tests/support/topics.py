@@ -36,9 +36,9 @@ class Topic(ExitStack):
             producer.produce(self.name, str(number), partition=partition)
         assert producer.flush(TIMEOUT_SECONDS) == 0
 
-    def reader(self, place=None, accept_gap=False):
-        reader = self.enter_context(closing(TopicReader(self.settings, accept_gap)))
-        reader.seek(place)
+    def reader(self, places=None, accept_gap=False, **options):
+        reader = self.enter_context(closing(TopicReader(self.settings, accept_gap, **options)))
+        reader.seek(places or {})
         return reader
 
 

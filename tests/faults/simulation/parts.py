@@ -43,26 +43,26 @@ class Client(redis.Redis):
 class Source:
     """One partition, behind the methods of `TopicReader`. `published()` gives the records that it holds so far."""
 
-    topic, outage, topic_exists = "events", None, True
+    topics, outage, missing_topics = ("events",), None, ()
 
     def __init__(self, published, batch_size):
         self._published, self._batch_size, self._offset = published, batch_size, 0
 
-    def seek(self, place):
-        self._offset = place.offsets[0] if place else 0
+    def seek(self, places):
+        self._offset = places["events"].offsets[0] if places else 0
 
     def poll(self, wait_seconds):
         records = self._published()[self._offset :][: self._batch_size()]
         self._offset += len(records)
         return records
 
-    def place(self):
-        return TopicPlace("simulated", {0: self._offset})
+    def places(self):
+        return {"events": TopicPlace("simulated", {0: self._offset})}
 
     def lag(self):
         return len(self._published()) - self._offset
 
-    def copy_to_group(self, place):
+    def copy_to_group(self, places):
         pass
 
 
@@ -79,4 +79,4 @@ def make_records():
     values = [json.dumps({"user": user, "item": item}).encode() for user, item in pairs]
     for value in b"not json", b"{}", b"[]", None, None:
         values.insert(chance.randrange(len(values)), value)
-    return [Record(1000 + offset, 0, offset, value) for offset, value in enumerate(values)]
+    return [Record(1000 + offset, 0, offset, value, "events") for offset, value in enumerate(values)]

@@ -1,0 +1,76 @@
+"""What each value of `events.preset` means: defaults for the `events` settings, and three rules of its format."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Identity(NamedTuple):
+    """A message with one of `names` at the path `when` says that the ids at two paths are one person."""
+
+    when: str
+    names: tuple[str, ...]
+    user: str
+    former: str
+
+
+class Preset(NamedTuple):
+    user: tuple[str, ...] = ("user",)
+    item: tuple[str, ...] = ("item",)
+    type: tuple[str, ...] = ("event",)
+    timestamp: tuple[str, ...] = ("timestamp",)
+    weights: Mapping[str, float] = {}
+    placeholders: tuple[str, ...] = ()  # what the format writes in place of an id
+    not_events: Mapping[str, tuple[str, ...]] = {}  # a message with one of these values at the path is ignored
+    identities: tuple[Identity, ...] = ()
+
+
+def _wrapped(*paths: str) -> tuple[str, ...]:
+    """Also inside Kafka Connect's envelope of `schema` and `payload`."""
+    return tuple(prefix + path for path in paths for prefix in ("", "payload."))
+
+
+def _columns(*names: str) -> tuple[str, ...]:
+    """In a change event, or in a row that ExtractNewRecordState has flattened."""
+    return _wrapped(*(prefix + name for prefix in ("after.", "") for name in names))
+
+
+PRESETS = {
+    None: Preset(),
+    "segment": Preset(
+        user=("userId", "anonymousId"),
+        item=(
+            "properties.product_id",
+            "properties.products[*].product_id",
+            "properties.products[*].sku",
+            "properties.sku",
+        ),
+        timestamp=("timestamp", "originalTimestamp"),
+        weights=dict.fromkeys(
+            ("Product Clicked", "Product Viewed", "Product Added", "Product Added to Wishlist", "Order Completed"), 1.0
+        ),
+        not_events={"type": ("identify", "alias", "group")},
+        identities=(
+            Identity("type", ("identify",), "userId", "anonymousId"),
+            Identity("type", ("alias",), "userId", "previousId"),
+        ),
+    ),
+    "ga4": Preset(
+        user=("user_id", "user_pseudo_id"),
+        item=("items[*].item_id",),
+        type=("event_name",),
+        timestamp=("event_timestamp",),
+        weights=dict.fromkeys(("select_item", "view_item", "add_to_cart", "add_to_wishlist", "purchase"), 1.0),
+        placeholders=("(not set)",),
+        not_events={"event_name": ("login", "sign_up")},
+        identities=(Identity("event_name", ("login", "sign_up"), "user_id", "user_pseudo_id"),),
+    ),
+    "debezium": Preset(
+        user=_columns("user_id", "customer_id"),
+        item=_columns("item_id", "product_id", "sku"),
+        type=_wrapped("op", "__op"),
+        timestamp=_columns("created_at") + _wrapped("source.ts_ms"),
+        # Updates, deletes, truncations and logical messages; inserts and snapshot rows remain.
+        not_events=dict.fromkeys(_wrapped("op", "__op"), ("u", "d", "t", "m"))
+        | dict.fromkeys(_wrapped("__deleted"), ("true",)),
+    ),
+}
