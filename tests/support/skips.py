@@ -27,7 +27,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def _forbidden_skips(config):
-    if not config.getoption("--no-skips"):
+    if not config.getoption("--no-skips") or hasattr(config, "workerinput"):  # the controller sees every report
         return []
     excused = NO_DATA if config.getoption("--allow-missing-data") and not find_data_dir() else None
     reports = config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped", [])
