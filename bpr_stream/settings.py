@@ -129,6 +129,11 @@ class MetricsSettings(Section):
     trials_per_second: float = Field(default=100, ge=0)
 
 
+class LogSettings(Section):
+    format: Literal["text", "json"] = "text"
+    level: Literal["info", "warning", "error"] = "info"
+
+
 class Settings(Section):
     model: ModelSettings = ModelSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
@@ -141,6 +146,7 @@ class Settings(Section):
     kafka: KafkaSettings = KafkaSettings()
     redis: RedisSettings = RedisSettings()
     metrics: MetricsSettings = MetricsSettings()
+    logs: LogSettings = LogSettings()
 
     @classmethod
     def parse(cls, nested: Mapping[str, Any]) -> Self:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import shlex
 import sys
 import time
@@ -37,7 +36,7 @@ _KEPT_EVENTS_PER_SECOND = 50
 @with_settings("metrics_port")
 def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None:
     """Play FILE, or an invented shop, through the real services on throw-away servers."""
-    log_to_stderr(logging.WARNING)
+    log_to_stderr("warning")
     from bpr_stream.ingest.shop import shop_events
     from bpr_stream.services.embedded.install import find_or_install_server
     from bpr_stream.services.sandbox import BATCH_EVENTS, StoppedError, open_sandbox

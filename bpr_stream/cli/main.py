@@ -15,6 +15,7 @@ from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
 from bpr_stream.cli.serve import publish, run, train
 from bpr_stream.cli.status import status
+from bpr_stream.cli.terminal import report_error
 from bpr_stream.errors import BprError
 
 
@@ -50,5 +51,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    click.echo(f"Error: {message}", err=True)
+    report_error(message)
     sys.exit(status)

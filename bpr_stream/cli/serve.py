@@ -45,7 +45,7 @@ def run(settings: Settings, stop: Event, accept_gap: bool) -> None:
 
 
 def _serve(settings: Settings, stop: Event, *, train: bool, publish: bool, accept_gap: bool = False) -> None:
-    log_to_stderr()
+    log_to_stderr(settings.logs.level, settings.logs.format == "json")
     from bpr_stream.services.process import start
 
     with start(settings, stop, train=train, publish=publish, accept_gap=accept_gap):

@@ -1,19 +1,53 @@
 """What commands share at the terminal: logs and progress on standard error, and signals."""
 
 import functools
+import json
 import logging
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from threading import Event, Thread
 from typing import Any
 
+import click
+
+log = logging.getLogger("bpr_stream")
+
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_TEXT_LINE = "%(asctime)s %(levelname)s %(message)s"
 
 
-def log_to_stderr(level: int = logging.INFO) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
-    logging.getLogger("bpr_stream").setLevel(level)
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            fields["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(fields)
+
+
+def log_to_stderr(level: str, as_json: bool = False) -> None:
+    """With `as_json`, Python's warnings and whatever ends the process are lines of JSON too."""
+    handler = logging.StreamHandler()
+    logging.basicConfig(handlers=[handler], format=_TEXT_LINE, datefmt="%Y-%m-%dT%H:%M:%S%z")
+    log.setLevel(level.upper())
+    if as_json:
+        handler.setFormatter(_JsonLines())
+        logging.captureWarnings(True)
+        sys.excepthook = lambda *crash: log.critical("Unexpected error: %r", crash[1], exc_info=crash)
+
+
+def report_error(message: str) -> None:
+    if any(isinstance(handler.formatter, _JsonLines) for handler in logging.root.handlers):
+        log.error("%s", message)
+    else:
+        click.echo(f"Error: {message}", err=True)
 
 
 def stop_on_signals(command: Callable[..., None]) -> Callable[..., None]:
