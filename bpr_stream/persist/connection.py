@@ -4,6 +4,8 @@ The client never retries: only its callers know which writes are safe to repeat.
 redirections, as a redirected command was not run.
 """
 
+import re
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,6 +25,7 @@ Client = Any
 REDIS_ERRORS = (redis.RedisError, RedisClusterException)
 
 _TIMEOUT_SECONDS = 5
+_SCANNED_KEYS = 1000
 
 
 def connect(settings: Settings) -> Client:
@@ -81,6 +84,23 @@ def primaries(client: Client) -> dict[str, Client]:
     if not is_cluster(client):
         return {address(client): client}
     return {node.name: client.get_redis_connection(node) for node in client.get_primaries()}
+
+
+def primary_of(client: Client, key: str) -> str:
+    """The address of the cluster node that held the key when last asked. Empty on a plain Redis."""
+    return str(client.get_node_from_key(key).name) if is_cluster(client) else ""
+
+
+def scan(client: Client, cursor: int, start: str) -> tuple[int, list[bytes]]:
+    """Some keys that start so, from one primary after another, and the next cursor, which is 0 at both ends."""
+    servers = dict(sorted(primaries(client).items()))
+    # A server's cursor means nothing to its successor, so ours names the primaries, and starts over if they change.
+    layout = zlib.crc32(" ".join(servers).encode())
+    place, index = divmod(cursor >> 32 if cursor % 2**32 == layout else 0, len(servers))
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*"
+    place, keys = list(servers.values())[index].scan(place, pattern, _SCANNED_KEYS)
+    index += not place
+    return (0 if index == len(servers) else (place * len(servers) + index) << 32 | layout), keys
 
 
 def eviction_warning(client: Client) -> str | None:

@@ -51,6 +51,11 @@ class Ownership:
         if answer == b"rewound":
             raise RewoundError
 
+    def claim(self, script: str) -> None:
+        """Run a script that stores our token and sets 'sequence' to 0."""
+        self._confirmed = 0
+        self.run(script)
+
     def run_in_order(self, script: str, keys: tuple[str, ...] = (), *args: bytes | str | int) -> None:
         """Run a script that starts with LUA_IN_ORDER, and so notices if Redis has lost an earlier one."""
         self._sent += 1

@@ -4,6 +4,7 @@ import json
 from contextlib import contextmanager
 
 from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import get_many
 from bpr_stream.persist.keys import Keys
 from bpr_stream.services.embedded import EmbeddedRedis
 from bpr_stream.services.training import Training
@@ -29,6 +30,15 @@ def open_rig(broker, topic, partitions=1):
         yield rig
 
 
+@contextmanager
+def open_cluster_rig(broker, topic, cluster):
+    """With no proxy: a cluster tells its clients where to connect."""
+    broker.create_topic(topic, 1)
+    with Rig(broker.brokers, topic, cluster, None) as rig:
+        rig.send(["first"] * len(_ITEMS), _ITEMS)
+        yield rig
+
+
 class Rig(Deployment):
     def __init__(self, brokers, topic, server, proxy):
         super().__init__(brokers, topic, server.url)
@@ -37,7 +47,7 @@ class Rig(Deployment):
         self.users, self.items = [], []
 
     def serve(self, command, timeout_seconds=60, settings=None):
-        url = f"{self.proxy.url}?socket_timeout={timeout_seconds}"
+        url = f"{(self.proxy or self.server).url}?socket_timeout={timeout_seconds}"
         return self.start(command, "--redis", url, settings=_SETTINGS | (settings or {}))
 
     def send(self, users, items):
@@ -54,8 +64,8 @@ class Rig(Deployment):
         return manifest and manifest.counts.events == len(self.users)
 
     def lists(self):
-        keys = self.redis.keys("bpr:user:*")
-        values = zip(keys, self.redis.mget(keys) if keys else [], strict=True)
+        keys = list(self.redis.scan_iter("bpr:user:*", 1000))
+        values = zip(keys, get_many(self.redis, keys), strict=True)
         return {key.decode().removeprefix("bpr:user:"): set(json.loads(text)["items"]) for key, text in values if text}
 
     def is_published(self):

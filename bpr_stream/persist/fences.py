@@ -1,0 +1,96 @@
+"""The reader's hold on the lists: one record on each primary that stores any, so just one on a plain Redis.
+
+A record names the owner, numbers its writes and says how far it has published. It is checked in the script that
+writes the lists beside it, and a failover takes it back in time with them. The first record also lists the others.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+from redis.exceptions import ClusterError, ResponseError
+
+from bpr_stream.persist.connection import Client, primary_of, recover
+from bpr_stream.persist.ownership import LUA_IN_ORDER, LUA_NOW, Ownership
+
+Change = tuple[str, str, str]  # a key; its value, or "" to delete it; its expiry in Unix time, or ""
+
+# A script that begins by deleting runs even on a full Redis, where the reader must get as far as deleting lists.
+_BEAT = LUA_NOW + "redis.call('HDEL', KEYS[1], 'heartbeat') redis.call('HSET', KEYS[1], 'heartbeat', now)\n"
+_CLAIM = _BEAT + "redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'sequence', 0) return 'ok'"
+_NOTE = LUA_IN_ORDER + _BEAT + "redis.call('HSET', KEYS[1], 'sequence', ARGV[3], unpack(ARGV, 4)) return 'ok'"
+
+# ARGV[4] is MessagePack of the changes. A cluster lets a script reach every slot of its own node, provided that the
+# keys are not in KEYS and the script has no "#!" line.
+_WRITE = f"""{LUA_IN_ORDER}
+for _, change in ipairs(cmsgpack.unpack(ARGV[4])) do
+    if change[2] == '' then redis.call('DEL', change[1])
+    elseif change[3] == '' then redis.call('SET', change[1], change[2])
+    else redis.call('SET', change[1], change[2], 'EXAT', change[3]) end
+end
+redis.call('HSET', KEYS[1], 'sequence', ARGV[3])
+return 'ok'
+"""
+_ELSEWHERE = "non local key"  # in the error of a script that reaches for another node's key
+
+
+class Fences:
+    def __init__(self, client: Client, key: str) -> None:
+        self._client, self._key = client, key
+        self._first = Ownership(client, key)
+        self._held = {key: self._first}
+
+    def claim(self) -> None:
+        self._first.claim(_CLAIM)
+        self._held = {self._key: self._first}
+        if others := self._client.hget(self._key, "others"):
+            self._hold(others.decode().split())
+
+    def release(self) -> None:
+        self._first.release()
+
+    def write(self, changes: Sequence[Change]) -> None:
+        """All or nothing on each primary, unless a slot moves meanwhile. Safe to repeat."""
+        for _ in range(2):
+            try:
+                return self._write(changes)
+            except ResponseError as error:
+                if _ELSEWHERE not in str(error):
+                    raise
+                recover(self._client, error)
+        raise ClusterError("a list's slot is being migrated.")
+
+    def published_clock(self, model_id: str) -> int:
+        marks = (self._client.hmget(key, "model_id", "clock") for key in self._held)
+        return min(int(clock) if stored_id == model_id.encode() else 0 for stored_id, clock in marks)
+
+    def mark_published(self, model_id: str, clock: int) -> None:
+        for record in self._held.values():
+            record.run_in_order(_NOTE, (), "model_id", model_id, "clock", clock)
+
+    def _write(self, changes: Sequence[Change]) -> None:
+        by_primary = defaultdict(list)
+        for change in changes:
+            by_primary[primary_of(self._client, change[0])].append(change)
+        for primary, group in by_primary.items():
+            self._record_on(primary).run_in_order(_WRITE, (), msgspec.msgpack.encode(group))
+
+    def _record_on(self, primary: str) -> Ownership:
+        spare = (f"{self._key}:{number}" for number in range(2**18))  # enough to fall into every slot
+        for key in itertools.chain(self._held, spare):
+            if primary_of(self._client, key) == primary:
+                if key not in self._held:
+                    self._hold([key])
+                return self._held[key]
+        raise ClusterError(f"{primary} no longer has a slot.")
+
+    def _hold(self, keys: list[str]) -> None:
+        """List the records first, so that a successor claims them too; and again after, to notice such a successor."""
+        records = {key: Ownership(self._client, key) for key in keys}
+        others = " ".join(key for key in self._held | records if key != self._key)
+        self._first.run_in_order(_NOTE, (), "others", others)
+        for record in records.values():
+            record.claim(_CLAIM)
+        self._first.run_in_order(_NOTE, (), "others", others)
+        self._held |= records
