@@ -1,7 +1,7 @@
 """Settings in, a client of one Redis or of a Redis Cluster out.
 
-The client never retries: only its callers know which writes are safe to repeat. It does follow a cluster's
-redirections, as a redirected command was not run.
+A service's client never retries, so that the service can report an outage and stop during one. It does follow a
+cluster's redirections. A command's client also waits for a cluster to mend, so every write must be safe to repeat.
 """
 
 import re
@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 import redis
-from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException
+from redis.backoff import ConstantBackoff
+from redis.exceptions import ClusterError, RedisClusterException
 from redis.retry import Retry
 
 from bpr_stream.errors import ServerError, SettingsError
@@ -26,22 +26,26 @@ REDIS_ERRORS = (redis.RedisError, RedisClusterException)
 
 _TIMEOUT_SECONDS = 5
 _SCANNED_KEYS = 1000
+_PAUSE_SECONDS, _PATIENT_RETRIES = 1, 30  # by default, a cluster replaces a primary after 15 seconds
 
 
-def connect(settings: Settings) -> Client:
+class _Cluster(redis.RedisCluster):
+    # ClusterError is what ends a run of TRYAGAIN replies from a slot that migrates.
+    ERRORS_ALLOW_RETRY = (*redis.RedisCluster.ERRORS_ALLOW_RETRY, ClusterError)  # type: ignore[assignment]
+
+
+def connect(settings: Settings, patient: bool = True) -> Client:
     url = settings.redis.url.get_secret_value()
-    options: dict[str, Any] = {
-        "retry": Retry(NoBackoff(), 0),
-        "socket_timeout": _TIMEOUT_SECONDS,
-        "socket_connect_timeout": _TIMEOUT_SECONDS,
-    }
+    options: dict[str, Any] = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
+    pause = ConstantBackoff(_PAUSE_SECONDS)
     try:
-        client: Client = redis.Redis.from_url(url, **options)
+        client: Client = redis.Redis.from_url(url, retry=Retry(pause, 0), **options)
         hello = client.execute_command("HELLO")  # unlike INFO, it is open to every ACL user
         if b"cluster" not in (hello.values() if isinstance(hello, dict) else hello):
             return client
         client.close()
-        return redis.RedisCluster.from_url(url, require_full_coverage=False, **options)
+        retry = Retry(pause, _PATIENT_RETRIES if patient else 0)
+        return _Cluster.from_url(url, retry=retry, require_full_coverage=False, **options)
     except (ValueError, TypeError):
         raise SettingsError(
             "redis.url is not a Redis URL. Write redis://HOST:PORT, or rediss://USER:PASSWORD@HOST:PORT/DB."

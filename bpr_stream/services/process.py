@@ -38,7 +38,7 @@ def start(
     """Run until the block ends. A service that fails sets `stop`, and its error is raised from the block."""
     registry, services = new_registry(), list[Service]()
     with ExitStack() as stack:
-        client = stack.enter_context(connect(settings))
+        client = stack.enter_context(connect(settings, patient=False))
         if warning := eviction_warning(client):
             log.warning("%s", warning)
         if train:

@@ -1,6 +1,14 @@
 """The real services and commands on a Redis Cluster, through failovers and a slot's migration."""
 
+import json
+import re
+
+import numpy as np
+
+from bpr_stream.persist.keys import Keys
+from bpr_stream.settings import Settings
 from tests.faults.rig import open_cluster_rig
+from tests.support.processes import Deployment
 
 
 def test_every_event_and_list_outlives_failovers_and_a_migration(broker, topic, redis_cluster):
@@ -22,7 +30,6 @@ def test_every_event_and_list_outlives_failovers_and_a_migration(broker, topic, 
             rig.click()
             rig.settle(reader)
             redis_cluster.fail_over(key)
-            rig.redis.nodes_manager.initialize()
             rig.click(20)
             rig.settle(reader)
         assert "went back to an older state" in trainer.stderr
@@ -30,3 +37,22 @@ def test_every_event_and_list_outlives_failovers_and_a_migration(broker, topic, 
 
         assert [trainer.stop(), reader.stop()] == [0, 0]
         assert "Traceback" not in trainer.stderr + reader.stderr
+
+
+def test_the_commands_work_on_a_cluster_and_wait_for_a_migration(redis_cluster, tmp_path):
+    (tmp_path / "log.csv").write_text("user,item\nu1,a\nu1,b\nu2,a\n")
+    with Deployment("unused:1", "unused", redis_cluster.url) as deployment:
+        deployment.run("backfill", tmp_path / "log.csv")
+        head = Keys(Settings()).head
+        source = redis_cluster.primary_of(head)
+        source.call("CONFIG", "RESETSTAT")
+        with redis_cluster.migrating(head):
+            status = deployment.start("status", "--json")
+            status.wait_for(lambda: re.search("TRYAGAIN|ASK", str(source.call("INFO", "errorstats"))))
+        assert (status.wait(), json.loads(status.stdout)["events"]) == (0, 3)
+
+        deployment.start("publish").wait_for(lambda: deployment.read_list("u2"))
+        assert json.loads(deployment.run("recommend", "u2").stdout)["items"] == ["b"]
+        assert deployment.run("dead-letters").stdout == ""
+        deployment.run("export", tmp_path / "items.npz")
+        assert sorted(np.load(tmp_path / "items.npz")["item_ids"]) == ["a", "b"]

@@ -27,7 +27,7 @@ def client(redis_cluster):
 
 
 def open_client(url):
-    return connect(Settings().replace({"redis.url": url}))
+    return connect(Settings().replace({"redis.url": url}), patient=False)
 
 
 def reader(client):
