@@ -16,7 +16,11 @@ class InputError(BprError, ValueError):
 REJECT_REASONS = [
     "too_large",
     "too_deep",
+    "too_many_items",
     "not_json",
+    "not_avro",
+    "unknown_schema",
+    "bad_schema",
     "not_an_object",
     "missing_user",
     "missing_item",

@@ -118,6 +118,11 @@ class KafkaSettings(Section):
         return self.topics[0]
 
 
+class RegistrySettings(Section):
+    url: SecretStr = SecretStr("")
+    options: Annotated[dict[str, Option], BeforeValidator(_dotted)] = {}
+
+
 class RedisSettings(Section):
     url: SecretStr = SecretStr("redis://localhost:6379")
     prefix: Name = "bpr"
@@ -144,6 +149,7 @@ class Settings(Section):
     events: EventSettings = EventSettings()
     files: FileSettings = FileSettings()
     kafka: KafkaSettings = KafkaSettings()
+    registry: RegistrySettings = RegistrySettings()
     redis: RedisSettings = RedisSettings()
     metrics: MetricsSettings = MetricsSettings()
     logs: LogSettings = LogSettings()
@@ -184,6 +190,6 @@ def _describe(error: ValidationError) -> str:
         names = [field.alias or name for name, field in known.model_fields.items()]
         return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(names)}."
     key = ".".join(path[:3] if path[1:2] in (["weights"], ["options"]) else path[:2]) or "settings"
-    secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options"))
+    secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options", "registry."))
     shown = "" if secret else f" ({problem['input']!r})"
     return f"Bad value for {key}{shown}: {problem['msg']}."

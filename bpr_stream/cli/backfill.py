@@ -28,7 +28,7 @@ def backfill(settings: Settings, paths: tuple[Path, ...]) -> None:
     job = Backfill(settings)
     with open_files(paths, settings) as files, progress_bar("Learning", files.rows) as advance:
         job.learn(files.batches(), files.has_times, advance)
-    counts = job.store({reason: each.count for reason, each in files.rejections.items()})
+    counts = job.store({reason: each.count for reason, each in files.rejections.items()}, files.ignored)
     click.echo(
         f"Stored the model {settings.model.name!r}: {counts.events:,} events of {counts.users:,} users on "
         f"{counts.items:,} items ({counts.ignored:,} ignored, {counts.rejected:,} rejected)."

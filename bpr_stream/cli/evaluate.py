@@ -35,7 +35,7 @@ def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report:
     from bpr_stream.evaluate.report import render
 
     with open_files(paths, settings) as files:
-        log = read_log(files.batches(), files.has_times, settings)
+        log = read_log(files.batches(), files.has_times, settings, files.ignored)
     description, warnings = surprises.describe(log), list(surprises.warnings(log, settings))
     click.echo("\n".join(description), err=as_json)
     for warning in warnings:

@@ -24,7 +24,7 @@ _SHORTHANDS = {
     "metrics_port": ("metrics.port", "N", "Serve /metrics, /healthz and /readyz on this port."),
 }
 _VARIABLE = re.compile(r"BPR_([A-Za-z]+)__(.+)")
-_OPTIONS_KEY = "kafka.options."
+_OPTIONS_KEY = ("kafka.options.", "registry.options.")
 
 
 def with_settings(*shorthands: str) -> Callable[[Command], Command]:

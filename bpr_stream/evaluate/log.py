@@ -42,9 +42,9 @@ class Log:
         return result
 
 
-def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings) -> Log:
+def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, ignored: int = 0) -> Log:
     selection, users, items = Selection(settings), Ids(), Ids()
-    parts, ignored, types = [], 0, Counter[str | None]()
+    parts, types = [], Counter[str | None]()
     for raw in batches:
         events, kept = selection.apply(raw)
         rows = users.find(events.users), items.find(events.items)

@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from bpr_stream.errors import SettingsError
 from bpr_stream.ingest.gaps import TopicState
+from bpr_stream.ingest.redaction import without_secrets
 from bpr_stream.settings import Settings
 
 KafkaClient = TypeVar("KafkaClient")
@@ -41,14 +42,7 @@ def new_client(
     try:
         return kind(base | (defaults or {}) | options | (required or {}))
     except KafkaException as error:
-        raise SettingsError(f"kafka.options: {_without_secrets(error.args[0].str(), options)}") from None
-
-
-def _without_secrets(text: str, options: dict[str, str]) -> str:
-    for key, value in options.items():
-        if value and re.search("password|secret|key|jaas|config", key):
-            text = text.replace(value, "***")
-    return text
+        raise SettingsError(f"kafka.options: {without_secrets(error.args[0].str(), options)}") from None
 
 
 class Cluster:

@@ -39,6 +39,7 @@ class TopicReader:
         """Shard (s, S) reads the partitions p with p % S == s. If Kafka cannot be reached, `outage` says so."""
         self.topics = tuple(dict.fromkeys(settings.kafka.topics))
         self._merge, self._delivered_at = Merge(), 0.0
+        self._needs_headers = bool(settings.registry.url)
         group = settings.kafka.group or f"{settings.redis.prefix}.{settings.model.name}"
         self._consumer = new_client(Consumer, settings, TUNING, _REQUIRED | {"group.id": group})
         cluster = Cluster(settings, shard)
@@ -131,7 +132,7 @@ class TopicReader:
                 continue
             times = map(itemgetter(1), map(Message.timestamp, run))
             fields: Any = (times, repeat(number), map(Message.offset, run), map(Message.value, run), repeat(topic))
-            records = list(map(Record, *fields))
+            records = list(map(Record, *fields, map(Message.headers, run) if self._needs_headers else repeat(None)))
             self._merge.buffers[topic, number].add(records, now_ms)
             partition = self._cursors[topic].partitions[number]
             partition.fetched = records[-1].offset + 1

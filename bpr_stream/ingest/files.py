@@ -18,6 +18,7 @@ from bpr_stream.ingest.file_bytes import not_text, open_bytes
 from bpr_stream.ingest.file_cells import read_cells, read_events
 from bpr_stream.ingest.file_csv import CsvSource
 from bpr_stream.ingest.file_json import JsonSource
+from bpr_stream.ingest.file_messages import MessageSource, needs_paths
 from bpr_stream.ingest.file_parquet import ParquetSource
 from bpr_stream.ingest.file_rows import Column, Rejections, Source
 from bpr_stream.ingest.file_times import DateOrders, time_reader
@@ -44,6 +45,7 @@ class EventFiles:
 
     `columns` gives, for each file, the column taken for each role. `rows` counts the readable rows, and
     `rejections` the others by reason. Without a time column `has_times` is false and every time is 0.
+    `ignored` counts the messages, in files that are read by paths, that are no events.
     """
 
     def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
@@ -99,6 +101,7 @@ class EventFiles:
                 read_time = time_reader(settings.files.time_format, partial(order, nth))
                 for columns in read_events(source, read_time, partial(self._reject, source.path)):
                     self._spool(columns, out)
+        self.ignored = sum(source.ignored for source in sources if isinstance(source, MessageSource))
         if not self.rows:
             raise self._nothing_readable(sources[0].path)
         self._db.execute(_SORT, [glob.escape(str(spool))])
@@ -120,6 +123,8 @@ class EventFiles:
         self.rejections.setdefault(reason, Rejections()).add(path, line, detail)
 
     def _nothing_readable(self, path: Path) -> InputError:
+        if self.ignored and not self.rejections:
+            return InputError(f"No line of {path} is an event that counts. Check events.preset and events.weights.")
         if not self.rejections:
             return InputError(f"{path} has column names but no rows. Check the export.")
         reason, rejections = max(self.rejections.items(), key=lambda pair: pair[1].count)
@@ -169,7 +174,7 @@ def _open(path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch
     if re.match(rb"\[\s*[{\]]", start):
         raise InputError(f"{path} is one JSON array. Write one event a line, as `jq -c '.[]'` does.")
     if re.match(rb'\{\s*["}]', start) or (start and {".jsonl", ".ndjson"} & set(path.suffixes[-2:])):
-        return JsonSource(path, settings)
+        return MessageSource(path, settings) if needs_paths(settings) else JsonSource(path, settings)
     return CsvSource(path, settings, db, scratch)
 
 

@@ -21,6 +21,7 @@ from bpr_stream.settings import Settings
 ROLES = ("user", "item", "type", "timestamp")
 MAX_ITEMS = 10_000
 _NO_TIME = -(2**63)
+_WRAPPED_TOMBSTONE = {"schema": None, "payload": None}  # from older versions of Kafka Connect
 
 
 class Join(NamedTuple):
@@ -69,6 +70,8 @@ class Format:
         times = self._times(rows, times_us[owners], failed)
         wanted = _pass_on(failed, owners, failures)
         users, items, types = _kept(wanted, users, items, types)
+        for place in [place for place in failures if messages[place] == _WRAPPED_TOMBSTONE]:
+            del failures[place]
         return RawEvents(users, items, types, times[wanted]), owners[wanted]
 
     def joins(self, messages: Column, times_us: Longs, failures: Failures) -> list[Join]:

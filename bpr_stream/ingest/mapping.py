@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpr_stream.errors import RejectedError
+from bpr_stream.errors import RejectedError, SettingsError
 from bpr_stream.ingest.cells import Failures, each
 from bpr_stream.ingest.decoding import MAX_MESSAGE_BYTES, MAX_NESTING, decode
 from bpr_stream.ingest.formats import Format, Join
@@ -14,6 +15,9 @@ from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.ingest.selection import Selection
 from bpr_stream.records import Events, Longs, Order, RawEvents, Record
 from bpr_stream.settings import Settings
+
+if TYPE_CHECKING:
+    from bpr_stream.ingest.registry import Registry
 
 __all__ = ["MAX_MESSAGE_BYTES", "MAX_NESTING", "Mapped", "Mapper", "decode"]
 
@@ -34,6 +38,7 @@ class Mapper:
     def __init__(self, settings: Settings, overlap: Overlap | None = None) -> None:
         self._format, self._selection = Format(settings), Selection(settings)
         self._overlap = overlap or Overlap()
+        self._registry = _open_registry(settings) if settings.registry.url else None
 
     def map(self, records: Sequence[Record]) -> Mapped:
         """Raises RegistryError, and changes nothing, while a schema that it needs cannot be had."""
@@ -43,7 +48,10 @@ class Mapper:
         raws, sources, joins, rejected = [], [], list[Join](), []
         for start, stop in _parts(values):
             failures: Failures = {}
-            messages = each(values[start:stop], decode, failures)
+            if self._registry:
+                messages = each(records[start:stop], self._registry.decode, failures)
+            else:
+                messages = each(values[start:stop], decode, failures)
             found = self._format.joins(messages, times_us[start:stop], failures)
             raw, owners = self._format.events(messages, times_us[start:stop], failures)
             raws.append(raw)
@@ -60,6 +68,14 @@ class Mapper:
             rejected,
             [(int(owners.searchsorted(join.place)), join.order) for join in joins],
         )
+
+
+def _open_registry(settings: Settings) -> "Registry":
+    try:
+        from bpr_stream.ingest.registry import Registry
+    except ImportError:
+        raise SettingsError("registry.url needs an extra. Install bpr-stream[registry], or unset it.") from None
+    return Registry(settings)
 
 
 def _parts(values: list[bytes | None]) -> Iterator[tuple[int, int]]:

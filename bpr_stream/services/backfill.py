@@ -45,7 +45,8 @@ class Backfill:
         if not training.model.clock:
             raise InputError("The settings leave out every event, so no model was stored. Check events.weights.")
 
-    def store(self, rejected: Mapping[str, int]) -> Counts:
+    def store(self, rejected: Mapping[str, int], ignored: int = 0) -> Counts:
+        self._training.manifest.counts.ignored += ignored
         for reason, count in rejected.items():
             self._training.count_rejected(reason, count)
         writer = Writer(self._checkpoints.client, self._checkpoints.keys)
