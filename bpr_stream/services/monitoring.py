@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -20,6 +20,10 @@ def monitor(host: str, port: int, registry: CollectorRegistry, services: Sequenc
 
     class Routes(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # a scraper that gave up waiting is not worth a traceback
+                super().handle()
 
         def do_GET(self) -> None:
             match self.path.partition("?")[0]:

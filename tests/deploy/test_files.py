@@ -85,7 +85,6 @@ def test_the_entry_point_names_only_a_level_that_the_cpu_has(tmp_path, note, tar
         assert subprocess.check_output([entry, "a  b"], env=environment, text=True) == f"{target} [] compiled a  b\n"
 
 
-@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # older Grafanas read only the classic schema
 def test_the_dashboard_is_what_its_script_makes():
     assert generate.OUTPUT.read_text() == generate.render(), "Run `python -m deploy.grafana.generate`."
 
