@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from bpr_stream.cli.options import with_settings
+from bpr_stream.cli.text import print_table, printable
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings
@@ -36,15 +37,9 @@ def dead_letters(settings: Settings, as_json: bool, limit: int | None) -> None:
         return
     rows = [["TOPIC", "PARTITION", "OFFSET", "REASON", "VALUE", "DETAIL"]]
     for each in letters:
-        value = _printable(each.value)
+        value = printable(each.value)
         value = value if len(value) <= _SHOWN_CHARACTERS else value[: _SHOWN_CHARACTERS - 3] + "..."
-        rows.append([each.topic, str(each.partition), str(each.offset), each.reason, value, _printable(each.detail)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows if letters else ():
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        rows.append([each.topic, str(each.partition), str(each.offset), each.reason, value, each.detail])
+    if letters:
+        print_table(rows)
     click.echo(f"Showing {len(letters):,} of {rejected:,} rejected, as of the last checkpoint.", err=True)
-
-
-def _printable(text: str) -> str:
-    """Anyone who can produce to the topic wrote this text, so none of it may steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -9,8 +9,11 @@ import click
 from bpr_stream.cli.backfill import backfill
 from bpr_stream.cli.dead_letters import dead_letters
 from bpr_stream.cli.demo import demo
+from bpr_stream.cli.doctor import doctor
 from bpr_stream.cli.evaluate import evaluate
+from bpr_stream.cli.explain import explain
 from bpr_stream.cli.export import export
+from bpr_stream.cli.models import drop, models
 from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
 from bpr_stream.cli.serve import publish, run, train
@@ -20,7 +23,10 @@ from bpr_stream.errors import BprError
 
 
 @click.group(
-    commands=[demo, evaluate, backfill, train, publish, run, send, recommend, status, dead_letters, export],
+    commands=[
+        *(demo, evaluate, backfill, train, publish, run, send),
+        *(recommend, explain, status, dead_letters, export, models, drop, doctor),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="bpr-stream")

@@ -10,7 +10,8 @@ class Keys:
         self.reader = f"{self.prefix}:reader:{shard}"
 
         # One hash tag for all of a model's keys, so that a script may touch them together on a cluster.
-        self.private = f"{self.prefix}:model:{{{self.model}:{shard}}}"
+        self.models = f"{self.prefix}:model:"
+        self.private = f"{self.models}{{{self.model}:{shard}}}"
         self.head = f"{self.private}:head"
         self.feed = f"{self.private}:feed"
         self.pages = f"{self.private}:pages"

@@ -1,0 +1,48 @@
+"""`doctor`: whether the services can work with these settings, and what to do where they cannot."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.options import with_settings
+from bpr_stream.cli.text import printable
+from bpr_stream.errors import BprError
+
+if TYPE_CHECKING:
+    from bpr_stream.services.doctor.findings import Finding
+    from bpr_stream.settings import Settings
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@with_settings("kafka", "topic", "redis", "prefix")
+def doctor(settings: Settings, as_json: bool) -> None:
+    """Check Redis, the stored model, Kafka and the mapping of real messages. Writes nothing."""
+    findings = []
+    for finding in _examine(settings):
+        findings.append(finding)
+        if not as_json:
+            status = click.style(f"{finding.status:<8}", fg=_COLOURS.get(finding.status))
+            click.echo(f"{status} {finding.check:<12} {printable(finding.text)}")
+            for example in finding.examples:
+                click.echo(f"{'':<23} {printable(example)}")
+    if as_json:
+        click.echo(json.dumps([asdict(finding) for finding in findings]))
+    if failed := dict.fromkeys(finding.check for finding in findings if finding.status == "failed"):
+        raise BprError(f"These checks failed: {', '.join(failed)}.")
+
+
+def _examine(settings: Settings) -> Iterator[Finding]:
+    from bpr_stream.services.doctor.source import check_source
+    from bpr_stream.services.doctor.storage import StorageChecks
+
+    storage = StorageChecks(settings)
+    yield from storage.run()
+    yield from check_source(settings, storage.places)

@@ -1,0 +1,24 @@
+"""Values in, text that is safe for a terminal out."""
+
+from collections.abc import Sequence
+
+import click
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+def printable(text: str) -> str:
+    """Anyone who can produce to the topic wrote this text, so none of it may steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def ago(seconds: float) -> str:
+    unit, length = next(((unit, length) for unit, length in _UNITS if seconds >= 2 * length), ("s", 1))
+    return f"{max(0.0, seconds) / length:,.0f} {unit} ago"

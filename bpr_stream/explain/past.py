@@ -1,0 +1,42 @@
+"""A user's row in; their history, and the items that are kept out of their list, out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpr_stream.records import NO_ROW, Rows
+from bpr_stream.state.history import DISLIKED, FLAG_BITS, FORGOTTEN, excludes, span
+from bpr_stream.state.model import Model
+
+
+@dataclass(frozen=True, slots=True)
+class PastEvent:
+    item: str | None  # None where the item has been evicted since
+    disliked: bool
+
+
+def entries_of(model: Model, user: int) -> Rows:
+    """The user's part of the history's pool, newest first. It is a view, not a copy."""
+    history = model.history.view
+    start, stop = (0, 0) if user == NO_ROW else span(history._replace(users=history.users.view(np.recarray)), user)
+    return history.entries[start:stop][::-1]
+
+
+def history_of(model: Model, user: int) -> list[PastEvent]:
+    """Newest first."""
+    return [
+        PastEvent(None, False)
+        if entry == FORGOTTEN
+        else PastEvent(model.item_ids.texts[entry >> FLAG_BITS], bool(entry & DISLIKED))
+        for entry in entries_of(model, user).tolist()
+    ]
+
+
+def exclusions_of(model: Model, user: int, repeats: int) -> dict[str, str]:
+    """Each item that the user may not get, with one word for why."""
+    causes: dict[str, str] = {}
+    for entry in entries_of(model, user).tolist():
+        if entry != FORGOTTEN and excludes(entry, repeats):
+            item = model.item_ids.texts[entry >> FLAG_BITS]
+            causes[item] = "disliked" if entry & DISLIKED else causes.get(item, "had")
+    return causes

@@ -1,0 +1,99 @@
+"""A user and a list that was made for them in, the reason for each of its items out, as the model stands now."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bpr_stream.explain.past import entries_of, exclusions_of
+from bpr_stream.explain.terms import NAMES, Scorer, Terms
+from bpr_stream.recommend.rank import Ranker
+from bpr_stream.records import NO_ROW, Floats, Rows
+from bpr_stream.settings import Settings
+from bpr_stream.state.context import CONTEXT_ITEMS
+from bpr_stream.state.history import liked_item, repeat_rule
+from bpr_stream.state.model import Model
+
+_NAMED_ITEMS = 5
+
+
+@dataclass(slots=True)
+class Reason:
+    basis: str  # `blend`, `factors` or `mf`; or, where nothing scores it, `excluded` or `unknown`
+    place_now: int | None = None  # from 1, in a list of the same length made now
+    score_now: float | None = None
+    shares: dict[str, float] = field(default_factory=dict)  # they add up to `score_now`
+    because: dict[str, float] = field(default_factory=dict)  # the user's items that matter most, the first most
+
+
+def reasons_for(model: Model, settings: Settings, user: int, listed: Sequence[str]) -> list[Reason]:
+    """NO_ROW is the user of the trending list. The model must be a copy, as for `Terms`."""
+    return _Explainer(model, settings, user, len(listed)).explain(listed)
+
+
+class _Explainer:
+    def __init__(self, model: Model, settings: Settings, user: int, size: int) -> None:
+        self._model, self._user, repeats = model, user, repeat_rule(settings.lists.repeats)
+        ranker = Ranker(model, settings)
+        top = ranker.trending(size) if user == NO_ROW else ranker.personal(np.array([user], np.int32), size)
+        self._now, self._scores_now = top.items[0][top.items[0] != NO_ROW], top.scores[0]
+        self._excluded = exclusions_of(model, user, repeats)
+        self._terms = Terms(model, user, repeats)
+        self._candidates = set(self._terms.candidates() if model.kind == "context" else ())
+        recent = map(liked_item, entries_of(model, user)[:CONTEXT_ITEMS].tolist())
+        self._recent = [item for item in dict.fromkeys(recent) if item != NO_ROW]
+
+    def explain(self, listed: Sequence[str]) -> list[Reason]:
+        rows = self._model.item_ids.find(listed)
+        places_now = {item: place for place, item in enumerate(self._now.tolist(), 1)}
+        reasons = [
+            Reason(self._basis(place, text, row, row in places_now), places_now.get(row))
+            for place, (text, row) in enumerate(zip(listed, rows.tolist(), strict=True))
+        ]
+        for basis, describe in (("blend", self._by_blend), ("factors", self._by_factors), ("mf", self._by_mf)):
+            if places := [place for place, reason in enumerate(reasons) if reason.basis == basis]:
+                shares, pulls = describe(rows[places])
+                for n, place in enumerate(places):
+                    self._fill(reasons[place], {name: float(column[n]) for name, column in shares.items()}, pulls[:, n])
+        return reasons
+
+    def _basis(self, place: int, text: str, row: int, is_listed_now: bool) -> str:
+        if row == NO_ROW or not self._model.items.data["count"][row]:
+            return "unknown"
+        if text in self._excluded:
+            return "excluded"
+        if self._model.kind == "mf":
+            return "factors" if self._user == NO_ROW else "mf"
+        was_candidate = place < len(self._candidates) and not is_listed_now  # they come first in a list
+        return "blend" if row in self._candidates or was_candidate else "factors"
+
+    def _fill(self, reason: Reason, shares: Mapping[str, float], pulls: Floats) -> None:
+        reason.score_now = sum(shares.values())
+        reason.shares = {name: share for name, share in shares.items() if share}
+        strongest = [k for k in np.argsort(-pulls, kind="stable")[:_NAMED_ITEMS].tolist() if pulls[k] > 0]
+        reason.because = {self._model.item_ids.texts[self._recent[k]]: float(pulls[k]) for k in strongest}
+
+    def _by_blend(self, items: Rows) -> tuple[dict[str, Floats], Floats]:
+        return self._by(self._terms.of_blend, items)
+
+    def _by_factors(self, items: Rows) -> tuple[dict[str, Floats], Floats]:
+        """Past the candidates, all scores are moved by one shift, so that they go on from the last candidate's."""
+        shares, pulls = self._by(self._terms.of_factors, items)
+        count = len(self._candidates)
+        if 0 < count < len(self._now):
+            shift = self._scores_now[count - 1] - self._terms.of_factors(self._now[count : count + 1]).sum()
+            shares["shift"] = np.full(len(items), shift)
+        return shares, pulls
+
+    def _by(self, scorer: Scorer, items: Rows) -> tuple[dict[str, Floats], Floats]:
+        """Each feature's shares; and, a row for each recent item, how far the scores fall without it."""
+        terms = scorer(items)
+        pulls = [(terms - self._terms.without(own, scorer, items)).sum(axis=1) for own in self._recent]
+        return dict(zip(NAMES, terms.T, strict=True)), np.reshape(pulls, (len(self._recent), len(items)))
+
+    def _by_mf(self, items: Rows) -> tuple[dict[str, Floats], Floats]:
+        """p . q has no term for an event, so the user's items that are most alike, by cosine, stand in."""
+        vectors = self._model.item_factors.data["values"]
+        q, own = vectors[items], vectors[self._recent]
+        lengths = np.outer(np.linalg.norm(own, axis=1), np.linalg.norm(q, axis=1))
+        return {"taste": q @ self._model.user_factors.data["values"][self._user]}, own @ q.T / (lengths + 1e-20)

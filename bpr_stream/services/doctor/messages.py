@@ -1,0 +1,69 @@
+"""Real records in, what the mapping makes of them out. Only ids and fields' names are shown: the rest may be secret."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from bpr_stream.ingest.mapping import Mapped, Mapper
+from bpr_stream.records import Record
+from bpr_stream.services.doctor.findings import Finding, Status
+from bpr_stream.settings import Settings
+
+_EXAMPLES, _FIELDS, _DEPTH = 3, 30, 4
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MEND = "Point events.user, events.item, events.type and events.timestamp at the right fields, or mend the producer."
+
+
+def check_mapping(settings: Settings, topic: str, records: Sequence[Record]) -> Finding:
+    if not records:
+        return Finding("mapping", "warning", f"The topic {topic} has no message to try. Produce one, and check again.")
+    mapped = Mapper(settings).map(records)
+    text = (
+        f"The latest messages of {topic} ({len(records):,}) give: "
+        f"{len(mapped.events):,} learned, {mapped.ignored:,} ignored, {len(mapped.rejected):,} rejected."
+    )
+    examples = (*_learned(mapped), *_rejected(mapped))
+    if mapped.rejected:
+        status: Status = "warning" if len(mapped.events) > len(mapped.rejected) else "failed"
+        return Finding("mapping", status, f"{text} {_MEND}", examples)
+    if not len(mapped.events):
+        way_out = "Check that events.weights names the types at events.type, and the events.ignore_* settings."
+        return Finding("mapping", "failed", f"{text} {way_out}", (*_fields(records[0]),))
+    return Finding("mapping", "ok", text, examples)
+
+
+def _learned(mapped: Mapped) -> Iterator[str]:
+    events = mapped.events[:_EXAMPLES]
+    for user, item, weight, time_us in zip(events.users, events.items, events.weights, events.times_us, strict=True):
+        moment = "a time out of range"
+        with suppress(OverflowError):
+            moment = (_EPOCH + timedelta(microseconds=int(time_us))).isoformat(timespec="seconds")
+        yield f"user {user!r}, item {item!r}, weight {weight:g}, at {moment}"
+
+
+def _rejected(mapped: Mapped) -> Iterator[str]:
+    for reason, count in Counter(error.reason for _, error in mapped.rejected).most_common():
+        record = next(record for record, error in mapped.rejected if error.reason == reason)
+        yield f"{count:,} {reason}, as at offset {record.offset} of partition {record.partition}"
+        yield from (f"  {line}" for line in _fields(record))
+
+
+def _fields(record: Record) -> Iterator[str]:
+    with suppress(ValueError, RecursionError):
+        if paths := list(islice(_paths(msgspec.json.decode(record.value or b""), "", _DEPTH), _FIELDS)):
+            yield "its fields: " + ", ".join(path[:80] for path in paths)
+
+
+def _paths(node: Any, path: str, depth: int) -> Iterator[str]:
+    if depth and node and isinstance(node, dict):
+        for name, child in node.items():
+            yield from _paths(child, f"{path}.{name}" if path else name, depth - 1)
+    elif depth and node and isinstance(node, list):
+        yield from _paths(node[0], f"{path}[*]", depth - 1)
+    elif path:
+        yield path

@@ -1,0 +1,102 @@
+"""`doctor`, in process, against real servers that are set up well and badly."""
+
+import re
+
+import pytest
+import redis
+from click.testing import CliRunner
+from confluent_kafka.admin import AdminClient
+
+from bpr_stream.cli.main import cli
+from bpr_stream.ingest import cluster
+from bpr_stream.records import TopicPlace
+from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.services.embedded.process import find_free_port
+from tests.support.processes import Deployment
+from tests.support.stored import Stored
+
+SECRET = "hunter2"
+CHECKS = ["redis", "eviction", "memory", "persistence", "model", "services", "broker", "topic", "mapping"]
+
+
+@pytest.fixture
+def own(broker, topic):
+    """A deployment whose Redis may be reconfigured."""
+    with EmbeddedRedis("--appendonly", "yes") as server, Deployment(broker.brokers, topic, server.url) as deployment:
+        deployment.url = server.url
+        yield deployment
+
+
+def doctor(own, *arguments):
+    """Each check's status, with the output. It holds every run to the rules of the command."""
+    flags = ["--kafka", own.brokers, "--topic", own.topic, "--redis", own.url]
+    done = CliRunner().invoke(cli, ["doctor", *flags, *arguments])
+    statuses = {check: status for status, check in re.findall(r"^(\w+) +(\w+)", done.stdout, re.MULTILINE)}
+    assert list(statuses) == CHECKS, done.exception
+    assert bool(done.exit_code) == ("failed" in statuses.values())
+    assert SECRET not in done.output + str(done.exception)
+    assert "\x1b" not in done.output
+    return {check: status for check, status in statuses.items() if status != "ok"}, done.stdout
+
+
+def test_it_follows_a_setup_from_nothing_to_health_and_writes_nothing(own, real_broker):
+    admin, keen = AdminClient({"bootstrap.servers": own.brokers}), "--set=kafka.options.allow.auto.create.topics=true"
+    problems, text = doctor(own, keen)
+    assert problems == {"services": "skipped", "topic": "failed", "mapping": "skipped"}
+    assert "does not exist. Create it" in text
+
+    real_broker.create_topic(own.topic, 2)  # it would refuse a topic that the check had made
+    assert doctor(own)[0] == {"services": "skipped", "mapping": "warning"}
+
+    own.produce({"who": {"id": f"u\x1b{n}", "token": SECRET}, "item": "sku", "\x1b[2J": 1} for n in range(300))
+    problems, text = doctor(own)
+    assert problems["mapping"] == "failed"
+    assert re.search(r"missing_user.*\n.*its fields: who.id, who.token, item", text)
+
+    mended = "--set=events.user=who.id"
+    problems, text = doctor(
+        own, mended, "--set=kafka.options.enable.auto.commit=true", f"--set=kafka.group={own.topic}"
+    )
+    assert problems == {"services": "skipped"}
+    assert re.search(r"200 learned, 0 ignored, 0 rejected.\n +user 'u\\x1b\d+', item 'sku'", text)
+    assert "events.weights" in doctor(own, mended, "--set=events.weights.buy=1")[1]
+    own.produce([b"\xff not JSON", {"who": {"id": "u"}, "item": "sku", "timestamp": SECRET}])
+    assert doctor(own, mended)[0]["mapping"] == "warning"
+
+    assert own.redis.keys() == []
+    assert own.topic not in [group.group_id for group in admin.list_consumer_groups().result().valid]
+
+
+def test_it_finds_each_fault_of_redis_and_the_model_in_one_run(own, real_broker):
+    real_broker.create_topic(own.topic, 1)
+    own.produce([{"user": "u", "item": "i"}])
+    model = Stored(own.url)
+    model.training.manifest.topics[own.topic] = TopicPlace("an earlier topic", {0: 5})
+    model.commit()
+    own.redis.config_set("appendonly", "no", "maxmemory-policy", "allkeys-lru")
+    problems, text = doctor(own, "--set=model.factors=32")
+    failed, warned = ["eviction", "model", "topic"], ["persistence", "services"]
+    assert problems == dict.fromkeys(failed, "failed") | dict.fromkeys(warned, "warning")
+    assert all(words in text for words in ("noeviction", "model.factors=64", "--accept-gap", "appendonly yes"))
+
+    own.redis.append(own.redis.srandmember(model.keys.pages), "x")
+    own.redis.config_set("maxmemory-policy", "noeviction", "maxmemory", 1)
+    problems, text = doctor(own)
+    assert (problems["memory"], problems["model"], "eviction" in problems) == ("failed", "failed", False)
+    assert "is damaged" in text
+
+
+def test_it_goes_on_past_servers_that_are_absent_or_refuse(own, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    kafka = ["--kafka", f"127.0.0.1:{find_free_port()}", f"--set=kafka.options.sasl.password={SECRET}"]
+    login = ["--redis", own.url.replace("//", f"//limited:{SECRET}@")]
+    problems, text = doctor(own, *kafka, *login)
+    assert problems == dict.fromkeys(CHECKS, "skipped") | {"redis": "failed", "broker": "failed"}
+    assert "refused the login" in text
+
+    with redis.Redis.from_url(own.url) as client:
+        client.execute_command(f"ACL SETUSER limited on >{SECRET} ~* +@all -info -eval")
+    problems, _ = doctor(own, "--set=kafka.options.nonsense=1", *login)
+    assert [problems[check] for check in ("redis", "eviction", "model", "broker")] == [
+        *("warning", "skipped", "failed", "failed")
+    ]

@@ -1,0 +1,99 @@
+"""`models` and `drop`, in process, on a real Redis."""
+
+import json
+import os
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from bpr_stream.cli.main import cli
+from bpr_stream.errors import BprError
+from bpr_stream.persist.catalogue import drop_shard
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import ListStore, PublishedList
+from tests.support.stored import Stored
+
+
+def command(url, *arguments):
+    return CliRunner().invoke(cli, [*arguments, "--redis", url], catch_exceptions=False).stdout
+
+
+def stored(url, name, prefix="bpr"):
+    model = Stored(url, {"model": {"name": name}}, prefix)
+    model.commit()
+    model.writer.release()
+    return model
+
+
+def write_list(model, user):
+    store = ListStore(model.client, model.keys)
+    store.claim()
+    store.write([(model.keys.user(user), PublishedList(["i"], [1.0], "personal", model.keys.model, 0.0), None)])
+    store.mark_published(model.training.manifest.model_id, 0)
+    return store
+
+
+@pytest.mark.parametrize(("name", "prefix"), [("a", "bpr"), ("*", "bpr"), ("[ab]", "b?r"), ("a:0", "bpr"), ("\\", "*")])
+def test_drop_removes_every_shard_of_that_model_and_nothing_else(name, prefix, redis_url):
+    for other in {("a", "bpr"), ("ab", "bpr"), ("a:0", "bpr"), (name, "bor"), (name, "bpr:x")} - {(name, prefix)}:
+        client = stored(redis_url, *other).client
+    client.set("bpr:user:u1", "kept")
+    before = {key: client.dump(key) for key in client.scan_iter()}
+    model = stored(redis_url, name, prefix)
+    client.set(Keys(model.settings, 11).head, "a damaged head")
+    assert "Dropped" in command(redis_url, "drop", name, "--yes", "--prefix", prefix)
+    assert {key: client.dump(key) for key in client.scan_iter()} == before
+    with pytest.raises(BprError, match="holds no model"):
+        command(redis_url, "drop", name, "--yes", "--prefix", prefix)
+
+
+def test_drop_refuses_a_model_in_use_on_any_shard(redis_url):
+    model = stored(redis_url, "a")
+    reader = write_list(model, "u1")
+    with pytest.raises(BprError, match=r"is being published\. First publish another"):
+        command(redis_url, "drop", "a", "--yes")
+    reader.ownership.release()
+    second = Keys(model.settings, 1)
+    model.client.hset(second.head, "heartbeat", model.client.time()[0])
+    with pytest.raises(BprError, match=r"is being trained\. First stop"):
+        command(redis_url, "drop", "a", "--yes")
+    assert not drop_shard(model.client, second, [])
+    [listed] = json.loads(command(redis_url, "models", "--json"))
+    assert (listed["shards"], listed["trained"], listed["published"]) == (2, True, False)
+    assert model.checkpoints.manifest()
+
+
+def test_drop_asks_first(redis_url, monkeypatch):
+    model = stored(redis_url, "a")
+    with pytest.raises(BprError, match="Pass --yes"):
+        command(redis_url, "drop", "a")
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        keys.write(b"\ny\n")
+        with pytest.raises(BprError, match="Nothing was deleted"):
+            cli.main(["drop", "a", "--redis", redis_url], standalone_mode=False)
+        assert model.checkpoints.manifest()
+        cli.main(["drop", "a", "--redis", redis_url], standalone_mode=False)
+    assert model.client.keys() == []
+
+
+def test_lists_go_only_on_request_and_only_the_models_own(redis_url):
+    old, new = stored(redis_url, "old"), stored(redis_url, "new")
+    write_list(old, "left"), write_list(new, "stayed")
+    old.client.set("bpr:user:text", "not ours"), old.client.sadd("bpr:user:set", "nor this")
+    command(redis_url, "drop", "old", "--yes")
+    assert len(old.client.keys("bpr:user:*")) == 4
+    assert "Deleted 1 of its lists" in command(redis_url, "drop", "old", "--yes", "--lists")
+    assert set(old.client.keys("bpr:user:*")) == {b"bpr:user:stayed", b"bpr:user:text", b"bpr:user:set"}
+
+
+def test_models_shows_a_damaged_one_too(redis_url):
+    assert command(redis_url, "models", "--json") == "[]\n"
+    model = stored(redis_url, "a\x1b[2J")
+    model.client.delete(model.keys.head)
+    stored(redis_url, "b")
+    _, first, second = command(redis_url, "models").splitlines()
+    assert (first.split()[0], first.split()[-1]) == (r"a\x1b[2J", "unreadable")
+    assert second.split()[:3] == ["b", "context", "64"]
