@@ -20,6 +20,7 @@ _SHOWN_ITEMS, _SHOWN_CAUSES = 12, 2
 _LEAST_SHARE = 0.005
 _UNSCORED = {
     "excluded": "is excluded now: the list is behind, or the reader has another lists.repeats",
+    "hidden": "is hidden now: the list is behind",
     "unknown": "is not in the model now",
 }
 
@@ -54,10 +55,13 @@ def _summary(told: Explanation) -> list[tuple[str, str]]:
         user += f", the last consumed {ago(time.time() - told.last_event_at)}" if told.last_event_at else ""
     history = [(each.item or "(evicted)") + " (disliked)" * each.disliked for each in told.history]
     rows = [("user", f"{told.user}: {user}"), ("model", f"{told.model}: {told.kind}")]
+    rows += [("account", f"{told.account}, into which this id was merged")] if told.account else []
+    rows += [("aliases", _some(told.aliases))] if told.aliases else []
     rows.append(("history", _some(history) + " (newest first)" * (len(history) > 1)))
     for cause in dict.fromkeys(told.excluded.values()):
         rows.append(("excluded", f"{cause}: {_some([item for item, why in told.excluded.items() if why == cause])}"))
-    rows += [] if told.excluded else [("excluded", "nothing")]
+    rows += [("excluded", f"hidden for everyone: {_some(told.hidden)}")] if told.hidden else []
+    rows += [] if told.excluded or told.hidden else [("excluded", "nothing")]
     rows.append(("list", f"{told.list.source}, written {ago(told.list.age_seconds)}" if told.list else "none"))
     return rows + [("note", note) for note in told.notes]
 

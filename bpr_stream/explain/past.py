@@ -15,6 +15,15 @@ class PastEvent:
     disliked: bool
 
 
+def account_of(model: Model, user_id: str) -> int:
+    """The row that holds this id's history, which for a merged id is its account's; or NO_ROW."""
+    return int(model.aliases.accounts(model.user_ids.find([user_id]))[0])
+
+
+def aliases_of(model: Model, user: int) -> list[str]:
+    return sorted(model.user_ids.texts[row] for row in model.aliases.of(user))
+
+
 def entries_of(model: Model, user: int) -> Rows:
     """The user's part of the history's pool, newest first. It is a view, not a copy."""
     history = model.history.view
@@ -40,3 +49,8 @@ def exclusions_of(model: Model, user: int, repeats: int) -> dict[str, str]:
             item = model.item_ids.texts[entry >> FLAG_BITS]
             causes[item] = "disliked" if entry & DISLIKED else causes.get(item, "had")
     return causes
+
+
+def hidden_of(model: Model) -> list[str]:
+    """The items that nobody may get, also those that the model has not met."""
+    return sorted(filter(None, model.hidden.ids.texts))

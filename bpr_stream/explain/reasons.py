@@ -19,7 +19,7 @@ _NAMED_ITEMS = 5
 
 @dataclass(slots=True)
 class Reason:
-    basis: str  # `blend`, `factors` or `mf`; or, where nothing scores it, `excluded` or `unknown`
+    basis: str  # `blend`, `factors` or `mf`; or, where nothing scores it, `hidden`, `excluded` or `unknown`
     place_now: int | None = None  # from 1, in a list of the same length made now
     score_now: float | None = None
     shares: dict[str, float] = field(default_factory=dict)  # they add up to `score_now`
@@ -58,6 +58,8 @@ class _Explainer:
         return reasons
 
     def _basis(self, place: int, text: str, row: int, is_listed_now: bool) -> str:
+        if self._model.hidden.ids.find([text])[0] != NO_ROW:
+            return "hidden"
         if row == NO_ROW or not self._model.items.data["count"][row]:
             return "unknown"
         if text in self._excluded:

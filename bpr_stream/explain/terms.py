@@ -12,12 +12,15 @@ from bpr_stream.blend.query import MOST_CANDIDATES, Desk, Workroom
 from bpr_stream.explain.past import entries_of
 from bpr_stream.recommend.shares import blend_shares, factor_shares
 from bpr_stream.records import Floats, Records, Rows
+from bpr_stream.state.batch import Steering
 from bpr_stream.state.history import FLAG_BITS
 from bpr_stream.state.leaders import HEAD_START
 from bpr_stream.state.model import Model
 from bpr_stream.state.weights import FEATURES
 
 NAMES = FEATURES.names or ()
+
+_BLANK_ID = " " * 257  # too long for a real one
 
 Scorer = Callable[[Rows], Floats]
 
@@ -26,16 +29,19 @@ class Terms:
     """The model gains a blank item, with no vector, neighbours or events. So give it a copy that learns no more."""
 
     def __init__(self, model: Model, user: int, repeats: int) -> None:
-        self._model, self._user, self._blank = model, user, model.items.size
-        for table in (model.items, model.item_factors, model.neighbours):
-            table.grow(self._blank + 1)
-        self._desk = Workroom(model, repeats).desk()
+        rows = model.item_ids.find([_BLANK_ID])
+        model.item_ids.admit([_BLANK_ID], rows)
+        model.steer(Steering())  # which gives the new id its row in every table
+        self._model, self._user, self._blank = model, user, int(rows[0])
+        workroom = Workroom(model, repeats)
+        workroom.hide(model.hidden.flags)
+        self._desk = workroom.desk()
 
     def candidates(self) -> list[int]:
         return list(self._blend(self._desk))
 
     def of_blend(self, items: Rows) -> Floats:
-        """Any item that is not excluded becomes a candidate by a place on a copy of the leaders' boards."""
+        """Any item that is not excluded or hidden becomes a candidate by a place on a copy of the leaders' boards."""
         facts, found = self._desk.facts, dict[int, Floats]()
         for start in range(0, len(items), HEAD_START):
             some, leaders = items[start : start + HEAD_START], facts.leaders.copy()

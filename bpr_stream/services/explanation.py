@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import msgspec
 
 from bpr_stream.errors import StoredModelError
-from bpr_stream.explain.past import PastEvent, exclusions_of, history_of
+from bpr_stream.explain.past import PastEvent, account_of, aliases_of, exclusions_of, hidden_of, history_of
 from bpr_stream.explain.reasons import Reason, reasons_for
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
@@ -42,10 +42,13 @@ class Explanation:
     model: str
     kind: str
     known: bool
+    account: str | None  # the id that holds the history, if this one was merged into it
+    aliases: list[str]  # the ids that were merged into the user, or into their account
     events: int  # the user's, ever
     last_event_at: int | None  # when it was consumed, in Unix seconds
     history: list[PastEvent]
     excluded: dict[str, str]
+    hidden: list[str]  # for everyone
     notes: list[str]
     list: ExplainedList | None
 
@@ -59,10 +62,13 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
         settings = _of_maker(settings, client, published)
     follower, user = find_user(settings, client, user_id, notes)
     model, settings, known = follower.model, follower.settings, user != NO_ROW
-    notes += _remarks(published, settings.model.name, known)
+    events = int(model.history.users.data["total"][user]) if known else 0
+    account = model.user_ids.texts[user] if known else user_id
+    notes += _remarks(published, settings.model.name, events > 0)
     explained = None
     if published:
-        reasons = reasons_for(model, settings, user if published.source == "personal" else NO_ROW, published.items)
+        is_personal = published.source == "personal" and events > 0
+        reasons = reasons_for(model, settings, user if is_personal else NO_ROW, published.items)
         rows = zip(reasons, published.items, published.scores, strict=False)
         items = [ListedItem(**asdict(reason), item=item, score=score) for reason, item, score in rows]
         age_seconds = max(0.0, round(now[0] + now[1] / 1e6 - published.updated_at, 3))
@@ -72,10 +78,13 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
         model=settings.model.name,
         kind=model.kind,
         known=known,
-        events=int(model.history.users.data["total"][user]) if known else 0,
-        last_event_at=int(model.consumed_at.data[user]) if known else None,
+        account=None if account == user_id else account,
+        aliases=aliases_of(model, user),
+        events=events,
+        last_event_at=int(model.consumed_at.data[user]) if events else None,
         history=history_of(model, user),
         excluded=exclusions_of(model, user, repeat_rule(settings.lists.repeats)),
+        hidden=hidden_of(model),
         notes=notes,
         list=explained,
     )
@@ -84,7 +93,7 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
 def find_user(settings: Settings, client: Client, user_id: str, notes: list[str]) -> tuple[Follower, int]:
     """The model that serves this user, and their row in it, or NO_ROW."""
     follower = _latest(settings, Checkpoints(client, Keys(settings)), notes)
-    return follower, int(follower.model.user_ids.find([user_id])[0])
+    return follower, account_of(follower.model, user_id)
 
 
 def _latest(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> Follower:
@@ -122,14 +131,14 @@ def _decode(value: bytes | None) -> PublishedList | None:
         ) from None
 
 
-def _remarks(published: PublishedList | None, model: str, known: bool) -> list[str]:
+def _remarks(published: PublishedList | None, model: str, has_history: bool) -> list[str]:
     if published is None:
         return ["Redis has no list for this user, and no trending list. Is `bpr-stream publish` running?"]
     remarks = []
     if published.model != model:
         remarks.append(f"The model {published.model!r} made this list, but the reasons are those of {model!r}.")
-    if known and published.source != "personal":
+    if has_history and published.source != "personal":
         remarks.append("This user has no list of their own: it expired, is not yet written, or has no eligible item.")
-    if not known and published.source == "personal":
-        remarks.append("The model does not know this user, so the reasons are those for a stranger.")
+    if not has_history and published.source == "personal":
+        remarks.append("The model has no event of this user, so the reasons are those for a stranger.")
     return remarks

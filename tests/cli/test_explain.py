@@ -11,8 +11,9 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
 from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.records import Events
+from bpr_stream.records import Events, Order
 from bpr_stream.services.reader import Reader
+from bpr_stream.state.orders import obey
 from tests.support.models import stream
 from tests.support.stored import Stored
 
@@ -80,6 +81,22 @@ def test_it_knows_the_events_since_the_checkpoint(shop, explain):
     assert "no list of their own" in explain("newcomer")
     shop.client.xtrim(shop.keys.feed, maxlen=1, approximate=False)
     assert "The latest events may be missing" in explain("u1")
+
+
+def test_it_shows_hidden_items_and_merged_ids(shop, explain):
+    publish(shop)
+    first = json.loads(shop.client.get(shop.keys.user("u1")))["items"][0]
+    orders = [Order("hide", first), Order("hide", "unseen"), Order("merge", "u1", "u2"), Order("merge", "a", "b")]
+    for batch in obey(shop.training.model, orders):
+        shop.training.learner.learn(batch)
+    shop.commit()
+    account, alias = (json.loads(explain(user, "--json")) for user in ("u1", "u2"))
+    assert (account["account"], account["aliases"], alias["account"]) == (None, ["u2"], "u1")
+    assert alias["history"] == account["history"]
+    assert (account["hidden"], account["list"]["items"][0]["basis"]) == ([first, "unseen"], "hidden")
+    assert f"hidden for everyone: {first}, unseen" in explain("u1")
+    assert "u1, into which this id was merged" in explain("u2")
+    assert "b: 0 events" in explain("b")
 
 
 def test_with_no_list_a_foreign_value_or_no_model(shop, explain):

@@ -103,3 +103,14 @@ def test_the_exclusions_are_what_the_ranker_leaves_out(repeats, expected):
     assert exclusions_of(model, user, repeat_rule(recommender.settings.lists.repeats)) == expected
     assert {item for item, _ in recommender.recommend("u")} == set(catalogue) - expected.keys()
     assert history_of(model, user)[:2] == [PastEvent("hated", True), PastEvent("bought", False)]
+
+
+@pytest.mark.parametrize("kind", ["context", "mf"])
+def test_a_hidden_item_has_no_score_and_leaves_its_place_to_another(kind):
+    recommender = taught(model={"kind": kind})
+    gone = [item for item, _ in recommender.recommend("u1", 30)]
+    recommender.hide(*gone, "not-yet-seen")
+    items, scores = zip(*recommender.recommend("u1", LONG), strict=True)
+    *reasons, hidden = explained(recommender, "u1", [*items, gone[0]])
+    assert [reason.score_now for reason in reasons] == pytest.approx(scores, rel=1e-4, abs=1e-5)
+    assert (hidden.basis, hidden.score_now) == ("hidden", None)
