@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,6 @@ from bpr_stream.cli.text import printable
 from bpr_stream.errors import BprError
 
 if TYPE_CHECKING:
-    from bpr_stream.services.doctor.findings import Finding
     from bpr_stream.settings import Settings
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -25,8 +23,10 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @with_settings("kafka", "topic", "redis", "prefix")
 def doctor(settings: Settings, as_json: bool) -> None:
     """Check Redis, the stored model, Kafka and the mapping of real messages. Writes nothing."""
+    from bpr_stream.services.doctor.checks import examine
+
     findings = []
-    for finding in _examine(settings):
+    for finding in examine(settings):
         findings.append(finding)
         if not as_json:
             status = click.style(f"{finding.status:<8}", fg=_COLOURS.get(finding.status))
@@ -37,12 +37,3 @@ def doctor(settings: Settings, as_json: bool) -> None:
         click.echo(json.dumps([asdict(finding) for finding in findings]))
     if failed := dict.fromkeys(finding.check for finding in findings if finding.status == "failed"):
         raise BprError(f"These checks failed: {', '.join(failed)}.")
-
-
-def _examine(settings: Settings) -> Iterator[Finding]:
-    from bpr_stream.services.doctor.source import check_source
-    from bpr_stream.services.doctor.storage import StorageChecks
-
-    storage = StorageChecks(settings)
-    yield from storage.run()
-    yield from check_source(settings, storage.places)

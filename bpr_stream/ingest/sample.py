@@ -41,7 +41,8 @@ def latest_records(settings: Settings, topic: str, ranges: Mapping[int, range]) 
             elif error or message.offset() not in waiting.get(number, ()):
                 waiting.pop(number, None)
             else:
-                records.append(Record(message.timestamp()[1], number, message.offset(), message.value()))
+                place = message.timestamp()[1], number, message.offset()
+                records.append(Record(*place, message.value(), topic, message.headers()))
     if waiting and not records:
         raise ServerError(f"Cannot read the topic {topic}: {problem}. Check that this user may read it.")
-    return sorted(records, key=lambda record: record[:3], reverse=True)
+    return sorted(records, key=lambda record: (record.time_ms, record.offset), reverse=True)

@@ -39,6 +39,12 @@ class ModelState:
     has_reader: bool  # of this model or another
 
 
+def shards_of(client: Client, settings: Settings) -> list[Keys]:
+    """The keys of each shard that the model's stored settings name."""
+    manifest = Checkpoints(client, Keys(settings)).head().manifest
+    return [Keys(settings, shard) for shard in range(manifest.settings.get("scale.shards", 1) if manifest else 1)]
+
+
 def stored_shards(client: Client, settings: Settings) -> dict[str, dict[int, list[bytes]]]:
     """Every private key, by its model's name and its shard. Names are compared here, never matched by Redis."""
     start = Keys(settings).models
@@ -79,7 +85,7 @@ def drop_lists(client: Client, keys: Keys) -> int:
             reads.get(name)
         for name, value in zip(some, reads.execute(raise_on_error=False), strict=True):
             if _maker(value) == keys.model:
-                deletions.eval(_DELETE_IF_SAME, 1, name, value)
+                deletions.execute_command("EVAL", _DELETE_IF_SAME, 1, name, value)  # a cluster pipeline has no `eval`
         count += sum(deletions.execute())
     return count
 

@@ -1,5 +1,6 @@
 """A user's id in; the list that Redis holds for them, explained by the model with its latest events, out."""
 
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -8,6 +9,7 @@ import msgspec
 from bpr_stream.errors import StoredModelError
 from bpr_stream.explain.past import PastEvent, account_of, aliases_of, exclusions_of, hidden_of, history_of
 from bpr_stream.explain.reasons import Reason, reasons_for
+from bpr_stream.persist.catalogue import shards_of
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.feed import FeedBrokenError
@@ -57,7 +59,7 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
     """The model is the one that made the list, unless `model.name` is set."""
     # The list first, so that the model has every event that the list has.
     published = _decode(ListStore(client, Keys(settings)).read(user_id))
-    now, notes = client.time(), list[str]()
+    now, notes = time.time(), list[str]()
     if not settings.is_explicit("model.name"):
         settings = _of_maker(settings, client, published)
     follower, user = find_user(settings, client, user_id, notes)
@@ -71,7 +73,7 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
         reasons = reasons_for(model, settings, user if is_personal else NO_ROW, published.items)
         rows = zip(reasons, published.items, published.scores, strict=False)
         items = [ListedItem(**asdict(reason), item=item, score=score) for reason, item, score in rows]
-        age_seconds = max(0.0, round(now[0] + now[1] / 1e6 - published.updated_at, 3))
+        age_seconds = max(0.0, round(now - published.updated_at, 3))
         explained = ExplainedList(published.source, published.model, published.updated_at, age_seconds, items)
     return Explanation(
         user=user_id,
@@ -91,9 +93,14 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
 
 
 def find_user(settings: Settings, client: Client, user_id: str, notes: list[str]) -> tuple[Follower, int]:
-    """The model that serves this user, and their row in it, or NO_ROW."""
-    follower = _latest(settings, Checkpoints(client, Keys(settings)), notes)
-    return follower, account_of(follower.model, user_id)
+    """The shard that had this user's latest event, else the first; and their row in it, or NO_ROW."""
+    first, *others = (Checkpoints(client, keys) for keys in shards_of(client, settings))
+    followers = (_latest(settings, each, notes) for each in (first, *others) if each is first or each.head().manifest)
+    return max(((each, account_of(each.model, user_id)) for each in followers), key=lambda pair: _consumed_at(*pair))
+
+
+def _consumed_at(follower: Follower, user: int) -> int:
+    return -1 if user == NO_ROW else int(follower.model.consumed_at.data[user])
 
 
 def _latest(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> Follower:

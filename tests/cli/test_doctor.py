@@ -31,12 +31,12 @@ def doctor(own, *arguments):
     """Each check's status, with the output. It holds every run to the rules of the command."""
     flags = ["--kafka", own.brokers, "--topic", own.topic, "--redis", own.url]
     done = CliRunner().invoke(cli, ["doctor", *flags, *arguments])
-    statuses = {check: status for status, check in re.findall(r"^(\w+) +(\w+)", done.stdout, re.MULTILINE)}
-    assert list(statuses) == CHECKS, done.exception
-    assert bool(done.exit_code) == ("failed" in statuses.values())
+    statuses = re.findall(r"^(\w+) +(\w+)", done.stdout, re.MULTILINE)
+    assert list(dict.fromkeys(check for _, check in statuses)) == CHECKS, done.exception
+    assert bool(done.exit_code) == ("failed" in dict(statuses))
     assert SECRET not in done.output + str(done.exception)
     assert "\x1b" not in done.output
-    return {check: status for check, status in statuses.items() if status != "ok"}, done.stdout
+    return {check: status for status, check in statuses if status != "ok"}, done.stdout
 
 
 def test_it_follows_a_setup_from_nothing_to_health_and_writes_nothing(own, real_broker):
@@ -58,7 +58,7 @@ def test_it_follows_a_setup_from_nothing_to_health_and_writes_nothing(own, real_
         own, mended, "--set=kafka.options.enable.auto.commit=true", f"--set=kafka.group={own.topic}"
     )
     assert problems == {"services": "skipped"}
-    assert re.search(r"200 learned, 0 ignored, 0 rejected.\n +user 'u\\x1b\d+', item 'sku'", text)
+    assert re.search(r"200 learned, 0 ignored, 0 rejected. Events: 200.\n +user 'u\\x1b\d+', item 'sku'", text)
     assert "events.weights" in doctor(own, mended, "--set=events.weights.buy=1")[1]
     own.produce([b"\xff not JSON", {"who": {"id": "u"}, "item": "sku", "timestamp": SECRET}])
     assert doctor(own, mended)[0]["mapping"] == "warning"
@@ -84,6 +84,31 @@ def test_it_finds_each_fault_of_redis_and_the_model_in_one_run(own, real_broker)
     problems, text = doctor(own)
     assert (problems["memory"], problems["model"], "eviction" in problems) == ("failed", "failed", False)
     assert "is damaged" in text
+
+
+def test_it_tries_each_topic_with_the_preset(own, real_broker):
+    real_broker.create_topic(own.topic, 1)
+    products = [{"product_id": "a"}, {"product_id": "b"}]
+    order = {"userId": "u", "event": "Order Completed", "properties": {"products": products}}
+    own.produce([order, {"type": "identify", "userId": "u", "anonymousId": "cookie"}])
+    assert "properties.products[*].product_id" in doctor(own, "--set=events.user=anonymousId")[1]
+    preset = "--set=events.preset=segment", "--set=events.merge_identities=true"
+    problems, text = doctor(own, *preset, "--topic", f"{own.topic},{own.topic}-absent")
+    assert problems == {"services": "skipped", "topic": "failed", "mapping": "skipped"}
+    assert "1 learned, 1 ignored, 0 rejected. Events: 2. Merged ids: 1." in text
+    assert f"{own.topic}-absent does not exist" in text
+
+
+def test_a_cluster_is_as_healthy_as_its_worst_primary(own, redis_cluster):
+    own.url, bad = redis_cluster.url, redis_cluster.primaries()[-1]
+    Stored(own.url).commit()
+    bad.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+    try:
+        problems, text = doctor(own)
+    finally:
+        bad.call("CONFIG", "SET", "maxmemory-policy", "noeviction")
+    assert (problems["eviction"], problems.keys() & {"redis", "memory", "model"}) == ("failed", set())
+    assert f"1 of 3 primaries. 127.0.0.1:{bad.port}: " in text
 
 
 def test_it_goes_on_past_servers_that_are_absent_or_refuse(own, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
@@ -26,10 +27,14 @@ def stored(url, name, prefix="bpr"):
     return model
 
 
+def list_of(model):
+    return PublishedList(["i"], [1.0], "personal", model.keys.model, 0.0)
+
+
 def write_list(model, user):
     store = ListStore(model.client, model.keys)
     store.claim()
-    store.write([(model.keys.user(user), PublishedList(["i"], [1.0], "personal", model.keys.model, 0.0), None)])
+    store.write([(model.keys.user(user), list_of(model), None)])
     store.mark_published(model.training.manifest.model_id, 0)
     return store
 
@@ -79,14 +84,18 @@ def test_drop_asks_first(redis_url, monkeypatch):
     assert model.client.keys() == []
 
 
-def test_lists_go_only_on_request_and_only_the_models_own(redis_url):
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_lists_go_only_on_request_and_only_the_models_own(on_cluster, redis_url, request):
+    redis_url = request.getfixturevalue("redis_cluster").url if on_cluster else redis_url
     old, new = stored(redis_url, "old"), stored(redis_url, "new")
-    write_list(old, "left"), write_list(new, "stayed")
+    for model, user in (old, "left"), (new, "stayed"):
+        model.client.set(model.keys.user(user), msgspec.json.encode(list_of(model)))
     old.client.set("bpr:user:text", "not ours"), old.client.sadd("bpr:user:set", "nor this")
     command(redis_url, "drop", "old", "--yes")
-    assert len(old.client.keys("bpr:user:*")) == 4
+    assert [each["model"] for each in json.loads(command(redis_url, "models", "--json"))] == ["new"]
+    assert len(set(old.client.scan_iter("bpr:user:*"))) == 4
     assert "Deleted 1 of its lists" in command(redis_url, "drop", "old", "--yes", "--lists")
-    assert set(old.client.keys("bpr:user:*")) == {b"bpr:user:stayed", b"bpr:user:text", b"bpr:user:set"}
+    assert set(old.client.scan_iter("bpr:user:*")) == {b"bpr:user:stayed", b"bpr:user:text", b"bpr:user:set"}
 
 
 def test_models_shows_a_damaged_one_too(redis_url):

@@ -1,15 +1,15 @@
 """What a check finds, and the guard that turns its error into a finding, so that the next check still runs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
-
-from redis import RedisError
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVarTuple, get_args
 
 from bpr_stream.errors import BprError
+from bpr_stream.persist.connection import REDIS_ERRORS
 
-Status = Literal["ok", "warning", "failed", "skipped"]
+Status = Literal["failed", "warning", "skipped", "ok"]  # the worst first
 Verdict = tuple[Status, str]
+Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,10 +20,23 @@ class Finding:
     examples: tuple[str, ...] = ()
 
 
-def attempt(check: str, judge: Callable[[], Verdict]) -> Finding:
+def attempt(check: str, judge: Callable[[*Arguments], Verdict], *arguments: *Arguments) -> Finding:
     try:
-        return Finding(check, *judge())
+        return Finding(check, *judge(*arguments))
     except BprError as error:
         return Finding(check, "failed", str(error))
-    except RedisError as error:
+    except REDIS_ERRORS as error:
         return Finding(check, "failed", f"Redis failed: {error}. Check the server, and what its user may do.")
+
+
+def skipped(checks: Iterable[str], need: str) -> Iterator[Finding]:
+    return (Finding(check, "skipped", f"It needs {need}.") for check in checks)
+
+
+def worst(findings: Mapping[str, Finding], parts: str) -> Finding:
+    """One finding for a check of several named parts, such as servers."""
+    name, found = min(findings.items(), key=lambda pair: get_args(Status).index(pair[1].status))
+    alike = sum(each.status == found.status for each in findings.values())
+    return (
+        replace(found, text=f"{alike} of {len(findings)} {parts}. {name}: {found.text}") if len(findings) > 1 else found
+    )

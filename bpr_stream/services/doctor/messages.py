@@ -16,22 +16,26 @@ from bpr_stream.settings import Settings
 
 _EXAMPLES, _FIELDS, _DEPTH = 3, 30, 4
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_MEND = "Point events.user, events.item, events.type and events.timestamp at the right fields, or mend the producer."
+_MEND = (
+    "Set events.preset, or point events.user, .item, .type and .timestamp at the right fields; or mend the producer."
+)
 
 
 def check_mapping(settings: Settings, topic: str, records: Sequence[Record]) -> Finding:
     if not records:
         return Finding("mapping", "warning", f"The topic {topic} has no message to try. Produce one, and check again.")
     mapped = Mapper(settings).map(records)
+    learned = len(records) - mapped.ignored - len(mapped.rejected)
     text = (
-        f"The latest messages of {topic} ({len(records):,}) give: "
-        f"{len(mapped.events):,} learned, {mapped.ignored:,} ignored, {len(mapped.rejected):,} rejected."
+        f"Of the latest {len(records):,} messages of {topic}: {learned:,} learned, {mapped.ignored:,} ignored, "
+        f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
     )
+    text += f" Merged ids: {len(mapped.merges):,}." * bool(mapped.merges)
     examples = (*_learned(mapped), *_rejected(mapped))
     if mapped.rejected:
-        status: Status = "warning" if len(mapped.events) > len(mapped.rejected) else "failed"
+        status: Status = "warning" if learned > len(mapped.rejected) else "failed"
         return Finding("mapping", status, f"{text} {_MEND}", examples)
-    if not len(mapped.events):
+    if not learned and not mapped.merges:
         way_out = "Check that events.weights names the types at events.type, and the events.ignore_* settings."
         return Finding("mapping", "failed", f"{text} {way_out}", (*_fields(records[0]),))
     return Finding("mapping", "ok", text, examples)

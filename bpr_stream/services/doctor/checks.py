@@ -1,0 +1,26 @@
+"""Every check, in the order that they are shown. One that fails skips only those that need it."""
+
+from collections.abc import Iterator
+
+from bpr_stream.errors import BprError
+from bpr_stream.persist.connection import connect
+from bpr_stream.services.doctor.findings import Finding, skipped
+from bpr_stream.services.doctor.servers import JUDGES, check_servers
+from bpr_stream.services.doctor.source import check_source
+from bpr_stream.services.doctor.stored import StoredChecks
+from bpr_stream.settings import Settings
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    try:
+        client = connect(settings)
+    except BprError as error:
+        yield Finding("redis", "failed", str(error))
+        yield from skipped([*JUDGES, *StoredChecks.NAMES], "Redis")
+        places = []
+    else:
+        yield from check_servers(client)
+        stored = StoredChecks(client, settings)
+        yield from stored.run()
+        places = stored.places
+    yield from check_source(settings, places or [{}])
