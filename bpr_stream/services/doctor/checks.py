@@ -13,7 +13,7 @@ from bpr_stream.settings import Settings
 
 def examine(settings: Settings) -> Iterator[Finding]:
     try:
-        client = connect(settings)
+        client = connect(settings, patient=False)
     except BprError as error:
         yield Finding("redis", "failed", str(error))
         yield from skipped([*JUDGES, *StoredChecks.NAMES], "Redis")
