@@ -54,7 +54,9 @@ def test_the_reference_has_every_setting_with_its_default():
     assert {key for key, row in rows.items() if "Fixed." in row[2]} == set(FIXED)
     for key in SETTINGS:
         default = Settings().value(key)
-        for value in default if isinstance(default, tuple) else [] if default in (None, {}, SecretStr("")) else [default]:
+        for value in (
+            default if isinstance(default, tuple) else [] if default in (None, {}, SecretStr("")) else [default]
+        ):
             assert re.search(rf"(?<![\w.,]){re.escape(as_written(value))}(?![.,]?\w)", rows[key][1]), (key, value)
 
 

@@ -10,10 +10,11 @@ from bpr_stream.cli.backfill import backfill
 from bpr_stream.cli.dead_letters import dead_letters
 from bpr_stream.cli.demo import demo
 from bpr_stream.cli.doctor import doctor
+from bpr_stream.cli.drop import drop
 from bpr_stream.cli.evaluate import evaluate
 from bpr_stream.cli.explain import explain
 from bpr_stream.cli.export import export
-from bpr_stream.cli.models import drop, models
+from bpr_stream.cli.models import models
 from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
 from bpr_stream.cli.serve import publish, run, train

@@ -40,6 +40,10 @@ class Mapper:
         self._overlap = overlap or Overlap()
         self._registry = _open_registry(settings) if settings.registry.url else None
 
+    def message(self, record: Record) -> object:
+        """What the paths are looked up in. Raises RejectedError."""
+        return self._registry.decode(record) if self._registry else decode(record.value or b"")
+
     def map(self, records: Sequence[Record]) -> Mapped:
         """Raises RegistryError, and changes nothing, while a schema that it needs cannot be had."""
         values = [record.value for record in records]

@@ -1,10 +1,10 @@
-"""The models under a prefix: which there are, who is at work on them, and their removal."""
+"""The models under a prefix: which there are, and who is at work on them."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -20,12 +20,10 @@ from bpr_stream.settings import Settings
 _SCANNED_KEYS = 1000
 
 # KEYS[1] is an owner's hash, which may be damaged.
-_LUA_ALIVE = f"""{LUA_NOW}
+LUA_ALIVE = f"""{LUA_NOW}
 local alive = now - (tonumber(redis.pcall('HGET', KEYS[1], 'heartbeat')) or 0) < {SILENCE_SECONDS}
 """
-_IS_ALIVE = _LUA_ALIVE + "return alive"
-_DROP = _LUA_ALIVE + "if alive then return 0 end for _, key in ipairs(KEYS) do redis.call('UNLINK', key) end return 1"
-_DELETE_IF_SAME = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('UNLINK', KEYS[1]) or 0"
+_IS_ALIVE = LUA_ALIVE + "return alive"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +37,22 @@ class ModelState:
     has_reader: bool  # of this model or another
 
 
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A model, over its shards."""
+
+    model: str
+    settings: dict[str, Any]
+    shards: int
+    events: int
+    users: int
+    size_bytes: int
+    saved_at: float | None  # of the oldest checkpoint
+    trained: bool
+    published: bool
+    unreadable: bool
+
+
 def shards_of(client: Client, settings: Settings) -> list[Keys]:
     """The keys of each shard that the model's stored settings name."""
     manifest = Checkpoints(client, Keys(settings)).head().manifest
@@ -50,7 +64,7 @@ def stored_shards(client: Client, settings: Settings) -> dict[str, dict[int, lis
     start = Keys(settings).models
     shape = re.compile(re.escape(start.encode()) + rb"\{([^{}\s]+):(\d+)\}:")
     found: dict[str, dict[int, list[bytes]]] = defaultdict(lambda: defaultdict(list))
-    for key in _keys_under(client, start):
+    for key in keys_under(client, start):
         if match := shape.match(key):
             found[match[1].decode(errors="replace")][int(match[2])].append(key)
     return {name: dict(sorted(shards.items())) for name, shards in sorted(found.items())}
@@ -67,34 +81,32 @@ def state_of(client: Client, keys: Keys) -> ModelState:
     elif manifest:
         is_published = client.hget(keys.reader, "model_id") == manifest.model_id.encode()
     else:
-        is_published = _maker(client.get(keys.trending)) == keys.model
+        is_published = maker_of(client.get(keys.trending)) == keys.model
     return ModelState(manifest, damage, is_trained, is_published, has_reader)
 
 
-def drop_shard(client: Client, keys: Keys, private: list[bytes]) -> bool:
-    """Delete these keys all at once, unless a trainer is at work on them."""
-    return bool(client.eval(_DROP, 1 + len(private), keys.head, *private))
+def summarise(client: Client, settings: Settings, shards: Iterable[int]) -> Summary:
+    states = [state_of(client, Keys(settings, shard)) for shard in shards]
+    manifests = [state.manifest for state in states if state.manifest]
+    return Summary(
+        model=settings.model.name,
+        settings=manifests[0].settings if manifests else {},
+        shards=len(states),
+        events=sum(manifest.counts.events for manifest in manifests),
+        users=sum(manifest.counts.users for manifest in manifests),
+        size_bytes=sum(layer.size_bytes for manifest in manifests for layer in manifest.layers),
+        saved_at=min((manifest.saved_at for manifest in manifests), default=None),
+        trained=any(state.is_trained for state in states),
+        published=any(state.is_published for state in states),
+        unreadable=any(state.damage for state in states),
+    )
 
 
-def drop_lists(client: Client, keys: Keys) -> int:
-    """Delete the users' lists that this model made, but none that a reader replaces meanwhile. Returns how many."""
-    names, count = _keys_under(client, keys.user("")), 0
-    while some := list(islice(names, _SCANNED_KEYS)):
-        reads, deletions = client.pipeline(transaction=False), client.pipeline(transaction=False)
-        for name in some:
-            reads.get(name)
-        for name, value in zip(some, reads.execute(raise_on_error=False), strict=True):
-            if _maker(value) == keys.model:
-                deletions.execute_command("EVAL", _DELETE_IF_SAME, 1, name, value)  # a cluster pipeline has no `eval`
-        count += sum(deletions.execute())
-    return count
-
-
-def _keys_under(client: Client, start: str) -> Iterator[bytes]:
+def keys_under(client: Client, start: str) -> Iterator[bytes]:
     yield from client.scan_iter(re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*", _SCANNED_KEYS)
 
 
-def _maker(value: bytes | None) -> str | None:
+def maker_of(value: bytes | None) -> str | None:
     try:
         return msgspec.json.decode(value or b"", type=PublishedList).model
     except (ValueError, TypeError):

@@ -71,7 +71,7 @@ def recover(client: Client, error: Exception) -> None:
         client.connection_pool.disconnect(inuse_connections=False)
 
 
-def get_many(client: Client, keys: Sequence[str]) -> list[bytes | None]:
+def get_many(client: Client, keys: Sequence[str | bytes]) -> list[bytes | None]:
     """MGET for keys of any slots. On a cluster, they are not read at one instant."""
     if not keys:
         return []

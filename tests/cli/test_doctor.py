@@ -13,6 +13,7 @@ from bpr_stream.records import TopicPlace
 from bpr_stream.services.embedded import EmbeddedRedis
 from bpr_stream.services.embedded.process import find_free_port
 from tests.support.processes import Deployment
+from tests.support.registry import SchemaRegistry, avro
 from tests.support.stored import Stored
 
 SECRET = "hunter2"
@@ -51,7 +52,7 @@ def test_it_follows_a_setup_from_nothing_to_health_and_writes_nothing(own, real_
     own.produce({"who": {"id": f"u\x1b{n}", "token": SECRET}, "item": "sku", "\x1b[2J": 1} for n in range(300))
     problems, text = doctor(own)
     assert problems["mapping"] == "failed"
-    assert re.search(r"missing_user.*\n.*its fields: who.id, who.token, item", text)
+    assert re.search(r"missing_user.*\n.*\n.*its fields: who.id, who.token, item", text)
 
     mended = "--set=events.user=who.id"
     problems, text = doctor(
@@ -97,6 +98,18 @@ def test_it_tries_each_topic_with_the_preset(own, real_broker):
     assert problems == {"services": "skipped", "topic": "failed", "mapping": "skipped"}
     assert "1 learned, 1 ignored, 0 rejected. Events: 2. Merged ids: 1." in text
     assert f"{own.topic}-absent does not exist" in text
+
+
+def test_it_leads_from_avro_that_cannot_be_read_to_events(own, real_broker):
+    real_broker.create_topic(own.topic, 1)
+    schema = {"type": "record", "name": "Click", "fields": [{"name": n, "type": "string"} for n in ("who", "item")]}
+    with SchemaRegistry(login=f"me:{SECRET}".encode()) as registry:
+        own.produce([registry.register(schema) + avro(schema, {"who": "u", "item": "sku"})])
+        assert "is registry.url set?" in doctor(own)[1]
+        assert "refused the login" in doctor(own, f"--set=registry.url={registry.url}")[1]
+        login = f"--set=registry.url={registry.url.replace('//', f'//me:{SECRET}@')}"
+        assert "its fields: who, item" in doctor(own, login)[1]
+        assert "mapping" not in doctor(own, login, "--set=events.user=who")[0]
 
 
 def test_a_cluster_is_as_healthy_as_its_worst_primary(own, redis_cluster):

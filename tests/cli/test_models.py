@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
-from bpr_stream.persist.catalogue import drop_shard
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.persist.removal import drop_shard
 from tests.support.stored import Stored
 
 

@@ -7,8 +7,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-import msgspec
-
+from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.mapping import Mapped, Mapper
 from bpr_stream.records import Record
 from bpr_stream.services.doctor.findings import Finding, Status
@@ -24,20 +23,21 @@ _MEND = (
 def check_mapping(settings: Settings, topic: str, records: Sequence[Record]) -> Finding:
     if not records:
         return Finding("mapping", "warning", f"The topic {topic} has no message to try. Produce one, and check again.")
-    mapped = Mapper(settings).map(records)
+    mapper = Mapper(settings)
+    mapped = mapper.map(records)
     learned = len(records) - mapped.ignored - len(mapped.rejected)
     text = (
         f"Of the latest {len(records):,} messages of {topic}: {learned:,} learned, {mapped.ignored:,} ignored, "
         f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
     )
     text += f" Merged ids: {len(mapped.merges):,}." * bool(mapped.merges)
-    examples = (*_learned(mapped), *_rejected(mapped))
+    examples = (*_learned(mapped), *_rejected(mapper, mapped))
     if mapped.rejected:
         status: Status = "warning" if learned > len(mapped.rejected) else "failed"
         return Finding("mapping", status, f"{text} {_MEND}", examples)
     if not learned and not mapped.merges:
         way_out = "Check that events.weights names the types at events.type, and the events.ignore_* settings."
-        return Finding("mapping", "failed", f"{text} {way_out}", (*_fields(records[0]),))
+        return Finding("mapping", "failed", f"{text} {way_out}", (*_fields(mapper, records[0]),))
     return Finding("mapping", "ok", text, examples)
 
 
@@ -50,16 +50,18 @@ def _learned(mapped: Mapped) -> Iterator[str]:
         yield f"user {user!r}, item {item!r}, weight {weight:g}, at {moment}"
 
 
-def _rejected(mapped: Mapped) -> Iterator[str]:
+def _rejected(mapper: Mapper, mapped: Mapped) -> Iterator[str]:
     for reason, count in Counter(error.reason for _, error in mapped.rejected).most_common():
-        record = next(record for record, error in mapped.rejected if error.reason == reason)
+        record, error = next(pair for pair in mapped.rejected if pair[1].reason == reason)
         yield f"{count:,} {reason}, as at offset {record.offset} of partition {record.partition}"
-        yield from (f"  {line}" for line in _fields(record))
+        if not reason.startswith("bad_"):  # those quote the value
+            yield f"  {error}"
+        yield from (f"  {line}" for line in _fields(mapper, record))
 
 
-def _fields(record: Record) -> Iterator[str]:
-    with suppress(ValueError, RecursionError):
-        if paths := list(islice(_paths(msgspec.json.decode(record.value or b""), "", _DEPTH), _FIELDS)):
+def _fields(mapper: Mapper, record: Record) -> Iterator[str]:
+    with suppress(RejectedError):
+        if paths := list(islice(_paths(mapper.message(record), "", _DEPTH), _FIELDS)):
             yield "its fields: " + ", ".join(path[:80] for path in paths)
 
 

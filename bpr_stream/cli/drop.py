@@ -1,0 +1,60 @@
+"""`drop`: a model that nothing uses any more, deleted."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from bpr_stream.cli.options import with_settings
+from bpr_stream.errors import InputError, StoredModelError
+
+if TYPE_CHECKING:
+    from bpr_stream.persist.catalogue import Summary
+    from bpr_stream.settings import Settings
+
+
+@click.command()
+@click.argument("name")
+@click.option("--lists", is_flag=True, help="Also delete the lists that this model made and no other has replaced.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@with_settings("redis", "prefix")
+def drop(settings: Settings, name: str, lists: bool, yes: bool) -> None:
+    """Delete the model NAME from Redis, unless it is being trained or published."""
+    from bpr_stream.persist.catalogue import stored_shards, summarise
+    from bpr_stream.persist.connection import address, connect
+    from bpr_stream.persist.keys import Keys
+    from bpr_stream.persist.removal import drop_lists, drop_shard
+
+    settings = settings.replace({"model.name": name})
+    client = connect(settings)
+    what = f"model {name!r} under the prefix {settings.redis.prefix!r}"
+    shards = stored_shards(client, settings).get(name, {})
+    if not shards and not lists:
+        raise StoredModelError(f"Redis at {address(client)} holds no {what}. `bpr-stream models` lists those it has.")
+    if not yes:
+        _refuse_if_used(summary := summarise(client, settings, shards or [0]))
+        if not sys.stdin.isatty():
+            raise InputError(f"There is no terminal to ask at. Pass --yes to delete the {what}.")
+        question = f"Delete the {what} at {address(client)}, with {summary.events:,} events{' and its lists' * lists}?"
+        if not click.confirm(question, err=True):
+            raise InputError("Nothing was deleted.")
+        shards = stored_shards(client, settings).get(name, {})  # the answer may have taken long
+    _refuse_if_used(summarise(client, settings, shards or [0]))
+    for shard, private in shards.items():
+        if not drop_shard(client, Keys(settings, shard), private):
+            raise StoredModelError(f"A trainer has just started on shard {shard} of the {what}. Stop it, and repeat.")
+    click.echo(f"Dropped the {what}." if shards else f"There is no {what}.")
+    if lists:
+        click.echo(f"Deleted {drop_lists(client, Keys(settings)):,} of its lists.")
+
+
+def _refuse_if_used(summary: Summary) -> None:
+    uses = [("trained", "stop its trainers, standbys too")] * summary.trained
+    uses += [("published", "publish another model, or stop the reader")] * summary.published
+    if uses:
+        states, steps = zip(*uses, strict=True)
+        raise StoredModelError(
+            f"The model {summary.model!r} is being {' and '.join(states)}. First {'; and '.join(steps)}."
+        )
