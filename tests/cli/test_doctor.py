@@ -97,6 +97,7 @@ def test_it_tries_each_topic_with_the_preset(own, real_broker):
     problems, text = doctor(own, *preset, "--topic", f"{own.topic},{own.topic}-absent")
     assert problems == {"services": "skipped", "topic": "failed", "mapping": "skipped"}
     assert "1 learned, 1 ignored, 0 rejected. Events: 2. Merged ids: 1." in text
+    assert "types: 'Order Completed' (1)" in doctor(own, "--set=events.weights.buy=1")[1]
     assert f"{own.topic}-absent does not exist" in text
 
 

@@ -1,4 +1,4 @@
-"""Real records in, what the mapping makes of them out. Only ids and fields' names are shown: the rest may be secret."""
+"""Real records in, what the mapping makes of them out. Of other fields only names show: they may be secret."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,15 @@ from itertools import islice
 from typing import Any
 
 from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.cells import each
 from bpr_stream.ingest.mapping import Mapped, Mapper
+from bpr_stream.ingest.paths import Paths
 from bpr_stream.records import Record
 from bpr_stream.services.doctor.findings import Finding, Status
 from bpr_stream.settings import Settings
 
-_EXAMPLES, _FIELDS, _DEPTH = 3, 30, 4
+_EXAMPLES, _TYPES, _FIELDS, _DEPTH = 3, 10, 30, 4
+_QUOTE_NOTHING = ("not_json", "missing_", "too_", "unknown_schema")  # reasons whose details can be shown
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MEND = (
     "Set events.preset, or point events.user, .item, .type and .timestamp at the right fields; or mend the producer."
@@ -31,13 +34,14 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record]) -> 
         f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
     )
     text += f" Merged ids: {len(mapped.merges):,}." * bool(mapped.merges)
-    examples = (*_learned(mapped), *_rejected(mapper, mapped))
+    types = tuple(_types(settings, mapper, records))
+    examples = (*_learned(mapped), *types, *_rejected(mapper, mapped))
     if mapped.rejected:
         status: Status = "warning" if learned > len(mapped.rejected) else "failed"
         return Finding("mapping", status, f"{text} {_MEND}", examples)
     if not learned and not mapped.merges:
         way_out = "Check that events.weights names the types at events.type, and the events.ignore_* settings."
-        return Finding("mapping", "failed", f"{text} {way_out}", (*_fields(mapper, records[0]),))
+        return Finding("mapping", "failed", f"{text} {way_out}", (*types, *_fields(mapper, records[0])))
     return Finding("mapping", "ok", text, examples)
 
 
@@ -50,11 +54,19 @@ def _learned(mapped: Mapped) -> Iterator[str]:
         yield f"user {user!r}, item {item!r}, weight {weight:g}, at {moment}"
 
 
+def _types(settings: Settings, mapper: Mapper, records: Sequence[Record]) -> Iterator[str]:
+    """Also of the ignored messages, as `events.weights` has to name them."""
+    paths = Paths({"type": settings.events.type})
+    _, rows = paths.rows(each(records, mapper.message, {}))
+    if counts := Counter(repr(name)[:80] for name in paths.values("type", rows) if isinstance(name, str | int)):
+        yield "types: " + ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_TYPES))
+
+
 def _rejected(mapper: Mapper, mapped: Mapped) -> Iterator[str]:
     for reason, count in Counter(error.reason for _, error in mapped.rejected).most_common():
         record, error = next(pair for pair in mapped.rejected if pair[1].reason == reason)
         yield f"{count:,} {reason}, as at offset {record.offset} of partition {record.partition}"
-        if not reason.startswith("bad_"):  # those quote the value
+        if reason.startswith(_QUOTE_NOTHING):
             yield f"  {error}"
         yield from (f"  {line}" for line in _fields(mapper, record))
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from redis import ResponseError
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from bpr_stream.persist.connection import Client, address, eviction_warning, is_cluster, primaries
 from bpr_stream.services.doctor.findings import Finding, Verdict, attempt, skipped, worst
@@ -35,7 +36,7 @@ def _meet(client: Client, servers: dict[str, Server]) -> Verdict:
         servers |= {name: Server(each, each.info()) for name, each in primaries(client).items()}
     except ResponseError:
         return "warning", f"{where} answers, but refuses INFO. Allow it, or check the next three yourself."
-    if is_cluster(client) and client.cluster_info()["cluster_state"] != "ok":
+    if is_cluster(client) and len(client.nodes_manager.slots_cache) < REDIS_CLUSTER_HASH_SLOTS:
         return "failed", f"{where} is a cluster with slots that no node serves. See `redis-cli --cluster check`."
     for name, (_, info) in servers.items():
         version = str(info["redis_version"])
