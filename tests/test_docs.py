@@ -14,6 +14,7 @@ from bpr_stream.cli.main import cli
 from bpr_stream.metrics import ServiceMetrics
 from bpr_stream.persist.keys import Keys
 from bpr_stream.settings import FIXED, Settings
+from bpr_stream.state.weights import FEATURES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -86,6 +87,10 @@ def test_the_manual_has_every_key():
     private = table(section("The checkpoint", "architecture.md"), "Private key")
     documented = public | {(keys.private if term[0] == ":" else "bpr:") + term for term in private}
     assert documented == {name for name in names if str(name).startswith("bpr:")}
+
+
+def test_the_manual_has_every_feature_that_explain_names():
+    assert set(FEATURES.names) <= table((ROOT / "docs" / "model.md").read_text(), "Feature").keys()
 
 
 def anchors(page):

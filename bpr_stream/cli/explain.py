@@ -76,5 +76,6 @@ def _cells(listed: ListedItem) -> list[str]:
         return [listed.item, f"{listed.score:.2f}", "", "", _UNSCORED[listed.basis]]
     largest = sorted(listed.shares.items(), key=lambda pair: -abs(pair[1]))
     shares = "  ".join(f"{name} {share:+.2f}" for name, share in largest if abs(share) >= _LEAST_SHARE)
-    because = "  ".join(f"{item} {pull:+.2f}" for item, pull in list(listed.because.items())[:_SHOWN_CAUSES])
+    strongest = list(listed.because.items())[:_SHOWN_CAUSES]
+    because = "  ".join(f"{item} {pull:+.2f}" for item, pull in strongest if pull >= _LEAST_SHARE)
     return [listed.item, f"{listed.score:.2f}", f"{listed.score_now:.2f}", because, shares]

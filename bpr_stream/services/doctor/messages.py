@@ -9,8 +9,8 @@ from typing import Any
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.cells import each
+from bpr_stream.ingest.formats import Format
 from bpr_stream.ingest.mapping import Mapped, Mapper
-from bpr_stream.ingest.paths import Paths
 from bpr_stream.records import Record
 from bpr_stream.services.doctor.findings import Finding, Status
 from bpr_stream.settings import Settings
@@ -56,9 +56,10 @@ def _learned(mapped: Mapped) -> Iterator[str]:
 
 def _types(settings: Settings, mapper: Mapper, records: Sequence[Record]) -> Iterator[str]:
     """Also of the ignored messages, as `events.weights` has to name them."""
-    paths = Paths({"type": settings.events.type})
-    _, rows = paths.rows(each(records, mapper.message, {}))
-    if counts := Counter(repr(name)[:80] for name in paths.values("type", rows) if isinstance(name, str | int)):
+    paths = Format(settings).paths
+    owners, rows = paths.rows(each(records, mapper.message, {}))
+    by_message = dict(zip(owners.tolist(), paths.values("type", rows), strict=True))
+    if counts := Counter(repr(name)[:80] for name in by_message.values() if isinstance(name, str | int)):
         yield "types: " + ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_TYPES))
 
 
