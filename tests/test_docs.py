@@ -85,7 +85,7 @@ def test_the_manual_has_every_key():
             names.add(re.sub(r"\*.*", "*", method(*["*"] * len(inspect.signature(method).parameters))))
     public = {term.replace("<id>", "*") for term in table(section("Keys"), "Key")}
     private = table(section("The checkpoint", "architecture.md"), "Private key")
-    documented = public | {(keys.private if term[0] == ":" else "bpr:") + term for term in private}
+    documented = public | {(keys.private if term[0] == ":" else "bpr:") + term.removesuffix(":N") for term in private}
     assert documented == {name for name in names if str(name).startswith("bpr:")}
 
 
