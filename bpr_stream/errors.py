@@ -28,6 +28,7 @@ REJECT_REASONS = [
     "bad_item",
     "bad_type",
     "bad_timestamp",
+    "bad_order",
 ]
 
 

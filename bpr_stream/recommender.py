@@ -71,8 +71,8 @@ class Recommender:
 
     def similar(self, item: Id, n: int = 10) -> Scored:
         """The `n` items most like this one; none if it is unknown."""
-        (row,), n = self._model.item_ids.find([to_id(item, "item")]), _count(n, "n")
-        return [] if row == NO_ROW else next(self._scored(self._ranker.similar(row, n)))
+        rows, n = self._model.item_ids.find([to_id(item, "item")]), _count(n, "n")
+        return [] if rows[0] == NO_ROW else next(self._scored(self._ranker.similar(rows, n)))
 
     def hide(self, *items: Id) -> None:
         """Keep these items out of every list, also if they are not yet known. Their events are still learned."""

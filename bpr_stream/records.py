@@ -67,6 +67,28 @@ class Events:
         )
 
 
+class Shard(NamedTuple):
+    """The partitions p with p % `of` == `number`."""
+
+    number: int = 0
+    of: int = 1
+
+
+class TrendReport(NamedTuple):
+    """What one shard adds to the trending list."""
+
+    nominees: list[str]
+    counts: dict[str, list[float]]  # of every shard's nominees, at several half-lives
+
+
+class HistoryPart(NamedTuple):
+    """As much of a merged user's history as one shard has."""
+
+    consumed_at: int
+    items: list[str]
+    flags: bytes
+
+
 class Order(NamedTuple):
     """`hide` or `show` an item, `erase` a user, or `merge` the id `alias` into a user."""
 

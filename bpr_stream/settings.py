@@ -9,7 +9,7 @@ from bpr_stream.errors import SettingsError
 from bpr_stream.presets import PRESETS
 
 # Stored with a model, which cannot be continued under other values.
-FIXED = ("model.kind", "model.factors", "model.seed")
+FIXED = ("model.kind", "model.factors", "model.seed", "scale.shards")
 
 
 def _dotted(table: Any) -> Any:
@@ -70,6 +70,7 @@ class ListSettings(Section):
     repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
     ttl_seconds: int = Field(default=30 * 24 * 3600, ge=1, le=10**10)
     sweep_cpu_share: float = Field(default=0.1, ge=0, le=1)
+    similar_cpu_share: float = Field(default=0.1, ge=0, le=1)
 
 
 class HistorySettings(Section):
@@ -117,6 +118,10 @@ class KafkaSettings(Section):
         """The first topic: `send` writes to it, and the control topic is named after it."""
         return self.topics[0]
 
+    @property
+    def control_topic(self) -> str:
+        return f"{self.topic}.control"
+
 
 class RegistrySettings(Section):
     url: SecretStr = SecretStr("")
@@ -139,6 +144,10 @@ class LogSettings(Section):
     level: Literal["info", "warning", "error"] = "info"
 
 
+class ScaleSettings(Section):
+    shards: int = Field(default=1, ge=1, le=1024)
+
+
 class Settings(Section):
     model: ModelSettings = ModelSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
@@ -152,6 +161,12 @@ class Settings(Section):
     registry: RegistrySettings = RegistrySettings()
     redis: RedisSettings = RedisSettings()
     metrics: MetricsSettings = MetricsSettings()
+    scale: ScaleSettings = ScaleSettings()
+
+    @property
+    def consumer_group(self) -> str:
+        return self.kafka.group or f"{self.redis.prefix}.{self.model.name}"
+
     logs: LogSettings = LogSettings()
 
     @classmethod

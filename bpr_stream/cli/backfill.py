@@ -18,14 +18,26 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.option(
+    "--partitions",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="With several shards: the topic's partitions, unless they are a multiple of scale.shards.",
+)
+@click.option(
+    "--partitioner",
+    type=click.Choice(["murmur2", "crc32"]),
+    default="murmur2",
+    help="With several shards: your producers', murmur2 (Java's, the default) or crc32 (librdkafka's).",
+)
 @with_settings("redis", "prefix")
-def backfill(settings: Settings, paths: tuple[Path, ...]) -> None:
+def backfill(settings: Settings, paths: tuple[Path, ...], partitions: int | None, partitioner: str) -> None:
     """Learn history from files into a new model in Redis, which `train` then continues."""
     import numpy as np
 
     from bpr_stream.services.backfill import Backfill
 
-    job = Backfill(settings)
+    job = Backfill(settings, partitions, partitioner)
     with open_files(paths, settings) as files, progress_bar("Learning", files.rows) as advance:
         job.learn(files.batches(), files.has_times, advance)
     counts = job.store({reason: each.count for reason, each in files.rejections.items()}, files.ignored)

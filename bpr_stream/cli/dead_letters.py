@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import click
@@ -24,14 +25,14 @@ def dead_letters(settings: Settings, as_json: bool, limit: int | None) -> None:
     """Print the latest rejected messages, newest first."""
     import msgspec
 
-    from bpr_stream.persist.checkpoint import Checkpoints
     from bpr_stream.persist.connection import connect
     from bpr_stream.persist.dead_letters import read_dead_letters
-    from bpr_stream.persist.keys import Keys
+    from bpr_stream.persist.shards import checkpoints_of_shards
 
-    client, keys = connect(settings), Keys(settings)
-    rejected = Checkpoints(client, keys).manifest().counts.rejected
-    letters = read_dead_letters(client, keys, limit)
+    shards = checkpoints_of_shards(connect(settings), settings)
+    rejected = sum(manifest.counts.rejected for each in shards if (manifest := each.head().manifest))
+    in_turn = zip_longest(*(read_dead_letters(each.client, each.keys, limit) for each in shards))
+    letters = [letter for some in in_turn for letter in some if letter][:limit]
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(letters)))
         return

@@ -21,14 +21,16 @@ def export(settings: Settings, out: Path, shard: int) -> None:
     """Write the last checkpoint's item_ids and item_factors."""
     import numpy as np
 
-    from bpr_stream.persist.checkpoint import Checkpoints
     from bpr_stream.persist.connection import connect
-    from bpr_stream.persist.keys import Keys
     from bpr_stream.persist.manifest import FACTORS, FACTS
+    from bpr_stream.persist.shards import checkpoints_of_shards, no_such_shard
     from bpr_stream.services.loading import load
     from bpr_stream.state.model import Model
 
-    checkpoints = Checkpoints(connect(settings), Keys(settings, shard))
+    shards = checkpoints_of_shards(connect(settings), settings)
+    if shard >= len(shards):
+        raise no_such_shard(settings.model.name, len(shards), shard)
+    checkpoints = shards[shard]
     manifest = checkpoints.manifest()
     model = Model(manifest.for_reading(settings))
     load(checkpoints, manifest.layers, {FACTS: {"item_ids": model.item_ids}, FACTORS: model.factor_parts})

@@ -15,6 +15,7 @@ from bpr_stream.cli.evaluate import evaluate
 from bpr_stream.cli.explain import explain
 from bpr_stream.cli.export import export
 from bpr_stream.cli.models import models
+from bpr_stream.cli.orders import erase, hide, merge, show
 from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
 from bpr_stream.cli.serve import publish, run, train
@@ -25,7 +26,7 @@ from bpr_stream.errors import BprError
 
 @click.group(
     commands=[
-        *(demo, evaluate, backfill, train, publish, run, send),
+        *(demo, evaluate, backfill, train, publish, run, send, hide, show, erase, merge),
         *(recommend, explain, status, dead_letters, export, models, drop, doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -29,10 +29,13 @@ def train(settings: Settings, stop: Event, accept_gap: bool) -> None:
 
 @click.command()
 @stop_on_signals
+@click.option(
+    "--shard", "shards", type=click.IntRange(min=0), multiple=True, metavar="N", help="Only this shard. Repeatable."
+)
 @with_settings("redis", "prefix", "metrics_port")
-def publish(settings: Settings, stop: Event) -> None:
+def publish(settings: Settings, stop: Event, shards: tuple[int, ...]) -> None:
     """Turn the model in Redis into lists in Redis. Needs no Kafka."""
-    _serve(settings, stop, train=False, publish=True)
+    _serve(settings, stop, train=False, publish=True, shards=shards)
 
 
 @click.command()
@@ -44,9 +47,9 @@ def run(settings: Settings, stop: Event, accept_gap: bool) -> None:
     _serve(settings, stop, train=True, publish=True, accept_gap=accept_gap)
 
 
-def _serve(settings: Settings, stop: Event, *, train: bool, publish: bool, accept_gap: bool = False) -> None:
+def _serve(settings: Settings, stop: Event, **what: Any) -> None:
     log_to_stderr(settings.logs.level, settings.logs.format == "json")
     from bpr_stream.services.process import start
 
-    with start(settings, stop, train=train, publish=publish, accept_gap=accept_gap):
+    with start(settings, stop, **what):
         stop.wait()

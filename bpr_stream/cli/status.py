@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from bpr_stream.cli.options import with_settings
 
 if TYPE_CHECKING:
+    from bpr_stream.persist.manifest import Manifest
     from bpr_stream.settings import Settings
 
 
@@ -21,42 +23,51 @@ def status(settings: Settings, as_json: bool) -> None:
     """Describe the last checkpoint."""
     import msgspec
 
-    from bpr_stream.persist.checkpoint import Checkpoints
+    from bpr_stream.ingest.user_sample import split_share, split_warning
     from bpr_stream.persist.connection import connect
-    from bpr_stream.persist.keys import Keys
+    from bpr_stream.persist.shards import checkpoints_of_shards, summed_counts
 
-    checkpoints = Checkpoints(connect(settings), Keys(settings))
-    manifest = checkpoints.manifest()
-    checkpoints.verify(manifest.layers)
-    counts, size_bytes = manifest.counts, sum(layer.size_bytes for layer in manifest.layers)
-    if as_json:
-        described = msgspec.to_builtins(counts) | {
-            "model": settings.model.name,
-            "settings": manifest.settings,
-            "topics": msgspec.to_builtins(manifest.topics),
-            "format": manifest.format,
-            "saved_at": manifest.saved_at,
-            "size_bytes": size_bytes,
-        }
-        click.echo(json.dumps(described))
-        return
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.reasons.items())
-    lines = [
-        (
-            "model",
-            "{}: {model.kind}, {model.factors} factors".format(
-                settings.model.name, model=manifest.for_reading(settings).model
-            ),
-        ),
-        ("checkpoint", f"{max(0.0, time.time() - manifest.saved_at):,.0f} s ago, {size_bytes / 1e6:,.1f} MB"),
-        ("events", f"{counts.events:,}"),
-        ("ignored", f"{counts.ignored:,}"),
-        ("rejected", f"{counts.rejected:,}" + (f" ({reasons})" if reasons else "")),
-        ("users", f"{counts.users:,}"),
-        ("items", f"{counts.items:,}"),
-    ]
-    for topic, place in manifest.topics.items():
-        offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(place.offsets.items()))
-        lines.append(("offsets", f"{topic} {offsets or '(nothing read yet)'}"))
-    for label, text in lines:
-        click.echo(f"{label:<11} {text}")
+    shards, manifests = checkpoints_of_shards(connect(settings), settings), {}
+    for checkpoints in shards:
+        if manifest := checkpoints.whole_head().manifest:
+            checkpoints.verify(manifest.layers)
+            manifests[checkpoints.keys.shard] = manifest
+    share = split_share(each.user_sample for each in manifests.values())
+    described = msgspec.to_builtins(summed_counts(manifests.values())) | {
+        "model": settings.model.name,
+        "settings": manifests[0].settings,
+        "topics": _places(manifests.values()),
+        "format": manifests[0].format,
+        "saved_at": min(each.saved_at for each in manifests.values()),
+        "size_bytes": sum(each.size_bytes for each in manifests.values()),
+        "shards": len(shards),
+        "by_shard": [msgspec.to_builtins(each and each.counts) for each in map(manifests.get, range(len(shards)))],
+        "split_users_ratio": share,
+    }
+    click.echo(json.dumps(described) if as_json else "\n".join(f"{k:<11} {text}" for k, text in _lines(described)))
+    if warning := split_warning(share):
+        click.echo(f"Warning: {warning}", err=True)
+
+
+def _places(manifests: Iterable[Manifest]) -> dict[str, dict[str, Any]]:
+    """Every shard reads the control topic, and the slowest counts."""
+    topics: dict[str, dict[str, Any]] = {}
+    for topic, place in (pair for manifest in manifests for pair in manifest.topics.items()):
+        offsets = topics.setdefault(topic, {"topic_id": place.topic_id, "offsets": {}})["offsets"]
+        offsets |= {number: min(offset, offsets.get(number, offset)) for number, offset in place.offsets.items()}
+    return topics
+
+
+def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    settings, age = status["settings"], max(0.0, time.time() - status["saved_at"])
+    yield "model", f"{status['model']}: {settings['model.kind']}, {settings['model.factors']} factors"
+    yield "checkpoint", f"{age:,.0f} s ago, {status['size_bytes'] / 1e6:,.1f} MB"
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in status["reasons"].items())
+    for name in "events", "ignored", "rejected", "users", "items", *["orders"] * bool(status["orders"]):
+        yield name, f"{status[name]:,}" + (f" ({reasons})" if reasons and name == "rejected" else "")
+    for number, counts in enumerate(status["by_shard"] if status["shards"] > 1 else ()):
+        text = "{events:,} events, {users:,} users, {items:,} items".format(**counts) if counts else "not started"
+        yield f"shard {number}", text
+    for topic, place in status["topics"].items():
+        offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(place["offsets"].items()))
+        yield "offsets", f"{topic} {offsets or '(nothing read yet)'}"

@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from bpr_stream.errors import SettingsError
+from bpr_stream.errors import SettingsError, UnreachableError
 from bpr_stream.ingest.gaps import TopicState
 from bpr_stream.ingest.redaction import without_secrets
 from bpr_stream.settings import Settings
@@ -50,6 +51,7 @@ class Cluster:
         """Surveys cover the partitions p with p % S == s, of the shard (s, S)."""
         self.address, self._shard = ",".join(settings.kafka.brokers), shard
         self._last_problem: str | None = None
+        self.partition_counts: dict[str, int] = {}  # by topic, as of the last `obstacle`
         self._admin = new_client(AdminClient, settings, _ADMIN_DEFAULTS, {"error_cb": self._note})
         level = settings.kafka.options.get("isolation.level")
         self._isolation = IsolationLevel[level.get_secret_value().upper() if level else "READ_COMMITTED"]
@@ -57,10 +59,20 @@ class Cluster:
     def obstacle(self) -> str | None:
         """Connect, or say after some seconds why that fails."""
         try:
-            self._admin.list_topics(timeout=_CONNECT_SECONDS)
+            topics = self._admin.list_topics(timeout=_CONNECT_SECONDS).topics
         except KafkaException:
             return f"Cannot reach Kafka at {self.address}: {self.problem() or 'it does not answer'}"
+        self.partition_counts = {name: len(topic.partitions) for name, topic in topics.items()}
         return None
+
+    def create_if_absent(self, name: str, partitions: int, config: dict[str, str]) -> None:
+        """Where that is not allowed, the broker may still create the topic at its first message."""
+        if obstacle := self.obstacle():
+            raise UnreachableError(obstacle)
+        if name not in self.partition_counts:
+            with suppress(KafkaException):
+                topic = NewTopic(name, partitions, config=config)
+                self._admin.create_topics([topic], request_timeout=REQUEST_SECONDS)[name].result()
 
     def problem(self) -> str | None:
         """The client's latest complaint, if it has made one since the last answer."""

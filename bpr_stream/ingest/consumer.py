@@ -31,21 +31,24 @@ TUNING = {
     "isolation.level": "read_committed",
     "reconnect.backoff.max.ms": 2000,
 }
+_QUIET_TUNING = {"fetch.wait.max.ms": 500}
 _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
 
 
 class TopicReader:
-    def __init__(self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1)) -> None:
-        """Shard (s, S) reads the partitions p with p % S == s. If Kafka cannot be reached, `outage` says so."""
-        self.topics = tuple(dict.fromkeys(settings.kafka.topics))
+    def __init__(
+        self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1), of_orders: bool = False
+    ) -> None:
+        """Of a shard's partitions of the events; or of the control topic, which need not exist."""
+        self.topics = (settings.kafka.control_topic,) if of_orders else tuple(dict.fromkeys(settings.kafka.topics))
         self._merge, self._delivered_at = Merge(), 0.0
         self._needs_headers = bool(settings.registry.url)
-        group = settings.kafka.group or f"{settings.redis.prefix}.{settings.model.name}"
-        self._consumer = new_client(Consumer, settings, TUNING, _REQUIRED | {"group.id": group})
+        tuning = TUNING | _QUIET_TUNING if of_orders else TUNING
+        self._consumer = new_client(Consumer, settings, tuning, _REQUIRED | {"group.id": settings.consumer_group})
         cluster = Cluster(settings, shard)
-        obstacle = cluster.obstacle()
         self._cursors = {
-            topic: Cursor(topic, TopicWatch(cluster, topic, obstacle), self._merge, accept_gap) for topic in self.topics
+            topic: Cursor(topic, TopicWatch(cluster, topic, of_orders), self._merge, accept_gap)
+            for topic in self.topics
         }
 
     @property

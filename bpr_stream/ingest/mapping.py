@@ -10,6 +10,7 @@ import numpy as np
 from bpr_stream.errors import RejectedError, SettingsError
 from bpr_stream.ingest.cells import Failures, each
 from bpr_stream.ingest.decoding import MAX_MESSAGE_BYTES, MAX_NESTING, decode
+from bpr_stream.ingest.erasures import Erasures
 from bpr_stream.ingest.formats import Format, Join
 from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.ingest.selection import Selection
@@ -35,9 +36,9 @@ class Mapped:
 
 
 class Mapper:
-    def __init__(self, settings: Settings, overlap: Overlap | None = None) -> None:
+    def __init__(self, settings: Settings, overlap: Overlap | None = None, erasures: Erasures | None = None) -> None:
         self._format, self._selection = Format(settings), Selection(settings)
-        self._overlap = overlap or Overlap()
+        self._overlap, self._erasures = overlap or Overlap(), erasures or Erasures()
         self._registry = _open_registry(settings) if settings.registry.url else None
 
     def message(self, record: Record) -> object:
@@ -62,15 +63,20 @@ class Mapper:
             sources.append(owners + start)
             joins += [join._replace(place=join.place + start) for join in found if join.place not in failures]
             rejected += [(records[start + place], failures[place]) for place in sorted(failures)]
-        raw = _concatenated(raws)
-        events, kept = self._selection.apply(raw, self._overlap.is_new(raw))
-        owners = np.concatenate(sources)[kept]
+        raw, owners = _concatenated(raws), np.concatenate(sources)
+        # By the earlier of the two times, as a client's clock may be far ahead.
+        is_kept = self._erasures.is_kept(raw.users, np.minimum(raw.times_us, times_us[owners]))
+        events, kept = self._selection.apply(raw, self._overlap.is_new(raw) & is_kept)
+        owners = owners[kept]
         return Mapped(
             events,
             times_ms[owners],
             len(records) - len(rejected) - int(np.count_nonzero(np.bincount(owners))),
             rejected,
-            [(int(owners.searchsorted(join.place)), join.order) for join in joins],
+            [
+                (int(owners.searchsorted(join.place)), _no_later(join.order, int(times_us[join.place])))
+                for join in joins
+            ],
         )
 
 
@@ -80,6 +86,10 @@ def _open_registry(settings: Settings) -> "Registry":
     except ImportError:
         raise SettingsError("registry.url needs an extra. Install bpr-stream[registry], or unset it.") from None
     return Registry(settings)
+
+
+def _no_later(order: Order, time_us: int) -> Order:
+    return order._replace(time_us=min(order.time_us, time_us))
 
 
 def _parts(values: list[bytes | None]) -> Iterator[tuple[int, int]]:

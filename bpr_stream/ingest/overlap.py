@@ -21,10 +21,10 @@ class Overlap:
             self.newest_us, self._pairs = int(raw.times_us[-1]), set()
         self._pairs.update(_pair(raw, place) for place in np.flatnonzero(raw.times_us == self.newest_us).tolist())
 
-    def is_new(self, raw: RawEvents) -> Flags | None:
-        """Which events the backfill did not have; None if there was no backfill."""
+    def is_new(self, raw: RawEvents) -> Flags:
+        """Which events the backfill did not have."""
         if self.newest_us is None:
-            return None
+            return np.ones(len(raw), bool)
         is_new: Flags = raw.times_us > self.newest_us
         for place in np.flatnonzero(raw.times_us == self.newest_us).tolist():
             is_new[place] = _pair(raw, place) not in self._pairs

@@ -10,7 +10,7 @@ from bpr_stream.ingest.cluster import Cluster, new_client
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
 
-_DEFAULTS = {
+TUNING = {
     "partitioner": "murmur2_random",  # Java's, so that a user's events from any producer share a partition
     "enable.idempotence": True,
     "compression.type": "lz4",
@@ -34,7 +34,7 @@ class EventProducer:
         self._failure: KafkaError | None = None
         self._failed = self._sent = 0
         required = {"on_delivery": self._note, "delivery.report.only.error": True}
-        self._producer = new_client(Producer, settings, _DEFAULTS, required)
+        self._producer = new_client(Producer, settings, TUNING, required)
 
     def send(self, events: RawEvents, with_times: bool = True) -> None:
         # ISO 8601, as the unit of a Unix time is told by its size, which misreads the early 1970s.

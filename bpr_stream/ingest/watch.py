@@ -1,5 +1,6 @@
 """Asks after the topic every second, since outages, new partitions and a re-created topic do not show in records."""
 
+import logging
 import time
 from collections.abc import Iterator
 
@@ -9,14 +10,17 @@ from bpr_stream.errors import ServerError
 from bpr_stream.ingest.cluster import Cluster
 from bpr_stream.ingest.gaps import TopicState
 
+log = logging.getLogger(__name__)
+
 _PROBE_SECONDS = 1.0
 _STALL_SECONDS = 2.0  # after this long without a call, the topic may be another one, or far ahead
 
 
 class TopicWatch:
-    def __init__(self, cluster: Cluster, topic: str, outage: str | None) -> None:
-        self._cluster, self._topic = cluster, topic
-        self.outage = outage
+    def __init__(self, cluster: Cluster, topic: str, is_optional: bool) -> None:
+        self._cluster, self._topic, self._is_optional = cluster, topic, is_optional
+        self._is_forbidden = False
+        self.outage: str | None = None
         self.exists: bool | None = None
         self._called_at = time.monotonic()
         self.doubt()
@@ -57,10 +61,17 @@ class TopicWatch:
 
     def _note_failure(self, error: KafkaError, is_expected: bool) -> None:
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise ServerError(f"Kafka does not let this user read the topic {self._topic}.") from None
-        if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            refusal = f"Kafka does not let this user read the topic {self._topic}."
+            if not self._is_optional:
+                raise ServerError(refusal) from None
+            if not self._is_forbidden:
+                log.warning("%s Until it does, no order to hide, show, erase or merge is obeyed.", refusal)
+            self.outage, self.exists, self._is_forbidden = None, False, True
+        elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             self.outage = self._unavailable(self._cluster.problem() or error.str())
-        elif is_expected:  # not yet a reason to stop: a broker that is starting may say so too
+        elif (
+            is_expected and not self._is_optional
+        ):  # not yet a reason to stop: a broker that is starting may say so too
             self.outage = f"Kafka at {self._cluster.address} no longer has the topic {self._topic}"
         else:
             self.outage, self.exists = None, False

@@ -15,6 +15,7 @@ from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import PublishedList
 from bpr_stream.persist.manifest import Manifest
 from bpr_stream.persist.ownership import LUA_NOW, SILENCE_SECONDS
+from bpr_stream.persist.shards import shard_count
 from bpr_stream.settings import Settings
 
 _SCANNED_KEYS = 1000
@@ -55,8 +56,7 @@ class Summary:
 
 def shards_of(client: Client, settings: Settings) -> list[Keys]:
     """The keys of each shard that the model's stored settings name."""
-    manifest = Checkpoints(client, Keys(settings)).head().manifest
-    return [Keys(settings, shard) for shard in range(manifest.settings.get("scale.shards", 1) if manifest else 1)]
+    return [Keys(settings, shard) for shard in range(shard_count(client, settings))]
 
 
 def stored_shards(client: Client, settings: Settings) -> dict[str, dict[int, list[bytes]]]:

@@ -106,7 +106,7 @@ class Checkpoints:
         if page is not None:
             return page
         manifest = self.head().manifest
-        if manifest and layer in manifest.layers:
+        if manifest and layer in manifest.layers and self.missing_page([layer]):  # a failover may bring it back
             raise self._damaged(key, "it is missing")
         raise SupersededError("The checkpoint was replaced while it was being read. Try again.")
 

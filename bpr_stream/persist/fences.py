@@ -61,13 +61,16 @@ class Fences:
                 recover(self._client, error)
         raise ClusterError("a list's slot is being migrated.")
 
-    def published_clock(self, model_id: str) -> int:
-        marks = (self._client.hmget(key, "model_id", "clock") for key in self._held)
-        return min(int(clock) if stored_id == model_id.encode() else 0 for stored_id, clock in marks)
+    def published(self, model_id: str) -> tuple[int, int]:
+        """The lists reflect this model's events up to this clock, and this many of its orders."""
+        marks = [self._client.hmget(key, "model_id", "clock", "orders") for key in self._held]
+        if any(stored_id != model_id.encode() for stored_id, _, _ in marks):
+            return 0, 0
+        return min(int(clock) for _, clock, _ in marks), min(int(orders) for _, _, orders in marks)
 
-    def mark_published(self, model_id: str, clock: int) -> None:
+    def mark_published(self, model_id: str, clock: int, orders: int) -> None:
         for record in self._held.values():
-            record.run_in_order(_NOTE, (), "model_id", model_id, "clock", clock)
+            record.run_in_order(_NOTE, (), "model_id", model_id, "clock", clock, "orders", orders)
 
     def _write(self, changes: Sequence[Change]) -> None:
         by_primary = defaultdict(list)

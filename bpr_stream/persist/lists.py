@@ -4,17 +4,18 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from bpr_stream.persist.connection import Client, scan
+from bpr_stream.persist.connection import Client, get_many, scan
 from bpr_stream.persist.fences import Fences
 from bpr_stream.persist.keys import Keys
 
 
-class PublishedList(msgspec.Struct):
+class PublishedList(msgspec.Struct, omit_defaults=True):
     items: Sequence[str]
     scores: Sequence[float]
     source: str
     model: str
     updated_at: float
+    shard: int = 0  # whose reader wrote it
 
 
 _decode = msgspec.json.Decoder(PublishedList).decode
@@ -32,11 +33,11 @@ class ListStore:
 
     def read_many(self, user_ids: Sequence[str]) -> tuple[list[PublishedList | None], PublishedList | None]:
         """What an application would read for each of these users, and the trending list."""
-        pipeline = self._client.pipeline(transaction=False)
-        for key in (*map(self._keys.user, user_ids), self._keys.trending):
-            pipeline.get(key)
-        *own, trending = [_decode(value) if value else None for value in pipeline.execute()]
+        *own, trending = self.get([*map(self._keys.user, user_ids), self._keys.trending])
         return [each or trending for each in own], trending
+
+    def get(self, keys: Sequence[str]) -> list[PublishedList | None]:
+        return [_decode(value) if value else None for value in get_many(self._client, keys)]
 
     def write(self, lists: Iterable[tuple[str, PublishedList, int | None]]) -> None:
         """Set each key to its list, until its Unix time if it has one. An empty list deletes its key."""
@@ -47,21 +48,19 @@ class ListStore:
             ]
         )
 
-    def delete(self, user_ids: Sequence[str]) -> None:
-        self.ownership.write([(self._keys.user(user_id), "", "") for user_id in user_ids])
+    def delete(self, keys: Sequence[str]) -> None:
+        self.ownership.write([(key, "", "") for key in keys])
 
-    def scan(self, cursor: int) -> tuple[int, list[str]]:
-        """Some of the users who have a list, and the cursor of the next ones, which is 0 at both ends."""
-        start = self._keys.user("")
+    def scan(self, cursor: int, start: str) -> tuple[int, list[str]]:
+        """The ids in some keys that start so, and the cursor of the next ones, which is 0 at both ends."""
         cursor, keys = scan(self._client, cursor, start)
         return cursor, [key.decode(errors="replace").removeprefix(start) for key in keys]
 
     def claim(self) -> None:
         self.ownership.claim()
 
-    def published_clock(self, model_id: str) -> int:
-        """Every event of this model up to this clock has reached its user's list."""
-        return self.ownership.published_clock(model_id)
+    def published(self, model_id: str) -> tuple[int, int]:
+        return self.ownership.published(model_id)
 
-    def mark_published(self, model_id: str, clock: int) -> None:
-        self.ownership.mark_published(model_id, clock)
+    def mark_published(self, model_id: str, clock: int, orders: int = 0) -> None:
+        self.ownership.mark_published(model_id, clock, orders)

@@ -30,6 +30,7 @@ class Counts(msgspec.Struct):
     reasons: dict[str, int] = {}  # of the rejected
     users: int = 0
     items: int = 0
+    orders: int = 0
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -40,6 +41,21 @@ class Manifest(msgspec.Struct, kw_only=True):
     topics: dict[str, TopicPlace] = {}
     layers: list[Layer] = []  # a snapshot, then its deltas
     saved_at: float = 0.0
+    settled_orders: int = 0  # the checkpoint and the feed hold no id that one of this many orders erased
+    is_backfilled: bool = False
+    user_sample: list[int] = []  # with several shards: see `ingest.user_sample`
+
+    def __post_init__(self) -> None:
+        if self.settings:
+            self.settings.setdefault("scale.shards", 1)
+
+    @property
+    def shards(self) -> int:
+        return int(self.settings["scale.shards"])
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(layer.size_bytes for layer in self.layers)
 
     def encode(self) -> bytes:
         return seal(msgspec.json.encode(self))

@@ -67,5 +67,5 @@ class Ownership:
         self.run(_RELEASE)
 
 
-def is_vacant(client: Client, key: str) -> bool:
-    return bool(client.eval(_SILENT, 1, key) >= SILENCE_SECONDS)
+def is_vacant(client: Client, key: str, silence_seconds: int = SILENCE_SECONDS) -> bool:
+    return bool(client.eval(_SILENT, 1, key) >= silence_seconds)

@@ -1,6 +1,6 @@
 """Deleting a model from Redis: its private keys, and the lists that it made."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from bpr_stream.persist.catalogue import LUA_ALIVE, keys_under, maker_of
 from bpr_stream.persist.connection import Client, get_many
@@ -18,8 +18,8 @@ def drop_shard(client: Client, keys: Keys, private: list[bytes]) -> bool:
 
 
 def drop_lists(client: Client, keys: Keys) -> int:
-    """Delete the users' lists that this model made, but none that a reader replaces meanwhile. Returns how many."""
-    names, count = keys_under(client, keys.user("")), 0
+    """Delete the lists that this model made, but none that a reader replaces meanwhile. Returns how many."""
+    names, count = chain(keys_under(client, keys.user("")), keys_under(client, keys.similar(""))), 0
     while some := list(islice(names, _BATCH_LISTS)):
         deletions = client.pipeline(transaction=False)
         for name, value in zip(some, get_many(client, some), strict=True):

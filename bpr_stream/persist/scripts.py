@@ -46,11 +46,20 @@ return 'ok'
 """
 
 # KEYS[4] is the dead letters, and the rest are the new pages, which a failover may have lost.
+# ARGV[5] says to delete all other pages, and the feed: a Stream that is only trimmed keeps some of the trimmed bytes.
 COMMIT = f"""{_GUARD}
+local is_new = {{}}
 for k = 5, #KEYS do
     if redis.call('EXISTS', KEYS[k]) == 0 then return 'rewound' end
+    is_new[KEYS[k]] = true
 end
-for k = 5, #ARGV do redis.call('LPUSH', KEYS[4], ARGV[k]) end
+if ARGV[5] == '1' then
+    for _, page in ipairs(redis.call('SMEMBERS', KEYS[3])) do
+        if not is_new[page] then redis.call('UNLINK', page) redis.call('SREM', KEYS[3], page) end
+    end
+    redis.call('UNLINK', KEYS[2])
+end
+for k = 6, #ARGV do redis.call('LPUSH', KEYS[4], ARGV[k]) end
 redis.call('LTRIM', KEYS[4], 0, {DEAD_LETTERS - 1})
 redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'layer', ARGV[4])
 redis.call('HSET', KEYS[1], 'sequence', following, 'position', following, 'manifest', ARGV[3], 'heartbeat', now)

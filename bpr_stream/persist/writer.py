@@ -63,10 +63,12 @@ class Writer:
         sections: Mapping[str, Arrays],
         snapshot: bool,
         dead_letters: Sequence[bytes] = (),
+        purge: bool = False,
     ) -> None:
         """Write a layer under new keys, and only then move the head. Sets `manifest.layers`.
 
         The checkpoint before this one, and the feed since then, stay for a reader that is still loading them.
+        With `purge`, which needs a snapshot, they go at once.
         """
         name, pages, page_keys, size_bytes = f"{self._ownership.token}.{self._sequence}", {}, [], 0
         for section, arrays in sections.items():
@@ -80,7 +82,7 @@ class Writer:
         previous_layers, previous_position = self._layers, self._position
         manifest.layers = self._layers = [layer] if snapshot else [*self._layers, layer]
         keys = (self._keys.dead_letters, *page_keys)
-        self._queue(scripts.COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), *dead_letters)
+        self._queue(scripts.COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), b"%d" % purge, *dead_letters)
         self._position = self._sequence = self._sequence + 1
         self._outbox.append(partial(self._prune, self._sequence, previous_layers + self._layers, previous_position))
 
@@ -97,9 +99,17 @@ class Writer:
     def heartbeat(self) -> None:
         self._queue(scripts.HEARTBEAT, ())
 
-    def flush(self) -> None:
+    def defer(self, write: Callable[[], None]) -> None:
+        """Put another write, which must be safe to repeat, before the next checkpoint."""
+        self._outbox.append(write)
+
+    def flush_pages(self) -> None:
+        """After `commit`, send all but the move of the head and the deletions that follow it."""
+        self.flush(kept=2)
+
+    def flush(self, kept: int = 0) -> None:
         """Send the outbox. After an error, what was not confirmed is still in it."""
-        while self._outbox:
+        while len(self._outbox) > kept:
             try:
                 self._outbox[0]()
             except OutOfMemoryError:

@@ -11,7 +11,7 @@ from bpr_stream.recommend.exact import search
 from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, as_vectors
 from bpr_stream.settings import Settings
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
-from bpr_stream.state.history import History, HistoryView, recent_items, repeat_rule
+from bpr_stream.state.history import DISLIKED, FLAG_BITS, History, HistoryView, recent_items, repeat_rule
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import trend_prior
 
@@ -22,7 +22,7 @@ class Ranker:
     def __init__(self, model: Model, settings: Settings) -> None:
         self._model, self._repeats = model, repeat_rule(settings.lists.repeats)
         self._workroom, self._hidden_version = Workroom(model, self._repeats), 0
-        self._guests = History(model.history.capacity)
+        self._guests = History(max(2, model.history.capacity))
 
     def personal(self, users: Rows, n: int) -> Top:
         history = self._model.history.view
@@ -36,19 +36,25 @@ class Ranker:
 
     def for_guests(self, lengths: Rows, entries: Rows, n: int) -> Top:
         """Lists for histories that are not in the model, given as `History.read` gives them, and just ended."""
+        return self._from_history(*self._seat(lengths, entries), n)
+
+    def similar(self, items: Rows, n: int) -> Top:
+        """The list of a guest who has had just that item; for `mf`, by the cosine of the items' vectors."""
+        # A dislike keeps the item itself out, whatever `lists.repeats` says.
+        entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
+        history, guests = self._seat(np.full(len(items), 2, np.int32), entries)
+        if self._model.kind == "context":
+            return self._blend(history, guests, n)
+        v = self._model.item_factors.data["values"]
+        directions = as_vectors(v / np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))[:, None])
+        return self._search(directions[items], history, guests, self._no_bias(), n, directions)
+
+    def _seat(self, lengths: Rows, entries: Rows) -> tuple[HistoryView, Rows]:
         guests, rows = self._guests, np.arange(len(lengths), dtype=np.int32)
         guests.users.grow(len(rows))
         guests.write(rows, lengths, entries)
         guests.users.data["total"][rows], guests.users.data["last_seen"][rows] = lengths, self._model.clock
-        return self._from_history(guests.view, rows, n)
-
-    def similar(self, item: int, n: int) -> Top:
-        """By the cosine of the items' vectors."""
-        v = self._model.item_factors.data["values"].astype(float)
-        directions = as_vectors((v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-20)).astype(np.float32))
-        bias = self._no_bias()
-        bias[item] = -np.inf
-        return self._search(directions[[item]], self._model.history.view, _NOBODY, bias, n, directions)
+        return guests.view, rows
 
     def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:
         return (self._by_context if self._model.kind == "mf" else self._blend)(history, users, n)

@@ -3,15 +3,19 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 
-from bpr_stream.errors import InputError, StoredModelError
+import numpy as np
+
+from bpr_stream.errors import InputError, SettingsError, StoredModelError
+from bpr_stream.ingest.partitioner import partition_of
 from bpr_stream.ingest.selection import Selection
 from bpr_stream.persist.checkpoint import Checkpoints, Head
 from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Counts
 from bpr_stream.persist.ownership import DisplacedError, RewoundError
+from bpr_stream.persist.shards import summed_counts
 from bpr_stream.persist.writer import Writer
-from bpr_stream.records import RawEvents
+from bpr_stream.records import RawEvents, Rows
 from bpr_stream.services.training import Training
 from bpr_stream.settings import Settings
 
@@ -19,61 +23,86 @@ _DAY_US = 24 * 3600 * 10**6  # times with no zone may be that far ahead of UTC
 
 
 class Backfill:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, partitions: int | None = None, partitioner: str = "murmur2") -> None:
         """Refuses an existing model at once, before any file is read."""
-        self._settings = settings
-        self._checkpoints = Checkpoints(connect(settings), Keys(settings))
-        self._vacant_head()
-        self._training = Training(settings, self._checkpoints, None)
+        client, count = connect(settings), settings.scale.shards
+        self._settings, self._partitions, self._partitioner = settings, partitions or count, partitioner
+        if self._partitions < count:
+            raise SettingsError(f"scale.shards is {count}, but --partitions is {partitions}. Each shard needs one.")
+        shards = [Checkpoints(client, Keys(settings, number)) for number in range(count)]
+        for checkpoints in shards:
+            _vacant_head(checkpoints)
+        self._trainings = [Training(settings, checkpoints, None) for checkpoints in shards]
 
     @property
     def newest_us(self) -> int | None:
-        return self._training.overlap.newest_us
+        return self._trainings[0].overlap.newest_us
 
     def learn(self, batches: Iterable[RawEvents], has_times: bool, advance: Callable[[int], None]) -> None:
-        training, selection, done = self._training, Selection(self._settings), 0
+        first, selection, done = self._trainings[0], Selection(self._settings), 0
         for raw in batches:
             if has_times:
                 _refuse_the_future(raw)
-                training.overlap.extend(raw)
-            events, _ = selection.apply(raw)
-            for batch in training.model.admit(events, int(time.time())):
-                training.learner.learn(batch)
-            training.manifest.counts.ignored += len(raw) - len(events)
+            is_kept, shards = first.erasures.is_kept(raw.users, raw.times_us), self._shards_of(raw)
+            for number, training in enumerate(self._trainings):
+                if has_times:
+                    training.overlap.extend(raw)
+                events, _ = selection.apply(raw, is_kept & (shards == number))
+                for batch in training.model.admit(events, int(time.time())):
+                    training.learn(batch)
+                training.manifest.counts.ignored += int(np.count_nonzero(shards == number)) - len(events)
             done += len(raw)
             advance(done)
-        if not training.model.clock:
+        if not any(training.model.clock for training in self._trainings):
             raise InputError("The settings leave out every event, so no model was stored. Check events.weights.")
 
     def store(self, rejected: Mapping[str, int], ignored: int = 0) -> Counts:
-        self._training.manifest.counts.ignored += ignored
+        """Every shard's pages go first. The model exists from the move of shard 0's head, which comes last."""
+        first = self._trainings[0]
+        first.manifest.counts.ignored += ignored
         for reason, count in rejected.items():
-            self._training.count_rejected(reason, count)
-        writer = Writer(self._checkpoints.client, self._checkpoints.keys)
+            first.count_rejected(reason, count)
         try:
-            writer.claim(self._vacant_head().owner, only_if_new=True)
-            writer.resume(self._checkpoints.head())
-            self._training.commit(writer, time.time())
-            writer.flush()
-            writer.release()
+            for writer in reversed([_write_pages(training) for training in self._trainings]):
+                writer.flush()
+                writer.release()
         except (DisplacedError, RewoundError):
-            manifest = self._checkpoints.head().manifest
-            if manifest is None or manifest.model_id != self._training.manifest.model_id:
+            manifest = first.checkpoints.head().manifest
+            if manifest is None or manifest.model_id != first.manifest.model_id:
                 raise StoredModelError(
                     "A trainer started, or Redis was flushed, while the model was being stored. Nothing of it was "
                     "kept. Run backfill again, before `train`."
                 ) from None
-        return self._training.manifest.counts
+        return summed_counts(training.manifest for training in self._trainings)
 
-    def _vacant_head(self) -> Head:
-        head, keys = self._checkpoints.head(), self._checkpoints.keys
-        if head.manifest:
-            raise StoredModelError(
-                f"The model {keys.model!r} already exists under the prefix {keys.prefix!r}, with "
-                f"{head.manifest.counts.events:,} events. backfill only makes new models: choose another name with "
-                "--set model.name=NAME, and run it before `train`."
-            )
-        return head
+    def _shards_of(self, raw: RawEvents) -> Rows:
+        if len(self._trainings) == 1:
+            return np.zeros(len(raw), np.int32)
+        partitions = {user: partition_of(user, self._partitions, self._partitioner) for user in set(raw.users)}
+        return np.array([partitions[user] % len(self._trainings) for user in raw.users], np.int32)
+
+
+def _write_pages(training: Training) -> Writer:
+    checkpoints = training.checkpoints
+    writer = Writer(checkpoints.client, checkpoints.keys)
+    writer.claim(_vacant_head(checkpoints).owner, only_if_new=checkpoints.keys.shard == 0)
+    writer.resume(checkpoints.head())
+    training.manifest.is_backfilled = True
+    training.commit(writer, time.time())
+    writer.flush_pages()
+    return writer
+
+
+def _vacant_head(checkpoints: Checkpoints) -> Head:
+    """As shard 0 has no model, another shard's backfill is what an interrupted one left."""
+    head, keys = checkpoints.head(), checkpoints.keys
+    if head.manifest and not (keys.shard and head.manifest.is_backfilled):
+        raise StoredModelError(
+            f"The model {keys.model!r} already exists under the prefix {keys.prefix!r}, with "
+            f"{head.manifest.counts.events:,} events. backfill only makes new models: choose another name with "
+            "--set model.name=NAME, and run it before `train`."
+        )
+    return head
 
 
 def _refuse_the_future(raw: RawEvents) -> None:

@@ -96,7 +96,18 @@ def find_user(settings: Settings, client: Client, user_id: str, notes: list[str]
     """The shard that had this user's latest event, else the first; and their row in it, or NO_ROW."""
     first, *others = (Checkpoints(client, keys) for keys in shards_of(client, settings))
     followers = (_latest(settings, each, notes) for each in (first, *others) if each is first or each.head().manifest)
-    return max(((each, account_of(each.model, user_id)) for each in followers), key=lambda pair: _consumed_at(*pair))
+    latest, holders = None, list[str]()
+    for follower in followers:  # one at a time, as all shards together may not fit in memory
+        found = follower, account_of(follower.model, user_id)
+        holders += [str(follower.checkpoints.keys.shard)] * (_consumed_at(*found) > 0)
+        latest = found if latest is None or _consumed_at(*found) > _consumed_at(*latest) else latest
+    assert latest
+    if len(holders) > 1:
+        notes.append(
+            f"The shards {', '.join(holders)} each hold a part of this user's history. The history and the reasons "
+            f"here are those of shard {latest[0].checkpoints.keys.shard}, which had the latest event."
+        )
+    return latest
 
 
 def _consumed_at(follower: Follower, user: int) -> int:

@@ -11,34 +11,35 @@ from bpr_stream.persist.manifest import FACTORS, Layer, Manifest
 from bpr_stream.records import Longs, Rows
 from bpr_stream.services.loading import load, served_sections
 from bpr_stream.settings import Settings
+from bpr_stream.state.batch import Change
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import restore_parts
 
 
 class Arrivals(NamedTuple):
-    """Some events, and the ids of the users who were evicted just before them."""
+    """Some events, and what else came with them."""
 
     users: Rows
     clocks: Longs  # after each event
     record_times_ms: Longs  # 0 if unknown
-    gone: list[str]
+    change: Change | None = None
 
 
 class Follower:
     def __init__(self, settings: Settings, checkpoints: Checkpoints, head: Head, manifest: Manifest) -> None:
-        self._checkpoints = checkpoints
+        self.checkpoints = checkpoints
         self.settings, self.model_id = manifest.for_reading(settings), manifest.model_id
         self._stored_settings = manifest.settings
         self.model = Model(self.settings)
         load(checkpoints, manifest.layers, served_sections(self.model))
         self.feed = Feed(checkpoints.client, checkpoints.keys, head)
-        self.saved_clock = self.model.clock  # later events may yet be learned again, in another order
+        self._note_saved()
 
     def users_seen_after(self, clock: int) -> Arrivals:
         last_seen = self.model.history.users.data["last_seen"]
         users = np.flatnonzero(last_seen > clock).astype(np.int32)
         users = users[np.argsort(last_seen[users])]
-        return Arrivals(users, last_seen[users], np.zeros(len(users), np.int64), [])
+        return Arrivals(users, last_seen[users], np.zeros(len(users), np.int64))
 
     def read(self, wait_seconds: float) -> Iterator[Arrivals | None]:
         """Apply the feed's next entries, and yield for each its events, or None if only factors changed."""
@@ -47,18 +48,22 @@ class Follower:
                 self._read_factors(entry)
                 yield None
             else:
-                batch, gone = self.model.follow(entry)
-                events = batch.events
+                change = self.model.follow(entry)
+                events = change.batch.events
                 restore_parts(self.model.factor_parts, entry)
                 clocks = np.arange(1 - len(events), 1) + self.model.clock
-                yield Arrivals(events["user"], clocks, entry["record_times_ms"], gone)
+                yield Arrivals(events["user"], clocks, entry["record_times_ms"], change)
 
     def _read_factors(self, layer: Layer) -> None:
         try:
-            manifest = self._checkpoints.head().manifest
+            manifest = self.checkpoints.head().manifest
             if manifest is None or manifest.settings != self._stored_settings:
                 raise FeedBrokenError("the model's settings have changed")
-            load(self._checkpoints, [layer], {FACTORS: self.model.factor_parts})
+            load(self.checkpoints, [layer], {FACTORS: self.model.factor_parts})
         except SupersededError:
             raise FeedBrokenError("the reader has fallen behind") from None
-        self.saved_clock = self.model.clock
+        self._note_saved()
+
+    def _note_saved(self) -> None:
+        """Later events may yet be learned again, in another order."""
+        self.saved_clock, self.saved_orders = self.model.clock, self.model.orders

@@ -9,13 +9,11 @@ from threading import Thread
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
 from bpr_stream.errors import ServerError
-from bpr_stream.services.service import Service
-
-_STUCK_SECONDS = 300  # far longer than loading a large model takes
+from bpr_stream.services.service import STUCK_SECONDS, Worker
 
 
 @contextmanager
-def monitor(host: str, port: int, registry: CollectorRegistry, services: Sequence[Service]) -> Iterator[str]:
+def monitor(host: str, port: int, registry: CollectorRegistry, services: Sequence[Worker]) -> Iterator[str]:
     """Serve the routes, and yield their address."""
 
     class Routes(BaseHTTPRequestHandler):
@@ -30,7 +28,7 @@ def monitor(host: str, port: int, registry: CollectorRegistry, services: Sequenc
                 case "/metrics":
                     self._answer(200, generate_latest(registry))
                 case "/healthz":
-                    since = time.monotonic() - _STUCK_SECONDS
+                    since = time.monotonic() - STUCK_SECONDS
                     self._verdict([f"{each.NAME}: stuck" for each in services if each.stepped_at < since])
                 case "/readyz":
                     self._verdict([f"{each.NAME}: {problem}" for each in services if (problem := each.problem)])

@@ -11,9 +11,10 @@ from bpr_stream.persist.feed import FeedBrokenError
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore
 from bpr_stream.services.follower import Follower
-from bpr_stream.services.publisher import Publisher
+from bpr_stream.services.lists.publisher import Publisher
+from bpr_stream.services.lists.writer import ListWriter
 from bpr_stream.services.rehearsal import rehearse
-from bpr_stream.services.service import Clock, Service, Term, Timer
+from bpr_stream.services.service import Clock, Service, Term, Timer, model_title
 from bpr_stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,21 +29,23 @@ _YOUNG_OBJECTS = 50_000
 class Reader(Service):
     NAME = "reader"
 
-    def __init__(self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock = time) -> None:
-        super().__init__(client, Keys(settings).reader, metrics, clock)
+    def __init__(
+        self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock = time, shard: int = 0
+    ) -> None:
+        self._checkpoints = Checkpoints(client, Keys(settings, shard))
+        super().__init__(client, self._checkpoints.keys.reader, metrics, clock)
         self._settings, self._reader_metrics = settings, metrics
         metrics.name_model(settings)
         gc.set_threshold(_YOUNG_OBJECTS)
 
     def _take_over(self) -> Term:
-        return _ReaderTerm(self._settings, self._client, self._reader_metrics, self._clock)
+        return _ReaderTerm(self._settings, self._checkpoints, self._reader_metrics, self._clock)
 
 
 class _ReaderTerm:
-    def __init__(self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock) -> None:
-        self._settings, self._metrics, self._clock = settings, metrics, clock
-        self._checkpoints = Checkpoints(client, Keys(settings))
-        self._store = ListStore(client, self._checkpoints.keys)
+    def __init__(self, settings: Settings, checkpoints: Checkpoints, metrics: ReaderMetrics, clock: Clock) -> None:
+        self._settings, self._checkpoints, self._metrics, self._clock = settings, checkpoints, metrics, clock
+        self._store = ListStore(checkpoints.client, checkpoints.keys)
         self._check = Timer(clock, _CHECK_SECONDS)
         self._follower: Follower | None = None
         self._publisher: Publisher
@@ -88,6 +91,8 @@ class _ReaderTerm:
             head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
         if head.manifest is None:
             problem = f"Redis holds no model {self._settings.model.name!r} yet"
+            if shard := self._checkpoints.keys.shard:
+                problem = f"Redis holds no shard {shard} of the model {self._settings.model.name!r} yet"
             if self.problem != problem:
                 log.info("%s. The reader waits for a trainer.", problem)
             self.problem = problem
@@ -100,13 +105,14 @@ class _ReaderTerm:
             return
         if old is None:  # only now, so that a reader with nothing to publish displaces nobody
             self._store.claim()
-        publisher = Publisher(follower, self._store, self._metrics, self._clock)
+        publisher = Publisher(follower, ListWriter(follower, self._store, self._metrics, self._clock))
         self._follower, self._publisher, self._broken, self.problem = follower, publisher, False, None
         self._check.expire()  # the mark may be ahead of this copy, and must come down before any list is written
         self._metrics.loads.inc()
         self._metrics.name_model(follower.settings)
         if old is None or old.model_id != follower.model_id:
-            log.info("Publishing the model %r, from %s events.", self._settings.model.name, f"{follower.model.clock:,}")
+            title = model_title(follower.settings, self._checkpoints.keys.shard)
+            log.info("Publishing %s, from %s events.", title, f"{follower.model.clock:,}")
 
     def _mark(self, follower: Follower) -> None:
-        self._store.mark_published(follower.model_id, self._publisher.published_clock())
+        self._store.mark_published(follower.model_id, *self._publisher.published())

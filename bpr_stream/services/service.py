@@ -4,15 +4,17 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from threading import Event
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from bpr_stream.metrics import ServiceMetrics
 from bpr_stream.persist.checkpoint import SupersededError
 from bpr_stream.persist.connection import REDIS_ERRORS, Client, address, recover
 from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
+from bpr_stream.settings import Settings
 
 log = logging.getLogger(__name__)
 
+STUCK_SECONDS = 300  # far longer than loading a large model takes
 _STANDBY_SECONDS = 0.5
 _BACKOFF_SECONDS = (0.05, 2.0)
 
@@ -35,8 +37,26 @@ class Term(Protocol):
     def problem(self) -> str | None: ...
 
 
+class Worker(Protocol):
+    """A service, or a crew of them."""
+
+    NAME: str
+
+    @property
+    def problem(self) -> str | None: ...
+
+    @property
+    def stepped_at(self) -> float: ...
+
+    def run(self, stop: Event) -> None: ...
+
+
+def model_title(settings: Settings, shard: int) -> str:
+    return f"shard {shard} of " * (settings.scale.shards > 1) + f"the model {settings.model.name!r}"
+
+
 class Service(ABC):
-    NAME: ClassVar[str]
+    NAME: str
 
     def __init__(self, client: Client, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
         self._client, self._owner_key, self._metrics, self._clock = client, owner_key, metrics, clock

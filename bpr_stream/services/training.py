@@ -1,70 +1,76 @@
-"""A model in training, with its counts: events in, checkpoints out."""
+"""A shard's model in training, with its counts: batches in, checkpoints out."""
 
 import secrets
-from collections import deque
-
-import msgspec
 
 from bpr_stream.errors import RejectedError
+from bpr_stream.ingest import user_sample
+from bpr_stream.ingest.erasures import Erasures
 from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.learn.kinds import new_learner
 from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.dead_letters import DeadLetters
+from bpr_stream.persist.erased import read_erasures
 from bpr_stream.persist.manifest import LEARNER, Counts, Manifest, stored_settings
-from bpr_stream.persist.writer import DEAD_LETTERS, Writer
+from bpr_stream.persist.writer import Writer
 from bpr_stream.records import Arrays, Record
 from bpr_stream.services.loading import load, served_sections
 from bpr_stream.settings import Settings
+from bpr_stream.state.batch import Batch
 from bpr_stream.state.model import Model
-from bpr_stream.state.table import Since, dump_parts
-
-_DEAD_LETTER_BYTES = 1024
+from bpr_stream.state.table import Part, Since, dump_parts
 
 
 class Training:
     def __init__(self, settings: Settings, checkpoints: Checkpoints, manifest: Manifest | None) -> None:
         """Continue the manifest's model, or start a new one."""
-        self.settings = manifest.for_training(settings) if manifest else settings
+        self.settings, self.checkpoints = manifest.for_training(settings) if manifest else settings, checkpoints
         self.model = Model(self.settings)
         self.learner = new_learner(self.model, self.settings)
-        self.overlap = Overlap()
-        self._sections = served_sections(self.model) | {LEARNER: self.learner.parts | {"overlap": self.overlap}}
+        self.overlap, self.erasures = Overlap(), Erasures()
+        filters: dict[str, Part] = {"overlap": self.overlap, "erasures": self.erasures}
+        self._sections = served_sections(self.model) | {LEARNER: self.learner.parts | filters}
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
-        self._dead_letters: deque[bytes] = deque(maxlen=DEAD_LETTERS)
+        self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
+        self.holds_erased = self.manifest.settled_orders < self.manifest.counts.orders  # in old layers or the feed
         load(checkpoints, self.manifest.layers, self._sections)
+        if manifest is None:
+            self.erasures.update(read_erasures(checkpoints.client, checkpoints.keys))
 
     @property
     def is_stored(self) -> bool:
         """Whether Redis holds this model under its present settings."""
         return self.manifest.settings == stored_settings(self.settings)
 
+    def learn(self, batch: Batch) -> None:
+        self.learner.learn(batch)
+        if self.settings.scale.shards > 1 and batch.new_users and not batch.steering:
+            user_ids = map(self.model.user_ids.texts.__getitem__, batch.new_users)
+            self.manifest.user_sample = user_sample.extended(self.manifest.user_sample, user_ids)
+
     def count_rejected(self, reason: str, count: int = 1) -> None:
         counts = self.manifest.counts
         counts.rejected += count
         counts.reasons[reason] = counts.reasons.get(reason, 0) + count
 
-    def reject(self, topic: str, record: Record, error: RejectedError) -> None:
+    def reject(self, record: Record, error: RejectedError) -> None:
         self.count_rejected(error.reason)
-        letter = {
-            "topic": topic,
-            "partition": record.partition,
-            "offset": record.offset,
-            "reason": error.reason,
-            "detail": str(error),
-            "value": (record.value or b"")[:_DEAD_LETTER_BYTES].decode(errors="backslashreplace"),
-        }
-        self._dead_letters.append(msgspec.json.encode(letter))
+        # A hash cannot be searched for, so any message from before an erasure may name an erased user.
+        self.dead_letters.add(record, error, has_text=1000 * record.time_ms > self.erasures.newest_us)
 
-    def commit(self, writer: Writer, now: float) -> None:
+    def commit(self, writer: Writer, now: float, may_purge: bool = False) -> None:
         """Put a checkpoint of everything so far into the writer's outbox."""
-        delta = self._dump(Since.CHECKPOINT) if self.is_stored and writer.takes_delta() else {}
+        purge = may_purge and self.holds_erased
+        delta = self._dump(Since.CHECKPOINT) if self.is_stored and writer.takes_delta() and not purge else {}
         if not writer.takes_delta(sum(array.nbytes for arrays in delta.values() for array in arrays.values())):
             delta = {}
-        manifest = self.manifest
-        manifest.counts.events = self.model.clock
-        manifest.counts.users, manifest.counts.items = self.model.user_count, len(self.model.item_ids)
+        manifest, counts, model = self.manifest, self.manifest.counts, self.model
+        counts.events, counts.orders = model.clock, model.orders
+        counts.users, counts.items = model.user_count, len(model.item_ids)
+        self.holds_erased &= not purge
+        if not self.holds_erased:
+            manifest.settled_orders = model.orders
         manifest.settings, manifest.saved_at = stored_settings(self.settings), now
-        writer.commit(manifest, delta or self._dump(Since.START), not delta, list(self._dead_letters))
-        self._dead_letters.clear()
+        writer.commit(manifest, delta or self._dump(Since.START), not delta, self.dead_letters.take(), purge)
 
     def _dump(self, since: Since) -> dict[str, Arrays]:
         return {name: dump_parts(parts, since) for name, parts in self._sections.items()}

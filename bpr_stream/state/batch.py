@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -51,3 +51,11 @@ class Batch:
         steering = msgspec.msgpack.decode(arrays["steering"].data, type=Steering) if "steering" in arrays else None
         new = arrays["user_ids.rows"].tolist(), arrays["item_ids.rows"].tolist()
         return cls(events, *new, arrays["gone_users"].copy(), arrays["gone_items"].copy(), steering)
+
+
+class Change(NamedTuple):
+    """A batch that a copy has followed, and the ids that had its freed rows."""
+
+    batch: Batch
+    gone_users: list[str]
+    gone_items: list[str]

@@ -27,6 +27,9 @@ class Ids:
         """Each id's row, or NO_ROW. Reading never makes a row."""
         return np.fromiter(map(self._rows.get, ids, repeat(NO_ROW)), np.int32, len(ids))
 
+    def has_any(self, ids: Sequence[str]) -> bool:
+        return not self._rows.keys().isdisjoint(ids)
+
     def fitting(self, ids: Sequence[str], rows: Rows, limit: int) -> int:
         """How many of these ids, from the first, can be admitted within the limit. `rows` is what `find` gave."""
         places, room, new = np.flatnonzero(rows == NO_ROW), limit - len(self), set()

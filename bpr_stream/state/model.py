@@ -7,7 +7,7 @@ import numpy as np
 from bpr_stream.records import LINE_VALUES, Arrays, Events, Rows, row_type
 from bpr_stream.settings import Settings
 from bpr_stream.state.aliases import Aliases
-from bpr_stream.state.batch import Batch, Steering, no_rows
+from bpr_stream.state.batch import Batch, Change, Steering, no_rows
 from bpr_stream.state.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.hidden import HiddenItems
@@ -116,17 +116,18 @@ class Model:
             | {"consumed_at": np.array(consumed_at)}
         )
 
-    def follow(self, arrays: Arrays) -> tuple[Batch, list[str]]:
-        """Observe a batch that another model has described. Returns it, and the ids of the users who left."""
+    def follow(self, arrays: Arrays) -> Change:
+        """Observe a batch that another model has described."""
         batch = Batch.restore(arrays)
-        gone = self.evict(batch.gone_users, batch.gone_items)
+        gone_items = [self.item_ids.texts[row] for row in batch.gone_items.tolist()]
+        gone_users = self.evict(batch.gone_users, batch.gone_items)
         self.user_ids.restore(within("user_ids", arrays))
         self.item_ids.restore(within("item_ids", arrays))
         self._prepare(batch, int(arrays["consumed_at"]))
         observe_all(self.facts, batch.events)
         if batch.steering:
             self.steer(batch.steering)
-        return batch, gone
+        return Change(batch, gone_users, gone_items)
 
     def steer(self, steering: Steering) -> None:
         self._grow()
@@ -158,6 +159,7 @@ class Model:
             self.item_ids.release(items)
             self.items.clear(items)
             self.item_factors.clear(items)
+            self.totals.data["item_left_at"] = self.clock
         if not len(users):
             return []
         self._clear_users(users)
@@ -176,8 +178,8 @@ class Model:
             self.consumed_at.put(account, self.consumed_at.data[pair].max())
             self.history.join(account, pair[np.argsort(users["last_seen"][pair])])
             self._clear_users(pair[1:])
-        users["last_seen"][account] = self.clock  # so that a reader which starts now publishes their list
-        self.history.users.put(account, users[account])
+        users["last_seen"][pair] = self.clock  # so that a reader which starts now publishes their list
+        self.history.users.put(pair, users[pair])
 
     def _clear_users(self, users: Rows) -> None:
         forget_users(self.facts, users)

@@ -31,11 +31,11 @@ def is_merged(model: Model, order: Order) -> bool:
 
 
 def _hide(model: Model, orders: list[Order]) -> Batch:
-    return _steer(model, Steering(len(orders), hidden=[order.id for order in orders]))
+    return _steer(model, Steering(len(orders), hidden=[o.id for o in orders if not model.hidden.ids.has_any([o.id])]))
 
 
 def _show(model: Model, orders: list[Order]) -> Batch:
-    return _steer(model, Steering(len(orders), shown=[order.id for order in orders]))
+    return _steer(model, Steering(len(orders), shown=[o.id for o in orders if model.hidden.ids.has_any([o.id])]))
 
 
 def _steer(model: Model, steering: Steering) -> Batch:

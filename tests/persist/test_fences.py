@@ -93,15 +93,15 @@ def test_a_failover_takes_the_mark_back_with_the_lists_of_any_primary(redis_clus
     with pytest.raises(RewoundError):
         store.mark_published("model", 3)
     assert set(listed(store)) == {"kept", "lost"}
-    assert reader(client).published_clock("model") == 1
+    assert reader(client).published("model")[0] == 1
 
 
 def test_a_scan_finds_the_lists_of_every_primary(client):
     store, users = reader(client), USERS + [f"more{number}" for number in range(6000)]
     write(store, "a", users)
-    cursor, found = store.scan(0)
+    cursor, found = store.scan(0, KEYS.user(""))
     while cursor:
-        cursor, more = store.scan(cursor)
+        cursor, more = store.scan(cursor, KEYS.user(""))
         found += more
     assert set(found) == set(users)
 

@@ -72,7 +72,7 @@ def test_a_reader_can_start_and_delete_lists_on_a_full_redis(server):
     store.mark_published("model", 1)
     with pytest.raises(redis.OutOfMemoryError):
         write(store, "b")
-    store.delete(["u"])
+    store.delete([KEYS.user("u")])
     assert store.read("u") is None
 
 
@@ -80,7 +80,11 @@ def test_a_displaced_reader_neither_writes_nor_deletes(redis_url):
     client = redis.Redis.from_url(redis_url)
     old, new = reader(client), reader(client)
     write(new, "new")
-    for change in lambda: write(old, "old"), lambda: old.delete(["u"]), lambda: old.mark_published("model", 1):
+    for change in (
+        lambda: write(old, "old"),
+        lambda: old.delete([KEYS.user("u")]),
+        lambda: old.mark_published("model", 1),
+    ):
         with pytest.raises(DisplacedError):
             change()
     assert b'["new"]' in new.read("u")

@@ -30,7 +30,7 @@ class Stored:
         count = len(users)
         events = Events(users, items, np.ones(count, np.float32), np.zeros(count, bool), np.zeros(count, np.int64))
         for batch in self.training.model.admit(events, consumed_at=2_000_000_000):
-            self.training.learner.learn(batch)
+            self.training.learn(batch)
 
     def commit(self):
         self.training.commit(self.writer, time.time())

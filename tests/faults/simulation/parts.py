@@ -66,6 +66,17 @@ class Source:
         pass
 
 
+class NoOrders(Source):
+    def __init__(self):
+        super().__init__(list, int)
+
+    def seek(self, places):
+        pass
+
+    def places(self):
+        return {}
+
+
 def make_records():
     """A log in which a list tells exactly which of its user's events it has seen.
 

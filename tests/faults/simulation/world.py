@@ -14,9 +14,10 @@ from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.keys import Keys
 from bpr_stream.services.reader import Reader
+from bpr_stream.services.sources import Topics
 from bpr_stream.services.trainer import Trainer
 from bpr_stream.services.training import Training
-from tests.faults.simulation.parts import ITEMS, Client, Clock, Source, make_records
+from tests.faults.simulation.parts import ITEMS, Client, Clock, NoOrders, Source, make_records
 from tests.support.stored import training_bytes
 
 log = logging.getLogger(__name__)
@@ -75,7 +76,9 @@ class World:
         client = Client(self.server, self.clock, lambda send: self._call(role, send))
         if role == "trainer":
             source = Source(lambda: RECORDS[: self._published], self._batch_size)
-            service = Trainer(self.settings, client, source, TrainerMetrics(CollectorRegistry()), self.clock)
+            service = Trainer(
+                self.settings, client, Topics(source, NoOrders()), TrainerMetrics(CollectorRegistry()), self.clock
+            )
         else:
             service = Reader(self.settings, client, ReaderMetrics(CollectorRegistry()), self.clock)
         self.services[service] = role

@@ -1,0 +1,44 @@
+"""The control topic's messages: records in, orders out, and the other way."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.decoding import decode
+from bpr_stream.ingest.values import to_id
+from bpr_stream.records import Order, Record
+
+_FIELDS = {"hide": ("item",), "show": ("item",), "erase": ("user",), "merge": ("user", "from")}
+_LATEST_MS = 10**14
+
+
+def read_orders(records: Iterable[Record]) -> tuple[list[Order], list[tuple[Record, RejectedError]]]:
+    """An order's time is its record's. A tombstone, which only makes Kafka forget an order, is passed."""
+    orders, rejected = [], []
+    for record in records:
+        try:
+            if record.value is not None:
+                orders.append(_order(record.value)._replace(time_us=1000 * max(0, min(record.time_ms, _LATEST_MS))))
+        except RejectedError as error:
+            rejected.append((record, RejectedError("bad_order", str(error))))
+    return orders, rejected
+
+
+def as_message(order: Order) -> tuple[str, bytes]:
+    """The key and the value. Orders that replace one another share a key, so the topic may be compacted."""
+    key = {"erase": f"erase:{order.id}", "merge": f"merge:{order.alias}"}.get(order.op, f"item:{order.id}")
+    fields = dict(zip(_FIELDS[order.op], (order.id, order.alias), strict=False))
+    return key, msgspec.json.encode({"op": order.op} | fields)
+
+
+def _order(value: bytes) -> Order:
+    message = decode(value)
+    op = message.get("op")
+    if not isinstance(op, str) or op not in _FIELDS:
+        raise RejectedError("bad_order", f"The op {op!r:.60} is none of {', '.join(_FIELDS)}.")
+    for name in _FIELDS[op]:
+        if message.get(name) is None:
+            raise RejectedError("bad_order", f"The order {op} needs the field {name!r}.")
+    first, *others = (to_id(message[name], name) for name in _FIELDS[op])
+    return Order(op, first, "".join(others))

@@ -1,0 +1,21 @@
+"""An erasure's work outside the checkpoint. All of it is safe to repeat."""
+
+from collections.abc import Collection, Mapping
+
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.keys import Keys
+
+
+def record_erasure(client: Client, keys: Keys, user_ids: Collection[str], times_us: Mapping[int, int]) -> None:
+    """Leave the hashes for every later model, and delete the lists, whichever model wrote them."""
+    pipeline = client.pipeline(transaction=False)
+    for user_id in user_ids:
+        pipeline.unlink(keys.user(user_id))
+        pipeline.unlink(keys.person(user_id))
+    pipeline.zadd(keys.erased, {str(value): time_us for value, time_us in times_us.items()}, gt=True)
+    pipeline.execute()
+
+
+def read_erasures(client: Client, keys: Keys) -> dict[int, int]:
+    """Times by hash."""
+    return {int(value): int(time_us) for value, time_us in client.zscan_iter(keys.erased, count=10_000)}

@@ -1,0 +1,56 @@
+"""A model as the sum of its shards. Shard 0's checkpoint says how many there are."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from bpr_stream.errors import SettingsError, StoredModelError
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import Counts, Manifest
+from bpr_stream.settings import Settings
+
+
+def shard_count(client: Client, settings: Settings) -> int:
+    """The stored model's or, until there is one, the settings'."""
+    manifest = Checkpoints(client, Keys(settings)).head().manifest
+    return manifest.shards if manifest else settings.scale.shards
+
+
+def checkpoints_of_shards(client: Client, settings: Settings) -> list[Checkpoints]:
+    """For commands that need a model. A shard that no trainer has had yet has no manifest."""
+    count = Checkpoints(client, Keys(settings)).manifest().shards
+    return [Checkpoints(client, Keys(settings, number)) for number in range(count)]
+
+
+def manifests_of_shards(client: Client, settings: Settings) -> dict[int, Manifest]:
+    """Those that exist, of as many shards as the settings say."""
+    heads = (Checkpoints(client, Keys(settings, number)).head() for number in range(settings.scale.shards))
+    return {number: head.manifest for number, head in enumerate(heads) if head.manifest}
+
+
+def refuse_half_a_backfill(client: Client, settings: Settings, missing: int) -> None:
+    """A shard that starts empty beside backfilled ones would silently lack its users' past."""
+    if settings.scale.shards > 1 and any(each.is_backfilled for each in manifests_of_shards(client, settings).values()):
+        raise StoredModelError(
+            f"The model {settings.model.name!r} was backfilled, but Redis does not hold its shard {missing}: the "
+            "backfill was interrupted, or Redis lost the shard. Remove the model with `bpr-stream drop`, and run "
+            "backfill again."
+        )
+
+
+def no_such_shard(model: str, count: int, number: int) -> SettingsError:
+    shards = f"the shards 0 to {count - 1}" if count > 1 else "only shard 0"
+    return SettingsError(f"--shard is {number}, but the model {model!r} has {shards}.")
+
+
+def summed_counts(manifests: Iterable[Manifest]) -> Counts:
+    """Every shard obeys every order, so those are not added up."""
+    total, reasons = Counts(), Counter[str]()
+    for counts in (manifest.counts for manifest in manifests):
+        for name in "events", "ignored", "rejected", "users", "items":
+            setattr(total, name, getattr(total, name) + getattr(counts, name))
+        total.orders = max(total.orders, counts.orders)
+        reasons.update(counts.reasons)
+    total.reasons = dict(reasons)
+    return total

@@ -1,0 +1,89 @@
+"""Orders and mapped events in; a changed model, its counts, and entries in the feed's outbox out."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.mapping import Mapped
+from bpr_stream.ingest.orders import read_orders
+from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.persist.erased import record_erasure
+from bpr_stream.persist.lists import ListStore
+from bpr_stream.persist.writer import Writer
+from bpr_stream.records import Events, Longs, Order, Record
+from bpr_stream.services.erasing import Erasing
+from bpr_stream.services.factor_budget import FactorBudget
+from bpr_stream.services.scoreboard import Scoreboard
+from bpr_stream.services.service import Clock
+from bpr_stream.services.training import Training
+from bpr_stream.state.batch import Batch
+from bpr_stream.state.orders import is_merged, obey
+
+
+class Intake:
+    def __init__(self, training: Training, writer: Writer, metrics: TrainerMetrics, clock: Clock) -> None:
+        self._training, self._model, self._writer = training, training.model, writer
+        self._metrics, self._clock = metrics, clock
+        self._client, self._keys = training.checkpoints.client, training.checkpoints.keys
+        self._factors = FactorBudget(self._model, clock)
+        store = ListStore(self._client, self._keys)
+        self._scoreboard = Scoreboard(self._model, training.settings, store, metrics, clock)
+        self.feed_bytes = 0
+
+    def learn(self, mapped: Mapped) -> None:
+        start, merges = 0, list[Order]()
+        for place, order in mapped.merges:
+            if merges or not is_merged(self._model, order):
+                if place > start:
+                    self._obey(merges)
+                    self._learn(mapped.events[start:place], mapped.record_times_ms[start:place])
+                    start, merges = place, []
+                merges.append(order)
+        self._obey(merges)
+        self._learn(mapped.events[start:], mapped.record_times_ms[start:])
+        self._training.manifest.counts.ignored += mapped.ignored
+        self._reject(mapped.rejected)
+        self._metrics.learned.inc(len(mapped.events))
+        self._metrics.ignored.inc(mapped.ignored)
+        self._metrics.note_health(*self._training.learner.take_health())
+
+    def obey(self, records: Sequence[Record]) -> None:
+        orders, rejected = read_orders(records)
+        self._obey(orders)
+        if self._keys.shard == 0:  # every shard reads them, and each must count once
+            self._reject(rejected)
+            for order in orders:
+                self._metrics.orders.labels(order.op).inc()
+
+    def _learn(self, events: Events, record_times_ms: Longs) -> None:
+        consumed_at, done = int(self._clock.time()), 0
+        for batch in self._model.admit(events, consumed_at):
+            times_ms = record_times_ms[done : done + len(batch.events)]
+            self._pass_on(batch, consumed_at, times_ms)
+            self._scoreboard.score(batch.events, times_ms)
+            done += len(batch.events)
+
+    def _obey(self, orders: Sequence[Order]) -> None:
+        if not orders:
+            return
+        erasing = Erasing(self._model, self._training.erasures)
+        for run in erasing.runs(orders):
+            for batch in obey(self._model, run):
+                self._pass_on(batch, 0, np.empty(0, np.int64))
+        if erasing.user_ids:
+            self._training.holds_erased = True
+            self._training.dead_letters.blank(erasing.user_ids, self._writer)
+            self._writer.defer(partial(record_erasure, self._client, self._keys, erasing.user_ids, erasing.times_us))
+
+    def _pass_on(self, batch: Batch, consumed_at: int, record_times_ms: Longs) -> None:
+        self._training.learn(batch)
+        entry = self._model.describe(batch, consumed_at) | self._factors.take(batch.events)
+        self.feed_bytes += self._writer.append(entry | {"record_times_ms": record_times_ms})
+
+    def _reject(self, rejected: Sequence[tuple[Record, RejectedError]]) -> None:
+        for record, error in rejected:
+            self._training.reject(record, error)
+            self._metrics.reasons.labels(error.reason).inc()
+        self._metrics.rejected.inc(len(rejected))
