@@ -79,7 +79,7 @@ def test_the_reference_has_every_metric():
 
 def test_the_manual_has_every_key():
     keys = Keys(Settings.parse({"model": {"name": "NAME"}}))
-    names = {value for name, value in vars(keys).items() if name not in ("private", "models")}
+    names = {value for name, value in vars(keys).items() if name not in ("private", "models", "_shared")}
     for name, method in inspect.getmembers(keys, inspect.ismethod):
         if not name.startswith("_"):
             names.add(re.sub(r"\*.*", "*", method(*["*"] * len(inspect.signature(method).parameters))))
