@@ -5,10 +5,10 @@ The trainer keeps the score. It meets an event before any list can reflect it, a
 
 import msgspec
 import numpy as np
-from redis import RedisError
 
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.persist.connection import REDIS_ERRORS
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.records import Flags, Longs, Records
 from bpr_stream.services.service import Clock, Timer
@@ -52,7 +52,7 @@ class Scoreboard:
         user_ids, item_ids = self._model.user_ids.texts, self._model.item_ids.texts
         try:
             served, trending = self._store.read_many([user_ids[user] for user in trials["user"].tolist()])
-        except (RedisError, msgspec.DecodeError):
+        except (*REDIS_ERRORS, msgspec.DecodeError):
             return  # the batch must still reach the feed, whose write reports an outage
         if trending and trending.model != self._settings.model.name:
             return  # another model is being published, and its own trainer keeps its score
