@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.trials import pair_keys
@@ -50,11 +51,12 @@ def warnings(log: Log, settings: Settings) -> Iterator[str]:
         )
     yield from _negative_types(log, settings)
     for role, ids, rows in ("user", log.user_ids, log.users), ("item", log.item_ids, log.items):
-        yield from _odd_ids(role, ids, np.bincount(rows) / len(rows))
+        yield from _odd_ids(role, ids, np.bincount(rows) / len(rows), settings)
     if log.has_times and 0 <= log.times_us[0] <= log.times_us[-1] < _YEAR_US:
         yield (
             "Every time falls in 1970, because a bare number is Unix time. The order still counts. If they are "
-            "dates such as 20260314, --set 'files.time_format=%Y%m%d'."
+            "dates such as 20260314, --set 'files.time_format=%Y%m%d'. If they are no times, name the right "
+            "column with --set events.timestamp=COLUMN."
         )
     if log.has_times and len(log) > 1 and log.times_us[0] == log.times_us[-1]:
         yield (
@@ -80,12 +82,19 @@ def _negative_types(log: Log, settings: Settings) -> Iterator[str]:
         )
 
 
-def _odd_ids(role: str, ids: list[str], shares: np.ndarray[tuple[int], np.dtype[np.float64]]) -> Iterator[str]:
+def _odd_ids(role: str, ids: list[str], shares: NDArray[np.float64], settings: Settings) -> Iterator[str]:
     great = np.flatnonzero(shares > max(_GREAT_SHARE, _GREAT_MULTIPLE / len(ids))).tolist()
-    for row in sorted({*great, *(row for row, text in enumerate(ids) if text.lower() in _PLACEHOLDER_IDS)}):
-        assignment = shlex.quote(f"events.ignore_{role}s=[{_quoted(ids[row])}]")
-        suspect = "a bot or a placeholder" if role == "user" else "a fee or a placeholder"
-        yield f"The {role} {ids[row]!r} has {shares[row]:.1%} of the events. If it is {suspect}, --set {assignment}."
+    placeholders = (row for row, text in enumerate(ids) if text.lower() in _PLACEHOLDER_IDS)
+    if rows := sorted({*great, *placeholders}, key=lambda row: (-shares[row], row)):
+        key = f"events.ignore_{role}s"
+        ignored = [*settings.value(key), *(ids[row] for row in rows)]  # the new value replaces the old
+        assignment = shlex.quote(f"{key}=[{', '.join(map(_quoted, ignored))}]")
+        first, *others = rows
+        also = "".join(f", {ids[row]!r} {shares[row]:.1%}" for row in others)
+        yield (
+            f"The {role} {ids[first]!r} has {shares[first]:.1%} of the events{also}. To leave out "
+            f"{'bots' if role == 'user' else 'fees'} and placeholders, name them as in --set {assignment}."
+        )
     if floats := list(filter(_FLOAT_ID.fullmatch, ids)):
         yield (
             f"{len(floats):,} {role} ids look like {floats[0]!r}, as when an export turns ids into floats. Ids are "

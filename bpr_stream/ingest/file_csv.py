@@ -150,8 +150,8 @@ class CsvSource:
         if all(len(cells) == 1 for _, cells in head):
             return "No separator was found: give it as in --set files.separator=::"
         return (
-            "For a file with no header, give numbers: --set events.user=1 --set events.item=2 "
-            f"--set events.timestamp=3. If the separator is not {self._separator!r}, "
+            "For a file with no header, give numbers, as in --set events.user=1 --set events.item=2, and the time's "
+            f"with --set events.timestamp=NUMBER. If the separator is not {self._separator!r}, "
             "give it with --set files.separator=TEXT."
         )
 

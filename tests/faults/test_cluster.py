@@ -53,6 +53,7 @@ def test_the_commands_work_on_a_cluster_and_wait_for_a_migration(redis_cluster, 
 
         deployment.start("publish").wait_for(lambda: deployment.read_list("u2"))
         assert json.loads(deployment.run("recommend", "u2").stdout)["items"] == ["b"]
+        assert "personal" in deployment.run("explain", "u2").stdout
         assert deployment.run("dead-letters").stdout == ""
         deployment.run("export", tmp_path / "items.npz")
         assert sorted(np.load(tmp_path / "items.npz")["item_ids"]) == ["a", "b"]
