@@ -44,7 +44,8 @@ def explain(settings: Settings, user: str, as_json: bool) -> None:
     print_table(_summary(explanation))
     if explanation.list:
         click.echo()
-        heading = ["#", "ITEM", "SCORE", "NOW", "MOST LIKE" if explanation.kind == "mf" else "BECAUSE OF", "SHARES"]
+        is_mf = any(each.basis == "mf" for each in explanation.list.items)
+        heading = ["#", "ITEM", "SCORE", "NOW", "MOST LIKE" if is_mf else "BECAUSE OF", "SHARES"]
         print_table([heading, *([str(place), *_cells(each)] for place, each in enumerate(explanation.list.items, 1))])
 
 
@@ -54,7 +55,8 @@ def _summary(told: Explanation) -> list[tuple[str, str]]:
         user = f"{told.events:,} event{'s' * (told.events != 1)}"
         user += f", the last consumed {ago(time.time() - told.last_event_at)}" if told.last_event_at else ""
     history = [(each.item or "(evicted)") + " (disliked)" * each.disliked for each in told.history]
-    rows = [("user", f"{told.user}: {user}"), ("model", f"{told.model}: {told.kind}")]
+    shard = "" if told.shard is None else f", shard {told.shard}"
+    rows = [("user", f"{told.user}: {user}"), ("model", f"{told.model}: {told.kind}{shard}")]
     rows += [("account", f"{told.account}, into which this id was merged")] if told.account else []
     rows += [("aliases", _some(told.aliases))] if told.aliases else []
     rows.append(("history", _some(history) + " (newest first)" * (len(history) > 1)))

@@ -24,6 +24,14 @@ def aliases_of(model: Model, user: int) -> list[str]:
     return sorted(model.user_ids.texts[row] for row in model.aliases.of(user))
 
 
+def take_history(model: Model, user: int, lengths: Rows, entries: Rows, consumed_at: int) -> None:
+    """Make the user of a model's copy the guest that `Ranker.for_guests` would make of these entries."""
+    model.history.write(np.array([user], np.int32), lengths, entries)
+    users = model.history.users.data
+    users["total"][user], users["last_seen"][user] = lengths[0], model.clock
+    model.consumed_at.put(user, consumed_at)
+
+
 def entries_of(model: Model, user: int) -> Rows:
     """The user's part of the history's pool, newest first. It is a view, not a copy."""
     history = model.history.view

@@ -19,23 +19,34 @@ _NAMED_ITEMS = 5
 
 @dataclass(slots=True)
 class Reason:
-    basis: str  # `blend`, `factors` or `mf`; or, where nothing scores it, `hidden`, `excluded` or `unknown`
+    basis: str  # `blend`, `factors`, `mf` or `counts`; or, where nothing scores it, `hidden`, `excluded` or `unknown`
     place_now: int | None = None  # from 1, in a list of the same length made now
     score_now: float | None = None
     shares: dict[str, float] = field(default_factory=dict)  # they add up to `score_now`
     because: dict[str, float] = field(default_factory=dict)  # the user's items that matter most, the first most
 
 
-def reasons_for(model: Model, settings: Settings, user: int, listed: Sequence[str]) -> list[Reason]:
-    """NO_ROW is the user of the trending list. The model must be a copy, as for `Terms`."""
-    return _Explainer(model, settings, user, len(listed)).explain(listed)
+def reasons_for(
+    model: Model, settings: Settings, user: int, listed: Sequence[str], is_guest: bool = False
+) -> list[Reason]:
+    """NO_ROW is the user of the trending list. A guest is ranked by their history alone, also by `mf`.
+
+    The model must be a copy, as for `Terms`.
+    """
+    return _Explainer(model, settings, user, len(listed), is_guest).explain(listed)
 
 
 class _Explainer:
-    def __init__(self, model: Model, settings: Settings, user: int, size: int) -> None:
+    def __init__(self, model: Model, settings: Settings, user: int, size: int, is_guest: bool) -> None:
         self._model, self._user, repeats = model, user, repeat_rule(settings.lists.repeats)
-        ranker = Ranker(model, settings)
-        top = ranker.trending(size) if user == NO_ROW else ranker.personal(np.array([user], np.int32), size)
+        ranker, users = Ranker(model, settings), np.array([user], np.int32)
+        self._has_vector = model.kind == "mf" and user != NO_ROW and not is_guest
+        if user == NO_ROW:
+            top = ranker.trending(size)
+        elif model.kind == "mf" and is_guest:
+            top = ranker.for_guests(*model.history.read(users), size)
+        else:
+            top = ranker.personal(users, size)
         self._now, self._scores_now = top.items[0][top.items[0] != NO_ROW], top.scores[0]
         self._excluded = exclusions_of(model, user, repeats)
         self._terms = Terms(model, user, repeats)
@@ -58,14 +69,14 @@ class _Explainer:
         return reasons
 
     def _basis(self, place: int, text: str, row: int, is_listed_now: bool) -> str:
-        if self._model.hidden.ids.find([text])[0] != NO_ROW:
+        if text in self._model.hidden.ids:
             return "hidden"
         if row == NO_ROW or not self._model.items.data["count"][row]:
             return "unknown"
         if text in self._excluded:
             return "excluded"
         if self._model.kind == "mf":
-            return "factors" if self._user == NO_ROW else "mf"
+            return "mf" if self._has_vector else "factors"
         was_candidate = place < len(self._candidates) and not is_listed_now  # they come first in a list
         return "blend" if row in self._candidates or was_candidate else "factors"
 

@@ -26,7 +26,7 @@ def latest_records(settings: Settings, topic: str, ranges: Mapping[int, range]) 
     """Newest first, in equal parts from the partitions that hold any."""
     held = {number: offsets for number, offsets in ranges.items() if offsets}
     waiting = {number: offsets[-max(1, _RECORDS // len(held)) :] for number, offsets in held.items()}
-    group = settings.kafka.group or f"{settings.redis.prefix}.{settings.model.name}"  # the client insists on one
+    group = settings.consumer_group  # the client insists on one
     records, problem = [], "no record arrived"
     with closing(new_client(Consumer, settings, _DEFAULTS, _REQUIRED | {"group.id": group})) as consumer:
         consumer.assign([TopicPartition(topic, number, offsets.start) for number, offsets in waiting.items()])

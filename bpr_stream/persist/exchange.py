@@ -16,9 +16,11 @@ class Exchange:
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client, self._keys, self._field = client, keys, str(keys.shard)
 
+    def trends(self) -> dict[int, TrendReport]:
+        return {int(shard): _decode_report(value) for shard, value in self._client.hgetall(self._keys.trends).items()}
+
     def others_trends(self) -> list[TrendReport]:
-        stored = self._client.hgetall(self._keys.trends)
-        return [_decode_report(value) for shard, value in stored.items() if int(shard) != self._keys.shard]
+        return [report for shard, report in self.trends().items() if shard != self._keys.shard]
 
     def put_trends(self, report: TrendReport) -> None:
         self._client.hset(self._keys.trends, self._field, msgspec.msgpack.encode(report))

@@ -1,26 +1,22 @@
 """A user's id in; the list that Redis holds for them, explained by the model with its latest events, out."""
 
 import time
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import msgspec
 
 from bpr_stream.errors import StoredModelError
-from bpr_stream.explain.past import PastEvent, account_of, aliases_of, exclusions_of, hidden_of, history_of
+from bpr_stream.explain.counts import reasons_by_counts
+from bpr_stream.explain.past import PastEvent, aliases_of, exclusions_of, hidden_of, history_of
 from bpr_stream.explain.reasons import Reason, reasons_for
-from bpr_stream.persist.catalogue import shards_of
-from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
-from bpr_stream.persist.feed import FeedBrokenError
+from bpr_stream.persist.exchange import Exchange
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.records import NO_ROW
-from bpr_stream.services.follower import Follower
+from bpr_stream.services.user_lookup import Found, find_user
 from bpr_stream.settings import Settings
 from bpr_stream.state.history import repeat_rule
-
-_LOADS = 3
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,6 +39,7 @@ class Explanation:
     user: str
     model: str
     kind: str
+    shard: int | None  # whose model gives the reasons, if there are several
     known: bool
     account: str | None  # the id that holds the history, if this one was merged into it
     aliases: list[str]  # the ids that were merged into the user, or into their account
@@ -62,15 +59,16 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
     now, notes = time.time(), list[str]()
     if not settings.is_explicit("model.name"):
         settings = _of_maker(settings, client, published)
-    follower, user = find_user(settings, client, user_id, notes)
+    is_own = published and published.source == "personal" and published.model == settings.model.name
+    found = find_user(settings, client, user_id, published.shard if published and is_own else None, notes)
+    follower, user, _ = found
     model, settings, known = follower.model, follower.settings, user != NO_ROW
     events = int(model.history.users.data["total"][user]) if known else 0
     account = model.user_ids.texts[user] if known else user_id
     notes += _remarks(published, settings.model.name, events > 0)
     explained = None
     if published:
-        is_personal = published.source == "personal" and events > 0
-        reasons = reasons_for(model, settings, user if is_personal else NO_ROW, published.items)
+        reasons = _reasons(client, found, published, events > 0)
         rows = zip(reasons, published.items, published.scores, strict=False)
         items = [ListedItem(**asdict(reason), item=item, score=score) for reason, item, score in rows]
         age_seconds = max(0.0, round(now - published.updated_at, 3))
@@ -79,6 +77,7 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
         user=user_id,
         model=settings.model.name,
         kind=model.kind,
+        shard=follower.checkpoints.keys.shard if settings.scale.shards > 1 else None,
         known=known,
         account=None if account == user_id else account,
         aliases=aliases_of(model, user),
@@ -92,43 +91,12 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
     )
 
 
-def find_user(settings: Settings, client: Client, user_id: str, notes: list[str]) -> tuple[Follower, int]:
-    """The shard that had this user's latest event, else the first; and their row in it, or NO_ROW."""
-    first, *others = (Checkpoints(client, keys) for keys in shards_of(client, settings))
-    followers = (_latest(settings, each, notes) for each in (first, *others) if each is first or each.head().manifest)
-    latest, holders = None, list[str]()
-    for follower in followers:  # one at a time, as all shards together may not fit in memory
-        found = follower, account_of(follower.model, user_id)
-        holders += [str(follower.checkpoints.keys.shard)] * (_consumed_at(*found) > 0)
-        latest = found if latest is None or _consumed_at(*found) > _consumed_at(*latest) else latest
-    assert latest
-    if len(holders) > 1:
-        notes.append(
-            f"The shards {', '.join(holders)} each hold a part of this user's history. The history and the reasons "
-            f"here are those of shard {latest[0].checkpoints.keys.shard}, which had the latest event."
-        )
-    return latest
-
-
-def _consumed_at(follower: Follower, user: int) -> int:
-    return -1 if user == NO_ROW else int(follower.model.consumed_at.data[user])
-
-
-def _latest(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> Follower:
-    """The checkpoint, and the feed as far as it reached when loading began."""
-    for loads_left in reversed(range(_LOADS)):
-        head = checkpoints.whole_head()
-        with suppress(SupersededError):
-            follower = Follower(settings, checkpoints, head, head.manifest or checkpoints.manifest())
-            try:
-                while follower.feed.sequence < head.sequence:
-                    list(follower.read(0))
-            except FeedBrokenError as error:
-                if loads_left and checkpoints.head().position != head.position:
-                    continue
-                notes.append(f"The latest events may be missing here: {error}.")
-            return follower
-    raise SupersededError("The checkpoint was replaced each time that it was read. Try again.")
+def _reasons(client: Client, found: Found, published: PublishedList, has_history: bool) -> list[Reason]:
+    model, settings = found.follower.model, found.follower.settings
+    if published.source == "trending" and settings.scale.shards > 1:
+        return reasons_by_counts(model, [*Exchange(client, Keys(settings)).trends().values()], published.items)
+    user = found.user if published.source == "personal" and has_history else NO_ROW
+    return reasons_for(model, settings, user, published.items, found.is_joined)
 
 
 def _of_maker(settings: Settings, client: Client, published: PublishedList | None) -> Settings:

@@ -17,7 +17,7 @@ from tests.support.registry import SchemaRegistry, avro
 from tests.support.stored import Stored
 
 SECRET = "hunter2"
-CHECKS = ["redis", "eviction", "memory", "persistence", "model", "services", "broker", "topic", "mapping"]
+CHECKS = ["redis", "eviction", "memory", "persistence", "model", "services", "broker", "topic", "mapping", "orders"]
 
 
 @pytest.fixture
@@ -60,6 +60,7 @@ def test_it_follows_a_setup_from_nothing_to_health_and_writes_nothing(own, real_
     )
     assert problems == {"services": "skipped"}
     assert re.search(r"200 learned, 0 ignored, 0 rejected. Events: 200.\n +user 'u\\x1b\d+', item 'sku'", text)
+    assert "2 partitions, too few for 3 shards" in doctor(own, "--set=scale.shards=3")[1]
     assert "events.weights" in doctor(own, mended, "--set=events.weights.buy=1")[1]
     own.produce([b"\xff not JSON", {"who": {"id": "u"}, "item": "sku", "timestamp": SECRET}])
     assert doctor(own, mended)[0]["mapping"] == "warning"

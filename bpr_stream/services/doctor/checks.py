@@ -23,4 +23,4 @@ def examine(settings: Settings) -> Iterator[Finding]:
         stored = StoredChecks(client, settings)
         yield from stored.run()
         places = stored.places
-    yield from check_source(settings, places or [{}])
+    yield from check_source(settings, places or [{}] * settings.scale.shards)

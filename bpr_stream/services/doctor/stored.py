@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from bpr_stream.ingest.user_sample import split_share, split_warning
 from bpr_stream.persist.catalogue import shards_of, state_of, stored_shards
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.shards import refuse_half_a_backfill
 from bpr_stream.records import TopicPlace
 from bpr_stream.services.doctor.findings import Finding, Verdict, attempt, skipped, worst
 from bpr_stream.settings import Settings
@@ -43,7 +45,13 @@ class StoredChecks:
                 with suppress(SupersededError):  # a trainer has just written a whole new one
                     store.verify(manifest.layers)
                 model, events = manifest.for_training(self._settings).model, events + manifest.counts.events
+        if None in manifests:
+            stored = self._settings.replace({"scale.shards": len(shards)})
+            refuse_half_a_backfill(self._client, stored, manifests.index(None))
+        if warning := split_warning(split_share(manifest.user_sample for manifest in manifests if manifest)):
+            return "warning", warning
         described = f"{model.kind}, {model.factors} factors, {events:,} events"
+        described += f" on {len(shards)} shards" * (len(shards) > 1)
         return "ok", f"The model {name!r} is whole, and fits the settings: {described}."
 
     def _services(self, keys: Keys) -> Verdict:
