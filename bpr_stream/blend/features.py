@@ -29,13 +29,16 @@ def fill_sheet(desk: Desk, u: Any) -> int:
     query, sheet = open_query(desk, u), desk.sheet
     count = gather(desk, query)
     gates = sheet.gates
-    gates[0], gates[1], gates[2], gates[3] = 1, newcomer(query), experience(query), session(query)
+    gates[0], gates[1], gates[2] = 1, newcomer(query), experience(query)
+    gates[3], gates[4] = session(query), focus(query)
     for n in range(count):
         i, out = sheet.items[n], sheet.features[n]
         item, note, v = desk.facts.items.data[i], desk.notes[i], load(desk.v, i)
         write(out.trends, trends(query, item))
-        out.context, out.lasting, out.latest = context(query, v), lasting(query, v), latest(query, v)
-        out.near, out.far, out.stage = near(query, item, note), far(query, item, note), stage(item)
+        out.context, out.latest = context(query, v), latest(query, v)
+        out.lasting, out.lifelong = lasting(query, v), lifelong(query, v)
+        out.near, out.far = near(query, item, note), far(query, item, note)
+        out.stage, out.arrival = stage(item), arrival(query, item)
         if desk.repeats == REPEAT_NONE:
             out.had = out.often = out.lately = out.repeatability = 0
         else:
@@ -76,6 +79,12 @@ def lasting(query: Query, v: Lanes) -> float:
 
 
 @step
+def lifelong(query: Query, v: Lanes) -> float:
+    """As `lasting`, over the whole history. A long visit fills the context, but is not all of a user's taste."""
+    return dot(query.x_lifelong, v)
+
+
+@step
 def latest(query: Query, v: Lanes) -> float:
     """As `context`, with only the last item."""
     return dot(query.x_latest, v)
@@ -95,6 +104,12 @@ def far(query: Query, item: Any, note: Any) -> Any:
 def stage(item: Any) -> Any:
     """How far into their histories users choose this item."""
     return item.stage
+
+
+@step
+def arrival(query: Query, item: Any) -> Any:
+    """Whether the item's first event came after the user's last."""
+    return item.age + query.clock - item.last_seen < query.idle_events
 
 
 @step
@@ -132,6 +147,13 @@ def experience(query: Query) -> Any:
 def session(query: Query) -> float:
     """1 just after the user's event, and falling as other users' events pass."""
     return 1 / (1 + query.idle_events / _SESSION_EVENTS) if query.context_size else 0.0
+
+
+@step
+def focus(query: Query) -> Any:
+    """Twice the cosine of the user's last two items: high while they keep to one subject."""
+    a, b = query.x_latest, query.x_previous
+    return 2 * dot(a, b) / (np.sqrt(dot(a, a)) * np.sqrt(dot(b, b)) + 1e-9)
 
 
 @step

@@ -10,7 +10,7 @@ from bpr_stream.compiled.pool import Pool, new_pool
 from bpr_stream.records import NO_ROW, Flags, Floats, Records, Rows, Vectors, row_type
 from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
 from bpr_stream.state.facts import Facts
-from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, excludes, recent_items, span
+from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, excludes, liked_item, recent_items, span
 from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.model import Model
 from bpr_stream.state.neighbours import SLOTS
@@ -20,7 +20,7 @@ from bpr_stream.state.weights import FEATURES, GATES
 NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES = 32, 40, 48
 MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES
 
-_NEIGHBOURED_ITEMS = 20
+_NEIGHBOURED_ITEMS, _LIFELONG_ITEMS = 20, 128
 _ROW_PRIOR = np.float32(3)  # added to a row's sum, so that a row of few events says little
 
 
@@ -78,7 +78,9 @@ class Query(NamedTuple):
     neighbours: int  # how many of `desk.neighbours` are filled in
     x: Lanes
     x_lasting: Lanes
+    x_lifelong: Lanes
     x_latest: Lanes
+    x_previous: Lanes
 
 
 class Workroom:
@@ -116,7 +118,7 @@ def open_query(desk: Desk, u: int) -> Query:
     """NO_ROW is a user of whom nothing is known."""
     history, clock, none = desk.facts.history, desk.facts.totals[0].clock, zeros(desk.v)
     if u == NO_ROW:
-        return Query(u, clock, 0, 0, 0, 0, none, none, none)
+        return Query(u, clock, 0, 0, 0, 0, none, none, none, none, none)
     user = history.users[u]
     size = recent_items(history, u, user.total, desk.context)
     for k in range(size):
@@ -128,7 +130,9 @@ def open_query(desk: Desk, u: int) -> Query:
         x_lasting += load(desk.v, desk.context[k])
     x, x_latest = context_vector(desk.v, desk.context, size), load(desk.v, desk.context[0]) if size else none
     x_lasting *= 1 / np.sqrt(max(size, 1))
-    return Query(u, clock, user.total, clock - user.last_seen, size, neighbours, x, x_lasting, x_latest)
+    x_lifelong, x_previous = _lifelong_vector(desk, u), load(desk.v, desk.context[1]) if size > 1 else none
+    idle_events = clock - user.last_seen
+    return Query(u, clock, user.total, idle_events, size, neighbours, x, x_lasting, x_lifelong, x_latest, x_previous)
 
 
 @step
@@ -145,6 +149,18 @@ def close_query(desk: Desk, query: Query, candidates: int) -> None:
 @step
 def _blank(note: Any) -> None:
     note.near, note.far, note.own_events, note.own_age, note.is_taken = 0.0, 0.0, 0, 0, note.is_hidden
+
+
+@step
+def _lifelong_vector(desk: Desk, u: int) -> Lanes:
+    """The sum of the vectors of n entries, spread evenly over the user's whole history, over sqrt(n)."""
+    start, stop = span(desk.facts.history, u)
+    x, count, reach = zeros(desk.v), min(stop - start, _LIFELONG_ITEMS), max(stop - start, _LIFELONG_ITEMS)
+    for k in range(count):
+        item = liked_item(desk.facts.history.entries[stop - 1 - k * reach // _LIFELONG_ITEMS])
+        if item != NO_ROW:
+            x += load(desk.v, item)
+    return x * (1 / np.sqrt(max(count, 1)))
 
 
 @step

@@ -23,7 +23,7 @@ from bpr_stream.state.neighbours import upheaval
 from bpr_stream.state.table import CHANGED, SmallTable, Table, View
 
 _START_DEVIATION = 0.1
-_NEGATIVE_WINDOW_EVENTS = 5000
+_NEGATIVE_WINDOW_EVENTS = 15_000
 _UPHEAVAL_FORGETTING = 3.0
 _PLANNED = 3
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed

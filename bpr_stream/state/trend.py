@@ -27,6 +27,7 @@ ITEM = np.dtype(
         ("firsts", np.float32),  # the influence of those by a user who had not had it
         ("repeats", np.float32),  # and of the others
         ("stage", np.float32),  # the running mean of ln(1 + how many events its users had before it)
+        ("age", np.float32),  # everyone's events from its first until `last_seen`
     ],
     align=True,
 )
@@ -59,6 +60,7 @@ def trend_prior(item: Any, clock: int) -> float:
 @step
 def count_event(item: Any, weight: float, influence: float, clock: int, user_events: int, is_repeat: bool) -> None:
     write(item.trends, trend_counts(item, clock) + weight * influence)
+    item.age += (clock - item.last_seen) * (item.count > 0)
     item.last_seen = clock
     item.count += 1
     item.firsts += influence * (not is_repeat)

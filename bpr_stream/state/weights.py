@@ -9,9 +9,12 @@ from bpr_stream.records import Records
 from bpr_stream.state.trend import HALF_LIVES, T3K
 
 # Each has a function of its name in `blend.features`.
-_SCALARS = ("context", "lasting", "latest", "near", "far", "stage", "had", "often", "lately", "repeatability")
+_SCALARS = (
+    *("context", "lasting", "lifelong", "latest", "near", "far", "stage", "arrival"),
+    *("had", "often", "lately", "repeatability"),
+)
 FEATURES = np.dtype([("trends", np.float32, (len(HALF_LIVES),)), *((name, np.float32) for name in _SCALARS)])
-GATES = ("always", "newcomer", "experience", "session")
+GATES = ("always", "newcomer", "experience", "session", "focus")
 
 
 def first_weights() -> Records:

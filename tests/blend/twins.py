@@ -76,6 +76,12 @@ def lasting(query, item):
     return (query.v[query.context] @ query.v[item]).sum() / np.sqrt(len(query.context) or 1)
 
 
+def lifelong(query, item):
+    history = query.past.history(query.user)
+    sample = [history[k] for k in np.linspace(0, len(history), min(len(history), 128), endpoint=False, dtype=int)]
+    return sum(query.v[each.item] @ query.v[item] for each in sample if each.weight > 0) / np.sqrt(len(sample) or 1)
+
+
 def latest(query, item):
     return query.v[query.context[0]] @ query.v[item] if query.context else 0.0
 
@@ -90,6 +96,10 @@ def far(query, item):
 
 def stage(query, item):
     return query.past.stage(item)
+
+
+def arrival(query, item):
+    return float(bool(query.own) and query.past.clicks[item][0].clock > query.past.clocks[query.user][-1])
 
 
 def had(query, item):
@@ -126,3 +136,8 @@ def experience(query):
 
 def session(query):
     return 30 / (30 + query.past.clock - query.past.clocks[query.user][-1]) if query.context else 0.0
+
+
+def focus(query):
+    pair = query.v[query.context[:2]]
+    return 2 * pair[0] @ pair[1] / np.linalg.norm(pair, axis=1).prod() if len(pair) == 2 else 0.0

@@ -53,7 +53,7 @@ def test_an_items_counts_are_sums_over_its_positive_events(both):
     assert rows["last_seen"].tolist() == [past.clicks[item][-1].clock for item in items]
     trends = [past.trend_counts(item, past.clicks[item][-1].clock) for item in items]
     np.testing.assert_allclose(rows["trends"], trends, rtol=2e-4)
-    for name in "firsts", "repeats", "stage":
+    for name in "firsts", "repeats", "stage", "age":
         np.testing.assert_allclose(rows[name], list(map(getattr(past, name), items)), rtol=2e-4, atol=1e-6)
 
 

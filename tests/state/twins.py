@@ -126,6 +126,9 @@ class Past:
     def repeats(self, item):
         return sum(click.influence for click in self.clicks[item] if click.is_repeat)
 
+    def age(self, item):
+        return self.clicks[item][-1].clock - self.clicks[item][0].clock
+
     def stage(self, item):
         mean = seen = 0.0
         for click in self.clicks[item]:

@@ -23,12 +23,12 @@ TIMEOUT_SECONDS = 180  # room for a cold compile on a busy machine
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_for(condition, timeout=TIMEOUT_SECONDS, describe=lambda: ""):
+def wait_for(condition, timeout=TIMEOUT_SECONDS, describe=lambda: "", pause=0.05):
     """Return the condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Still false after {timeout} s. {describe()}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
@@ -77,7 +77,7 @@ class Process:
         self.send_signal(number)
         return self.wait()
 
-    def wait_for(self, condition, timeout=TIMEOUT_SECONDS):
+    def wait_for(self, condition, timeout=TIMEOUT_SECONDS, pause=0.05):
         """Like `wait_for`, but fails at once, and with the log, if the process ends first."""
 
         def check():
@@ -85,7 +85,7 @@ class Process:
             assert value or status is None, f"The process ended with status {status}:\n{self.stderr}"
             return value
 
-        return wait_for(check, timeout, lambda: self.stderr)
+        return wait_for(check, timeout, lambda: self.stderr, pause)
 
     def wait_for_log(self, pattern):
         return self.wait_for(lambda: re.search(pattern, self.stderr))
