@@ -51,6 +51,11 @@ class UnreachableError(ServerError):
         super().__init__(f"{obstacle}. Start it, or check --kafka and kafka.options.")
 
 
+class ForbiddenTopicError(ServerError):
+    def __init__(self, topic: str) -> None:
+        super().__init__(f"Kafka does not let this user read the topic {topic}. Grant it Read on that topic.")
+
+
 class RegistryError(ServerError):
     """The schema registry does not answer, or refuses us. The messages that need it may well be good."""
 

@@ -1,9 +1,10 @@
 """Every setting, with its default, its bounds and its meaning. Nested mappings in, checked `Settings` out."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
 from bpr_stream.errors import SettingsError
 from bpr_stream.presets import PRESETS
@@ -41,6 +42,14 @@ def _option_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
+def _with_whole_password(url: SecretStr) -> SecretStr:
+    """An address ends at the first `/`, `?` or `#`. The password's start would be taken for it, and shown as such."""
+    if re.match(r"(rediss?|https?)://[^/?#@]*([/#][^?,]*|\?[^=]*)@", url.get_secret_value()):
+        raise ValueError("percent-encode the password's / as %2F, ? as %3F and # as %23")
+    return url
+
+
+Url = Annotated[SecretStr, AfterValidator(_with_whole_password)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^[^{}\s]+$", max_length=200)]  # braces would move Redis's hash tag
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=240)]
@@ -124,12 +133,12 @@ class KafkaSettings(Section):
 
 
 class RegistrySettings(Section):
-    url: SecretStr = SecretStr("")
+    url: Url = SecretStr("")
     options: Annotated[dict[str, Option], BeforeValidator(_dotted)] = {}
 
 
 class RedisSettings(Section):
-    url: SecretStr = SecretStr("redis://localhost:6379")
+    url: Url = SecretStr("redis://localhost:6379")
     prefix: Name = "bpr"
 
 

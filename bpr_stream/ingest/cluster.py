@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from bpr_stream.errors import SettingsError, UnreachableError
+from bpr_stream.errors import ServerError, SettingsError, UnreachableError
 from bpr_stream.ingest.gaps import TopicState
 from bpr_stream.ingest.redaction import without_secrets
 from bpr_stream.settings import Settings
@@ -18,7 +18,7 @@ from bpr_stream.settings import Settings
 KafkaClient = TypeVar("KafkaClient")
 
 REQUEST_SECONDS = 5
-_CONNECT_SECONDS = 8
+_CONNECT_SECONDS = (2, 6)  # a refused login shows after the first try
 _ADMIN_DEFAULTS = {"reconnect.backoff.max.ms": 2000}
 
 # librdkafka repeats itself during an outage. The services report one in a single line.
@@ -51,19 +51,24 @@ class Cluster:
         """Surveys cover the partitions p with p % S == s, of the shard (s, S)."""
         self.address, self._shard = ",".join(settings.kafka.brokers), shard
         self._last_problem: str | None = None
+        self._is_login_refused = False
         self.partition_counts: dict[str, int] = {}  # by topic, as of the last `obstacle`
         self._admin = new_client(AdminClient, settings, _ADMIN_DEFAULTS, {"error_cb": self._note})
         level = settings.kafka.options.get("isolation.level")
         self._isolation = IsolationLevel[level.get_secret_value().upper() if level else "READ_COMMITTED"]
 
     def obstacle(self) -> str | None:
-        """Connect, or say after some seconds why that fails."""
-        try:
-            topics = self._admin.list_topics(timeout=_CONNECT_SECONDS).topics
-        except KafkaException:
-            return f"Cannot reach Kafka at {self.address}: {self.problem() or 'it does not answer'}"
-        self.partition_counts = {name: len(topic.partitions) for name, topic in topics.items()}
-        return None
+        """Connect, or say after some seconds why that fails. Raises ServerError if the login is refused."""
+        for seconds in _CONNECT_SECONDS:
+            try:
+                topics = self._admin.list_topics(timeout=seconds).topics
+                self.partition_counts = {name: len(topic.partitions) for name, topic in topics.items()}
+                return None
+            except KafkaException:
+                problem = self.problem() or "it does not answer, or expects another security.protocol"
+            if self._is_login_refused:
+                raise ServerError(f"Kafka at {self.address} refused the login: {problem}. Check kafka.options.sasl.")
+        return f"Cannot reach Kafka at {self.address}: {problem}"
 
     def create_if_absent(self, name: str, partitions: int, config: dict[str, str]) -> None:
         """Where that is not allowed, the broker may still create the topic at its first message."""
@@ -107,3 +112,4 @@ class Cluster:
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_problem = re.sub(r"^\S+: | \(after .*", "", error.str())
+            self._is_login_refused = error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str()

@@ -10,7 +10,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from bpr_stream.errors import GapError, ServerError
+from bpr_stream.errors import ForbiddenTopicError, GapError, ServerError
 from bpr_stream.ingest.cluster import Cluster, new_client
 from bpr_stream.ingest.cursor import Cursor, Partition
 from bpr_stream.ingest.gaps import TopicState
@@ -146,6 +146,8 @@ class TopicReader:
         error = message.error()
         if error.fatal():
             raise ServerError(f"Cannot go on reading from Kafka: {error.str()}")
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic:
+            raise ForbiddenTopicError(topic)
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             truncated = re.search(r"truncation detected.* end offset is (\d+)", error.str())
             self._cursors[topic].refused[number] = int(truncated[1]) if truncated else None

@@ -1,9 +1,11 @@
 """Events in, messages on the topic out: the contract's plain format, keyed by user."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from bpr_stream.errors import ServerError, UnreachableError
 from bpr_stream.ingest.cluster import Cluster, new_client
@@ -26,6 +28,17 @@ class _Message(msgspec.Struct, omit_defaults=True):
     timestamp: str | None = None
 
 
+@contextmanager
+def fatal_errors() -> Iterator[None]:
+    """A producer raises these from any call. One that may write to no topic at all gets no further than its id."""
+    try:
+        yield
+    except KafkaException as error:
+        raise ServerError(
+            f"Kafka did not take the messages: {error.args[0].str()}. Check that this user may write to the topic."
+        ) from None
+
+
 class EventProducer:
     def __init__(self, settings: Settings) -> None:
         if obstacle := Cluster(settings).obstacle():
@@ -36,6 +49,7 @@ class EventProducer:
         required = {"on_delivery": self._note, "delivery.report.only.error": True}
         self._producer = new_client(Producer, settings, TUNING, required)
 
+    @fatal_errors()
     def send(self, events: RawEvents, with_times: bool = True) -> None:
         # ISO 8601, as the unit of a Unix time is told by its size, which misreads the early 1970s.
         moments = events.times_us.astype("datetime64[us]").astype(str).tolist()
@@ -47,6 +61,7 @@ class EventProducer:
         self._producer.poll(0)
         self._check()
 
+    @fatal_errors()
     def flush(self) -> None:
         """Return once the broker has confirmed every event."""
         while self._producer.flush(0.2):
@@ -68,5 +83,6 @@ class EventProducer:
         if self._failure:
             raise ServerError(
                 f"Kafka did not take {self._failed:,} of the first {self._sent:,} events for the topic "
-                f"{self._topic}: {self._failure.str()}. Check that the topic exists and that the broker is up."
+                f"{self._topic}: {self._failure.str()}. Check that the broker is up, that the topic exists, "
+                "and that this user may write to it."
             )

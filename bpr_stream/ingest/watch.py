@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from confluent_kafka import KafkaError, KafkaException
 
-from bpr_stream.errors import ServerError
+from bpr_stream.errors import ForbiddenTopicError
 from bpr_stream.ingest.cluster import Cluster
 from bpr_stream.ingest.gaps import TopicState
 
@@ -61,17 +61,15 @@ class TopicWatch:
 
     def _note_failure(self, error: KafkaError, is_expected: bool) -> None:
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            refusal = f"Kafka does not let this user read the topic {self._topic}."
+            refusal = ForbiddenTopicError(self._topic)
             if not self._is_optional:
-                raise ServerError(refusal) from None
+                raise refusal from None
             if not self._is_forbidden:
-                log.warning("%s Until it does, no order to hide, show, erase or merge is obeyed.", refusal)
+                log.warning("%s Until then, no order to hide, show, erase or merge is obeyed.", refusal)
             self.outage, self.exists, self._is_forbidden = None, False, True
         elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             self.outage = self._unavailable(self._cluster.problem() or error.str())
-        elif (
-            is_expected and not self._is_optional
-        ):  # not yet a reason to stop: a broker that is starting may say so too
+        elif is_expected and not self._is_optional:  # no reason to stop: a broker that is starting may say so too
             self.outage = f"Kafka at {self._cluster.address} no longer has the topic {self._topic}"
         else:
             self.outage, self.exists = None, False

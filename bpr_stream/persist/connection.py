@@ -55,7 +55,8 @@ def connect(settings: Settings, patient: bool = True) -> Client:
     except redis.AuthenticationError as error:
         raise ServerError(f"Redis at {address(client)} refused the login: {error} Check --redis.") from None
     except REDIS_ERRORS as error:
-        raise ServerError(f"Cannot reach Redis at {address(client)}: {error} Start it, or check --redis.") from None
+        way = "Start it, or check --redis: TLS needs rediss://, and no TLS needs redis://."
+        raise ServerError(f"Cannot reach Redis at {address(client)}: {error} {way}") from None
 
 
 def is_cluster(client: Client) -> bool:

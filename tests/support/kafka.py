@@ -169,13 +169,15 @@ class ApacheKafka:
                     raise
                 time.sleep(0.02)
 
+    def _properties(self, port, controller_port):
+        return PROPERTIES.format(port=port, controller_port=controller_port)
+
     def _format(self):
         port = controller_port = find_free_port()
         while controller_port == port:
             controller_port = find_free_port()
         self.brokers = f"127.0.0.1:{port}"
-        properties = PROPERTIES.format(port=port, controller_port=controller_port)
-        (self._folder / "server.properties").write_text(properties)
+        (self._folder / "server.properties").write_text(self._properties(port, controller_port))
 
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         arguments = ["format", f"--cluster-id={cluster_id}", "--config=server.properties"]

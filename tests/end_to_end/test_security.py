@@ -1,0 +1,168 @@
+"""The rules in docs/security.md are enough, and a refusal names its cause but no secret."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from urllib.parse import quote
+
+import pytest
+import redis
+
+from bpr_stream.errors import BprError, ServerError, SettingsError
+from bpr_stream.ingest.consumer import TopicReader
+from bpr_stream.ingest.producer import EventProducer
+from bpr_stream.persist.connection import connect
+from bpr_stream.settings import Settings
+from tests.support import CHECKOUT
+from tests.support.kafka import ensure_jars
+from tests.support.processes import Process, run
+from tests.support.secured import Certificates, SecuredKafka, secured_redis
+from tests.support.topics import read
+
+PASSWORD = "s3cret/#1"
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="module")
+def kafka(certificates):
+    try:
+        ensure_jars()
+    except ServerError as obstacle:
+        pytest.skip(f"needs a broker of its own, but {obstacle}")
+    with SecuredKafka(certificates) as server:
+        for user in "bpr", "shop":
+            server.add_user(user, PASSWORD)
+        yield server
+
+
+@pytest.fixture
+def store(certificates):
+    with secured_redis(certificates) as (client, address):
+        for rule in re.findall("^ACL SETUSER .*", (CHECKOUT / "docs" / "security.md").read_text(), re.MULTILINE):
+            client.execute_command(*rule.replace("PASSWORD", PASSWORD).split())
+
+        def url(user="bpr", password=PASSWORD):
+            return f"rediss://{user}:{quote(password, safe='')}@{address}?ssl_ca_certs={certificates.ca}"
+
+        yield client, url
+
+
+@pytest.fixture
+def login(kafka, certificates, topic):
+    """A function from a user, and from options to change, to the `kafka` settings."""
+    kafka.create_topic(topic, 2)
+    options = {"security.protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512", "sasl.password": PASSWORD}
+    options["ssl.ca.location"] = str(certificates.ca)
+    return lambda user, changes=None: {
+        "brokers": kafka.secure_brokers,
+        "topic": topic,
+        "options": {
+            key: value for key, value in (options | {"sasl.username": user} | (changes or {})).items() if value
+        },
+    }
+
+
+def environment(kafka, redis_url):
+    options = {f"BPR_KAFKA__OPTIONS__{key.upper().replace('.', '_')}": text for key, text in kafka["options"].items()}
+    return options | {
+        "BPR_KAFKA__BROKERS": kafka["brokers"],
+        "BPR_KAFKA__TOPIC": kafka["topic"],
+        "BPR_REDIS__URL": redis_url,
+    }
+
+
+def test_the_least_privileges_carry_a_click_to_the_application(kafka, login, store, topic, tmp_path):
+    administrator, url = store
+    kafka.allow("shop", "WRITE", [topic])
+    kafka.allow("bpr", "READ", [topic, f"{topic}.control"], ["bpr.default", "bpr.default.shards"])
+    (tmp_path / "clicks.csv").write_text("user,item\nu1,a\nu2,b\n")
+    sent = run("send", tmp_path / "clicks.csv", env=environment(login("shop"), url()))
+    assert sent.returncode == 0, sent.stderr
+    with (
+        Process("run", "--metrics-port", 0, env=environment(login("bpr"), url())) as service,
+        redis.Redis.from_url(url("app")) as application,
+    ):
+        value = service.wait_for(lambda: application.mget("bpr:user:u1", "bpr:trending")[0])
+        service.wait_for(lambda: service.events() == 2 and b'"b"' in application.get("bpr:user:u1"))
+        assert json.loads(value)["source"] == "personal"
+        shown = service.get("/metrics")[1] + service.get("/readyz")[1]
+        assert service.stop() == 0
+        status = run("status", "--json", env={"BPR_REDIS__URL": url()})
+        assert json.loads(status.stdout)["events"] == 2
+        assert administrator.acl_log() == []
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            application.get("bpr:model:{default:0}:head")
+        assert "s3cret" not in shown + service.stderr + service.stdout + sent.stderr + sent.stdout + status.stdout
+    assert not any(b"s3cret" in administrator.dump(key) for key in administrator.scan_iter())
+
+
+def test_a_wrong_password_for_kafka_is_one_clear_message(kafka, login, store):
+    done = run("train", env=environment(login("bpr", {"sasl.password": "s3cret-wrong"}), store[1]()))
+    [message] = done.stderr.splitlines()
+    assert done.returncode
+    assert f"Kafka at {kafka.secure_brokers} refused the login" in message
+    assert "kafka.options" in message
+    assert "s3cret" not in message + done.stdout
+
+
+def test_other_mistakes_in_kafkas_options_are_named(login):
+    mistakes = {
+        "refused the login.*SCRAM-SHA-512": {"sasl.mechanism": "PLAIN"},
+        "certificate": {"ssl.ca.location": None},
+        "Cannot reach Kafka.*(SSL|security.protocol)": {"security.protocol": "PLAINTEXT"},
+        "sasl.password": {"sasl.password": None},
+        "sasl.pasword": {"sasl.pasword": "s3cret"},
+    }
+
+    def complaint(changes):
+        with pytest.raises(BprError) as caught:
+            EventProducer(Settings.parse({"kafka": login("shop", changes)}))
+        return str(caught.value)
+
+    with ThreadPoolExecutor(len(mistakes)) as threads:  # some wait for a time-out
+        for pattern, message in zip(mistakes, threads.map(complaint, mistakes.values()), strict=True):
+            assert re.search(pattern, message), message
+            assert "s3cret" not in message
+
+
+@pytest.mark.parametrize("operation", ["CREATE", "DESCRIBE"])
+def test_a_trainer_that_may_not_read_says_so(kafka, login, topic, operation):
+    kafka.allow("bpr", operation, [topic])
+    with closing(TopicReader(Settings.parse({"kafka": login("bpr")}))) as reader:
+        reader.seek({})
+        with pytest.raises(ServerError, match=f"does not let this user read the topic {topic}"):
+            read(reader, 1)
+
+
+def test_a_sender_that_may_not_write_says_so(kafka, login, topic):
+    kafka.allow("bpr", "READ", [topic])
+    done = run("send", "--click", "u", "i", env=environment(login("bpr"), "unused"))
+    assert done.returncode
+    assert re.search("Kafka did not take.*authorization failed.*may write", done.stderr), done.stderr
+
+
+def test_refusals_by_redis_are_named(store):
+    url = store[1]
+    mistakes = [
+        (url(password="s3cret-wrong"), "refused the login"),
+        (re.sub("//.*@", "//", url()), "refused the login"),
+        (url().partition("?")[0], "certificate verify failed"),
+        (url().partition("?")[0].replace("rediss", "redis"), "Cannot reach Redis.*rediss://"),
+    ]
+    for wrong, pattern in mistakes:
+        with pytest.raises(ServerError, match=pattern) as caught:
+            connect(Settings.parse({"redis": {"url": wrong}}))
+        assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("section", ["redis", "registry"])
+@pytest.mark.parametrize("password", ["12/s3cret", "12#s3cret", "12?s3cret"])
+def test_a_password_that_would_be_taken_for_the_address_is_refused(section, password):
+    with pytest.raises(SettingsError, match="percent-encode") as caught:
+        Settings.parse({section: {"url": f"{'rediss' if section == 'redis' else 'https'}://bpr:{password}@127.0.0.1"}})
+    assert not re.search("12|s3cret", str(caught.value))
