@@ -1,16 +1,30 @@
-"""A message's bytes in, a JSON object within the limits out."""
+"""Messages' bytes in, JSON objects within the limits out."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.cells import Failures, each
 
 MAX_MESSAGE_BYTES = 2**20
 MAX_NESTING = 64
 _SHALLOW_BYTES = 2 * MAX_NESTING
 
 _decode_json = msgspec.json.Decoder().decode
+
+
+def decode_all(values: Sequence[Any], failures: Failures) -> list[Any]:
+    """None stands for a tombstone or a failure. Where all are good, no Python code runs for a small message."""
+    with suppress(ValueError, TypeError, RecursionError):
+        if (largest := max(map(len, values), default=0)) <= MAX_MESSAGE_BYTES:
+            messages = list(map(_decode_json, values))
+            is_deep = largest > _SHALLOW_BYTES and any(map(_is_too_deep, values, messages))
+            if not is_deep and set(map(type, messages)) == {dict}:
+                return messages
+    return each(values, decode, failures)
 
 
 def decode(value: bytes) -> dict[str, Any]:

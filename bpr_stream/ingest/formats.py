@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpr_stream.errors import RejectedError
-from bpr_stream.ingest.cells import Failures, checked_ids, checked_types, each
+from bpr_stream.ingest.cells import Failures, checked_ids, checked_times, checked_types, each
 from bpr_stream.ingest.paths import Column, Paths, first, parse
 from bpr_stream.ingest.selection import Selection
-from bpr_stream.ingest.values import to_id, to_time_us
+from bpr_stream.ingest.values import to_id
 from bpr_stream.presets import PRESETS
 from bpr_stream.records import Flags, Longs, Order, RawEvents
 from bpr_stream.settings import Settings
 
 ROLES = ("user", "item", "type", "timestamp")
 MAX_ITEMS = 10_000
-_NO_TIME = -(2**63)
 _WRAPPED_TOMBSTONE = {"schema": None, "payload": None}  # from older versions of Kafka Connect
 
 
@@ -94,8 +93,7 @@ class Format:
         return checked_ids(self.paths.values(role, rows), role, failed, missing)
 
     def _times(self, rows: Column, otherwise_us: Longs, failed: Failures) -> Longs:
-        times = np.array(each(self.paths.values("timestamp", rows), to_time_us, failed, _NO_TIME), np.int64)
-        return np.where(times == _NO_TIME, otherwise_us, times)
+        return checked_times(self.paths.values("timestamp", rows), otherwise_us, failed)
 
 
 def _at(messages: Column, path: str) -> Column:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
+from operator import length_hint
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bpr_stream.errors import RejectedError, SettingsError
 from bpr_stream.ingest.cells import Failures, each
-from bpr_stream.ingest.decoding import MAX_MESSAGE_BYTES, MAX_NESTING, decode
+from bpr_stream.ingest.decoding import MAX_MESSAGE_BYTES, MAX_NESTING, decode, decode_all
 from bpr_stream.ingest.erasures import Erasures
 from bpr_stream.ingest.formats import Format, Join
 from bpr_stream.ingest.overlap import Overlap
@@ -56,7 +57,7 @@ class Mapper:
             if self._registry:
                 messages = each(records[start:stop], self._registry.decode, failures)
             else:
-                messages = each(values[start:stop], decode, failures)
+                messages = decode_all(values[start:stop], failures)
             found = self._format.joins(messages, times_us[start:stop], failures)
             raw, owners = self._format.events(messages, times_us[start:stop], failures)
             raws.append(raw)
@@ -93,7 +94,7 @@ def _no_later(order: Order, time_us: int) -> Order:
 
 
 def _parts(values: list[bytes | None]) -> Iterator[tuple[int, int]]:
-    ends = np.array([len(value) if value else 0 for value in values], np.int64).cumsum()
+    ends = np.fromiter(map(length_hint, values), np.int64, len(values)).cumsum()  # a tombstone counts 0
     return pairwise([0, *(np.flatnonzero(np.diff(ends // _PART_BYTES)) + 1).tolist(), len(values)])
 
 

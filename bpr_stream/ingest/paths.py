@@ -5,6 +5,7 @@ A path is names joined by dots. `[*]` goes through an array, `[0]` takes one ele
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,10 @@ def follow(nodes: Column, steps: Steps) -> Column:
         if type(step) is int:
             nodes = [node[step] if type(node) is list and step < len(node) else None for node in nodes]
         else:
-            nodes = [node.get(step) if type(node) is dict else None for node in nodes]
+            try:
+                nodes = list(map(dict.get, nodes, repeat(step)))
+            except TypeError:
+                nodes = [node.get(step) if type(node) is dict else None for node in nodes]
     return nodes
 
 

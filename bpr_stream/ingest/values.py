@@ -6,7 +6,7 @@ from numbers import Integral
 from bpr_stream.errors import RejectedError
 from bpr_stream.records import MAX_ID_BYTES
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EXACT_FLOATS = 2.0**53
 
@@ -48,7 +48,7 @@ def to_time_us(value: object) -> int:
             if value.replace(".", "", 1).isdigit():
                 return _unix_us(float(value) if "." in value else int(value))
             moment = datetime.fromisoformat(value)
-            since = moment - (_NAIVE_EPOCH if moment.tzinfo is None else _EPOCH)
+            since = moment - (_NAIVE_EPOCH if moment.tzinfo is None else EPOCH)
             return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
         if isinstance(value, (int, float)) and not isinstance(value, bool):
             return _unix_us(value)
