@@ -47,8 +47,7 @@ def trend_report(model: Model, ranker: Ranker, n: int, others: Iterable[TrendRep
 
 def joined_trending(model: Model, reports: Sequence[TrendReport], n: int) -> tuple[list[str], list[float]]:
     """By the sum, over three half-lives, of ln(1 + the count on all shards)."""
-    nominees = sorted({item for report in reports for item in report.nominees})
-    nominees = [item for item, row in zip(nominees, model.hidden.ids.find(nominees), strict=True) if row == NO_ROW]
+    nominees = sorted({item for report in reports for item in report.nominees if item not in model.hidden.ids})
     none = [0.0] * len(_TRENDS)
     counts = np.array([[report.counts.get(item, none) for item in nominees] for report in reports])
     scores = np.log1p(counts.sum(axis=0)).sum(axis=-1) if nominees else np.empty(0)

@@ -20,6 +20,9 @@ class Ids:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __contains__(self, text: str) -> bool:
+        return text in self._rows
+
     def used_rows(self) -> Rows:
         return np.flatnonzero(np.fromiter(map(bool, self.texts), bool, len(self.texts))).astype(np.int32)
 

@@ -101,7 +101,7 @@ def test_trending_orders_and_commands_span_the_shards(shop, tmp_path):
     assert {*ITEMS} - {*shop.read_list(account)["items"]} == {*ITEMS[:2]}
     click(shop, [(cookie, ITEMS[2])])
     wait_for(lambda: {*ITEMS} - {*shop.read_list(account)["items"]} == {*ITEMS[:3]})
-    assert "The shards 0, 1 each hold a part" in shop.run("explain", cookie).stdout
+    assert "joined from 2 shards" in shop.run("explain", cookie).stdout
 
     shop.run("hide", "both", "--wait")
     assert not any("both" in shop.read_list(user)["items"] for user in [None, account, *left, *right])
