@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.chance import Generator, below, fill_normal, uniform
+from bpr_stream.compiled.chance import Generator, below, fill_normal, two_below, uniform
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
-from bpr_stream.records import Records
+from bpr_stream.records import Records, Rows
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
-from bpr_stream.state.history import has_had, prefetch_had
+from bpr_stream.state.history import has_had, may_have_had
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import CHANGED, View
 
@@ -28,6 +28,7 @@ class Sampler(NamedTuple):
     reservoir: ReservoirView
     generator: Generator
     triples: Records
+    doubted: Rows  # the places of triples whose j needs a closer look
     group: Group
 
 
@@ -38,7 +39,7 @@ class MfLearner(Learner):
         super().__init__(model, settings)
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity)
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
-        self._group = new_group()
+        self._doubted, self._group = np.zeros(len(self._triples), np.int32), new_group()
 
     def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
         owners = np.arange(self.model.history.users.size, dtype=np.int32)
@@ -55,9 +56,8 @@ class MfLearner(Learner):
         _replay(self._sampler(0), users, items, steps, self.tuning, self._health)
 
     def _sampler(self, arrivals: int) -> Sampler:
-        return Sampler(
-            self.model.facts, self.reservoir.view(arrivals), self._generator.data, self._triples, self._group
-        )
+        scratch = self._triples, self._doubted, self._group
+        return Sampler(self.model.facts, self.reservoir.view(arrivals), self._generator.data, *scratch)
 
 
 @kernel
@@ -99,19 +99,21 @@ def draw_triples(sampler: Sampler, draws: int, count: int) -> int:
     """
     entries, filled, history = sampler.reservoir.entries, sampler.reservoir.counts[0].filled, sampler.facts.history
     drawn = sampler.triples[count : count + (draws if filled else 0)]
-    for t in range(len(drawn)):
-        drawn[t].j = below(sampler.generator, filled)
-        prefetch(entries, drawn[t].j)
-    for t in range(len(drawn)):
-        _set_pair(drawn[t], entries[drawn[t].j], False)
+    item_rows, size, doubts = sampler.facts.totals[0].item_rows, len(drawn), 0
+    for t in range(size):
+        drawn[t].i, drawn[t].j = two_below(sampler.generator, filled, item_rows)
+        prefetch(entries, drawn[t].i)
+    for t in range(size):
+        _set_pair(drawn[t], entries[drawn[t].i], False)
         prefetch(history.users, drawn[t].u)
-    for t in range(len(drawn)):
-        drawn[t].j = below(sampler.generator, sampler.facts.totals[0].item_rows)
-        prefetch_had(history, drawn[t].u, drawn[t].j)
-    for t in range(len(drawn)):
-        sampler.triples[count] = drawn[t]
-        count += _settle_negative(sampler, sampler.triples[count])
-    return count
+    for t in range(size):  # with no branch, which the CPU could not guess
+        sampler.doubted[np.uint64(doubts)] = t
+        doubts += may_have_had(history, drawn[t].u, drawn[t].j) | (drawn[t].j == drawn[t].i)
+    for k in range(doubts - 1, -1, -1):
+        if not _settle_negative(sampler, drawn[sampler.doubted[k]]):
+            size -= 1
+            drawn[sampler.doubted[k]] = drawn[size]
+    return count + size
 
 
 @step

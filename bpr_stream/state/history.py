@@ -142,10 +142,16 @@ def recent_items(history: HistoryView, u: int, position: int, out: Rows) -> int:
 
 
 @step
-def has_had(history: HistoryView, u: int, item: int) -> bool:
+def may_have_had(history: HistoryView, u: int, item: int) -> bool:
+    """By the Bloom filter alone."""
     user = history.users[u]
     word, bits = _bloom_bits(item, user.room)
-    if user.room == 0 or history.bloom[user.start + word] & bits != bits:
+    return bool(user.room and history.bloom[np.uint64(user.start + word)] & bits == bits)
+
+
+@step
+def has_had(history: HistoryView, u: int, item: int) -> bool:
+    if not may_have_had(history, u, item):
         return False
     start, stop = span(history, u)
     return find(history.entries, start, stop, item << FLAG_BITS, -1 << FLAG_BITS) >= 0
@@ -155,11 +161,6 @@ def has_had(history: HistoryView, u: int, item: int) -> bool:
 def times_had(history: HistoryView, u: int, item: int) -> int:
     start, stop = span(history, u)
     return tally(history.entries, start, stop, item << FLAG_BITS, -1 << FLAG_BITS) if has_had(history, u, item) else 0
-
-
-@step
-def prefetch_had(history: HistoryView, u: int, item: int) -> None:
-    prefetch(history.bloom, history.users[u].start + _bloom_bits(item, history.users[u].room)[0])
 
 
 @step
