@@ -36,11 +36,13 @@ EVENTS, PARTITIONS = 300_000, 8
 decode = msgspec.json.Decoder().decode
 
 
-def fill(settings: Settings, count: int) -> None:
-    """As `send` does: a user, an item, a type and an ISO 8601 time in each message."""
-    log, producer = real_log("globo", count), EventProducer(settings)
+def fill(settings: Settings, rows: int | None = None) -> int:
+    """As `send` does: a user, an item, a type and an ISO 8601 time in each message. Returns how many."""
+    log, producer = real_log("globo", rows), EventProducer(settings)
+    count = len(log.users)
     producer.send(RawEvents(log.users, log.items, ["click"] * count, np.array(log.times, np.int64) * 1000))
     producer.flush()
+    return count
 
 
 def train(settings: Settings, count: int) -> float:

@@ -1,0 +1,41 @@
+"""How the cost of an event and of a list grows with the catalogue and the users, in process, on random clicks."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.common import cpu_seconds, medians, print_table
+from benchmarks.synthetic import zipf
+from bpr_stream import Recommender
+
+SHAPES = [(100_000, 10_000), (100_000, 100_000), (100_000, 1_000_000), (1_000_000, 100_000)]  # users, items
+FIRST_EVENTS, RUN_EVENTS = 2_000_000, 20_000
+LISTS = {"context": 2000, "mf": 256}
+
+
+def measure(kind: str, users: int, items: int) -> list[float]:
+    """Every user and item has an event first. Users are then drawn evenly, and items with a long tail."""
+    random, shares, model = np.random.default_rng(0), zipf(items, 0.8), Recommender({"model": {"kind": kind}})
+
+    def clicks(count: int) -> list[list[str]]:
+        columns = random.integers(users, size=count), random.choice(items, count, p=shares)
+        return [list(map(str, column.tolist())) for column in columns]
+
+    model.learn(*(np.arange(max(users, items)) % size for size in (users, items)))
+    model.learn(*clicks(FIRST_EVENTS - max(users, items)))
+    return medians(
+        lambda: RUN_EVENTS / cpu_seconds(partial(model.learn, *clicks(RUN_EVENTS))),
+        lambda: LISTS[kind] / cpu_seconds(partial(model.recommend_many, clicks(LISTS[kind])[0], 20)),
+    )
+
+
+def main() -> None:
+    rows = [
+        [*(f"{size:,}" for size in shape), *(f"{rate:,.0f}" for kind in LISTS for rate in measure(kind, *shape))]
+        for shape in SHAPES
+    ]
+    print_table(["Users", "Items", "Events/s", "Lists/s", "`mf` events/s", "`mf` lists/s"], rows)
+
+
+if __name__ == "__main__":
+    main()

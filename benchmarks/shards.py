@@ -1,0 +1,80 @@
+"""Recall@10 with 2, 4 and 16 shards beside one's, on the same events. Newcomers get the shards' joint trending list."""
+
+import sys
+
+import numpy as np
+
+from benchmarks.common import print_table, real_log
+from benchmarks.recall import DEFAULTS, as_log, model_hits, percent, trials_of
+from bpr_stream.evaluate.log import Log
+from bpr_stream.evaluate.measures import Scorer
+from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
+from bpr_stream.ingest.partitioner import partition_of
+from bpr_stream.learn.kinds import new_learner
+from bpr_stream.recommend.joined import joined_trending, trend_report
+from bpr_stream.recommend.rank import Ranker
+from bpr_stream.records import NO_ROW, Events, TrendReport
+from bpr_stream.state.model import Model
+
+LOGS = {"Globo": "globo", "MovieTweetings": "movietweetings", "Retail": "online-retail", "ML-100K": "ml-100k"}
+COUNTS, TRIALS = (2, 4, 16), 50_000
+
+
+class Shard:
+    """A model that learns its own places in the log, as far as it is asked to."""
+
+    def __init__(self, log: Log, places: np.ndarray) -> None:
+        self._log, self._places, self._learned = log, places, 0
+        self.model = Model(DEFAULTS)
+        self._learner, self._ranker = new_learner(self.model, DEFAULTS), Ranker(self.model, DEFAULTS)
+
+    def learn_until(self, moment: int) -> None:
+        log, places = self._log, self._places[self._learned : self._places.searchsorted(moment)]
+        users, items = [log.user_ids[u] for u in log.users[places]], [log.item_ids[i] for i in log.items[places]]
+        events = Events(users, items, log.weights[places], log.repeatable[places], log.times_us[places])
+        for batch in self.model.admit(events, consumed_at=0):
+            self._learner.learn(batch)
+        self._learned += len(places)
+
+    def personal(self, user_id: str) -> list[str] | None:
+        if user_id not in self.model.user_ids:
+            return None
+        (rows,) = self._ranker.personal(self.model.user_ids.find([user_id]), LIST_ITEMS).items
+        return [self.model.item_ids.texts[row] for row in rows[rows != NO_ROW]]
+
+    def report(self, others: list[TrendReport]) -> TrendReport:
+        return trend_report(self.model, self._ranker, LIST_ITEMS, others)
+
+
+def trending(shards: list[Shard], moment: int) -> list[str]:
+    for shard in shards:
+        shard.learn_until(moment)
+    nominations = [shard.report([]) for shard in shards]
+    return joined_trending(shards[0].model, [shard.report(nominations) for shard in shards], LIST_ITEMS)[0]
+
+
+def sharded_hits(log: Log, trials: Trials, count: int) -> np.ndarray:
+    shard_of = np.array([partition_of(user, count) for user in log.user_ids])[log.users]
+    shards, lists = [Shard(log, np.flatnonzero(shard_of == number)) for number in range(count)], []
+    for moment in trials.moments.tolist():
+        (own := shards[shard_of[moment]]).learn_until(moment)
+        lists.append(own.personal(log.user_ids[log.users[moment]]) or trending(shards, moment))
+    targets = zip(log.items[trials.events], trials.moment_of, strict=True)
+    return np.array([log.item_ids[item] in lists[moment] for item, moment in targets])
+
+
+def measure(name: str) -> list[str]:
+    log = as_log(real_log(LOGS[name]))
+    trials = trials_of(log, TRIALS)
+    whole, cells = model_hits(log, trials), []
+    for count in COUNTS:
+        hits = sharded_hits(log, trials, count)
+        low, high = Scorer(log, trials).interval(hits.astype(int) - whole)
+        kept, margin = hits.mean() / whole.mean(), (high - low) / 2 / whole.mean()
+        cells.append(f"{percent(hits.mean())} ({percent(kept)}% ± {percent(margin)})")
+    return [name, percent(whole.mean()), *cells]
+
+
+if __name__ == "__main__":
+    header = ["Recall@10, % (kept)", "One shard", *map(str, COUNTS)]
+    print_table(header, [measure(name) for name in sys.argv[1:] or LOGS])
