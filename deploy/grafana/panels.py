@@ -156,6 +156,18 @@ TRAFFIC = [
         {"{{model}} {{reason}}": rate("trainer", chosen("bpr_rejected_total"), "model, reason")},
     ),
     Panel(
+        "Orders",
+        units.OpsPerSecond,
+        "Read from the control topic. Bad: none after you have sent some, or a burst that nobody meant to send.",
+        {"{{model}} {{op}}": rate("trainer", chosen("bpr_orders_total"), "model, op")},
+    ),
+    Panel(
+        "Split users",
+        units.PercentUnit,
+        "The share of users with events on more than one shard. Bad: above 5%, as when producers do not key by user.",
+        {"{{model}}": gauge("trainer", "bpr_split_users_ratio", "max")},
+    ),
+    Panel(
         "Gradient steps",
         units.OpsPerSecond,
         "Fresh and replayed. Bad: none while events are learned, as when no user id ever comes twice.",
@@ -164,10 +176,11 @@ TRAFFIC = [
     Panel(
         "Lists written",
         units.WritesPerSecond,
-        "All lists, and of those the refreshed lists of idle users. Bad: none while events are learned.",
+        "Users' and trending lists, of those the idle users', and similar lists. Bad: none while events are learned.",
         {
             "{{model}} all": rate("reader", chosen("bpr_lists_published_total")),
             "{{model}} swept": rate("reader", chosen("bpr_lists_swept_total")),
+            "{{model}} similar": rate("reader", chosen("bpr_similar_lists_published_total")),
         },
     ),
 ]

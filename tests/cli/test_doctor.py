@@ -127,7 +127,7 @@ def test_a_cluster_is_as_healthy_as_its_worst_primary(own, redis_cluster):
 
 
 def test_it_goes_on_past_servers_that_are_absent_or_refuse(own, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", [0.3])
     kafka = ["--kafka", f"127.0.0.1:{find_free_port()}", f"--set=kafka.options.sasl.password={SECRET}"]
     login = ["--redis", own.url.replace("//", f"//limited:{SECRET}@")]
     problems, text = doctor(own, *kafka, *login)

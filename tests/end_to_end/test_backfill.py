@@ -51,7 +51,7 @@ def test_a_backfill_that_dies_among_its_pages_can_be_run_again(deployment, redis
         job.learn([shop_events(500)], True, lambda done: None)
         return job.store({})
 
-    def write_two_pages(writer):
+    def write_two_pages(writer, kept):
         writer._outbox[0](), writer._outbox[1]()
         raise KeyboardInterrupt
 

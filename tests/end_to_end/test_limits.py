@@ -1,4 +1,4 @@
-"""Evicted users lose their lists, whether or not a reader was there to see them go."""
+"""Evicted users and items lose their lists, whether or not a reader was there to see them go."""
 
 import numpy as np
 
@@ -37,3 +37,5 @@ def test_lists_leave_with_their_users(deployment, broker, tmp_path):
     deployment.run("export", tmp_path / "items.npz")
     with np.load(tmp_path / "items.npz") as arrays:
         assert len(set(arrays["item_ids"]) - {""}) == len(arrays["item_factors"]) == deployment.status()["items"] <= 100
+        similar = {f"bpr:similar:{item}".encode() for item in arrays["item_ids"]}
+    reader.wait_for(lambda: set(deployment.redis.keys("bpr:similar:*")) == similar)

@@ -86,7 +86,7 @@ def test_the_baselines_equal_their_plain_twins():
     log = log_of(*stream(800))
     excluding = log.excluding(DEFAULTS)
     trials = choose_trials(log, excluding, start=600, most=5)
-    lists = baseline_lists(log, trials, excluding, 1000, lambda done: None)
+    lists = baseline_lists(log, trials, excluding, 1000, lambda done: None, occurrences=1000)  # none sampled
     for number, moment in enumerate(trials.moments):
         expected = {("item-knn", str(setting)): plain_knn(log, moment, setting) for setting in KNN_SETTINGS}
         expected["popular", "all time"] = plain_counts(log, moment, math.inf)

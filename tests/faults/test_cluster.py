@@ -7,7 +7,7 @@ import numpy as np
 
 from bpr_stream.persist.keys import Keys
 from bpr_stream.settings import Settings
-from tests.faults.rig import open_cluster_rig
+from tests.faults.rig import Rig, open_cluster_rig
 from tests.support.processes import Deployment
 
 
@@ -37,6 +37,39 @@ def test_every_event_and_list_outlives_failovers_and_a_migration(broker, topic, 
 
         assert [trainer.stop(), reader.stop()] == [0, 0]
         assert "Traceback" not in trainer.stderr + reader.stderr
+
+
+def test_shards_outlive_a_failover_and_a_migration(real_broker, topic, redis_cluster):
+    real_broker.create_topic(topic, 4)
+    with Rig(real_broker.brokers, topic, redis_cluster, None) as rig:
+        users, left = [f"u{number}" for number in range(200)], set("abcde")
+        rig.send([user for user in users[:30] for _ in left], [*left] * 30)  # so that every shard knows every item
+        service, heads = rig.serve("run", settings={"scale.shards": 4}), [Keys(Settings(), s).head for s in range(4)]
+        assert len({*map(redis_cluster.primary_of, heads)}) > 1
+
+        def status():
+            return json.loads(rig.run("status", "--json", "--redis", redis_cluster.url).stdout)  # a node that is up
+
+        def click(item):
+            rig.send(users[30:], [item] * len(users[30:]))
+            left.remove(item)
+
+        def settle():
+            service.wait_for(lambda: rig.lists() == dict.fromkeys(users[30:], left))
+            service.wait_for(lambda: status()["events"] == len(rig.users))
+
+        click("a")
+        settle()
+        with redis_cluster.migrating(heads[0]):
+            click("b")
+        settle()
+        redis_cluster.cut_replica(heads[1])
+        click("c")
+        settle()
+        redis_cluster.fail_over(heads[1])
+        click("d")
+        settle()
+        assert (service.stop(), status()["events"], status()["users"]) == (0, len(rig.users), len(users))
 
 
 def test_the_commands_work_on_a_cluster_and_wait_for_a_migration(redis_cluster, tmp_path):

@@ -16,12 +16,13 @@ SAMPLES = {
     for path in sorted(Path(__file__).with_name("samples").glob("*.jsonl"))
 }
 PRESETS = ["segment", "ga4", "debezium"]
+LATER_MS = 2 * 10**12  # a record's time caps that of its merge
 
 
-def mapped(*messages, repeats=False, **events):
+def mapped(*messages, repeats=False, start_ms=0, **events):
     values = [None if message is None else json.dumps(message).encode() for message in messages]
     settings = Settings.parse({"events": events, "lists": {"repeats": repeats}})
-    return Mapper(settings).map([Record(offset, 0, offset, value) for offset, value in enumerate(values)])
+    return Mapper(settings).map([Record(start_ms + offset, 0, offset, value) for offset, value in enumerate(values)])
 
 
 def pairs(events):
@@ -97,7 +98,7 @@ def test_identities_are_merged_in_their_place_among_the_events():
     view, _, order, *_, identify, alias = (each["message"] for each in SAMPLES["segment"])
     idle = [identify | {"userId": None}, identify | {"userId": "anon-b2"}, identify | {"userId": "undefined"}]
     messages = [identify, view, *idle, order, alias | {"previousId": []}, alias]
-    result = mapped(*messages, preset="segment", merge_identities=True, ignore_users=["undefined"])
+    result = mapped(*messages, preset="segment", merge_identities=True, start_ms=LATER_MS, ignore_users=["undefined"])
     assert result.merges == [
         (0, Order("merge", "cust-302", "anon-b2", 1772366820250000)),
         (4, Order("merge", "cust-303", "anon-c3", 1772366880250000)),
@@ -106,7 +107,9 @@ def test_identities_are_merged_in_their_place_among_the_events():
 
 
 def test_a_login_in_ga4_merges_the_device_into_the_account():
-    result = mapped(*(each["message"] for each in SAMPLES["ga4"]), preset="ga4", merge_identities=True)
+    result = mapped(
+        *(each["message"] for each in SAMPLES["ga4"]), preset="ga4", merge_identities=True, start_ms=LATER_MS
+    )
     assert result.merges == [(6, Order("merge", "cust-403", "410000002.1772360100", 1772366880000250))]
 
 

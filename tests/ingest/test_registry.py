@@ -168,6 +168,7 @@ def test_a_wrong_password_is_named_but_not_shown(in_url):
     [
         ("shop:s3cret@{}", {}, "must begin with http"),
         ("http://{},ftp://shop:s3cret@{}", {}, "must begin with http"),
+        ("http://{},http://shop:s3cret/a,b@{}", {}, "percent-encode"),
         ("http://{}", {"basic.auth": "shop:s3cret"}, "Unrecognized properties: basic.auth"),
         ("http://{}", {"basic.auth.user.info": "s3cret"}, "must be in the form"),
         ("http://{}", {"timeout": "soon"}, "soon"),

@@ -77,7 +77,8 @@ def test_lists_that_are_not_this_models_are_not_scored_and_stop_nothing(redis_ur
     assert rig.click("u", "a") == [0, 0, 0]
     rig.publish(None, "a")
     rig.client.set(rig.keys.user("v"), "not json"), rig.client.lpush(rig.keys.user("w"), "not a string")
-    assert rig.click("v", "a") == rig.click("w", "a") == [0, 0, 0]
+    assert rig.click("v", "a") == [0, 0, 0]
+    assert rig.click("w", "a") == [1, 1, 1]  # to MGET it is absent
     assert rig.click("x", "a") == [1, 1, 1]
 
 

@@ -13,9 +13,10 @@ from bpr_stream.ingest.shop import shop_events
 from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.records import Record
 from bpr_stream.services.reader import Reader
+from bpr_stream.services.sources import Topics
 from bpr_stream.services.trainer import Trainer
 from bpr_stream.settings import Settings
-from tests.faults.simulation.parts import Clock, Source
+from tests.faults.simulation.parts import Clock, NoOrders, Source
 
 EVENTS, BACKLOG, LATER = 2500, 500, 1000  # `evaluate` scores nothing in the first fifth
 
@@ -23,7 +24,8 @@ EVENTS, BACKLOG, LATER = 2500, 500, 1000  # `evaluate` scores nothing in the fir
 def test_it_agrees_with_evaluate_and_shows_a_reader_that_has_stopped(redis_url):
     events, settings, records = shop_events(EVENTS + LATER, shoppers=400), Settings(), []
     client, clock, registry = redis.Redis.from_url(redis_url), Clock(), CollectorRegistry()
-    trainer = Trainer(settings, client, Source(lambda: records, lambda: EVENTS), TrainerMetrics(registry), clock)
+    topics = Topics(Source(lambda: records, lambda: EVENTS), NoOrders(), None)
+    trainer = Trainer(settings, client, topics, TrainerMetrics(registry), clock)
     reader = Reader(settings, client, ReaderMetrics(registry), clock)
 
     def counts():
