@@ -11,7 +11,7 @@ from bpr_stream.evaluate.measures import Scorer
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.ingest.partitioner import partition_of
 from bpr_stream.learn.kinds import new_learner
-from bpr_stream.recommend.joined import joined_trending, trend_report
+from bpr_stream.recommend.joint_trending import joint_trending, trend_report
 from bpr_stream.recommend.rank import Ranker
 from bpr_stream.records import NO_ROW, Events, TrendReport
 from bpr_stream.state.model import Model
@@ -50,7 +50,7 @@ def trending(shards: list[Shard], moment: int) -> list[str]:
     for shard in shards:
         shard.learn_until(moment)
     nominations = [shard.report([]) for shard in shards]
-    return joined_trending(shards[0].model, [shard.report(nominations) for shard in shards], LIST_ITEMS)[0]
+    return joint_trending(shards[0].model, [shard.report(nominations) for shard in shards], LIST_ITEMS)[0]
 
 
 def sharded_hits(log: Log, trials: Trials, count: int) -> np.ndarray:

@@ -78,7 +78,8 @@ class TrendReport(NamedTuple):
     """What one shard adds to the trending list."""
 
     nominees: list[str]
-    counts: dict[str, list[float]]  # of every shard's nominees, at several half-lives
+    known: dict[str, list[float]]  # of every shard's nominees: the count at each half-life, then the stage
+    weights: list[float]  # of the blend for a newcomer, in the same order
 
 
 class HistoryPart(NamedTuple):

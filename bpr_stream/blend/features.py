@@ -18,7 +18,7 @@ from bpr_stream.state.history import REPEAT_NONE
 from bpr_stream.state.trend import T30K, trend_count, trend_counts
 
 # The slowest trends are alike on all but the longest streams, so they share one say between them.
-_TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
+TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
 _SESSION_EVENTS = 30
 _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 
@@ -64,7 +64,7 @@ def gated_weights(weights: Records, sheet: Sheet) -> Lanes:
 
 @step
 def trends(query: Query, item: Any) -> Lanes:
-    return load(_TREND_SCALES, 0) * ln(1.0 + 2.0 * trend_counts(item, query.clock))
+    return load(TREND_SCALES, 0) * ln(1.0 + 2.0 * trend_counts(item, query.clock))
 
 
 @step

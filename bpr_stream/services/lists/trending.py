@@ -4,7 +4,7 @@ import math
 
 from bpr_stream.persist.exchange import Exchange
 from bpr_stream.persist.lists import PublishedList
-from bpr_stream.recommend.joined import joined_trending, trend_report
+from bpr_stream.recommend.joint_trending import joint_trending, trend_report
 from bpr_stream.services.lists.writer import SCORE_DECIMALS, ListWriter
 
 _SECONDS = 0.25
@@ -41,6 +41,6 @@ class TrendingList:
     def _joined(self, exchange: Exchange) -> PublishedList:
         writer, others = self._writer, exchange.others_trends()
         exchange.put_trends(own := trend_report(self._model, writer.ranker, self._size, others))
-        items, scores = joined_trending(self._model, [own, *others], self._size)
+        items, scores = joint_trending(self._model, [own, *others], self._size)
         rounded, now = [round(score, SCORE_DECIMALS) for score in scores], round(writer.clock.time(), 3)
         return PublishedList(items, rounded, "trending", writer.settings.model.name, now)
