@@ -17,16 +17,17 @@ from bpr_stream.records import NO_ROW, Events, TrendReport
 from bpr_stream.state.model import Model
 
 LOGS = {"Globo": "globo", "MovieTweetings": "movietweetings", "Retail": "online-retail", "ML-100K": "ml-100k"}
-COUNTS, TRIALS = (2, 4, 16), 50_000
+COUNTS, TRIALS = (2, 4, 16), 100_000
 
 
 class Shard:
     """A model that learns its own places in the log, as far as it is asked to."""
 
-    def __init__(self, log: Log, places: np.ndarray) -> None:
+    def __init__(self, log: Log, places: np.ndarray, of: int) -> None:
+        settings = DEFAULTS.replace({"scale.shards": of})
         self._log, self._places, self._learned = log, places, 0
-        self.model = Model(DEFAULTS)
-        self._learner, self._ranker = new_learner(self.model, DEFAULTS), Ranker(self.model, DEFAULTS)
+        self.model = Model(settings)
+        self._learner, self._ranker = new_learner(self.model, settings), Ranker(self.model, settings)
 
     def learn_until(self, moment: int) -> None:
         log, places = self._log, self._places[self._learned : self._places.searchsorted(moment)]
@@ -55,7 +56,7 @@ def trending(shards: list[Shard], moment: int) -> list[str]:
 
 def sharded_hits(log: Log, trials: Trials, count: int) -> np.ndarray:
     shard_of = np.array([partition_of(user, count) for user in log.user_ids])[log.users]
-    shards, lists = [Shard(log, np.flatnonzero(shard_of == number)) for number in range(count)], []
+    shards, lists = [Shard(log, np.flatnonzero(shard_of == number), count) for number in range(count)], []
     for moment in trials.moments.tolist():
         (own := shards[shard_of[moment]]).learn_until(moment)
         lists.append(own.personal(log.user_ids[log.users[moment]]) or trending(shards, moment))

@@ -23,7 +23,7 @@ from bpr_stream.state.neighbours import upheaval
 from bpr_stream.state.table import CHANGED, SmallTable, Table, View
 
 _START_DEVIATION = 0.1
-_NEGATIVE_WINDOW_EVENTS = 15_000
+_MOST_DIVIDED = 16
 _UPHEAVAL_FORGETTING = 3.0
 _PLANNED = 3
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
@@ -42,17 +42,24 @@ class Workspace(NamedTuple):
 
 
 class ContextLearner(Learner):
-    DEFAULTS = Tuning(learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=3)
+    DEFAULTS = Tuning(
+        learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=3, negative_window=15_000
+    )
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
-        self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + _NEGATIVE_WINDOW_EVENTS)
+        self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + self.tuning.negative_window)
         self._sums = self.parts["adagrad"] = Table(np.float32)
         self._plan = self.parts["plan"] = SmallTable(np.int32, _PLANNED)
         self._blend = BlendLearner(model, repeat_rule(settings.lists.repeats))
         self.parts |= self._blend.parts
         self._example = new_example()
+
+    def _defaults(self, shards: int) -> Tuning:
+        """A shard sees only its part of the events, so fewer of them span the same time."""
+        whole, parts = self.DEFAULTS, min(shards, _MOST_DIVIDED)
+        return whole._replace(capacity=whole.capacity // parts, negative_window=whole.negative_window // parts)
 
     def _forget(self, users: Flags, items: Flags) -> None:
         super()._forget(users, items)
@@ -163,7 +170,7 @@ def draw_example(work: Workspace, age: int) -> tuple[int, int]:
     context_size = recent_items(history, entry.user, position, work.example.context)
     for h in work.example.context[:context_size]:
         prefetch(work.vectors.data, h)
-    window = min(_NEGATIVE_WINDOW_EVENTS, ring.counts[0].filled - 1 - age)
+    window = min(work.tuning.negative_window, ring.counts[0].filled - 1 - age)
     drawn, negatives = work.example.negatives[: NEGATIVES if context_size and window else 0], 0
     first = below(work.generator, window)
     for n in range(len(drawn)):

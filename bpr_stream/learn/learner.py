@@ -26,6 +26,7 @@ class Tuning(NamedTuple):
     regularization: float
     capacity: int
     steps_per_event: int
+    negative_window: int = 0  # how many of the events before a replayed one its negatives come from
     dimensions: int = 0
 
 
@@ -45,18 +46,22 @@ class Learner(ABC):
 
     def __init__(self, model: Model, settings: Settings) -> None:
         rate, regularization = settings.model.learning_rate, settings.model.regularization
-        self.model = model
+        self.model, defaults = model, self._defaults(settings.scale.shards)
         self.tuning = Tuning(
-            min(rate or self.DEFAULTS.learning_rate, _LARGEST_RATE),
-            min(self.DEFAULTS.regularization if regularization is None else regularization, _LARGEST_RATE),
-            settings.reservoir.capacity or self.DEFAULTS.capacity,
-            settings.reservoir.steps_per_event or self.DEFAULTS.steps_per_event,
+            min(rate or defaults.learning_rate, _LARGEST_RATE),
+            min(defaults.regularization if regularization is None else regularization, _LARGEST_RATE),
+            settings.reservoir.capacity or defaults.capacity,
+            settings.reservoir.steps_per_event or defaults.steps_per_event,
+            defaults.negative_window,
             model.dimensions,
         )
         self._generator = SmallTable(np.uint64, 1)
         self._generator.put(0, settings.model.seed)
         self._health = np.zeros(1, HEALTH)
         self.parts: dict[str, Part] = {"generator": self._generator}
+
+    def _defaults(self, shards: int) -> Tuning:
+        return self.DEFAULTS
 
     def learn(self, batch: Batch) -> None:
         """Observe and learn a batch that the model has admitted or obeyed."""

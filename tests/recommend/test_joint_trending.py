@@ -30,8 +30,13 @@ def test_one_report_gives_the_shards_own_list():
 
 
 def test_an_item_that_leads_on_no_shard_can_lead_on_all():
-    shards = [shard([f"u{k}" for k in range(70)], (["both"] * 3 + [own] * 4) * 10) for own in ("left", "right")]
+    chance, users = np.random.default_rng(0), [f"u{k}" for k in range(3000)]
+    tail = [f"i{k}" for k in range(30)]
+    shards = [
+        shard(users, chance.choice([own] * 40 + ["both"] * 30 + tail, 3000).tolist()) for own in ("left", "right")
+    ]
     nominations = [trend_report(*each, 3, []) for each in shards]
     assert [each.nominees[0] for each in nominations] == ["left", "right"]
     reports = [trend_report(*each, 3, nominations) for each in shards]
-    assert joint_trending(shards[0][0], reports, 3)[0] == ["both", "left", "right"]
+    first, *others = joint_trending(shards[0][0], reports, 3)[0]
+    assert (first, set(others)) == ("both", {"left", "right"})
