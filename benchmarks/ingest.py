@@ -28,6 +28,7 @@ from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
 from bpr_stream.records import RawEvents
 from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.services.sources import Topics
 from bpr_stream.services.trainer import Trainer
 from bpr_stream.settings import Settings
 
@@ -46,11 +47,15 @@ def fill(settings: Settings, rows: int | None = None) -> int:
 
 
 def train(settings: Settings, count: int) -> float:
-    with connect(settings) as client, closing(TopicReader(settings)) as source:
+    with (
+        connect(settings) as client,
+        closing(TopicReader(settings)) as source,
+        closing(TopicReader(settings, accept_gap=True, of_orders=True)) as control,
+    ):
         client.flushall()
         registry = CollectorRegistry()
         metrics = TrainerMetrics(registry)
-        trainer = Trainer(settings, client, source, metrics)
+        trainer = Trainer(settings, client, Topics(source, control, None), metrics)
         trainer.step()  # loads the kernels; nothing is fetched until the next step has learned of the partitions
         assert source.missing_topics is None
 

@@ -11,7 +11,7 @@ from functools import partial
 from benchmarks.common import medians, print_table
 from benchmarks.stack import deployed, real_broker
 from benchmarks.traffic import backfill
-from tests.support.processes import Deployment
+from tests.support.processes import Deployment, run
 
 
 def first_list_seconds(deployment: Deployment, env: dict | None = None) -> float:
@@ -25,9 +25,9 @@ def first_list_seconds(deployment: Deployment, env: dict | None = None) -> float
     return seconds
 
 
-def answer_seconds(deployment: Deployment, *arguments: str) -> float:
+def answer_seconds(command, *arguments: str) -> float:
     start = time.monotonic()
-    deployment.run(*arguments)
+    command(*arguments)
     return time.monotonic() - start
 
 
@@ -36,9 +36,9 @@ def main() -> None:
         backfill(deployment)
         measures = {
             "`run` until a waiting click has its list, with cached kernels": partial(first_list_seconds, deployment),
-            "`--help`": partial(answer_seconds, deployment, "--help"),
-            "`status`": partial(answer_seconds, deployment, "status"),
-            "`recommend`": partial(answer_seconds, deployment, "recommend", "0"),
+            "`--help`": partial(answer_seconds, run, "--help"),
+            "`status`": partial(answer_seconds, deployment.run, "status"),
+            "`recommend`": partial(answer_seconds, deployment.run, "recommend", "0"),
         }
         cold = first_list_seconds(deployment, {"NUMBA_CACHE_DIR": cache})
         rows = [[name, f"{each:.2f}"] for name, each in zip(measures, medians(*measures.values()), strict=True)]
