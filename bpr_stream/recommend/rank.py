@@ -42,18 +42,23 @@ class Ranker:
         """The list of a guest who has had just that item; for `mf`, by the cosine of the items' vectors."""
         # A dislike keeps the item itself out, whatever `lists.repeats` says.
         entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
-        history, guests = self._seat(np.full(len(items), 2, np.int32), entries)
+        # Where users seldom act twice in a row, the blend has learned little of such a moment.
+        wait_events = int(self._model.totals.data["median_wait"][0])
+        history, guests = self._seat(np.full(len(items), 2, np.int32), entries, wait_events)
         if self._model.kind == "context":
             return self._blend(history, guests, n)
         v = self._model.item_factors.data["values"]
         directions = as_vectors(v / np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))[:, None])
         return self._search(directions[items], history, guests, self._no_bias(), n, directions)
 
-    def _seat(self, lengths: Rows, entries: Rows) -> tuple[HistoryView, Rows]:
+    def _seat(self, lengths: Rows, entries: Rows, idle_events: int = 0) -> tuple[HistoryView, Rows]:
         guests, rows = self._guests, np.arange(len(lengths), dtype=np.int32)
         guests.users.grow(len(rows))
         guests.write(rows, lengths, entries)
-        guests.users.data["total"][rows], guests.users.data["last_seen"][rows] = lengths, self._model.clock
+        guests.users.data["total"][rows], guests.users.data["last_seen"][rows] = (
+            lengths,
+            self._model.clock - idle_events,
+        )
         return guests.view, rows
 
     def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:

@@ -20,6 +20,7 @@ from bpr_stream.state.history import (
 from bpr_stream.state.influence import add_load, influence
 from bpr_stream.state.leaders import promote
 from bpr_stream.state.neighbours import link_event
+from bpr_stream.state.pace import add_wait
 from bpr_stream.state.table import CHANGED, View
 from bpr_stream.state.trend import count_event
 
@@ -31,6 +32,7 @@ TOTALS = np.dtype(
         ("user_left_at", np.int64),  # the clock when users were last evicted
         ("item_left_at", np.int64),
         ("median_load", np.float64),
+        ("median_wait", np.float64),
         ("known_recently", np.float64),  # the share of users' steps that went to a neighbour
         ("known_usually", np.float64),
     ],
@@ -59,6 +61,7 @@ def observe(facts: Facts, event: Any, share: float) -> None:
     history, totals, u, i = facts.history, facts.totals[0], event.user, event.item
     user = history.users[u]
     add_load(user, totals)
+    add_wait(user, totals)
     totals.clock += 1
     totals.item_rows = max(totals.item_rows, i + 1)
     if event.weight > 0:

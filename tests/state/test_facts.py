@@ -64,6 +64,14 @@ def test_loads_and_their_median(both):
     assert model.totals.data["median_load"][0] == pytest.approx(past.median_load, rel=0.005)
 
 
+def test_the_median_wait_between_a_users_events():
+    users = np.random.default_rng(0).integers(400, size=8000).tolist()
+    model, past = learned([Event(user, 0, "view") for user in users])
+    waits = np.concatenate([np.diff(clocks) - 1 for clocks in past.clocks.values()])
+    assert model._model.totals.data["median_wait"][0] == pytest.approx(past.median_wait)
+    assert past.median_wait == pytest.approx(np.median(waits), rel=0.15)
+
+
 def test_a_flood_of_one_item_counts_as_a_few_events():
     model, _ = learned([Event(0, 0, "view")] * 900)
     assert model._model.items.data["trends"][0, -1] == pytest.approx(5.2, abs=0.1)  # the sum of 1 / (1 + (n / 3)^2)

@@ -82,7 +82,7 @@ class Past:
         self.clock, self.capacity = len(events), capacity
         self.events, self.clocks = defaultdict(list), defaultdict(list)  # by user
         self.clicks, self.neighbours = defaultdict(list), defaultdict(dict)  # by item
-        self.median_load = self.known_recently = self.known_usually = 0.0
+        self.median_load = self.median_wait = self.known_recently = self.known_usually = 0.0
         for clock, event in enumerate(events, start=1):
             load = 1 + self.load(event.user, clock - 1)
             if event.weight > 0:
@@ -91,6 +91,9 @@ class Past:
                 click = Click(clock, event.weight, share, repeats > 0, len(self.events[event.user]))
                 self.clicks[event.item].append(click)
                 self.link_event(event, share)
+            if clocks := self.clocks.get(event.user):
+                change = 1.005 if clock - 1 - clocks[-1] > self.median_wait else 1 / 1.005
+                self.median_wait = max(0.0, (self.median_wait + 1) * change - 1)
             median = max(self.median_load, 1.0)
             self.median_load = median * 1.001 if load > median else median / 1.001
             self.events[event.user].append(event)
