@@ -8,11 +8,12 @@ import sys
 import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
+from bpr_stream.ingest.consumer import TUNING
+
 
 def main(brokers: str, topic: str, redis_url: str) -> None:
     client = redis.Redis.from_url(redis_url)
-    fetching = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}  # as the trainer has them
-    consumer = Consumer({"bootstrap.servers": brokers, "group.id": "relay", "enable.auto.commit": False} | fetching)
+    consumer = Consumer({"bootstrap.servers": brokers, "group.id": "relay", "enable.auto.commit": False} | TUNING)
     partitions = consumer.list_topics(topic).topics[topic].partitions
     consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
     while True:

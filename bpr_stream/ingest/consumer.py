@@ -27,11 +27,12 @@ _PATIENCE_SECONDS = 5.0  # how long the merge waits for a lagging partition that
 TUNING = {
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 10,
+    "fetch.min.bytes": 65_536,  # so live traffic comes in one fetch each 10 ms, not in one for each producer's request
     "queued.max.messages.kbytes": 16_384,
     "isolation.level": "read_committed",
     "reconnect.backoff.max.ms": 2000,
 }
-_QUIET_TUNING = {"fetch.wait.max.ms": 500}
+_QUIET_TUNING = {"fetch.wait.max.ms": 500, "fetch.min.bytes": 1}
 _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
 
 

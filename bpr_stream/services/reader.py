@@ -1,6 +1,5 @@
 """The reader: a model in Redis in, top-N lists in Redis out. It needs no Kafka and learns nothing."""
 
-import gc
 import logging
 import time
 
@@ -22,9 +21,6 @@ log = logging.getLogger(__name__)
 _WAIT_SECONDS = 0.1
 _CHECK_SECONDS = 0.5
 
-# More than a batch makes. At Python's 700, batches outlive the young collections and bring on full ones, of 60 ms each.
-_YOUNG_OBJECTS = 50_000
-
 
 class Reader(Service):
     NAME = "reader"
@@ -36,7 +32,6 @@ class Reader(Service):
         super().__init__(client, self._checkpoints.keys.reader, metrics, clock)
         self._settings, self._reader_metrics = settings, metrics
         metrics.name_model(settings)
-        gc.set_threshold(_YOUNG_OBJECTS)
 
     def _take_over(self) -> Term:
         return _ReaderTerm(self._settings, self._checkpoints, self._reader_metrics, self._clock)
