@@ -73,9 +73,11 @@ def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     shop.run("hide", first, "--wait")  # a repeat, which changes nothing
     assert not any({first, second, third, "not-yet"} & {*items} for items in lists(shop).values())
 
+    trending = shop.read_list()
     shop.run("show", "not-yet", first, "--wait")
-    assert "not-yet" in shop.read_list()["items"]
-    assert any(first in items for key, items in lists(shop).items() if key.startswith("bpr:user:"))
+    assert shop.read_list()["updated_at"] > trending["updated_at"]
+    listed = {item for key, items in lists(shop).items() if key.startswith("bpr:user:") for item in items}
+    assert {"not-yet", first} <= listed
     assert trainer.metric('bpr_orders_total{op="show"}') == 2
 
 

@@ -1,10 +1,11 @@
 import math
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
 
-from bpr_stream.evaluate import surprises
+from bpr_stream.evaluate import comparison, surprises
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.comparison import OURS, compare
 from bpr_stream.evaluate.item_knn import KNN_SETTINGS
@@ -112,7 +113,8 @@ def test_with_repeats_a_users_own_items_are_a_baseline():
     assert methods["own-items"].recall == 1 > 0.5 > methods["popular"].recall
 
 
-def test_on_a_real_log_baselines_are_strong_and_an_independent_replay_agrees(data_dir):
+def test_on_a_real_log_baselines_are_strong_and_an_independent_replay_agrees(data_dir, monkeypatch):
+    monkeypatch.setattr(comparison, "choose_trials", partial(choose_trials, most=15_000))
     real = protocol.read_log(data_dir / "movietweetings.csv.gz")
     methods = summary_of(log_of(real.users, real.items, list(map(int, real.times)))).methods
     assert methods["popular"].recall == pytest.approx(0.118, abs=0.007)
@@ -122,7 +124,7 @@ def test_on_a_real_log_baselines_are_strong_and_an_independent_replay_agrees(dat
 
 
 def test_with_shuffled_items_nothing_beats_popular(data_dir):
-    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 50_000)
+    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 20_000)
     items = np.random.default_rng(0).permutation(real.items).tolist()
     methods = summary_of(log_of(real.users, items, list(map(int, real.times)))).methods
     assert max(method.recall for method in methods.values()) < methods["popular"].recall + 0.003

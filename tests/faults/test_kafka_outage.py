@@ -82,7 +82,7 @@ def test_a_gap_stops_the_trainer_with_its_work_saved_until_the_flag_accepts_it(d
     deployment, trainer = deploy("bpr")
     learns(trainer, 100)
     local_broker.delete_topic(deployment.topic)
-    trainer.wait_for_log("no longer has the topic")
+    trainer.wait_for(lambda: "no longer has the topic" in trainer.get("/readyz")[1])
     local_broker.create_topic(deployment.topic, 1)
     check_stop(trainer, "re-created")
 

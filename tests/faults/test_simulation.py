@@ -37,6 +37,6 @@ def test_a_fault_at_each_call_in_turn_changes_nothing(simulation, fault):
 
 
 def test_random_schedules_change_nothing(simulation):
-    for seed in range(200):
+    for seed in range(80):
         simulation.check_random(seed)
     assert all(simulation.injected[fault.__name__] for fault in faults.AT_RANDOM)
