@@ -55,10 +55,8 @@ class Ranker:
         guests, rows = self._guests, np.arange(len(lengths), dtype=np.int32)
         guests.users.grow(len(rows))
         guests.write(rows, lengths, entries)
-        guests.users.data["total"][rows], guests.users.data["last_seen"][rows] = (
-            lengths,
-            self._model.clock - idle_events,
-        )
+        guests.users.data["total"][rows] = lengths
+        guests.users.data["last_seen"][rows] = self._model.clock - idle_events
         return guests.view, rows
 
     def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:
