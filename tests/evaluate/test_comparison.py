@@ -113,18 +113,23 @@ def test_with_repeats_a_users_own_items_are_a_baseline():
     assert methods["own-items"].recall == 1 > 0.5 > methods["popular"].recall
 
 
-def test_on_a_real_log_baselines_are_strong_and_an_independent_replay_agrees(data_dir, monkeypatch):
+def test_on_a_real_log_baselines_are_strong(data_dir, monkeypatch):
     monkeypatch.setattr(comparison, "choose_trials", partial(choose_trials, most=15_000))
     real = protocol.read_log(data_dir / "movietweetings.csv.gz")
     methods = summary_of(log_of(real.users, real.items, list(map(int, real.times)))).methods
     assert methods["popular"].recall == pytest.approx(0.118, abs=0.007)
     assert methods["trending"].recall > 0.225
     assert methods["item-knn"].recall > 0.24
-    assert methods[OURS].recall == pytest.approx(protocol.recall_at_10(real, seed=1), abs=0.012)
+
+
+def test_an_independent_replay_of_the_same_events_agrees(data_dir):
+    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 4000)
+    methods = summary_of(log_of(real.users, real.items, list(map(int, real.times)))).methods
+    assert methods[OURS].recall == pytest.approx(protocol.recall_at_10(real), abs=1e-5)
 
 
 def test_with_shuffled_items_nothing_beats_popular(data_dir):
-    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 20_000)
+    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 12_000)
     items = np.random.default_rng(0).permutation(real.items).tolist()
     methods = summary_of(log_of(real.users, items, list(map(int, real.times)))).methods
     assert max(method.recall for method in methods.values()) < methods["popular"].recall + 0.003

@@ -43,7 +43,7 @@ def restore(client, version):
 
 def _store(url, kind):
     """A snapshot and a delta, with a hidden item, an alias, an erasure and offsets."""
-    stored = Stored(url, {"model": {"kind": kind, "factors": 8}}, prefix=kind)
+    stored = Stored(url, {"model": {"kind": kind, "factors": 60}}, prefix=kind)
     training, (users, items) = stored.training, stream(2000, users=150, items=120)
     stored.learn(users[:-5], items[:-5])
     for batch in obey(training.model, [Order("hide", "i0"), Order("merge", "u3", "u1"), Order("erase", "u2")]):
