@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import open_files, rejection_notes
+from bpr_stream.cli.files import open_files, reading_notes
 from bpr_stream.cli.options import FILE, with_settings
 from bpr_stream.cli.terminal import progress_bar
 from bpr_stream.errors import InputError
@@ -48,7 +48,7 @@ def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report:
     else:
         _print_tables(comparison.summary)
     if report:
-        report.write_text(render(comparison, description, [*warnings, *rejection_notes(files)]), "utf-8", "replace")
+        report.write_text(render(comparison, description, [*warnings, *reading_notes(files)]), "utf-8", "replace")
         click.echo(f"Wrote {report}.", err=True)
 
 

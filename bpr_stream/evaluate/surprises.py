@@ -18,7 +18,6 @@ _GREAT_MULTIPLE = 10
 _NEGATIVE_TYPE = re.compile(r"cancel|refund|remove|return(?!ing)|delete|dislike|unlike|unfollow|unsub|skip", re.I)
 _FLOAT_ID = re.compile(r"-?\d+\.0+|\d\.\d+[eE]\+\d+")
 _PLACEHOLDER_IDS = frozenset({"undefined", "null", "none", "nan", "n/a", "(not set)", "unknown", "anonymous", "\\n"})
-_YEAR_US = 365 * 24 * 3600 * 10**6
 _SHOWN_TYPES = 8
 
 
@@ -52,12 +51,6 @@ def warnings(log: Log, settings: Settings) -> Iterator[str]:
     yield from _negative_types(log, settings)
     for role, ids, rows in ("user", log.user_ids, log.users), ("item", log.item_ids, log.items):
         yield from _odd_ids(role, ids, np.bincount(rows) / len(rows), settings)
-    if log.has_times and 0 <= log.times_us[0] <= log.times_us[-1] < _YEAR_US:
-        yield (
-            "Every time falls in 1970, because a bare number is Unix time. The order still counts. If they are "
-            "dates such as 20260314, --set 'files.time_format=%Y%m%d'. If they are no times, name the right "
-            "column with --set events.timestamp=COLUMN."
-        )
     if log.has_times and len(log) > 1 and log.times_us[0] == log.times_us[-1]:
         yield (
             "Every event has the same time, so each user's events are one basket, scored before any is learned. "

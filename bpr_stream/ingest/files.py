@@ -38,6 +38,7 @@ CREATE TABLE events AS SELECT * EXCLUDE (position) FROM (
     })
 ) ORDER BY time_us, position
 """
+_ALL_IN_1970 = "SELECT bool_and(year(make_timestamp(time_us)) = 1970) FROM events"
 
 
 class EventFiles:
@@ -60,6 +61,7 @@ class EventFiles:
             self.columns = {source.path: _taken(source) for source in sources}
             self.has_times = _have_times(sources)
             self._load(sources, settings, folder / "spool")
+            self.all_in_1970 = self.has_times and self._db.execute(_ALL_IN_1970).fetchall() == [(True,)]
             self._resources = stack.pop_all()
 
     def batches(self, size: int = 50_000) -> Iterator[RawEvents]:
