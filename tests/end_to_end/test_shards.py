@@ -94,7 +94,7 @@ def test_trending_orders_and_commands_span_the_shards(shop, tmp_path):
             (found := shop.read_list()) and found["items"][0] == "both" and {*found["items"][1:3]} == {"left", "right"}
         )
     )
-    assert [shards_of(reader, "reader") for reader in readers] == [{0}, {1}]
+    wait_for(lambda: [shards_of(reader, "reader") for reader in readers] == [{0}, {1}])
     assert "unreadable" in shop.run("dead-letters").stdout
 
     shop.run("merge", account, "--from", cookie, "--wait")
