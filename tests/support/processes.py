@@ -109,7 +109,8 @@ class Process:
         return {name: float(value) for name, _, value in samples}
 
     def metric(self, name):
-        return self.metrics()[name]
+        """Waits for it, as a shard's metrics appear only once its service has been started."""
+        return self.wait_for(lambda: name in (samples := self.metrics()) and samples)[name]
 
     def events(self, outcome="learned"):
         return self.metric(f'bpr_events_total{{outcome="{outcome}"}}')

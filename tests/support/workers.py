@@ -1,4 +1,4 @@
-"""A pytest plugin: the whole suite runs on three workers, which find the kernels compiled."""
+"""A pytest plugin: the whole suite runs on two workers, which find the kernels compiled."""
 
 import tempfile
 from contextlib import ExitStack, suppress
@@ -14,7 +14,7 @@ from tests.support.processes import Process
 
 def pytest_xdist_auto_num_workers(config):
     """What `-n auto` means here. A worker starts a broker of its own, which a few named files do not repay."""
-    return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else 3
+    return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else 2
 
 
 @pytest.hookimpl(tryfirst=True)
