@@ -13,7 +13,7 @@ from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.cells import Failures, checked_ids, checked_times, checked_types, each
 from bpr_stream.ingest.paths import Column, Paths, first, parse
 from bpr_stream.ingest.selection import Selection
-from bpr_stream.ingest.values import to_id
+from bpr_stream.ingest.values import is_placeholder, to_id
 from bpr_stream.presets import PRESETS
 from bpr_stream.records import Flags, Longs, Order, RawEvents
 from bpr_stream.settings import Settings
@@ -85,8 +85,12 @@ class Format:
             )
             found = map(Join, places.tolist(), users, formers, times.tolist())
             joins += compress(found, _pass_on(failed, places, failures))
-        left_out = {None, *self._selection.ignored_users}
-        return sorted(join for join in joins if join.user != join.former and not {join.user, join.former} & left_out)
+        return sorted(
+            join for join in joins if join.user != join.former and all(map(self._is_person, (join.user, join.former)))
+        )
+
+    def _is_person(self, id_: str | None) -> bool:
+        return id_ is not None and id_ not in self._selection.ignored_users and not is_placeholder(id_)
 
     def _ids(self, role: str, rows: Column, failed: Failures) -> Sequence[Any]:
         missing = f"The message has no {role} at {' or '.join(getattr(self._events, role))}."

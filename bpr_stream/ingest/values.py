@@ -9,6 +9,19 @@ from bpr_stream.records import MAX_ID_BYTES
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EXACT_FLOATS = 2.0**53
+# What programs and exports write where they have no id, in lower case. Words that may be real ids, such as NA, 0 and
+# "guest", are not among them.
+PLACEHOLDERS = frozenset(
+    {
+        *("undefined", "null", "(null)", "<null>", "none", "nil", "<nil>", "nan", "<na>", "n/a", "#n/a", "\\n"),
+        *("(not set)", "[object object]", "00000000-0000-0000-0000-000000000000", "0" * 32),
+    }
+)
+
+
+def is_placeholder(id_: object) -> bool:
+    """Whether this stands for "no id", so that many people share it. Case and outer spaces do not count."""
+    return isinstance(id_, str) and id_.strip().lower() in PLACEHOLDERS
 
 
 def to_id(value: object, role: str) -> str:
