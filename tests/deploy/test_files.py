@@ -85,6 +85,17 @@ def test_the_entry_point_names_only_a_level_that_the_cpu_has(tmp_path, note, tar
         assert subprocess.check_output([entry, "a  b"], env=environment, text=True) == f"{target} [] compiled a  b\n"
 
 
+def test_a_windows_clone_keeps_the_entry_points_line_ends(tool, tmp_path):
+    for path in CHECKOUT / ".gitattributes", DEPLOY / "entrypoint.sh":
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    for arguments in "init", "add .", "checkout-index --all --prefix=clone/":
+        command = [tool("git"), "-c", "core.autocrlf=true", "-c", "core.safecrlf=false", *arguments.split()]
+        subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, check=True)
+    script = (tmp_path / "clone" / "entrypoint.sh").read_bytes()
+    assert script.startswith(b"#!/bin/sh\n")
+    assert b"\r" not in script
+
+
 def test_the_dashboard_is_what_its_script_makes():
     assert generate.OUTPUT.read_text() == generate.render(), "Run `python -m deploy.grafana.generate`."
 
