@@ -31,6 +31,10 @@ def pytest_addoption(parser):
     parser.addoption("--examples", default="python", help="languages of examples/ to run, with commas; or `all`")
 
 
+def pytest_configure():
+    containers.check_choice()
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if BROKER_USED in config.stash:
         terminalreporter.line(f"Kafka broker: {config.stash[BROKER_USED]}")
@@ -38,11 +42,11 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture(scope="session")
 def broker(pytestconfig):
-    """Apache Kafka, in a container or else as a process; failing both, the embedded broker. Each worker has its own.
+    """Apache Kafka as a process, or a container if those are chosen; else the embedded broker. Each worker has its own.
 
     Use `brokers` and `create_topic`.
     """
-    if containers.engine_answers():
+    if containers.are_chosen():
         server, description = containers.ContainerKafka(), f"{containers.image('kafka')} in a container"
     else:
         try:
@@ -93,7 +97,7 @@ def redis_server(pytestconfig):
         with pytestconfig.pluginmanager.get_plugin("capturemanager").global_and_fixture_disabled():
             print(f"\n{message}")
 
-    with containers.ContainerRedis() if containers.engine_answers() else EmbeddedRedis(announce=announce) as server:
+    with containers.ContainerRedis() if containers.are_chosen() else EmbeddedRedis(announce=announce) as server:
         yield server
 
 
