@@ -6,6 +6,8 @@ import pytest
 from bpr_stream import Recommender
 from bpr_stream.ingest.shop import DEPARTMENTS, shop_events
 
+pytestmark = pytest.mark.long
+
 LAUNCH, EVENTS, STEP_EVENTS = 60_000, 80_000, 20
 
 

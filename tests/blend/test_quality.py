@@ -5,6 +5,8 @@ import pytest
 from tests.support.abuse import ABUSERS, rows_with_stuffed_trending, with_abusers
 from tests.support.protocol import CASES, read_log, recall_at_10
 
+pytestmark = pytest.mark.long
+
 EVERY_EVENT = 10**9
 
 

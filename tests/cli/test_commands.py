@@ -87,6 +87,7 @@ def test_a_wrong_redis_url_or_login(redis_url, closed):
     refused("refused the login", "status", "--redis", redis_url.replace("//", f"//nobody:{SECRET}@"))
 
 
+@pytest.mark.long
 def test_an_unreachable_kafka(redis_url, closed, tmp_path):
     log = tmp_path / "clicks.csv"
     log.write_text("user,item\nu,i\n")

@@ -24,6 +24,8 @@ from tests.support import kafka
 from tests.support.processes import Process, run, wait_for
 from tests.support.prometheus import run_prometheus
 
+pytestmark = pytest.mark.long
+
 EVERYTHING = {"model": ".*", "shard": ".*", "instance": ".*", "gate": "always", "__rate_interval": "1m"}
 
 

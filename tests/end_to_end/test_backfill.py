@@ -15,6 +15,7 @@ def write(path, rows):
     return path
 
 
+@pytest.mark.long
 def test_train_carries_on_from_a_backfill_and_counts_each_event_once(deployment, broker, tmp_path):
     # Seven rows share each time, so the files end in the middle of one.
     pairs = list(dict.fromkeys(zip(*stream(6000, users=300, items=400), strict=True)))[:4000]
@@ -37,6 +38,7 @@ def test_train_carries_on_from_a_backfill_and_counts_each_event_once(deployment,
     assert deployment.status()["events"] == 3960
 
 
+@pytest.mark.long
 def test_a_killed_backfill_leaves_no_model(deployment, tmp_path):
     path = write(tmp_path / "log.csv", [(*pair, 1_700_000_000, "buy") for pair in zip(*stream(20_000), strict=True)])
     slow = deployment.start("backfill", path, settings={"reservoir.steps_per_event": 5000})

@@ -12,6 +12,8 @@ from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
 from tests.support.models import stream
 
+pytestmark = pytest.mark.long
+
 NEW = {"model.name": "next", "model.kind": "mf", "events.ignore_users": ["u0"]}
 
 

@@ -51,6 +51,7 @@ def paste_the_printed_lines(demo):
     assert scrape[1] == re.search(r"Metrics +(.+)", demo.stdout)[1]
 
 
+@pytest.mark.long
 def test_the_shop_shows_a_list_that_follows_the_clicks_and_keep_keeps_them_coming(scratch):
     with Process("demo", "--keep", env={"TMPDIR": scratch}) as demo:
         paste_the_printed_lines(demo)
@@ -64,6 +65,7 @@ def test_the_shop_shows_a_list_that_follows_the_clicks_and_keep_keeps_them_comin
         assert interrupt(demo, scratch)
 
 
+@pytest.mark.long
 def test_keep_adds_no_traffic_to_a_file(scratch, log):
     with Process("demo", log, "--keep", env={"TMPDIR": scratch}) as demo:
         paste_the_printed_lines(demo)
@@ -79,6 +81,7 @@ def test_without_keep_it_ends_by_itself(scratch, log):
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.long
 def test_ctrl_c_does_not_wait_for_the_first_compile(scratch, tmp_path):
     cache = tmp_path / "kernels"
     with Process("demo", env={"TMPDIR": scratch, "NUMBA_CACHE_DIR": cache}) as demo:
@@ -87,6 +90,7 @@ def test_ctrl_c_does_not_wait_for_the_first_compile(scratch, tmp_path):
     assert not list(cache.rglob("*sgd*.nbc"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_learning(scratch, number):
     # With this, the progress bar is drawn as it moves, and not only at the end.
@@ -96,6 +100,7 @@ def test_a_signal_while_learning(scratch, number):
         assert demo.stderr.count("\x1b[?25l") == demo.stderr.count("\x1b[?25h"), "the cursor is still hidden"
 
 
+@pytest.mark.long
 def test_ctrl_c_while_the_file_is_read(scratch, tmp_path):
     path = tmp_path / "long.csv"
     path.write_text("user,item\n" + "u,i\n" * 1_000_000)

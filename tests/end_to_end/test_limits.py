@@ -1,6 +1,9 @@
 """Evicted users and items lose their lists, whether or not a reader was there to see them go."""
 
 import numpy as np
+import pytest
+
+pytestmark = pytest.mark.long
 
 LIMITS = {"limits.max_users": 200, "limits.max_items": 100}
 REGULARS = [{"user": f"regular-{number % 20}", "item": f"i{number % 61}"} for number in range(200)]

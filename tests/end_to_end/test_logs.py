@@ -4,6 +4,8 @@ import sys
 import time
 from datetime import datetime
 
+import pytest
+
 from bpr_stream.services.embedded.process import find_free_port
 from tests.support.processes import run
 from tests.support.stored import Stored
@@ -15,6 +17,7 @@ def entries(stderr):
     return [json.loads(line) for line in stderr.splitlines()]
 
 
+@pytest.mark.long
 def test_a_start_an_outage_a_recovery_and_a_take_over_are_one_line_each(deployment, broker, redis_url, topic):
     broker.create_topic(topic, 1)
     admin, settings = deployment.redis, {"logs.format": "json", "kafka.options.sasl.password": SECRET}

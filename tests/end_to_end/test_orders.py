@@ -47,6 +47,7 @@ def settle(shop, process, events, ignored=0):
     process.wait_for(is_done)
 
 
+@pytest.mark.long
 def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     trainer, reader = shop.start("train"), shop.start("publish", settings=SETTINGS)
     reader.wait_for(lambda: len(lists(shop)) == 300 + 12 + 1)
@@ -113,6 +114,7 @@ def test_a_merged_user_has_one_history_and_an_erased_one_leaves_no_trace(shop):
     assert {*shop.read_list(SECRET)["items"]} == {*ITEMS} - {ITEMS[1]}
 
 
+@pytest.mark.long
 def test_an_erasure_outlasts_kills_and_holds_for_a_backfill(shop, tmp_path):
     click(shop, SECRET, *ITEMS[:3])
     service = shop.start("run", settings=SETTINGS)
@@ -128,6 +130,7 @@ def test_an_erasure_outlasts_kills_and_holds_for_a_backfill(shop, tmp_path):
     assert not keys_holding(shop.redis, SECRET)
 
 
+@pytest.mark.long
 def test_orders_go_ahead_of_a_backlog_and_bad_ones_are_counted(shop, real_broker):
     real_broker.create_topic(f"{shop.topic}.control", 2)
     bad = [
@@ -146,6 +149,7 @@ def test_orders_go_ahead_of_a_backlog_and_bad_ones_are_counted(shop, real_broker
     assert trainer.events("rejected") == len(bad)
 
 
+@pytest.mark.long
 def test_identify_events_merge_and_do_not_undo_an_erasure(real_broker, topic, redis_url):
     def viewed(item, **who):
         return {"type": "track", "event": "Product Viewed", "properties": {"product_id": item}} | who

@@ -14,6 +14,8 @@ from confluent_kafka import Consumer, TopicPartition
 from bpr_stream.services.embedded import EmbeddedRedis
 from tests.support.processes import Deployment, wait_for
 
+pytestmark = pytest.mark.long
+
 EVENTS, USERS, ITEMS = 141_695, 21_081, 12_611
 MONTH_SECONDS = 30 * 24 * 3600
 

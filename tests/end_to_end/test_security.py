@@ -76,6 +76,7 @@ def environment(kafka, redis_url):
     }
 
 
+@pytest.mark.long
 def test_the_least_privileges_carry_a_click_to_the_application(kafka, login, store, topic, tmp_path):
     administrator, url = store
     kafka.allow("shop", "WRITE", [topic])
@@ -101,6 +102,7 @@ def test_the_least_privileges_carry_a_click_to_the_application(kafka, login, sto
     assert not any(b"s3cret" in administrator.dump(key) for key in administrator.scan_iter())
 
 
+@pytest.mark.long
 def test_a_wrong_password_for_kafka_is_one_clear_message(kafka, login, store):
     done = run("train", env=environment(login("bpr", {"sasl.password": "s3cret-wrong"}), store[1]()))
     [message] = done.stderr.splitlines()
@@ -110,6 +112,7 @@ def test_a_wrong_password_for_kafka_is_one_clear_message(kafka, login, store):
     assert "s3cret" not in message + done.stdout
 
 
+@pytest.mark.long
 def test_other_mistakes_in_kafkas_options_are_named(login):
     mistakes = {
         "refused the login.*SCRAM-SHA-512": {"sasl.mechanism": "PLAIN"},
@@ -130,6 +133,7 @@ def test_other_mistakes_in_kafkas_options_are_named(login):
             assert "s3cret" not in message
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("operation", ["CREATE", "DESCRIBE"])
 def test_a_trainer_that_may_not_read_says_so(kafka, login, topic, operation):
     kafka.allow("bpr", operation, [topic])
@@ -139,6 +143,7 @@ def test_a_trainer_that_may_not_read_says_so(kafka, login, topic, operation):
             read(reader, 1)
 
 
+@pytest.mark.long
 def test_a_sender_that_may_not_write_says_so(kafka, login, topic):
     kafka.allow("bpr", "READ", [topic])
     done = run("send", "--click", "u", "i", env=environment(login("bpr"), "unused"))
@@ -146,6 +151,7 @@ def test_a_sender_that_may_not_write_says_so(kafka, login, topic):
     assert re.search("Kafka did not take.*authorization failed.*may write", done.stderr), done.stderr
 
 
+@pytest.mark.long
 def test_refusals_by_redis_are_named(store):
     url = store[1]
     mistakes = [

@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 
 import numpy as np
+import pytest
 
 ONLY_AT_EXIT = {"checkpoint.interval_seconds": 3600}
 
@@ -28,6 +29,7 @@ def test_a_signal_checkpoints_and_a_restart_counts_nothing_twice(deployment, bro
         assert sum(status["topics"][deployment.topic]["offsets"].values()) == start + 300
 
 
+@pytest.mark.long
 def test_the_reader_waits_for_a_model_and_the_trainer_for_its_topic(deployment, broker):
     reader = deployment.start("publish")
     reader.wait_for_log("waits for a trainer")
@@ -44,6 +46,7 @@ def test_the_reader_waits_for_a_model_and_the_trainer_for_its_topic(deployment, 
     assert [reader.stop(signal.SIGINT), trainer.stop(signal.SIGINT)] == [0, 0]
 
 
+@pytest.mark.long
 def test_fixed_settings_stay_with_the_model(deployment, broker, tmp_path):
     broker.create_topic(deployment.topic, 1)
     deployment.produce(clicks(0, 100))
@@ -69,6 +72,7 @@ def test_fixed_settings_stay_with_the_model(deployment, broker, tmp_path):
         assert "茶/007" in arrays["item_ids"]
 
 
+@pytest.mark.long
 def test_unreadable_messages_are_counted_kept_and_passed(deployment, broker):
     bad = [b"not json", b"\xff\xfe", b"", b"[1]", {"user": "u"}, {"item": "i"}, {"user": "u", "item": "x" * 257}]
     bad.append({"user": "u", "item": "i", "timestamp": "yesterday"})
@@ -89,6 +93,7 @@ def test_unreadable_messages_are_counted_kept_and_passed(deployment, broker):
     assert Counter(letter["reason"] for letter in letters) == status["reasons"]
 
 
+@pytest.mark.long
 def test_a_catalogue_of_one_item_leaves_only_the_trending_list(deployment, broker):
     broker.create_topic(deployment.topic, 1)
     deployment.produce([{"user": f"u{number % 5}", "item": "only"} for number in range(200)])
@@ -102,6 +107,7 @@ def test_a_catalogue_of_one_item_leaves_only_the_trending_list(deployment, broke
     assert service.stop() == 0
 
 
+@pytest.mark.long
 def test_a_trainer_that_is_stopped_while_compiling_claims_nothing(deployment, tmp_path):
     trainer = deployment.start("train", env={"NUMBA_CACHE_DIR": tmp_path})
     trainer.wait_for_log("compiling")

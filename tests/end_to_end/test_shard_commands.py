@@ -14,6 +14,8 @@ from bpr_stream.settings import Settings
 from tests.support.models import stream
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("kind", ["context", "mf"])
 def test_the_commands_cover_every_shard(kind, deployment, real_broker, redis_url):

@@ -13,6 +13,8 @@ from tests.support.processes import Deployment, wait_for
 from tests.support.protocol import read_log
 from tests.support.search import keys_holding
 
+pytestmark = pytest.mark.long
+
 ITEMS = [f"sku-{number}" for number in range(12)]
 TWO = {"scale.shards": 2}
 

@@ -113,6 +113,7 @@ def test_with_repeats_a_users_own_items_are_a_baseline():
     assert methods["own-items"].recall == 1 > 0.5 > methods["popular"].recall
 
 
+@pytest.mark.long
 def test_on_a_real_log_baselines_are_strong(data_dir, monkeypatch):
     monkeypatch.setattr(comparison, "choose_trials", partial(choose_trials, most=15_000))
     real = protocol.read_log(data_dir / "movietweetings.csv.gz")
@@ -128,6 +129,7 @@ def test_an_independent_replay_of_the_same_events_agrees(data_dir):
     assert methods[OURS].recall == pytest.approx(protocol.recall_at_10(real), abs=1e-5)
 
 
+@pytest.mark.long
 def test_with_shuffled_items_nothing_beats_popular(data_dir):
     real = protocol.read_log(data_dir / "movietweetings.csv.gz", 12_000)
     items = np.random.default_rng(0).permutation(real.items).tolist()

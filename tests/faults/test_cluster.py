@@ -4,11 +4,14 @@ import json
 import re
 
 import numpy as np
+import pytest
 
 from bpr_stream.persist.keys import Keys
 from bpr_stream.settings import Settings
 from tests.faults.rig import Rig, open_cluster_rig
 from tests.support.processes import Deployment
+
+pytestmark = pytest.mark.long
 
 
 def test_every_event_and_list_outlives_failovers_and_a_migration(broker, topic, redis_cluster):

@@ -9,6 +9,8 @@ from tests.support.models import stream
 from tests.support.processes import Process
 from tests.support.stored import Stored
 
+pytestmark = pytest.mark.long
+
 
 def page(stored):
     return stored.keys.page(stored.checkpoints.manifest().layers[0].name, "factors", 0)

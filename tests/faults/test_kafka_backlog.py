@@ -8,6 +8,8 @@ import pytest
 from bpr_stream.ingest import consumer
 from tests.support.topics import Topic, fill_by_producer, fill_by_send, read
 
+pytestmark = pytest.mark.long
+
 EVENTS = 30_000
 
 

@@ -10,6 +10,8 @@ import pytest
 from tests.support.processes import Deployment
 from tests.support.topics import clicks
 
+pytestmark = pytest.mark.long
+
 ONLY_AT_EXIT = {"checkpoint.interval_seconds": 3600}
 LAG = "bpr_consumer_lag_events"
 

@@ -9,6 +9,8 @@ from bpr_stream.ingest import consumer
 from tests.support.processes import wait_for
 from tests.support.topics import Topic, read
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def events(real_broker, topic):

@@ -3,7 +3,11 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.faults.rig import APPEND, COMMIT, LISTS, PAGE, PRUNE, open_rig
+
+pytestmark = pytest.mark.long
 
 # The write at which a trainer is killed, how many such pass first, and whether Redis has applied it.
 KILLS = [(PAGE, 4, True), (COMMIT, 0, False), (COMMIT, 0, True), (APPEND, 0, True), (PAGE, 2, False), (PRUNE, 0, True)]

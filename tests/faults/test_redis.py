@@ -9,6 +9,8 @@ import redis
 from bpr_stream.services.embedded import EmbeddedRedis
 from tests.faults.rig import APPEND, COMMIT, LISTS, open_rig
 
+pytestmark = pytest.mark.long
+
 BACKLOG = 5000  # more than twice what the trainer takes in one batch
 
 

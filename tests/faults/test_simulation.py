@@ -27,6 +27,7 @@ def test_the_calm_run_is_what_the_log_says(simulation, variant):
     assert (len(calm.dead_letters), calm.has_trending, calm.stray_pages) == (3, True, set())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", faults.AT_EVERY_CALL)
 def test_a_fault_at_each_call_in_turn_changes_nothing(simulation, fault):
     _, calls = simulation.calm("context")
@@ -36,6 +37,7 @@ def test_a_fault_at_each_call_in_turn_changes_nothing(simulation, fault):
     assert simulation.injected[fault.__name__] - before == calls
 
 
+@pytest.mark.long
 def test_random_schedules_change_nothing(simulation):
     for seed in range(80):
         simulation.check_random(seed)

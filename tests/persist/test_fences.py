@@ -77,6 +77,7 @@ def test_a_write_waits_for_a_slot_that_migrates_and_then_follows_it(redis_cluste
     assert listed(store) == ["after"] * len(USERS)
 
 
+@pytest.mark.long
 def test_a_failover_takes_the_mark_back_with_the_lists_of_any_primary(redis_cluster, client):
     store = reader(client)
     write(store, "kept")
@@ -115,6 +116,7 @@ def test_the_eviction_policy_of_any_primary_is_reported(redis_cluster, client):
     assert f":{node.port} has the eviction policy allkeys-lru" in warning
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to make a certificate")
 def test_a_cluster_takes_tls_and_a_user_with_the_documented_rights(tmp_path):
     key, certificate = str(tmp_path / "key"), str(tmp_path / "certificate")

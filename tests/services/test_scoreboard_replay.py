@@ -18,6 +18,8 @@ from bpr_stream.services.trainer import Trainer
 from bpr_stream.settings import Settings
 from tests.faults.simulation.parts import Clock, NoOrders, Source
 
+pytestmark = pytest.mark.long
+
 EVENTS, BACKLOG, LATER = 2500, 500, 1000  # `evaluate` scores nothing in the first fifth
 
 

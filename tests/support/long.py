@@ -6,11 +6,11 @@ LEFT_OUT = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also run the long fault and accuracy tests")
+    parser.addoption("--long", action="store_true", help="also run the long fault, accuracy and end-to-end tests")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "long: a long fault or accuracy run, which is left out without --long")
+    config.addinivalue_line("markers", "long: a long fault, accuracy or end-to-end run, left out without --long")
 
 
 @pytest.hookimpl(trylast=True)  # after -k and -m, so that only the tests that were asked for are counted
