@@ -17,6 +17,7 @@ from bpr_stream.records import NO_ROW, Events, Order, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
 from bpr_stream.state.orders import obey
+from bpr_stream.state.table import Part, Since, dump_parts, restore_parts
 
 Id = str | int
 Scored = list[tuple[str, float]]
@@ -89,6 +90,23 @@ class Recommender:
     def merge(self, user: Id, from_id: Id) -> None:
         """Give the history of `from_id` to the user, for whom that id stands from now on."""
         self._obey([Order("merge", to_id(user, "user"), to_id(from_id, "user"))])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy holds what a checkpoint would.
+
+        Copying the arrays themselves would part the views that share memory, and lose their alignment. A dump
+        clears only the marks of changed rows, which nothing here reads.
+        """
+        others = {name: value for name, value in vars(self).items() if name not in ("_model", "_learner", "_ranker")}
+        return {"attributes": others, "arrays": dump_parts(self._parts(), Since.START)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Recommender.__init__(self, state["attributes"]["settings"])
+        vars(self).update(state["attributes"])
+        restore_parts(self._parts(), state["arrays"])
+
+    def _parts(self) -> dict[str, Part]:
+        return {**self._model.fact_parts, **self._model.factor_parts, **self._learner.parts}
 
     def _obey(self, orders: list[Order]) -> None:
         for batch in obey(self._model, orders):
