@@ -8,16 +8,19 @@ from typing import Any
 
 import fastavro
 import msgspec
+from fastavro.read import LOGICAL_READERS
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.decoding import MAX_MESSAGE_BYTES, too_large
+
+_LENIENT = "bpr-stream-"  # before the name of a logical type that `_convert` reads
 
 
 def avro_reader(texts: Sequence[str]) -> Callable[[bytes], dict[str, Any]]:
     """The last text is the message's schema, and may name types of those before it. Raises ValueError."""
     named: dict[str, Any] = {}
     try:
-        *references, root = (json.loads(text, object_hook=_with_plain_times) for text in texts)
+        *references, root = (json.loads(text, object_hook=_lenient) for text in texts)
         for reference in references:
             fastavro.parse_schema(reference, named)
         # A record of one field has the field's own encoding. Unlike a union, it remembers the named types.
@@ -44,11 +47,25 @@ def _read(schema: Any, value: bytes) -> dict[str, Any]:
     return message
 
 
-def _with_plain_times(node: dict[str, Any]) -> dict[str, Any]:
-    """Times stay numbers: one past the year 9999, in a field that nobody asks for, would fail as a `datetime`."""
-    if "time" in str(node.get("logicalType")):
-        del node["logicalType"]
+def _lenient(node: dict[str, Any]) -> dict[str, Any]:
+    """Keep a fault in a field that nobody asks for from failing the whole message.
+
+    Defaults go, as a message that is read by its writer's schema needs none. Times stay numbers.
+    """
+    node.pop("default", None)
+    logical = node.pop("logicalType", None)
+    if "time" not in str(logical) and (reader := LOGICAL_READERS.get(f"{node.get('type')}-{logical}")):
+        node["logicalType"] = f"{_LENIENT}{logical}"
+        LOGICAL_READERS[f"{node['type']}-{node['logicalType']}"] = partial(_convert, reader, logical)
     return node
+
+
+def _convert(reader: Callable[..., Any], logical: str, value: Any, *schemas: Any) -> Any:
+    """A bad value becomes an object, which is rejected where a path takes it for an id, a type or a time."""
+    try:
+        return reader(value, *schemas)
+    except Exception:  # each logical type fails in its own way
+        return {f"bad {logical}": value}
 
 
 def _takes_bytes(kind: Any, named: dict[str, Any], known: dict[str, bool | None]) -> bool:
