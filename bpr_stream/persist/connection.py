@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import redis
 from redis.backoff import ConstantBackoff
@@ -24,6 +25,10 @@ Client = Any
 # Catch these, not RedisError alone: a cluster with no node for a slot raises the second.
 REDIS_ERRORS = (redis.RedisError, RedisClusterException)
 
+OLDEST_VERSION = 7
+
+_NO_HELLO = re.compile(r"(unknown command|wrong number of arguments for) .hello", re.IGNORECASE)
+_RESHAPING = re.compile(r"protocol=3$|legacy_responses=|decode_responses=")
 _TIMEOUT_SECONDS = 5
 _SCANNED_KEYS = 1000
 _PAUSE_SECONDS, _PATIENT_RETRIES = 1, 30  # by default, a cluster replaces a primary after 15 seconds
@@ -35,7 +40,7 @@ class _Cluster(redis.RedisCluster):
 
 
 def connect(settings: Settings, patient: bool = True) -> Client:
-    url = settings.redis.url.get_secret_value()
+    url = _with_our_replies(settings.redis.url.get_secret_value())
     options: dict[str, Any] = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
     pause = ConstantBackoff(_PAUSE_SECONDS)
     try:
@@ -55,8 +60,20 @@ def connect(settings: Settings, patient: bool = True) -> Client:
     except redis.AuthenticationError as error:
         raise ServerError(f"Redis at {address(client)} refused the login: {error} Check --redis.") from None
     except REDIS_ERRORS as error:
+        if _NO_HELLO.search(str(error)):  # not shown, as the server repeats the arguments, and so the password
+            raise ServerError(
+                f"Redis at {address(client)} is too old: it refuses HELLO, as versions before 6.2 do. "
+                f"Upgrade to Redis {OLDEST_VERSION} or later, or Valkey."
+            ) from None
         way = "Start it, or check --redis: TLS needs rediss://, and no TLS needs redis://."
         raise ServerError(f"Cannot reach Redis at {address(client)}: {error} {way}") from None
+
+
+def _with_our_replies(url: str) -> str:
+    """redis-py lets a URL's options beat ours. It speaks RESP3 unasked, but reshapes its replies when asked to."""
+    start, _, query = url.partition("?")
+    kept = [pair for pair in parse_qsl(query) if not _RESHAPING.match("=".join(pair))]
+    return f"{start}?{urlencode(kept)}" if kept else start
 
 
 def is_cluster(client: Client) -> bool:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from redis import ResponseError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
-from bpr_stream.persist.connection import Client, address, eviction_warning, is_cluster, primaries
+from bpr_stream.persist.connection import OLDEST_VERSION, Client, address, eviction_warning, is_cluster, primaries
 from bpr_stream.services.doctor.findings import Finding, Verdict, attempt, skipped, worst
 
-_OLDEST_VERSION = 7
 _FULL_SHARE = 0.8
 
 
@@ -40,8 +39,8 @@ def _meet(client: Client, servers: dict[str, Server]) -> Verdict:
         return "failed", f"{where} is a cluster with slots that no node serves. See `redis-cli --cluster check`."
     for name, (_, info) in servers.items():
         version = str(info["redis_version"])
-        if int(version.partition(".")[0]) < _OLDEST_VERSION:
-            return "failed", f"Redis at {name} is version {version}. Upgrade to {_OLDEST_VERSION} or later, or Valkey."
+        if int(version.partition(".")[0]) < OLDEST_VERSION:
+            return "failed", f"Redis at {name} is version {version}. Upgrade to {OLDEST_VERSION} or later, or Valkey."
         if info.get("role") == "slave":
             return "failed", f"Redis at {name} is a replica, which takes no writes. Point --redis at the primary."
     return "ok", f"{where} answers, as {'a cluster of ' * is_cluster(client)}version {version}."
