@@ -24,6 +24,8 @@ from bpr_stream.cli.serve import publish, run, train
 from bpr_stream.cli.status import status
 from bpr_stream.cli.terminal import report_error
 from bpr_stream.errors import BprError
+from bpr_stream.ingest.escaping import printable
+from bpr_stream.ingest.redaction import without_typed_secrets
 
 # More than a batch makes. At Python's 700, batches outlive the young collections and bring on full ones, of 60 ms each.
 _YOUNG_OBJECTS = 50_000
@@ -66,5 +68,6 @@ def main() -> None:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    report_error(message)
+    lines = without_typed_secrets(message, sys.argv[1:]).split("\n")
+    report_error("\n".join(map(printable, lines)))
     sys.exit(status)

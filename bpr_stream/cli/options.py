@@ -1,12 +1,13 @@
-"""The options that commands share. Flags, the environment and a TOML file in; checked `Settings` out."""
+"""The options that commands share. Gathers checked `Settings` from flags, the environment and a TOML file."""
 
 import functools
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import click
 
@@ -25,6 +26,12 @@ _SHORTHANDS = {
 }
 _VARIABLE = re.compile(r"BPR_([A-Za-z]+)__(.+)")
 _OPTIONS_KEY = ("kafka.options.", "registry.options.")
+_REDIS_URL = re.compile(r"rediss?://")
+# In TOML, these match a string, a comment or, as group 1, a bare word or a bare number or date that is not a key.
+_TEXT = r'"""(?:\\[\s\S]|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"|' + r"'''[\s\S]*?'{3,5}|'[^']*'|#.*"
+_BARE = r"""[^][{}\s,="'#]++"""
+_WORD = re.compile(rf"{_TEXT}|({_BARE})")
+_NUMBER = re.compile(rf"{_TEXT}|((?=[-+\d]){_BARE})(?!\s*=)|{_BARE}")
 
 
 def with_settings(*shorthands: str) -> Callable[[Command], Command]:
@@ -39,6 +46,7 @@ def with_settings(*shorthands: str) -> Callable[[Command], Command]:
             from bpr_stream.settings import Settings
 
             flags = {key: arguments.pop(name) for name, (key, _, _) in _SHORTHANDS.items()}
+            _refuse_redis_urls(arguments.values())
             command(settings=Settings.parse(gather(config, os.environ, assignments, flags)), **arguments)
 
         decorated = click.option(
@@ -55,6 +63,15 @@ def with_settings(*shorthands: str) -> Callable[[Command], Command]:
         return decorated
 
     return decorate
+
+
+def _refuse_redis_urls(values: Iterable[Any]) -> None:
+    """Taken for an id, a URL would be printed or sent in an order, with its password."""
+    for value in values:
+        if isinstance(value, tuple):
+            _refuse_redis_urls(value)
+        elif isinstance(value, str) and _REDIS_URL.match(value):
+            raise click.UsageError(f"Write --redis before {value}.")
 
 
 def gather(
@@ -80,9 +97,25 @@ def gather(
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        nested = tomllib.loads(text := path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SettingsError(f"Cannot read {path} as TOML in UTF-8: {error}") from None
+    with suppress(tomllib.TOMLDecodeError):  # a date with a space in it is two words
+        nested = _as_typed("", nested, tomllib.loads(_quoted(_NUMBER, text)))
+    return nested
+
+
+def _as_typed(key: str, value: Any, typed: Any) -> Any:
+    """`typed` is `value` with its numbers as text. A client's option may be a whole number, such as 1_000_000."""
+    if isinstance(value, dict):
+        start = key and f"{key}."
+        return {name: _as_typed(start + name, each, typed.get(name, each)) for name, each in value.items()}
+    is_count = key.startswith(_OPTIONS_KEY) and isinstance(value, int)
+    return typed if str in _declared_types(key) and not is_count else value
+
+
+def _quoted(pattern: re.Pattern[str], text: str) -> str:
+    return pattern.sub(lambda token: f"'{token[1]}'" if token[1] else token[0], text)
 
 
 def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -101,9 +134,41 @@ def _split(assignment: str) -> tuple[str, str]:
 
 
 def _value(key: str, text: str) -> Any:
-    """TOML, else text. librdkafka takes only text, so a password that looks like a number stays as typed."""
+    """TOML, else text. Where the setting takes text, what only looks like a number or a date stays as typed."""
+    value, kinds = _toml(text, text), _declared_types(key)
+    if str not in kinds:
+        return value
+    if (tuple in kinds and text.lstrip().startswith("[")) or (dict in kinds and isinstance(value, dict)):
+        return _toml(_quoted(_WORD, text), value)
+    return value if type(value) in kinds else text
+
+
+def _toml(text: str, otherwise: Any) -> Any:
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return text
-    return text if key.startswith(_OPTIONS_KEY) and not isinstance(value, str) else value
+        return otherwise
+
+
+def _declared_types(key: str) -> set[Any]:
+    """The types that the setting may have or hold. There are none for an unknown one, which `Settings` refuses."""
+    from pydantic import SecretStr
+
+    from bpr_stream.settings import Settings
+
+    kind: Any = Settings
+    for name in key.split(".", 2):
+        fields = {field.alias or each: field.annotation for each, field in getattr(kind, "model_fields", {}).items()}
+        kind = get_args(kind)[1] if get_origin(kind) is dict else fields.get(name)
+    return {str if each is SecretStr else each for each in _types_in(kind)}
+
+
+def _types_in(kind: Any) -> Iterator[Any]:
+    """Of a table, only the values count."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    yield origin or kind
+    if origin is Literal:
+        yield from map(type, arguments)
+    else:
+        for each in arguments[:1] if origin is Annotated else arguments[1:] if origin is dict else arguments:
+            yield from _types_in(each)

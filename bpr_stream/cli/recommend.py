@@ -8,6 +8,7 @@ import click
 
 from bpr_stream.cli.options import with_settings
 from bpr_stream.errors import StoredModelError
+from bpr_stream.ingest.escaping import printable_json
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings
@@ -29,4 +30,4 @@ def recommend(settings: Settings, user: str) -> None:
             f"There are no lists under the prefix {settings.redis.prefix!r} yet. "
             "They appear after the first event, while `bpr-stream publish` or `run` is running."
         )
-    click.echo(value)
+    click.echo(printable_json(value.decode(errors="replace")).encode())

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 
 import click
 
+from bpr_stream.ingest.escaping import printable as printable
+
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
-
-
-def printable(text: str) -> str:
-    """Anyone who can produce to the topic wrote this text, so none of it may steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

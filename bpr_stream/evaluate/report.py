@@ -10,6 +10,7 @@ import numpy as np
 
 from bpr_stream.evaluate.comparison import OURS, Comparison
 from bpr_stream.evaluate.surprises import moment_text
+from bpr_stream.ingest.escaping import printable
 from bpr_stream.records import NO_ROW
 
 _EXAMPLE_USERS = 4
@@ -27,7 +28,7 @@ class Example:
 
 def render(comparison: Comparison, description: Sequence[str], warnings: Sequence[str]) -> str:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
     )
     environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
     methods = comparison.summary.methods.values()
@@ -41,6 +42,11 @@ def render(comparison: Comparison, description: Sequence[str], warnings: Sequenc
         periods=list(_period_labels(comparison)),
         examples=list(_examples(comparison)),
     )
+
+
+def _shown(value: object) -> object:
+    """Text that is not yet markup may come from the log."""
+    return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
 def _ticks(highest: float) -> list[float]:

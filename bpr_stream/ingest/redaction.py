@@ -1,9 +1,12 @@
-"""A client library's complaint in; the same without the secrets among its options out."""
+"""Takes secrets out of a library's complaint, which may repeat its options or the command line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 _SECRET_KEY = re.compile(r"password|secret|key(?!.*location)|jaas|config|token$|user\.info|proxy")
+_LOGIN = re.compile(r"(?<=://).+@|:(?!//).+@(?=[^@]+:\d+)", re.DOTALL)  # in a URL, or before HOST:PORT
+_ASSIGNMENT = re.compile(r"(?<![\w.])([\w.]+)=(?=(.+))", re.DOTALL)
+_SECRET_NAME = re.compile(r"\.(password|secret|user\.info)=?$")  # its value follows a space, typed in place of `=`
 
 
 def without_secrets(text: str, options: Mapping[str, str]) -> str:
@@ -11,3 +14,23 @@ def without_secrets(text: str, options: Mapping[str, str]) -> str:
         if value and _SECRET_KEY.search(key):
             text = text.replace(value, "***")
     return text
+
+
+def without_typed_secrets(text: str, arguments: Sequence[str]) -> str:
+    """A mistyped command line puts a secret where any error may quote it, as typed or as `repr` gives it."""
+    for secret, masked in _typed_secrets(arguments):
+        for form in secret, repr(secret)[1:-1], repr(f'"{secret}')[2:-1]:
+            text = text.replace(form, masked)
+    return text
+
+
+def _typed_secrets(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each with what stands around it, so that a short password does not blot out the words of the message."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if login := _LOGIN.search(argument):
+            yield login[0], "***@"
+        for pair in _ASSIGNMENT.finditer(argument):
+            if _SECRET_KEY.search(pair[1].lower()):
+                yield f"{pair[1]}={pair[2]}", f"{pair[1]}=***"
+        if argument and _SECRET_NAME.search(before):
+            yield from ((f"{start}{argument}", f"{start}***") for start in " ('\"")
