@@ -13,8 +13,10 @@ from bpr_stream.learn.blend import BlendLearner, Classroom, attend
 from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
+from bpr_stream.learn.ring_index import RingIndex
 from bpr_stream.records import Flags, Records, Rows
 from bpr_stream.settings import Settings
+from bpr_stream.state.batch import Join
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, prefetch_latest, recent_items, repeat_rule
 from bpr_stream.state.influence import influence
@@ -50,6 +52,7 @@ class ContextLearner(Learner):
         super().__init__(model, settings)
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + self.tuning.negative_window)
+        self._by_user = RingIndex(self.reservoir)
         self._sums = self.parts["adagrad"] = Table(np.float32)
         self._plan = self.parts["plan"] = SmallTable(np.int32, _PLANNED)
         self._blend = BlendLearner(model, repeat_rule(settings.lists.repeats))
@@ -65,8 +68,8 @@ class ContextLearner(Learner):
         super()._forget(users, items)
         self._blend.end_run()
 
-    def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
-        """An alias's entries in the ring are left with no context, and so serve only as negatives."""
+    def _merge(self, joins: Sequence[Join]) -> None:
+        self._by_user.follow(joins, self.model.history.users.size)
         self._blend.end_run()
 
     def _learn(self, events: Records) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from bpr_stream.learn.reservoir import Reservoir
 from bpr_stream.records import Flags, Records
 from bpr_stream.settings import Settings
-from bpr_stream.state.batch import Batch
+from bpr_stream.state.batch import Batch, Join
 from bpr_stream.state.eviction import flags_of
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import Part, SmallTable
@@ -71,7 +71,7 @@ class Learner(ABC):
                 flags_of(batch.gone_users, model.history.users.size), flags_of(batch.gone_items, model.items.size)
             )
         if batch.steering and batch.steering.merged:
-            self._merge(batch.steering.merged)
+            self._merge(batch.joins)
         if len(batch.events):
             self._learn(batch.events)
 
@@ -79,8 +79,8 @@ class Learner(ABC):
         self.reservoir.drop(users, items)
 
     @abstractmethod
-    def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
-        """Each pair's first row has been given the history of its second."""
+    def _merge(self, joins: Sequence[Join]) -> None:
+        """Some ids were merged. `joins` are those merges that moved a history, in order."""
 
     @abstractmethod
     def _learn(self, events: Records) -> None: ...

@@ -13,6 +13,7 @@ from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
 from bpr_stream.records import Records, Rows
 from bpr_stream.settings import Settings
+from bpr_stream.state.batch import Join
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, may_have_had
 from bpr_stream.state.model import Model
@@ -41,10 +42,10 @@ class MfLearner(Learner):
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
         self._doubted, self._group = np.zeros(len(self._triples), np.int32), new_group()
 
-    def _merge(self, pairs: Sequence[tuple[int, int]]) -> None:
+    def _merge(self, joins: Sequence[Join]) -> None:
         owners = np.arange(self.model.history.users.size, dtype=np.int32)
-        for account, alias in reversed(pairs):
-            owners[alias] = owners[account]
+        for join in reversed(joins):
+            owners[join.alias] = owners[join.account]
         self.reservoir.hand_over(owners)
 
     def _learn(self, events: Records) -> None:

@@ -35,6 +35,7 @@ class Reservoir:
         self._capacity = self._layout = capacity  # `_layout` is the capacity that the entries were laid out for
         self.entries = Table(ENTRY)
         self._counts = np.zeros(1, _COUNTS)
+        self.version = 0  # rises whenever entries move to other slots
 
     def __len__(self) -> int:
         return int(self._counts["filled"][0])
@@ -55,6 +56,7 @@ class Reservoir:
         self.entries.restore(arrays)
         *counts, self._layout = arrays["counts"].tolist()
         self._counts[0] = tuple(counts)
+        self.version += 1
 
     def drop(self, users: Flags, items: Flags) -> None:
         """Remove the entries of the flagged users and items."""
@@ -76,6 +78,7 @@ class Reservoir:
         self.entries.put(slice(len(kept)), kept)
         self._counts["filled"], self._counts["next"] = len(kept), len(kept) % self._capacity
         self._layout = self._capacity
+        self.version += 1
 
 
 @step

@@ -25,6 +25,15 @@ class Steering(msgspec.Struct, frozen=True):
     merged: Sequence[tuple[int, int]] = ()  # the rows of an account and of its new alias
 
 
+class Join(NamedTuple):
+    """An account was given an alias's history. The positions of each one's events rose by its shift."""
+
+    account: int
+    alias: int
+    account_shift: int
+    alias_shift: int
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     """Events or orders, the rows that were made for them, and the rows that were freed just before."""
@@ -35,6 +44,7 @@ class Batch:
     gone_users: Rows = field(default_factory=no_rows)
     gone_items: Rows = field(default_factory=no_rows)
     steering: Steering | None = None
+    joins: Sequence[Join] = ()  # for the learner only, so they are not dumped
 
     def dump(self) -> Arrays:
         """All but the new rows, which travel with their ids."""

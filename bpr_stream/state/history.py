@@ -84,12 +84,14 @@ class History:
         self._reserve(2 * (len(entries) + len(users)))
         _copy_in(self.view, *(array.astype(np.int32) for array in (users, lengths, entries)))
 
-    def join(self, user: int, sources: Rows) -> None:
-        """Give the user the histories of `sources`, one after another."""
-        lengths, entries = self.read(sources)
+    def join(self, user: int, pair: Rows) -> tuple[int, int]:
+        """Give the user both histories, one after the other. Returns how far the positions of each have moved."""
+        (lengths, entries), totals = self.read(pair), self.users.data["total"][pair]
         for name in "total", "load":
-            self.users.data[name][user] = self.users.data[name][sources].sum()
+            self.users.data[name][user] = self.users.data[name][pair].sum()
         self.write(np.array([user]), lengths.sum(keepdims=True), entries)
+        # Positions count back from the total, so the first history moves up by what the second had dropped.
+        return int(totals[1] - lengths[1]), int(totals[0])
 
     def dump(self, since: Since) -> Arrays:
         arrays = self.users.dump(since)

@@ -7,7 +7,7 @@ import numpy as np
 from bpr_stream.records import LINE_VALUES, Arrays, Events, Rows, row_type
 from bpr_stream.settings import Settings
 from bpr_stream.state.aliases import Aliases
-from bpr_stream.state.batch import Batch, Change, Steering, no_rows
+from bpr_stream.state.batch import Batch, Change, Join, Steering, no_rows
 from bpr_stream.state.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.hidden import HiddenItems
@@ -25,7 +25,7 @@ _BATCH_EVENTS = 8192
 class Model:
     def __init__(self, settings: Settings) -> None:
         self.kind, self.dimensions = settings.model.kind, settings.model.factors
-        self._limits = settings.limits
+        self.settings, self._limits = settings, settings.limits
         width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
         self.user_ids, self.item_ids = Ids(), Ids()
         self.aliases, self.hidden = Aliases(), HiddenItems(self.item_ids)
@@ -129,15 +129,14 @@ class Model:
             self.steer(batch.steering)
         return Change(batch, gone_users, gone_items)
 
-    def steer(self, steering: Steering) -> None:
+    def steer(self, steering: Steering) -> list[Join]:
         self._grow()
         self._orders.data[0] += steering.orders
         if steering.hidden:
             self.hidden.hide(steering.hidden)
         if steering.shown:
             self.hidden.show(steering.shown)
-        for account, alias in steering.merged:
-            self._merge(account, alias)
+        return [join for account, alias in steering.merged if (join := self._merge(account, alias))]
 
     def make_room(self, for_user: bool, for_item: bool) -> tuple[Rows, Rows]:
         """Evict, and return the rows that were freed. An alias stays for as long as its account."""
@@ -167,19 +166,23 @@ class Model:
         self.totals.data["user_left_at"] = self.clock
         return self.user_ids.release(users)
 
-    def _merge(self, account: int, alias: int) -> None:
+    def _merge(self, account: int, alias: int) -> Join | None:
         """Events have no times here, so the history of whichever id was active last goes after the other."""
         users, pair = self.history.users.data, np.array([account, alias], np.int32)
         self.aliases.join(account, alias)
+        join = None
         if users["total"][alias]:
             if self.kind == "mf":
                 mean = np.average(self.user_factors.data["values"][pair], 0, users["total"][pair])
                 self.user_factors.put(account, (mean,))
             self.consumed_at.put(account, self.consumed_at.data[pair].max())
-            self.history.join(account, pair[np.argsort(users["last_seen"][pair])])
+            in_order = pair[np.argsort(users["last_seen"][pair], kind="stable")]
+            shifts = dict(zip(in_order.tolist(), self.history.join(account, in_order), strict=True))
+            join = Join(account, alias, shifts[account], shifts[alias])
             self._clear_users(pair[1:])
         users["last_seen"][pair] = self.clock  # so that a reader which starts now publishes their list
         self.history.users.put(pair, users[pair])
+        return join
 
     def _clear_users(self, users: Rows) -> None:
         forget_users(self.facts, users)

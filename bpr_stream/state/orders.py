@@ -54,15 +54,15 @@ def _erase(model: Model, orders: list[Order]) -> Batch:
 def _merge(model: Model, orders: list[Order]) -> Batch:
     """These ids may pass the limit on users, until the next batch makes room."""
     gone, _ = model.make_room(for_user=model.is_full, for_item=False)
-    new, merged = [], []
+    new, merged, joins = [], [], []
     for order in orders:
         if not is_merged(model, order):
             rows = model.user_ids.find([order.id, order.alias])
             new += model.user_ids.admit([order.id, order.alias], rows)
             merged.append((int(model.aliases.accounts(rows)[0]), int(rows[1])))
-            model.steer(Steering(merged=merged[-1:]))
+            joins += model.steer(Steering(merged=merged[-1:]))
     model.steer(Steering(len(orders)))
-    return Batch(new_users=new, gone_users=gone, steering=Steering(len(orders), merged=merged))
+    return Batch(new_users=new, gone_users=gone, steering=Steering(len(orders), merged=merged), joins=joins)
 
 
 _OPS = {"hide": _hide, "show": _show, "erase": _erase, "merge": _merge}
