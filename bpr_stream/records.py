@@ -74,12 +74,13 @@ class Shard(NamedTuple):
     of: int = 1
 
 
-class TrendReport(NamedTuple):
-    """What one shard adds to the trending list."""
+class TrendReport(msgspec.Struct, frozen=True):
+    """What one shard adds to the trending list. All goes by name, so that versions with other fields can read it."""
 
     nominees: list[str]
-    known: dict[str, list[float]]  # of every shard's nominees: the count at each half-life, then the stage
-    weights: list[float]  # of the blend for a newcomer, in the same order
+    known: list[str]  # those of every shard's nominees that this one has counted
+    items: dict[str, list[Any]]  # their records as they stand now, by field
+    weights: dict[str, dict[str, Any]]  # the blend's, by gate and feature
 
 
 class HistoryPart(NamedTuple):

@@ -1,22 +1,18 @@
-"""The shards' reports in; the reason for each item of their joint trending list out."""
+"""Explains the trending list of several shards, by the model that their reports add up to."""
 
 from collections.abc import Sequence
 
-from bpr_stream.explain.reasons import Reason
-from bpr_stream.recommend.joint_trending import joint_shares, joint_trending
-from bpr_stream.records import TrendReport
+from bpr_stream.explain.reasons import Reason, reasons_for
+from bpr_stream.recommend.joint_trending import joint_model
+from bpr_stream.records import NO_ROW, TrendReport
 from bpr_stream.state.model import Model
 
 
 def reasons_by_counts(model: Model, reports: Sequence[TrendReport], listed: Sequence[str]) -> list[Reason]:
-    places = {item: place for place, item in enumerate(joint_trending(model, reports, len(listed))[0], 1)}
-    return [_reason(model, reports, item, places.get(item)) for item in listed]
-
-
-def _reason(model: Model, reports: Sequence[TrendReport], item: str, place: int | None) -> Reason:
-    if item in model.hidden.ids:
-        return Reason("hidden")
-    if not any(item in report.known for report in reports):
-        return Reason("unknown")
-    shares = {name: float(share) for name, (share,) in joint_shares(reports, [item]).items()}
-    return Reason("counts", place, sum(shares.values()), shares)
+    joint = joint_model(model, reports)
+    joint.hidden.hide([item for item in listed if item in model.hidden.ids])  # also those that nobody reports now
+    reasons = reasons_for(joint, joint.settings, NO_ROW, listed)
+    for reason in reasons:
+        if reason.score_now is not None:
+            reason.basis = "counts"
+    return reasons

@@ -5,32 +5,26 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from bpr_stream.persist.connection import Client
+from bpr_stream.persist.fences import Fences
 from bpr_stream.persist.keys import Keys
 from bpr_stream.records import HistoryPart, TrendReport
 
+_encode = msgspec.msgpack.encode
 _decode_report = msgspec.msgpack.Decoder(TrendReport).decode
 _decode_part = msgspec.msgpack.Decoder(HistoryPart).decode
 
 
 class Exchange:
     def __init__(self, client: Client, keys: Keys) -> None:
-        self._client, self._keys, self._field = client, keys, str(keys.shard)
+        self._client, self._keys = client, keys
+        # `keys.trends` itself is where readers of the first release report. They fail on any other shape there.
+        self._reports = f"{keys.trends}:reports"
 
     def trends(self) -> dict[int, TrendReport]:
-        return {int(shard): _decode_report(value) for shard, value in self._client.hgetall(self._keys.trends).items()}
+        return {int(shard): _decode_report(value) for shard, value in self._client.hgetall(self._reports).items()}
 
     def others_trends(self) -> list[TrendReport]:
         return [report for shard, report in self.trends().items() if shard != self._keys.shard]
-
-    def put_trends(self, report: TrendReport) -> None:
-        self._client.hset(self._keys.trends, self._field, msgspec.msgpack.encode(report))
-
-    def put_parts(self, parts: Mapping[str, HistoryPart], ttl_seconds: int) -> None:
-        pipeline = self._client.pipeline(transaction=False)
-        for user_id, part in parts.items():
-            pipeline.hset(self._keys.person(user_id), self._field, msgspec.msgpack.encode(part))
-            pipeline.expire(self._keys.person(user_id), ttl_seconds)
-        pipeline.execute()
 
     def others_parts(self, user_ids: Sequence[str]) -> list[list[HistoryPart]]:
         pipeline = self._client.pipeline(transaction=False)
@@ -41,8 +35,21 @@ class Exchange:
             for stored in pipeline.execute()
         ]
 
+
+class FencedExchange(Exchange):
+    """For a shard's reader, which also writes. As with its lists, Redis refuses that once it has been displaced."""
+
+    def __init__(self, client: Client, keys: Keys, fences: Fences) -> None:
+        super().__init__(client, keys)
+        self._write, self._field = fences.write_fields, str(keys.shard)
+
+    def put_trends(self, report: TrendReport) -> None:
+        """A report in the older shape goes, or older readers of other shards would count it for ever."""
+        self._write([(self._reports, self._field, _encode(report), 0), (self._keys.trends, self._field, b"", 0)])
+
+    def put_parts(self, parts: Mapping[str, HistoryPart], ttl_seconds: int) -> None:
+        person = self._keys.person
+        self._write([(person(user_id), self._field, _encode(part), ttl_seconds) for user_id, part in parts.items()])
+
     def drop_parts(self, user_ids: Sequence[str]) -> None:
-        pipeline = self._client.pipeline(transaction=False)
-        for user_id in user_ids:
-            pipeline.hdel(self._keys.person(user_id), self._field)
-        pipeline.execute()
+        self._write([(self._keys.person(user_id), self._field, b"", 0) for user_id in user_ids])

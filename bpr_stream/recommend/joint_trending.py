@@ -1,18 +1,24 @@
-"""The trending list of several shards: the blend's list for a newcomer, on the counts of them all, by item id."""
+"""The trending list of several shards: a newcomer's list from a small model that holds the counts of them all.
 
-from collections.abc import Iterable, Sequence
+That model is ranked like any other, so nothing here knows a feature or a gate. Items go by id, as rows differ.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from bpr_stream.blend.features import TREND_SCALES
+from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.rank import Ranker
-from bpr_stream.records import NO_ROW, Floats, TrendReport
+from bpr_stream.records import NO_ROW, Records, TrendReport
+from bpr_stream.state.batch import Steering
+from bpr_stream.state.leaders import fill_boards
 from bpr_stream.state.model import Model
-from bpr_stream.state.trend import RATES, T30K
+from bpr_stream.state.trend import ITEM, as_of, pooled
+from bpr_stream.state.weights import FEATURES, GATES
 
 _SPARE_NOMINEES = 20
-_NEWCOMER_GATES = np.array([1, 1, -1, 0, 0])
 
 
 def trend_report(model: Model, ranker: Ranker, n: int, others: Iterable[TrendReport]) -> TrendReport:
@@ -21,28 +27,43 @@ def trend_report(model: Model, ranker: Ranker, n: int, others: Iterable[TrendRep
     nominees = [texts[row] for row in best[best != NO_ROW].tolist()]
     rows = model.item_ids.find([*{*nominees, *chain.from_iterable(other.nominees for other in others)}])
     rows = rows[rows != NO_ROW]
-    items, weights = model.items.data[rows], model.blend_weights.data
-    counts = items["trends"] * np.exp(np.outer(items["last_seen"] - model.clock, RATES))
-    known = zip([texts[row] for row in rows.tolist()], np.column_stack([counts, items["stage"]]).tolist(), strict=True)
-    mixed = _NEWCOMER_GATES @ np.column_stack([weights["trends"], weights["stage"]])
-    return TrendReport(nominees, dict(known), mixed.tolist())
+    items = _by_field(as_of(model.items.data[rows], model.clock))
+    weights = dict(zip(GATES, map(_by_field, model.blend_weights.data), strict=True))
+    return TrendReport(nominees, [texts[row] for row in rows.tolist()], items, weights)
 
 
-def joint_shares(reports: Sequence[TrendReport], items: Sequence[str]) -> dict[str, Floats]:
-    """The terms of the items' scores: the shards' mean weights, on their summed counts and their mean stage."""
-    weights = np.mean([report.weights for report in reports], axis=0)
-    none = [0.0] * len(weights)
-    known = np.array([[report.known.get(item, none) for item in items] for report in reports])
-    counts, stages = known[..., :-1], known[..., -1]
-    trends = TREND_SCALES["values"] * np.log1p(2 * counts.sum(axis=0))
-    stage = np.average(stages, axis=0, weights=counts[..., T30K] + 1e-30)
-    return {"trends": trends @ weights[:-1], "stage": stage * weights[-1]}
+def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
+    """The reported items with their pooled counts, and the shards' mean weights. It has no users and no vectors.
+
+    Its settings, totals and hidden items are those of `model`. There must be a report.
+    """
+    joint, known = Model(model.settings), [item for report in reports for item in report.known]
+    ids = sorted(set(known))
+    joint.item_ids.admit(ids, joint.item_ids.find(ids))
+    joint.steer(Steering(hidden=[item for item in ids if item in model.hidden.ids]))
+    joint.totals.data[:] = model.totals.data
+    parts = np.concatenate([_from_fields(report.items, ITEM, len(report.known)) for report in reports])
+    joint.items.data[:] = pooled(parts, joint.item_ids.find(known), len(ids), joint.clock)
+    fill_boards(joint.leaders.data, joint.items.data)
+    weights = np.array([[_from_fields(each.weights.get(gate, {}), FEATURES, ()) for gate in GATES] for each in reports])
+    for name in FEATURES.names or ():
+        joint.blend_weights.data[name] = weights[name].mean(axis=0)
+    return joint
 
 
 def joint_trending(model: Model, reports: Sequence[TrendReport], n: int) -> tuple[list[str], list[float]]:
-    nominees = sorted({item for report in reports for item in report.nominees if item not in model.hidden.ids})
-    if not nominees:
-        return [], []
-    scores = np.sum([*joint_shares(reports, nominees).values()], axis=0)
-    best = np.argsort(-scores, kind="stable")[:n]
-    return [nominees[place] for place in best], scores[best].tolist()
+    joint = joint_model(model, reports)
+    ((items, scores),) = named_lists(Ranker(joint, joint.settings).trending(n), joint.item_ids.texts)
+    return list(items), list(scores)
+
+
+def _by_field(records: Any) -> dict[str, Any]:
+    return {name: records[name].tolist() for name in records.dtype.names}
+
+
+def _from_fields(fields: Mapping[str, Any], dtype: np.dtype[Any], shape: int | tuple[()]) -> Records:
+    """A field that the other version lacks is zero, and one that only it has is left out."""
+    records = np.zeros(shape, dtype)
+    for name in fields.keys() & set(dtype.names or ()) if records.size else ():
+        records[name] = fields[name]
+    return records

@@ -93,8 +93,9 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
 
 def _reasons(client: Client, found: Found, published: PublishedList, has_history: bool) -> list[Reason]:
     model, settings = found.follower.model, found.follower.settings
-    if published.source == "trending" and settings.scale.shards > 1:
-        return reasons_by_counts(model, [*Exchange(client, Keys(settings)).trends().values()], published.items)
+    is_joint = published.source == "trending" and settings.scale.shards > 1
+    if is_joint and (reports := Exchange(client, Keys(settings)).trends()):
+        return reasons_by_counts(model, [*reports.values()], published.items)
     user = found.user if published.source == "personal" and has_history else NO_ROW
     return reasons_for(model, settings, user, published.items, found.is_joined)
 

@@ -11,6 +11,7 @@ import numpy as np
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.scan import SCAN_OVERRUN, find
+from bpr_stream.records import Records
 from bpr_stream.state.trend import RATES, T30K, T300
 
 # Each board's trend, and the places that it spans. The last is the head, which the factor model chooses from.
@@ -27,6 +28,13 @@ LEADERS = np.dtype(
     ],
     align=True,
 )
+
+
+def fill_boards(leaders: Records, items: Records) -> None:
+    """Put the best of these items, whose counts are all as of one clock, on the boards of a model that only ranks."""
+    for trend, start, stop in zip(_TRENDS, _STARTS, _STARTS[1:], strict=False):
+        best = np.argsort(-items["trends"][:, trend], kind="stable")[: stop - start]
+        leaders["members"][:, start : start + len(best)] = best + 1
 
 
 @step

@@ -8,7 +8,7 @@ import numpy as np
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import Lanes, load, read, write
 from bpr_stream.compiled.maths import exp, ln
-from bpr_stream.records import as_vectors
+from bpr_stream.records import Records, Rows, as_vectors
 
 # From 30 events to 300 million, so that some suit any site: the slowest is most of an hour at 100,000 a second.
 HALF_LIVES = 30.0 * 10.0 ** np.arange(8)
@@ -31,6 +31,28 @@ ITEM = np.dtype(
     ],
     align=True,
 )
+
+
+def as_of(items: Records, clock: int) -> Records:
+    """A copy of the records, with their counts and ages brought up to that clock."""
+    now, passed = items.copy(), clock - items["last_seen"]
+    now["trends"] *= np.exp(-np.outer(passed, RATES))
+    now["age"] += passed
+    now["last_seen"] = clock
+    return now
+
+
+def pooled(parts: Records, rows: Rows, size: int, clock: int) -> Records:
+    """The records of `size` items over several shards' events. `parts[k]` is one shard's of `rows[k]`, as of now.
+
+    Every field is a sum, but for the stage, which is a mean.
+    """
+    items, weights = np.zeros(size, ITEM), parts["trends"][:, T30K].astype(float) + 1e-30
+    for name in ITEM.names or ():
+        np.add.at(items[name], rows, parts[name])
+    items["stage"] = np.bincount(rows, weights * parts["stage"], size) / np.bincount(rows, weights, size)
+    items["last_seen"] = clock
+    return items
 
 
 @step

@@ -1,6 +1,8 @@
+import msgspec
 import numpy as np
 import pytest
 
+from bpr_stream.explain.counts import reasons_by_counts
 from bpr_stream.learn.kinds import new_learner
 from bpr_stream.recommend.joint_trending import joint_trending, trend_report
 from bpr_stream.recommend.rank import Ranker
@@ -9,24 +11,58 @@ from bpr_stream.settings import Settings
 from bpr_stream.state.model import Model
 
 
-def shard(users, items):
-    model, count = Model(Settings()), len(users)
-    learner = new_learner(model, Settings())
+def shard(users, items, kind="context", repeats=False):
+    settings = Settings.parse({"model": {"kind": kind}, "lists": {"repeats": repeats}})
+    model, count = Model(settings), len(users)
+    learner = new_learner(model, settings)
     events = Events(users, items, np.ones(count, np.float32), np.zeros(count, bool), np.zeros(count, np.int64))
     for batch in model.admit(events, consumed_at=0):
         learner.learn(batch)
-    return model, Ranker(model, Settings())
+    return model, Ranker(model, settings)
 
 
-def test_one_report_gives_the_shards_own_list():
-    chance = np.random.default_rng(0)
-    model, ranker = shard(
-        [f"u{u}" for u in chance.integers(2000, size=5000)], [f"i{i}" for i in chance.zipf(1.3, 5000)]
-    )
-    own = ranker.trending(10)
-    items, scores = joint_trending(model, [trend_report(model, ranker, 10, [])], 10)
+def busy_shard(seed=0, **settings):
+    chance = np.random.default_rng(seed)
+    users, items = chance.integers(500, size=5000), chance.zipf(1.3, 5000)
+    return shard([f"u{u}" for u in users], [f"i{i}" for i in items], **settings)
+
+
+@pytest.mark.parametrize("n", [10, 100])
+@pytest.mark.parametrize(("kind", "repeats"), [("context", False), ("context", True), ("mf", False)])
+def test_one_report_gives_the_shards_own_list(kind, repeats, n):
+    model, ranker = busy_shard(kind=kind, repeats=repeats)
+    own = ranker.trending(n)
+    items, scores = joint_trending(model, [trend_report(model, ranker, n, [])], n)
     assert items == [model.item_ids.texts[row] for row in own.items[0]]
     assert scores == pytest.approx(own.scores[0], abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["context", "mf"])
+def test_the_reasons_add_up_to_the_joint_scores(kind):
+    shards = [busy_shard(seed, kind=kind, repeats=True) for seed in range(2)] + [shard([], [], kind)]
+    nominations = [trend_report(*each, 10, []) for each in shards]
+    reports, model = [trend_report(*each, 10, nominations) for each in shards], shards[0][0]
+    model.hidden.hide(["i1", "gone"])
+    items, scores = joint_trending(model, reports, 10)
+    *reasons, hidden, gone, unknown = reasons_by_counts(model, reports, [*items, "i1", "gone", "unmet"])
+    assert [(each.basis, each.place_now) for each in reasons] == [("counts", place) for place in range(1, 11)]
+    assert [sum(each.shares.values()) for each in reasons] == pytest.approx(scores, abs=1e-4)
+    assert ("repeatability" in reasons[0].shares) == (kind == "context")
+    assert (hidden.basis, gone.basis, unknown.basis) == ("hidden", "hidden", "unknown")
+
+
+def test_shards_with_no_events_give_an_empty_list():
+    model, ranker = shard([], [])
+    assert joint_trending(model, [trend_report(model, ranker, 10, [])], 10) == ([], [])
+
+
+def test_a_report_may_have_other_fields_features_and_gates():
+    model, ranker = busy_shard()
+    report = trend_report(model, ranker, 10, [])
+    items = {name: values for name, values in report.items.items() if name != "age"} | {"later": report.items["age"]}
+    weights = {gate: each | {"later": 1.0} for gate, each in report.weights.items() if gate != "focus"} | {"later": {}}
+    other = msgspec.structs.replace(report, items=items, weights=weights)
+    assert joint_trending(model, [other], 10) == joint_trending(model, [report], 10)
 
 
 def test_an_item_that_leads_on_no_shard_can_lead_on_all():

@@ -40,10 +40,10 @@ class Publisher:
         self._similar = SimilarLists(writer) if has_similar else None
         kinds: list[Lists] = [self._users, self._similar] if self._similar else [self._users]
         totals = self._model.totals.data[0]
-        self._departures = [
-            Departures(lists, writer.store, clock, int(totals[left_at]))
-            for lists, left_at in zip(kinds, ("user_left_at", "item_left_at"), strict=False)
-        ]
+        parts = [writer.keys.person("")] if writer.exchange else []  # a user's part may outlast their list
+        self._departures = [Departures(self._users, writer.store, clock, int(totals["user_left_at"]), parts)]
+        if self._similar:
+            self._departures.append(Departures(self._similar, writer.store, clock, int(totals["item_left_at"])))
         self._hiding, self._showing = ([kind(writer, lists) for lists in kinds] for kind in (HidingRound, Round))
         self._sweep = Sweep(writer, self._users)
         self._reserved_work: list[_Chore] = [self._trending, *self._hiding, *self._showing]

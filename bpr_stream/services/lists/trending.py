@@ -2,7 +2,7 @@
 
 import math
 
-from bpr_stream.persist.exchange import Exchange
+from bpr_stream.persist.exchange import FencedExchange
 from bpr_stream.persist.lists import PublishedList
 from bpr_stream.recommend.joint_trending import joint_trending, trend_report
 from bpr_stream.services.lists.writer import SCORE_DECIMALS, ListWriter
@@ -38,7 +38,7 @@ class TrendingList:
         self._writer.survey.note_listed(top.items)
         return self._writer.values(top, "trending")[0]
 
-    def _joined(self, exchange: Exchange) -> PublishedList:
+    def _joined(self, exchange: FencedExchange) -> PublishedList:
         writer, others = self._writer, exchange.others_trends()
         exchange.put_trends(own := trend_report(self._model, writer.ranker, self._size, others))
         items, scores = joint_trending(self._model, [own, *others], self._size)

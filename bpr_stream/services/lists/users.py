@@ -36,7 +36,9 @@ class UserLists:
         gone = [user_id for user_id, row in zip(user_ids, rows, strict=True) if not self._is_listed(row)]
         keys = [self.key(user_id) for user_id in gone]
         if writer.exchange:
-            writer.exchange.drop_parts(gone)
+            # Also of one who has come back: while it lagged, this reader may have shared their erased history.
+            unshared = [user_id for user_id, row in zip(user_ids, rows, strict=True) if not self._is_shared(row)]
+            writer.exchange.drop_parts(unshared)
             lists, count = zip(keys, writer.store.get(keys), strict=True), writer.settings.scale.shards
             keys = [key for key, value in lists if value and value.shard % count == writer.keys.shard]
         writer.store.delete(keys)
@@ -54,6 +56,10 @@ class UserLists:
             return False
         (account,) = self._model.aliases.accounts(np.array([row], np.int32)).tolist()
         return bool(row == account or row in self._aliases(account)[-LISTED_ALIASES:])
+
+    def _is_shared(self, row: int) -> bool:
+        """Whether publishing this user replaces their part."""
+        return bool(self._model.aliases.of(row) and self._model.history.users.data["total"][row])
 
     def _publish_alone(self, users: Rows) -> None:
         if len(users):

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.exchange import Exchange
+from bpr_stream.persist.exchange import FencedExchange
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.rank import Ranker
@@ -38,7 +38,7 @@ class ListWriter:
         self.store, self.metrics, self.clock = store, metrics, clock
         self.ranker, self.survey = Ranker(self.model, self.settings), Survey(self.model, metrics, clock)
         is_sharded = self.settings.scale.shards > 1
-        self.exchange = Exchange(follower.checkpoints.client, self.keys) if is_sharded else None
+        self.exchange = FencedExchange(follower.checkpoints.client, self.keys, store.ownership) if is_sharded else None
 
     def values(self, top: Top, source: str) -> list[PublishedList]:
         name, now = self.settings.model.name, round(self.clock.time(), 3)
