@@ -24,6 +24,9 @@ class Chains(NamedTuple):
 
 
 class RingIndex:
+    _linked: int  # the number of the latest entry in the chains
+    _version: int  # the ring's, when they were begun
+
     def __init__(self, ring: Reservoir) -> None:
         self._ring = ring
         self._clear()

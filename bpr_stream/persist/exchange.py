@@ -17,11 +17,10 @@ _decode_part = msgspec.msgpack.Decoder(HistoryPart).decode
 class Exchange:
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client, self._keys = client, keys
-        # `keys.trends` itself is where readers of the first release report. They fail on any other shape there.
-        self._reports = f"{keys.trends}:reports"
 
     def trends(self) -> dict[int, TrendReport]:
-        return {int(shard): _decode_report(value) for shard, value in self._client.hgetall(self._reports).items()}
+        stored = self._client.hgetall(self._keys.reports)
+        return {int(shard): _decode_report(value) for shard, value in stored.items()}
 
     def others_trends(self) -> list[TrendReport]:
         return [report for shard, report in self.trends().items() if shard != self._keys.shard]
@@ -45,7 +44,7 @@ class FencedExchange(Exchange):
 
     def put_trends(self, report: TrendReport) -> None:
         """A report in the older shape goes, or older readers of other shards would count it for ever."""
-        self._write([(self._reports, self._field, _encode(report), 0), (self._keys.trends, self._field, b"", 0)])
+        self._write([(self._keys.reports, self._field, _encode(report), 0), (self._keys.trends, self._field, b"", 0)])
 
     def put_parts(self, parts: Mapping[str, HistoryPart], ttl_seconds: int) -> None:
         person = self._keys.person

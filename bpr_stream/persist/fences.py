@@ -69,7 +69,14 @@ class Fences:
 
     def write_fields(self, changes: Sequence[FieldChange]) -> None:
         """As `write`, for fields of hashes."""
-        self._write(changes, lambda record, group: record.run_in_order(_WRITE_FIELDS, (), *itertools.chain(*group)))
+
+        def send(record: Ownership, group: list[FieldChange]) -> None:
+            arguments: list[bytes | str | int] = []
+            for change in group:
+                arguments += change
+            record.run_in_order(_WRITE_FIELDS, (), *arguments)
+
+        self._write(changes, send)
 
     def published(self, model_id: str) -> tuple[int, int]:
         """The lists reflect this model's events up to this clock, and this many of its orders."""

@@ -19,7 +19,8 @@ class Keys:
         self.dead_letters = f"{self.private}:dead-letters"
 
         self._shared = f"{self.models}{{{self.model}:0}}"  # by all shards
-        self.trends = f"{self._shared}:trends"
+        self.reports = f"{self._shared}:trends:reports"
+        self.trends = f"{self._shared}:trends"  # where readers of the first release report; they take no other shape
 
     def user(self, user_id: str) -> str:
         return f"{self.prefix}:user:{user_id}"
