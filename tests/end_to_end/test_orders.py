@@ -68,8 +68,10 @@ def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     assert late.returncode
     assert "no trainer" in late.stderr
     shop.produce({"user": f"u{n}", "item": "not-yet"} for n in range(100))
+    # The trending list is for newcomers, so only their clicks are sure to put an item in it.
+    shop.produce({"user": f"newcomer{n}", "item": "not-yet"} for n in range(100))
     trainer = shop.start("train")
-    settle(shop, trainer, 1000)
+    settle(shop, trainer, 1100)
     shop.start("publish", settings=SETTINGS)
     shop.run("hide", first, "--wait")  # a repeat, which changes nothing
     assert not any({first, second, third, "not-yet"} & {*items} for items in lists(shop).values())
@@ -77,6 +79,7 @@ def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     trending = shop.read_list()
     shop.run("show", "not-yet", first, "--wait")
     assert shop.read_list()["updated_at"] > trending["updated_at"]
+    assert "not-yet" in shop.read_list()["items"]
     listed = {item for key, items in lists(shop).items() if key.startswith("bpr:user:") for item in items}
     assert {"not-yet", first} <= listed
     assert trainer.metric('bpr_orders_total{op="show"}') == 2
