@@ -10,15 +10,15 @@ pytestmark = pytest.mark.long
 EVERY_EVENT = 10**9
 
 
-# A sample leaves about four standard errors between the model and its target. On ML-100K no sample would.
+# A sample leaves four standard errors or more between the model and its target. On ML-100K no sample would.
 @pytest.mark.parametrize(
     ("name", "samples", "target"),
     [
-        ("Globo", 8000, 0.64),
+        ("Globo", 15_000, 0.64),
         ("ML-100K", EVERY_EVENT, 0.21),
         ("MovieTweetings", 20_000, 0.265),
-        ("Retail", 10_000, 0.048),
-        ("Retail, repeats", 12_000, 0.087),
+        ("Retail", 20_000, 0.048),
+        ("Retail, repeats", 20_000, 0.087),
     ],
 )
 def test_recall_reaches_its_target(data_dir, name, samples, target):
@@ -30,6 +30,5 @@ def test_recall_reaches_its_target(data_dir, name, samples, target):
 def test_two_abusers_with_a_third_of_the_traffic_do_not_steer_the_lists(data_dir):
     calm, start = read_log(data_dir / "movietweetings.csv.gz", 60_000), 12_000
     abused, stuffed = with_abusers(calm, start)
-    kept, whole = (recall_at_10(log, start=start, samples=6000, unscored_users=ABUSERS) for log in (abused, calm))
-    assert kept >= 0.97 * whole
+    assert recall_at_10(abused, start=start, unscored_users=ABUSERS) >= 0.97 * recall_at_10(calm, start=start)
     assert rows_with_stuffed_trending(abused, stuffed) == []

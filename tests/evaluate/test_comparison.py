@@ -1,11 +1,10 @@
 import math
 from collections import Counter
-from functools import partial
 
 import numpy as np
 import pytest
 
-from bpr_stream.evaluate import comparison, surprises
+from bpr_stream.evaluate import surprises
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.comparison import OURS, compare
 from bpr_stream.evaluate.item_knn import KNN_SETTINGS
@@ -114,16 +113,16 @@ def test_with_repeats_a_users_own_items_are_a_baseline():
 
 
 @pytest.mark.long
-def test_on_a_real_log_baselines_are_strong(data_dir, monkeypatch):
-    monkeypatch.setattr(comparison, "choose_trials", partial(choose_trials, most=15_000))
+def test_on_a_real_log_baselines_are_strong_and_an_independent_replay_agrees(data_dir):
     real = protocol.read_log(data_dir / "movietweetings.csv.gz")
     methods = summary_of(log_of(real.users, real.items, list(map(int, real.times)))).methods
     assert methods["popular"].recall == pytest.approx(0.118, abs=0.007)
     assert methods["trending"].recall > 0.225
     assert methods["item-knn"].recall > 0.24
+    assert methods[OURS].recall == pytest.approx(protocol.recall_at_10(real, seed=1), abs=0.012)
 
 
-def test_an_independent_replay_of_the_same_events_agrees(data_dir):
+def test_an_independent_replay_of_the_same_events_agrees_exactly(data_dir):
     real = protocol.read_log(data_dir / "movietweetings.csv.gz", 4000)
     methods = summary_of(log_of(real.users, real.items, list(map(int, real.times)))).methods
     assert methods[OURS].recall == pytest.approx(protocol.recall_at_10(real), abs=1e-5)
@@ -131,7 +130,7 @@ def test_an_independent_replay_of_the_same_events_agrees(data_dir):
 
 @pytest.mark.long
 def test_with_shuffled_items_nothing_beats_popular(data_dir):
-    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 12_000)
+    real = protocol.read_log(data_dir / "movietweetings.csv.gz", 50_000)
     items = np.random.default_rng(0).permutation(real.items).tolist()
     methods = summary_of(log_of(real.users, items, list(map(int, real.times)))).methods
     assert max(method.recall for method in methods.values()) < methods["popular"].recall + 0.003

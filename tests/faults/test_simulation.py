@@ -39,6 +39,6 @@ def test_a_fault_at_each_call_in_turn_changes_nothing(simulation, fault):
 
 @pytest.mark.long
 def test_random_schedules_change_nothing(simulation):
-    for seed in range(80):
+    for seed in range(200):
         simulation.check_random(seed)
     assert all(simulation.injected[fault.__name__] for fault in faults.AT_RANDOM)
