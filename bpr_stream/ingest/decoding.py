@@ -1,5 +1,6 @@
 """Messages' bytes in, JSON objects within the limits out."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,8 @@ from bpr_stream.ingest.cells import Failures, each
 MAX_MESSAGE_BYTES = 2**20
 MAX_NESTING = 64
 _SHALLOW_BYTES = 2 * MAX_NESTING
+
+_NOT_A_NUMBER = re.compile(rb"[:,\[]\s*(NaN|-?Infinity)\s*[,}\]]")
 
 _decode_json = msgspec.json.Decoder().decode
 
@@ -36,7 +39,7 @@ def decode(value: bytes) -> dict[str, Any]:
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
-        raise RejectedError("not_json", f"The message is not JSON in UTF-8: {error}{_hint(value)}") from None
+        raise RejectedError("not_json", f"The message is not JSON in UTF-8: {error}{json_hint(value)}") from None
     if size > _SHALLOW_BYTES and _is_too_deep(value, message):
         raise too_deep()
     if type(message) is not dict:
@@ -52,8 +55,13 @@ def too_deep() -> RejectedError:
     return RejectedError("too_deep", f"The message is nested more than {MAX_NESTING} deep.")
 
 
-def _hint(value: bytes) -> str:
-    return ". It begins as a schema registry's messages do; is registry.url set?" if value[:2] == b"\0\0" else ""
+def json_hint(value: bytes) -> str:
+    """A likely reason why this is not JSON, to follow the decoder's own words."""
+    if value[:2] == b"\0\0":
+        return ". It begins as a schema registry's messages do; is registry.url set?"
+    if match := _NOT_A_NUMBER.search(value):
+        return f". It holds {match[1].decode()}, which JSON does not allow: have the producer write null there."
+    return ""
 
 
 def _is_too_deep(value: bytes, message: Any) -> bool:

@@ -73,6 +73,11 @@ class Format:
             del failures[place]
         return RawEvents(users, items, types, times[wanted]), owners[wanted]
 
+    def types(self, messages: Column) -> Sequence[str | None]:
+        """The types that the messages have, whether they count or not."""
+        rows = self.paths.rows([message for message in messages if message is not None])[1]
+        return checked_types(self.paths.values("type", rows), {})
+
     def joins(self, messages: Column, times_us: Longs, failures: Failures) -> list[Join]:
         joins: list[Join] = []
         for rule in self._preset.identities if self._events.merge_identities else ():

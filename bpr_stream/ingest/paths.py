@@ -5,12 +5,13 @@ A path is names joined by dots. `[*]` goes through an array, `[0]` takes one ele
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpr_stream.errors import SettingsError
+from bpr_stream.ingest.values import is_placeholder
 from bpr_stream.records import Longs
 
 Column = list[Any]
@@ -65,6 +66,16 @@ def first(rows: Column, routes: Sequence[Steps]) -> Column:
     return values
 
 
+def first_id(rows: Column, routes: Sequence[Steps]) -> Column:
+    """As `first`, but a placeholder counts only where no route has a real id."""
+    values = first(rows, routes)
+    if len(routes) > 1 and (places := list(compress(count(), map(is_placeholder, values)))):
+        for place, value in zip(places, first_id([rows[place] for place in places], routes[1:]), strict=True):
+            if value is not None and not is_placeholder(value):
+                values[place] = value
+    return values
+
+
 class Paths:
     """The item's paths decide a message's rows. Other roles may go through the same arrays, and then keep in step."""
 
@@ -92,19 +103,23 @@ class Paths:
             return owners, messages
         roots = [{(): message} for message in messages]
         groups, pending = [[root] for root in roots], owners.tolist()
+        named: set[int] = set()  # messages with an item, be it a placeholder
         for path in self._items:
             places, rows = _open([roots[place] for place in pending], pending, path.scope)
             values = first(rows, [(path.scope, *path.steps)])
-            found = {place: list[Any]() for place, value in zip(places, values, strict=True) if value is not None}
+            held = [(place, value) for place, value in zip(places, values, strict=True) if value is not None]
+            real = {place for place, value in held if not is_placeholder(value)}
+            found = {place: list[Any]() for place, _ in held if place in real or place not in named}
+            named.update(found)
             for place, row, item in zip(places, rows, self.values("item", rows), strict=True):
                 if place in found and item is not None:
                     found[place].append(row)
                     groups[place] = found[place]
-            pending = [place for place in pending if place not in found]
+            pending = [place for place in pending if place not in real]
         return owners.repeat(list(map(len, groups))), [row for group in groups for row in group]
 
     def values(self, role: str, rows: Column) -> Column:
-        return first(rows, self._routes[role])
+        return (first_id if role in ("user", "item") else first)(rows, self._routes[role])
 
 
 def _open(rows: Column, places: list[int], scope: Scope) -> tuple[list[int], Column]:

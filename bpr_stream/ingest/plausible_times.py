@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bpr_stream.records import Longs
+from bpr_stream.records import Flags, Longs
 
 _EARLIEST_US = int(np.datetime64("1990", "us").astype(np.int64))
 _DAY_US = 24 * 3600 * 10**6  # a time with no zone may be that far ahead of UTC
@@ -19,12 +19,16 @@ _TOPIC_ADVICE = (
 )
 
 
+def is_implausible(times_us: Longs | int, now_us: float) -> Flags:
+    return np.logical_or(times_us < _EARLIEST_US, times_us > now_us + _DAY_US)
+
+
 def implausible_times_warning(times_us: Longs, now_us: float, *, from_files: bool = False) -> str | None:
     """A warning if a tenth of the times or more are before 1990, or over a day ahead. A sample of them will do.
 
     `from_files` only chooses the advice, as a message's time has no setting for its format.
     """
-    odd = times_us[(times_us < _EARLIEST_US) | (times_us > now_us + _DAY_US)]
+    odd = times_us[is_implausible(times_us, now_us)]
     if not len(odd) or len(odd) < _ODD_SHARE * len(times_us):
         return None
     first, last = (np.datetime64(int(time_us), "us").astype("datetime64[Y]") for time_us in (odd.min(), odd.max()))

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from numbers import Integral
 
 from bpr_stream.errors import RejectedError
+from bpr_stream.ingest.spelled_times import as_iso
 from bpr_stream.records import MAX_ID_BYTES
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -11,7 +12,7 @@ _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EXACT_FLOATS = 2.0**53
 # What programs and exports write where they have no id, in lower case. Words that may be real ids, such as NA, 0 and
 # "guest", are not among them.
-PLACEHOLDERS = frozenset(
+_PLACEHOLDERS = frozenset(
     {
         *("undefined", "null", "(null)", "<null>", "none", "nil", "<nil>", "nan", "<na>", "n/a", "#n/a", "\\n"),
         *("(not set)", "[object object]", "00000000-0000-0000-0000-000000000000", "0" * 32),
@@ -21,7 +22,7 @@ PLACEHOLDERS = frozenset(
 
 def is_placeholder(id_: object) -> bool:
     """Whether this stands for "no id", so that many people share it. Case and outer spaces do not count."""
-    return isinstance(id_, str) and id_.strip().lower() in PLACEHOLDERS
+    return isinstance(id_, str) and id_.strip().lower() in _PLACEHOLDERS
 
 
 def to_id(value: object, role: str) -> str:
@@ -55,12 +56,16 @@ def to_type(value: object) -> str | None:
 
 
 def to_time_us(value: object) -> int:
-    """ISO 8601 (UTC where it has no zone) or Unix time, whose size tells its unit."""
+    """ISO 8601 or a spelling that can mean only one time (UTC if it has no zone), or Unix time of any unit."""
     try:
         if isinstance(value, str):
+            value = value.strip()  # or a padded 1701011200000 would be read as a date in 1701
             if value.replace(".", "", 1).isdigit():
                 return _unix_us(float(value) if "." in value else int(value))
-            moment = datetime.fromisoformat(value)
+            try:
+                moment = datetime.fromisoformat(value)
+            except ValueError:
+                moment = datetime.fromisoformat(as_iso(value))
             since = moment - (_NAIVE_EPOCH if moment.tzinfo is None else EPOCH)
             return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
         if isinstance(value, (int, float)) and not isinstance(value, bool):
