@@ -1,6 +1,8 @@
 """The learner and the ranker of the services, in process: ids in, lists of ids out."""
 
 import operator
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,8 +10,8 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.selection import Selection
-from bpr_stream.ingest.values import to_id, to_type
+from bpr_stream.ingest.selection import Selection, compare_types
+from bpr_stream.ingest.values import is_placeholder, to_id, to_type
 from bpr_stream.learn.kinds import new_learner
 from bpr_stream.recommend.lists import named_lists
 from bpr_stream.recommend.rank import Ranker
@@ -47,7 +49,19 @@ class Recommender:
             counts = f"{len(user_ids)} users, {len(item_ids)} items" + (types is not None) * f", {len(names)} types"
             raise InputError(f"Each event needs one user and one item, but there are {counts}.")
         events, _ = self._selection.apply(RawEvents(user_ids, item_ids, names, np.zeros(len(names), np.int64)))
+        if names and not len(events):
+            self._warn_of_unlisted(Counter(names))
         self.learn_events(events)
+
+    def _warn_of_unlisted(self, seen: Counter[str | None]) -> None:
+        """Once the model has learned, a batch of unlisted types is taken to be left out on purpose."""
+        weights = self.settings.events.weights
+        if weights and seen.keys().isdisjoint(weights) and (set(seen) == {None} or not self._model.clock):
+            warnings.warn(
+                f"None of these events is learned. {compare_types(seen, self.settings)} "
+                "Pass `types` that it lists, or leave events.weights unset.",
+                stacklevel=3,
+            )
 
     def learn_events(self, events: Events) -> None:
         """As `learn`, for events that are already checked and weighed."""
@@ -88,8 +102,14 @@ class Recommender:
         self._obey([Order("erase", to_id(user, "user"))])
 
     def merge(self, user: Id, from_id: Id) -> None:
-        """Give the history of `from_id` to the user, for whom that id stands from now on."""
-        self._obey([Order("merge", to_id(user, "user"), to_id(from_id, "user"))])
+        """Give the history of `from_id` to the user, for whom that id stands from now on.
+
+        A placeholder such as "undefined" is refused, as many people share it.
+        """
+        ids = to_id(user, "user"), to_id(from_id, "user")
+        if placeholder := next(filter(is_placeholder, ids), None):
+            raise InputError(f"{placeholder!r} stands for no id, so merging it would join strangers. Pass real ids.")
+        self._obey([Order("merge", *ids)])
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle or a copy holds what a checkpoint would.

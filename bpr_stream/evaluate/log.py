@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.selection import Selection
+from bpr_stream.ingest.selection import Selection, left_out_message
 from bpr_stream.records import Events, Flags, Floats, Longs, RawEvents, Rows
 from bpr_stream.settings import Settings
 from bpr_stream.state.ids import Ids
@@ -44,7 +44,7 @@ class Log:
 
 def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, ignored: int = 0) -> Log:
     selection, users, items = Selection(settings), Ids(), Ids()
-    parts, types = [], Counter[str | None]()
+    parts, types, seen = [], Counter[str | None](), Counter[str | None]()
     for raw in batches:
         events, kept = selection.apply(raw)
         rows = users.find(events.users), items.find(events.items)
@@ -53,10 +53,9 @@ def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, 
         parts.append((*rows, events.weights, events.repeatable, events.times_us))
         ignored += len(raw) - len(events)
         types.update(np.array(raw.types, object)[kept][events.weights > 0].tolist())
+        if not types:
+            seen.update(raw.types)
     if not types:
-        raise InputError(
-            "The settings leave no positive event. Once any of events.weights is set, types that it does not list "
-            "are ignored: check it, events.type, events.ignore_users and events.ignore_items."
-        )
+        raise InputError(left_out_message(seen, settings))
     user_rows, item_rows, weights, repeatable, times_us = map(np.concatenate, zip(*parts, strict=True))
     return Log(users.texts, items.texts, user_rows, item_rows, weights, repeatable, times_us, has_times, ignored, types)

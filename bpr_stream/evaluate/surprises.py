@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.trials import pair_keys
+from bpr_stream.ingest.values import is_placeholder
 from bpr_stream.settings import Settings
 
 _REPEAT_SHARE = 0.1
@@ -17,7 +18,7 @@ _GREAT_SHARE = 0.05  # of the events, if that is also `_GREAT_MULTIPLE` times an
 _GREAT_MULTIPLE = 10
 _NEGATIVE_TYPE = re.compile(r"cancel|refund|remove|return(?!ing)|delete|dislike|unlike|unfollow|unsub|skip", re.I)
 _FLOAT_ID = re.compile(r"-?\d+\.0+|\d\.\d+[eE]\+\d+")
-_PLACEHOLDER_IDS = frozenset({"undefined", "null", "none", "nan", "n/a", "(not set)", "unknown", "anonymous", "\\n"})
+_SUSPECT_IDS = frozenset({"unknown", "anonymous"})  # unlike a placeholder, each may be a real id
 _SHOWN_TYPES = 8
 
 
@@ -77,17 +78,20 @@ def _negative_types(log: Log, settings: Settings) -> Iterator[str]:
 
 def _odd_ids(role: str, ids: list[str], shares: NDArray[np.float64], settings: Settings) -> Iterator[str]:
     great = np.flatnonzero(shares > max(_GREAT_SHARE, _GREAT_MULTIPLE / len(ids))).tolist()
-    placeholders = (row for row, text in enumerate(ids) if text.lower() in _PLACEHOLDER_IDS)
+    placeholders = (row for row, text in enumerate(ids) if is_placeholder(text) or text.lower() in _SUSPECT_IDS)
     if rows := sorted({*great, *placeholders}, key=lambda row: (-shares[row], row)):
         key = f"events.ignore_{role}s"
         ignored = [*settings.value(key), *(ids[row] for row in rows)]  # the new value replaces the old
         assignment = shlex.quote(f"{key}=[{', '.join(map(_quoted, ignored))}]")
         first, *others = rows
         also = "".join(f", {ids[row]!r} {shares[row]:.1%}" for row in others)
+        instead = (
+            f' To take another column where this one has a placeholder, --set \'events.{role}=["COLUMN", "OTHER"]\'.'
+        )
         yield (
             f"The {role} {ids[first]!r} has {shares[first]:.1%} of the events{also}. To leave out "
             f"{'bots' if role == 'user' else 'fees'} and placeholders, name them as in --set {assignment}."
-        )
+        ) + instead * any(is_placeholder(ids[row]) for row in rows)
     if floats := list(filter(_FLOAT_ID.fullmatch, ids)):
         yield (
             f"{len(floats):,} {role} ids look like {floats[0]!r}, as when an export turns ids into floats. Ids are "

@@ -1,16 +1,19 @@
 """Readable events in, the events to learn out: the settings weigh them and leave some out, wherever they came from."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import compress, repeat
 
 import numpy as np
 
+from bpr_stream.errors import InputError
 from bpr_stream.presets import PRESETS
 from bpr_stream.records import Events, Flags, Floats, RawEvents
 from bpr_stream.settings import Settings
 
 # Weights saturate at these sizes, so that none overflows float32 in a kernel or vanishes in it.
 _SMALLEST_WEIGHT, _LARGEST_WEIGHT = 1e-30, 1e6
+_SHOWN_TYPES = 12
 
 
 class Selection:
@@ -44,3 +47,41 @@ class Selection:
             return Events(raw.users, raw.items, weights, repeatable, raw.times_us), kept
         users, items = (list(compress(ids, kept.tolist())) for ids in (raw.users, raw.items))
         return Events(users, items, weights[kept], repeatable[kept], raw.times_us[kept]), kept
+
+
+def left_out_message(seen: Counter[str | None], settings: Settings) -> str:
+    """Why the settings leave no positive event among events of these types, and the way out."""
+    weights = settings.events.weights
+    if not weights or any(weight > 0 and name in seen for name, weight in weights.items()):
+        return (
+            "The settings leave out every event that has a positive weight, by its user, its item or its kind of "
+            "message. Check events.ignore_users, events.ignore_items and events.preset."
+        )
+    return (
+        f"The settings leave no positive event. {compare_types(seen, settings)} List your types as in "
+        "--set events.weights.TYPE=1, or say where the type is with --set events.type=NAME."
+    )
+
+
+def compare_types(seen: Counter[str | None], settings: Settings) -> str:
+    """A sentence that names the types seen, and those that have a positive weight."""
+    expected = [name for name, weight in settings.events.weights.items() if weight > 0]
+    source = "events.weights" if settings.is_explicit("events.weights") else f"the {settings.events.preset} preset"
+    names = [name for name, _ in seen.most_common() if name is not None]
+    found = f"The types seen are {_listing(names)}" if names else "No event has a type"
+    wanted = f"counts only {_listing(expected)}" if expected else "gives no type a positive weight"
+    return f"{found}, but {source} {wanted}."
+
+
+def refuse_if_all_left_out(batches: Iterable[RawEvents], settings: Settings) -> None:
+    """Reads only as far as the first event that the settings keep."""
+    selection, seen = Selection(settings), Counter[str | None]()
+    for raw in batches:
+        if selection.apply(raw)[1].any():
+            return
+        seen.update(raw.types)
+    raise InputError(left_out_message(seen, settings))
+
+
+def _listing(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:60]) for name in names[:_SHOWN_TYPES]) + " and more" * (len(names) > _SHOWN_TYPES)
