@@ -110,6 +110,7 @@ class EventSettings(Section):
 
 class FileSettings(Section):
     separator: str | None = Field(default=None, min_length=1)
+    quote: Literal['"', "'", "none"] = '"'
     time_format: str | None = None
 
 

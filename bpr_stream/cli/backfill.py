@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import open_files
-from bpr_stream.cli.options import FILE, with_settings
-from bpr_stream.cli.terminal import progress_bar
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files
+from bpr_stream.cli.options import with_settings
+from bpr_stream.cli.terminal import progress_bar, status_line
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings
 
 
 @click.command()
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option(
     "--partitions",
     type=click.IntRange(min=1),
@@ -33,13 +33,17 @@ if TYPE_CHECKING:
 @with_settings("redis", "prefix")
 def backfill(settings: Settings, paths: tuple[Path, ...], partitions: int | None, partitioner: str) -> None:
     """Learn history from files into a new model in Redis, which `train` then continues."""
-    import numpy as np
+    with status_line("Starting"):
+        import numpy as np
 
-    from bpr_stream.services.backfill import Backfill
+        from bpr_stream.ingest.selection import refuse_if_all_left_out
+        from bpr_stream.services.backfill import Backfill
 
-    job = Backfill(settings, partitions, partitioner)
-    with open_files(paths, settings) as files, progress_bar("Learning", files.rows) as advance:
-        job.learn(files.batches(), files.has_times, advance)
+        job = Backfill(settings, partitions, partitioner)
+    with open_files(paths, settings) as files:
+        refuse_if_all_left_out(files.batches(), settings)
+        with progress_bar("Learning", files.rows) as advance:
+            job.learn(files.batches(), files.has_times, advance)
     counts = job.store({reason: each.count for reason, each in files.rejections.items()}, files.ignored)
     click.echo(
         f"Stored the model {settings.model.name!r}: {counts.events:,} events of {counts.users:,} users on "

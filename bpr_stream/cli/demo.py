@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import open_files
-from bpr_stream.cli.options import FILE, with_settings
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files
+from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.terminal import interruptible, log_to_stderr, progress_bar, stop_on_signals
 
 if TYPE_CHECKING:
@@ -30,22 +30,24 @@ _KEPT_EVENTS_PER_SECOND = 50
 
 
 @click.command()
-@click.argument("path", metavar="[FILE]", required=False, type=FILE)
+@click.argument("paths", metavar="[FILE]...", nargs=-1, type=FILE_OR_FOLDER)
 @click.option("--keep", is_flag=True, help="Stay up afterwards, with the shop's traffic, and print lines to try.")
 @stop_on_signals
 @with_settings("metrics_port")
-def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None:
+def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool) -> None:
     """Play FILE, or an invented shop, through the real services on throw-away servers."""
     log_to_stderr("warning")
+    from bpr_stream.ingest.selection import refuse_if_all_left_out
     from bpr_stream.ingest.shop import shop_events
     from bpr_stream.services.embedded.install import find_or_install_server
     from bpr_stream.services.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
     from bpr_stream.services.traffic import shop_traffic
 
     with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
-        if path:
+        if paths:
             with interruptible(stop):
-                files = stack.enter_context(open_files([path], settings))
+                files = stack.enter_context(open_files(paths, settings))
+                refuse_if_all_left_out(files.batches(), settings)
             batches: Iterable[RawEvents] = files.batches(BATCH_EVENTS)
             total, with_times = files.rows, files.has_times
         else:
@@ -59,11 +61,11 @@ def demo(settings: Settings, stop: Event, path: Path | None, keep: bool) -> None
         _say("Started a Kafka broker, Redis, the trainer and the reader. A first run compiles the kernels...")
         sandbox.wait_until_ready()
         last = _play(sandbox, batches, total, with_times)
-        clicks = _clicks_from(last, settings) if path else [(item, "click") for item in _SHOP_ITEMS]
+        clicks = _clicks_from(last, settings) if paths else [(item, "click") for item in _SHOP_ITEMS]
         _show_shopper(sandbox, clicks)
         if keep:
             _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9")
-            if not path:  # invented clicks would spoil the model of a user's own log
+            if not paths:  # invented clicks would spoil the model of a user's own log
                 _say(f"\nThe shop goes on, with {_KEPT_EVENTS_PER_SECOND} clicks a second.")
                 for events in shop_traffic(_KEPT_EVENTS_PER_SECOND, stop):
                     sandbox.play(events, with_times=False)

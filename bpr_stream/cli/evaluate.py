@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import open_files, reading_notes
-from bpr_stream.cli.options import FILE, with_settings
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files, reading_notes
+from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.terminal import progress_bar
 from bpr_stream.errors import InputError
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
 @click.option("--report", metavar="OUT.html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page.")
 @with_settings()
@@ -54,7 +54,7 @@ def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report:
 
 def _check_report(report: Path, paths: tuple[Path, ...]) -> None:
     """Before the replay, which may take minutes."""
-    if report.exists() and any(report.samefile(path) for path in paths):
+    if report.exists() and any(report.samefile(path) or path.resolve() in report.resolve().parents for path in paths):
         raise InputError(f"--report would overwrite the input {report}. Give it a name of its own.")
     if not os.access(report if report.exists() else report.parent, os.W_OK):
         raise InputError(f"Cannot write {report}: its folder does not exist, or is read-only.")

@@ -9,19 +9,29 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bpr_stream.cli.terminal import status_line
+
 if TYPE_CHECKING:
     from bpr_stream.ingest.files import EventFiles
     from bpr_stream.settings import Settings
 
 
+FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
+
+
 @contextmanager
 def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles]:
-    from bpr_stream.ingest.files import EventFiles
+    with status_line(f"Opening {paths[0]}") as progress:
+        from bpr_stream.ingest.files import EventFiles
 
-    with EventFiles(paths, settings) as files:
+        files = EventFiles(paths, settings, progress)
+    with files:
+        alike: dict[str, list[Path]] = {}
         for path, columns in files.columns.items():
-            taken = ", ".join(f"{role} from {column!r}" for role, column in columns.items())
-            click.echo(f"{path}: {taken}" + ("" if files.has_times else "; no time, so rows count in order"), err=True)
+            alike.setdefault(", ".join(f"{role} from {column!r}" for role, column in columns.items()), []).append(path)
+        for taken, (path, *others) in alike.items():
+            where = f"{path} and {len(others):,} more" if others else path
+            click.echo(f"{where}: {taken}" + ("" if files.has_times else "; no time, so rows count in order"), err=True)
         for note in reading_notes(files):
             click.echo(f"Warning: {note}", err=True)
         yield files
@@ -29,10 +39,6 @@ def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles
 
 def reading_notes(files: EventFiles) -> Iterator[str]:
     for reason, rejections in files.rejections.items():
-        yield f"Rejected rows, {reason}: {rejections.count:,}." + "".join(f"\n  {each}" for each in rejections.examples)
-    if files.all_in_1970:
-        yield (
-            "Every time falls in 1970, because a bare number is Unix time. The order still counts. If they are dates "
-            "such as 20260314, --set 'files.time_format=%Y%m%d'. If they are a spreadsheet's day numbers, export them "
-            "as dates. If they are no times, name the right column with --set events.timestamp=COLUMN."
-        )
+        lines = [f"Rejected rows, {reason}: {rejections.count:,}.", *map(str, rejections.examples), rejections.advice]
+        yield "\n  ".join(filter(None, lines))
+    yield from files.warnings

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import open_files
-from bpr_stream.cli.options import FILE, with_settings
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files
+from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.terminal import progress_bar, stop_on_signals
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("paths", metavar="[FILE]...", nargs=-1, type=FILE)
+@click.argument("paths", metavar="[FILE]...", nargs=-1, type=FILE_OR_FOLDER)
 @click.option("--click", "pair", nargs=2, metavar="USER ITEM", help="Send this one click instead.")
 @click.option(
     "--shop",

@@ -5,18 +5,23 @@ import json
 import logging
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from threading import Event, Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 log = logging.getLogger("bpr_stream")
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _TEXT_LINE = "%(asctime)s %(levelname)s %(message)s"
+_FIRST_LINE_SECONDS, _NEXT_LINE_SECONDS = 1, 10  # of progress, where standard error is no terminal
 
 
 class _JsonLines(logging.Formatter):
@@ -104,6 +109,49 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         "{task.completed:,}/{task.total:,} events",
         TimeElapsedColumn(),
     )
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, redirect_stdout=False) as progress:
         task = progress.add_task(label, total=total)
-        yield lambda done: progress.update(task, completed=done)
+        with _progress_lines(console, lambda: f"{label}: {progress.tasks[0].completed:,}/{total:,} events"):
+            yield lambda done: progress.update(task, completed=done)
+
+
+@contextmanager
+def status_line(text: str) -> Iterator[Callable[[str], None]]:
+    """Progress of work whose size is not known. Yields a function that takes the line's new text."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console, start = Console(stderr=True), time.monotonic()
+
+    def update(new: str) -> None:
+        nonlocal text
+        text = new
+
+    def line() -> str:
+        return f"{text if text.isprintable() else ascii(text)} ({time.monotonic() - start:.0f} s)"
+
+    live = Live(console=console, get_renderable=lambda: Text(line()), transient=True, redirect_stdout=False)
+    with live if console.is_interactive else _progress_lines(console, line):
+        yield update
+
+
+@contextmanager
+def _progress_lines(console: "Console", line: Callable[[], str]) -> Iterator[None]:
+    """A log or a pipe cannot show a moving bar, so it gets a line now and then."""
+    done = Event()
+
+    def write() -> None:
+        seconds = _FIRST_LINE_SECONDS
+        while not (console.is_interactive or done.wait(seconds)):
+            click.echo(line(), err=True)
+            seconds = _NEXT_LINE_SECONDS
+
+    thread = Thread(target=write, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

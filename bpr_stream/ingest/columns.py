@@ -1,8 +1,9 @@
 """A file's column names and the settings in; the columns that hold the user, item, type and time out."""
 
+import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bpr_stream.errors import InputError
 from bpr_stream.settings import Settings
@@ -37,20 +38,29 @@ _SPELLINGS = {
     "timestamp": (
         f"({_ACT}|unix|created)?{_WHEN}{_UNIT}|(created|occurred|{_ACT}e?d)(at|on){_UNIT}|epoch{_UNIT}",
         f".*timestamp{_UNIT}|(sent|received)at|created",
+        "(derived|event)?tstamp",
+        "collectortstamp",
     ),
 }
+# Not taken unasked, but worth naming where a row has no user.
+_OTHER_USER = ".*(anonymous|anon|cookie|session|device|guest)(id)?"
 
 
 class NoColumnError(InputError):
     """A column that must be there is not. In a text file, a later row may yet be the header."""
 
 
-def choose(names: Sequence[str], settings: Settings, place: str) -> Choice:
-    """Take the columns that the settings name, and find the others by their usual spellings."""
+def choose(own: Sequence[str], settings: Settings, place: str, folders: Iterable[str] = ()) -> Choice:
+    """Take the columns that the settings name, and find the others by their usual spellings.
+
+    The columns in the names of the file's `folders` come after its `own`.
+    """
+    known = set(map(_plain, own))
+    names = [*own, *("" if _plain(name) in known else name for name in folders)]
     named = {role: _named(role, names, settings, place) for role in ROLES if _is_set(role, settings)}
     taken = {position for positions in named.values() for position in positions}
     free = ["" if position in taken else name for position, name in enumerate(names)]
-    found = {role: _spelled(role, free, settings) for role in ROLES if role not in named}
+    found = {role: _spelled_own_first(role, free, len(own), settings) for role in ROLES if role not in named}
     for role in REQUIRED:
         if found.get(role) == []:
             raise NoColumnError(
@@ -61,6 +71,20 @@ def choose(names: Sequence[str], settings: Settings, place: str) -> Choice:
         if len(positions) > 1:
             raise _ambiguous(role, names, positions, place)
     return {role: positions for role in ROLES if (positions := (named | found)[role])}
+
+
+def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> str:
+    """For rows with no id: how to fall back on another column, if one looks fit."""
+    others = [
+        name
+        for position, name in enumerate(names)
+        if position not in taken
+        and (is_spelling(role, name) or (role == "user" and re.fullmatch(_OTHER_USER, _plain(name))))
+    ]
+    if not others:
+        return ""
+    keys = json.dumps([*(names[position] for position in taken), others[0]], ensure_ascii=False)
+    return f"To take {others[0]!r} in those rows, --set {shlex.quote(f'events.{role}={keys}')}."
 
 
 def is_spelling(role: str, name: str) -> bool:
@@ -96,6 +120,12 @@ def _named(role: str, names: Sequence[str], settings: Settings, place: str) -> l
             f"Name one, or give its number from 1, with --set events.{role}=COLUMN{none}."
         )
     return positions
+
+
+def _spelled_own_first(role: str, names: Sequence[str], own: int, settings: Settings) -> list[int]:
+    """A folder's `date` must not displace the file's exact times, but its `event` does beat a `rating`."""
+    inside, anywhere = _spelled(role, names[:own], settings), _spelled(role, names, settings)
+    return inside if inside and (role != "type" or inside[0] in anywhere) else anywhere
 
 
 def _spelled(role: str, names: Sequence[str], settings: Settings) -> list[int]:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,24 @@ from bpr_stream.errors import InputError
 MAX_LINE_BYTES = 2**20
 # In characters, and so few that only a block's last line can pass the limit.
 _BLOCK = MAX_LINE_BYTES // 4
+_AS_CSV = "Save the sheet with the events as CSV UTF-8."
+_EXPORT = "Export it as Parquet, CSV or JSON lines."
+_UNPACK = "Unpack it, and name the files or their folder."
+# Files that are not read, by their first bytes. The first match counts.
+_OTHER_KINDS = (
+    (rb"PK\x03\x04.{26}(\[Content_Types]|_rels/|docProps/|xl/|mimetype)", "a workbook", _AS_CSV),
+    (rb"\xd0\xcf\x11\xe0", "a workbook", _AS_CSV),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
+    (rb"7z\xbc\xaf", "a 7z archive", _UNPACK),
+    (rb".{257}ustar( {2})?\0", "a tar archive", _UNPACK),
+    (rb"BZh[1-9]1AY&SY", "compressed with bzip2", "Unpack it with `bzip2 -d`; only gzip is read as it is."),
+    (rb"\xfd7zXZ", "compressed with xz", "Unpack it with `xz -d`; only gzip is read as it is."),
+    (rb"\x28\xb5\x2f\xfd", "compressed with zstd", "Unpack it with `zstd -d`; only gzip is read as it is."),
+    (rb"\x04\x22\x4d\x18", "compressed with lz4", "Unpack it with `lz4 -d`; only gzip is read as it is."),
+    (rb"Obj\x01", "an Avro file", _EXPORT),
+    (rb"ARROW1\0", "an Arrow file", _EXPORT),
+    (rb"SQLite format 3\0", "an SQLite database", _EXPORT),
+)
 
 
 def is_gzip(path: Path) -> bool:
@@ -25,7 +44,7 @@ def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
     """Open a file, and turn whatever goes wrong while it is read into a message."""
     try:
         if path.is_dir():
-            raise InputError(f"{path} is a folder. Name the files in it, such as {path / '*.csv'}.")
+            raise InputError(f"{path} is a folder. Name a file in it.")
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file.")
         with gzip.open(path) if is_gzip(path) else path.open("rb") as stream:
@@ -38,8 +57,19 @@ def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
 
 
+def read_start(path: Path) -> bytes:
+    """The first bytes of a file. One of a known kind that is not read is refused by that kind."""
+    with open_bytes(path) as stream:
+        start = stream.read(4096)
+    for pattern, kind, way in _OTHER_KINDS:
+        if re.match(pattern, start, re.DOTALL):
+            raise InputError(f"{path} is {kind}. {way}")
+    return start
+
+
 def read_lines(path: Path) -> Iterator[str]:
     """Each line with its own ending, and no byte-order mark."""
+    read_start(path)
     return chain.from_iterable(_blocks(path))
 
 

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, islice
+from itertools import compress, filterfalse
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.cells import Failures, checked_ids, checked_types, each, joined
-from bpr_stream.ingest.columns import ROLES
+from bpr_stream.ingest.columns import REQUIRED, ROLES
+from bpr_stream.ingest.file_folders import folder_columns
 from bpr_stream.ingest.file_rows import Column, Reject, Source
-from bpr_stream.ingest.values import to_time_us
+from bpr_stream.ingest.values import is_placeholder, to_time_us
 
 
 def read_cells(source: Source, reject: Reject) -> Iterator[tuple[Sequence[int], dict[str, Column]]]:
     """Chunks of line numbers, and of unchecked cells for each role that the file has."""
-    positions = [position for at in source.choice.values() for position in at]
-    for lines, cells in source.chunks(positions, reject):
-        columns = iter(cells)
-        yield lines, {role: _first(list(islice(columns, len(at)))) for role, at in source.choice.items()}
+    own = [position for at in source.choice.values() for position in at if position < len(source.names)] or [0]
+    constants = list(enumerate(folder_columns(source.path).values(), len(source.names)))
+    for lines, cells in source.chunks(own, reject):
+        columns = dict(zip(own, cells, strict=True)) | {position: [value] * len(lines) for position, value in constants}
+        yield lines, {role: _first([columns[each] for each in at], role) for role, at in source.choice.items()}
 
 
 def read_events(source: Source, read_time: Callable[[object], int], reject: Reject) -> Iterator[list[Column]]:
@@ -38,11 +40,14 @@ def read_events(source: Source, read_time: Callable[[object], int], reject: Reje
         yield columns
 
 
-def _first(columns: list[Column]) -> Column:
+def _first(columns: list[Column], role: str) -> Column:
+    """Each row's first value. A placeholder for an id counts only where the row has no real id."""
     if len(columns) == 1:
         return columns[0]
-    rows = zip(*columns, strict=True)
-    return [next((cell for cell in row if cell not in (None, "")), None) for row in rows]
+    rows = ([cell for cell in row if cell not in (None, "")] or [None] for row in zip(*columns, strict=True))
+    if role in REQUIRED:
+        return [next(filterfalse(is_placeholder, row), row[0]) for row in rows]
+    return [row[0] for row in rows]
 
 
 def _times(cells: Column, read_time: Callable[[object], int], failures: Failures) -> Column:

@@ -7,17 +7,20 @@ numbers and, where it pads short rows, drops all that follows an unclosed quote 
 import csv
 import glob
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
 from bpr_stream.errors import InputError
 from bpr_stream.ingest.columns import REQUIRED, ROLES, Choice, NoColumnError, choose, is_spelling, number
 from bpr_stream.ingest.file_bytes import MAX_LINE_BYTES, read_lines
+from bpr_stream.ingest.file_folders import folder_columns
 from bpr_stream.ingest.file_rows import CHUNK_ROWS, Chunk, Reject, chunked
 from bpr_stream.settings import Settings
 
@@ -26,17 +29,20 @@ _HEAD_ROWS = 50  # the header is among these
 _STAND_IN = "\ud800"
 # A title misleads the first, cells that hold lists the second, and quoted TSV the third.
 _SNIFF_MODES = ("ignore_errors = true", "strict_mode = true", "null_padding = true, strict_mode = false")
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 
 Record = tuple[int, list[str]]
 
 
 class CsvSource:
+    """`warnings` says, by kind, what may have been misread. It is complete after a whole pass."""
+
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
-        self.path = path
+        self.path, self._quote, self._folders = path, settings.files.quote, folder_columns(path)
         given = settings.files.separator
-        if given and set(given) & set('"\r\n'):
+        if given and set(given) & {self._quote, "\r", "\n"}:
             raise InputError(f"files.separator cannot be {given!r}. Try --set 'files.separator=;'.")
-        separators = [given.replace("\\t", "\t")] if given else _sniff(path, db, scratch)
+        separators = [given.replace("\\t", "\t")] if given else _sniff(path, self._quote, db, scratch)
         failures = {}
         for separator in dict.fromkeys(separators):
             try:
@@ -49,6 +55,7 @@ class CsvSource:
     def _read_head(self, separator: str, settings: Settings) -> None:
         self._separator = separator
         self._padded = False
+        self.warnings: dict[str, str] = {}
         records = (record for chunk in self._split() for record in zip(*chunk, strict=True))
         head = list(islice((record for record in records if _filled(record[1])), _HEAD_ROWS))
         if not head:
@@ -61,9 +68,38 @@ class CsvSource:
         self._padded = self._header_line > 0 and all(name.startswith(" ") for name in self.names[1:])
         if self._padded:
             self.names = self.names[:1] + [name.lstrip(" ") for name in self.names[1:]]
+        if not self._header_line:
+            self._note_possible_header(*head[0])
+
+    def _note_possible_header(self, line: int, cells: list[str]) -> None:
+        """Ids and times often begin with a digit. Names do not, but for the 0, 1, 2 that pandas writes."""
+        taken = {role: cells[at[0]] for role, at in self.choice.items() if at[0] < len(cells)}
+        is_counting = cells == [str(position) for position in range(len(cells))]
+        if is_counting or not any(cell[:1].isdigit() for cell in taken.values()):
+            names = " ".join(f"--set {shlex.quote(f'events.{role}={cell[:60]}')}" for role, cell in taken.items())
+            way = "remove it" if is_counting or not names.isprintable() else f"give the columns by name: {names}"
+            self.warnings["header"] = (
+                f"{self.path}, line {line} was taken as data, as the columns are given by number. "
+                f"If it is a header, {way}."
+            )
+
+    def _note_swallowed_rows(self, lines: Sequence[int], rows: list[list[str]]) -> None:
+        """A stray quote opens a cell that runs to the next one, over lines that are each as wide as a row."""
+        for line, cells in zip(lines, rows, strict=True):
+            parts = _LINE_BREAK.split(self._separator.join(cells))
+            whole = sum(part.count(self._separator) == len(self.names) - 1 for part in parts)
+            if whole > max(1, len(parts) / 2):
+                self.warnings["quote"] = (
+                    f"{self.path}, line {line}: a quoted cell runs to line {line + len(parts) - 1} and swallows lines "
+                    "that look like rows, so their events are lost. If quotes are plain text in this file, "
+                    "--set files.quote=none."
+                )
+                return
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         for lines, rows in self._split():
+            if not isinstance(lines, range) and "quote" not in self.warnings:  # a range has one line to each row
+                self._note_swallowed_rows(lines, rows)
             if lines[0] > self._header_line and set(map(len, rows)) == {len(self.names)}:
                 columns = list(zip(*rows, strict=True))
                 chosen = [columns[position] for position in positions]
@@ -98,7 +134,11 @@ class CsvSource:
             lines = (line.replace(separator, _STAND_IN) for line in lines)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         delimiter = _STAND_IN if long else separator
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=self._padded, strict=True)
+        quote = None if self._quote == "none" else self._quote
+        quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+        reader = csv.reader(
+            lines, delimiter=delimiter, quotechar=quote, quoting=quoting, skipinitialspace=self._padded, strict=True
+        )
         try:
             while True:
                 first = reader.line_num + 1
@@ -113,7 +153,8 @@ class CsvSource:
         except csv.Error as error:
             raise InputError(
                 f"{self.path}, line {_starts(first, rows)[-1]}: the quoting is broken ({error}). "
-                f'Close the quote, and write a quote inside a cell as "". '
+                f"Close the quote, and write a quote inside a cell as {self._quote * 2}. "
+                "If quotes are plain text in this file, --set files.quote=none. "
                 f"If the separator is not {separator!r}, give it with --set files.separator=TEXT."
             ) from None
 
@@ -122,25 +163,25 @@ class CsvSource:
         keys = {role: settings.value(f"events.{role}") for role in ROLES}
         given = [key for role in ROLES if settings.is_explicit(f"events.{role}") for key in keys[role]]
         numbers = {role: nth for role in ROLES if keys[role] and (nth := number(keys[role][0]))}
-        if all(map(number, given)) and numbers.keys() >= set(REQUIRED):
+        if all(number(key) or key in self._folders for key in given) and numbers.keys() >= set(REQUIRED):
             # Numbers fit any row, so the first that has both ids is a header only if it reads like one.
             for line, cells in head:
                 at = {role: cells[nth - 1] for role, nth in numbers.items() if nth <= len(cells)}
                 if all(at.get(role) for role in REQUIRED):
                     spelled = {role for role, cell in at.items() if is_spelling(role, cell)}
                     if "timestamp" in spelled or spelled >= set(REQUIRED):
-                        return line, cells, choose(cells, settings, f"{self.path}, line {line}")
+                        return line, cells, choose(cells, settings, f"{self.path}, line {line}", self._folders)
                     break
             # The commonest width, so that one stray separator does not make room for itself.
             widths = [len(cells) for _, cells in head]
             width = max(*numbers.values(), max(widths, key=widths.count))
             names = [f"column {nth}" for nth in range(1, min(width, max(widths)) + 1)]
-            return 0, names, choose(names, settings, str(self.path))
+            return 0, names, choose(names, settings, str(self.path), self._folders)
         failures = []
         for line, cells in head:
             try:
                 if _filled(cells) > 1 or len(cells) == 1 == max(len(row) for _, row in head):
-                    return line, cells, choose(cells, settings, f"{self.path}, line {line}")
+                    return line, cells, choose(cells, settings, f"{self.path}, line {line}", self._folders)
             except NoColumnError as error:
                 failures.append((_filled(cells), error))
         default = 0, NoColumnError(f"{self.path}: no row has both a user and an item.")
@@ -158,7 +199,7 @@ class CsvSource:
 
 def _starts(first: int, rows: list[list[str]]) -> list[int]:
     """The line on which each row begins, and then the line after the last: quoted cells hold line breaks."""
-    heights = (1 + len(re.findall(r"\r\n?|\n", " ".join(cells))) for cells in rows)
+    heights = (1 + len(_LINE_BREAK.findall(" ".join(cells))) for cells in rows)
     return list(accumulate(heights, initial=first))
 
 
@@ -166,10 +207,11 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _sniff(path: Path, db: duckdb.DuckDBPyConnection, scratch: Path) -> list[str]:
+def _sniff(path: Path, quote: str, db: duckdb.DuckDBPyConnection, scratch: Path) -> list[str]:
     """The separator that DuckDB finds in each of its modes."""
     with scratch.open("w", encoding="utf-8", newline="") as sample:
-        sample.writelines(islice(filter(str.strip, read_lines(path)), _HEAD_ROWS))
+        head = "".join(islice(filter(str.strip, read_lines(path)), _HEAD_ROWS))
+        sample.write(head if quote == '"' else head.replace('"', ""))
     separators = []
     for mode in _SNIFF_MODES:
         query = f"SELECT Delimiter FROM sniff_csv(?, all_varchar = true, header = false, {mode})"

@@ -11,8 +11,11 @@ import msgspec
 
 from bpr_stream.errors import InputError
 from bpr_stream.ingest.columns import choose
+from bpr_stream.ingest.decoding import json_hint
 from bpr_stream.ingest.file_bytes import read_lines
-from bpr_stream.ingest.file_rows import Chunk, Reject, chunked
+from bpr_stream.ingest.file_folders import folder_columns
+from bpr_stream.ingest.file_messages import preset_advice
+from bpr_stream.ingest.file_rows import CHUNK_ROWS, Chunk, Progress, Reject, chunked
 from bpr_stream.settings import Settings
 
 _MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
@@ -23,11 +26,16 @@ Keys = tuple[str, ...]
 
 
 class JsonSource:
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
         self.path = path
-        self._fields = self._find_fields()
+        self._fields = self._find_fields(progress)
         self.names = [".".join(keys) for keys in self._fields]
-        self.choice = choose(self.names, settings, str(path))
+        try:
+            self.choice = choose(self.names, settings, str(path), folder_columns(path))
+        except InputError as error:
+            if advice := preset_advice(path, settings):
+                raise InputError(f"{path}: the events are not in plain fields. {advice}") from None
+            raise InputError(f"{error} A path such as items[*].item_id reaches into an array.") from None
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         fields = [self._fields[position] for position in positions]
@@ -42,14 +50,14 @@ class JsonSource:
                 event = _DECODER.decode(text)
             except (msgspec.DecodeError, RecursionError) as error:
                 if text.strip():
-                    reject(line, "not_json", f"The line is not JSON: {error}.")
+                    reject(line, "not_json", f"The line is not JSON: {error}{json_hint(text.encode()) or '.'}")
                 continue
             if isinstance(event, dict):
                 yield line, event
             else:
                 reject(line, "not_an_object", "The line is JSON, but not an object.")
 
-    def _find_fields(self) -> list[Keys]:
+    def _find_fields(self, progress: Progress) -> list[Keys]:
         """Look at every line, since an optional field may first appear on the last."""
         fields: dict[Keys, None] = {}
         plain: set[str] = set()
@@ -63,12 +71,15 @@ class JsonSource:
                     if not parents and child is not None:
                         plain.add(key)
 
-        for _, event in self._objects(lambda *_: None):
+        for line, event in self._objects(lambda *_: None):
+            if not line % CHUNK_ROWS:
+                progress(f"Finding the fields of {self.path}: {line:,} lines")
             if not plain.issuperset(event):
                 visit(event, ())
         if not fields:
+            hint = json_hint(next(filter(str.strip, read_lines(self.path)), "").encode()) or "."
             raise InputError(
-                f"{self.path}: no line is a JSON object with fields. Write one event a line: "
+                f"{self.path}: no line is a JSON object with fields{hint} Write one event a line: "
                 "`jq -c '.[]'` does so for an array, and `jq -c .` for indented objects."
             )
         # A null in place of an object does not make its name a column.

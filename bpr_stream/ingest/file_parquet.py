@@ -11,8 +11,9 @@ from typing import Any
 import duckdb
 
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.columns import choose
+from bpr_stream.ingest.columns import NoColumnError, choose
 from bpr_stream.ingest.file_bytes import is_gzip, open_bytes
+from bpr_stream.ingest.file_folders import folder_columns
 from bpr_stream.ingest.file_rows import CHUNK_ROWS, Chunk, Reject
 from bpr_stream.settings import Settings
 
@@ -39,7 +40,15 @@ class ParquetSource:
         with self._select("*", "LIMIT 0") as cursor:
             self._leaves = list(_leaves((column[:2] for column in cursor.description), ()))
         self.names = [".".join(keys) for keys, _ in self._leaves]
-        self.choice = choose(self.names, settings, str(path))
+        try:
+            self.choice = choose(self.names, settings, str(path), folder_columns(path))
+        except NoColumnError as error:
+            if not any(kind == "list" for _, kind in self._leaves):
+                raise
+            raise InputError(
+                f"{error} Arrays in Parquet are not read. If the ids are in one, as in GA4's export, save the table "
+                "as JSON lines, and use events.preset or a path such as items[*].item_id."
+            ) from None
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         leaves = [self._leaves[position] for position in positions]

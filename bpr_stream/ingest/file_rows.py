@@ -14,6 +14,8 @@ CHUNK_ROWS = 500
 
 # Takes the line, the reason and the detail.
 Reject = Callable[[int, str, str], None]
+# Takes a line that says how far the work has got.
+Progress = Callable[[str], None]
 Column = Sequence[Any]
 # Some rows' lines, and their cells column by column.
 Chunk = tuple[Sequence[int], Sequence[Column]]
@@ -24,7 +26,7 @@ class Source(Protocol):
 
     path: Path
     names: list[str]
-    choice: Choice
+    choice: Choice  # positions past `names` are those of `folder_columns(path)`
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         """The columns at the given positions, from the file's start at every call. No chunk is empty."""
@@ -52,6 +54,7 @@ class Rejections:
 
     count: int = 0
     examples: list[Example] = field(default_factory=list)
+    advice: str = ""
 
     def add(self, file: Path, line: int, detail: str) -> None:
         self.count += 1

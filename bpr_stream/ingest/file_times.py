@@ -4,54 +4,57 @@ import re
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import combinations
 from pathlib import Path
 
 from bpr_stream.errors import InputError, RejectedError
+from bpr_stream.ingest.plausible_times import is_implausible
+from bpr_stream.ingest.spelled_times import ORDERS, as_iso, match_time, needs_order, readings
 from bpr_stream.ingest.values import to_time_us
 
-_MOMENT = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<a>\d{1,4}|[a-z]{3,9})[-/. ] ?(?P<b>\d{1,2}|[a-z]{3,9})[-/., ] ?(?P<c>\d{1,4})"
-    r"(?:(?:,? |T)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?P<seconds>:\d\d(?:[.,]\d+)?)?"
-    r"(?: ?(?P<half>[ap]m))?(?: ?(?:UTC|GMT|Z))?(?: ?(?P<offset>[-+]\d\d(?::?\d\d)?)(?: UTC)?)?)?",
-    re.IGNORECASE | re.ASCII,
-)
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:end]: nth for nth, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, 9)}
-_ORDERS = ("mdy", "dmy", "ymd")
+_ORDER_NAMES = {"mdy": "the month", "dmy": "the day", "ymd": "the year"}
 
 
 class DateOrders:
     """Which of day, month and year comes first in one file, as far as its dates tell."""
 
     def __init__(self, path: Path, cells: Iterable[tuple[int, object]]) -> None:
-        self.possible = set(_ORDERS)
+        self.possible = set(ORDERS)
         self._path = path
-        self._doubt: tuple[int, re.Match[str]] | None = None
+        # For two orders, the first date that they read differently.
+        self._doubts: dict[tuple[str, str], tuple[int, re.Match[str]]] = {}
         for line, cell in cells:
-            match = _match(cell)
-            if not match or not _needs_order(match) or not (readings := _readings(*match.group(*"abc"))):
+            match = match_time(cell)
+            if not match or not needs_order(match) or not (days := readings(match)):
                 continue
-            if not self.possible & readings.keys():
-                raise self._error(line, match, "has day and month in another order than the dates above it")
-            self.possible &= readings.keys()
-            if len({readings[order] for order in self.possible}) > 1:
-                self._doubt = self._doubt or (line, match)
+            if not self.possible & days.keys():
+                raise InputError(
+                    f"{path}, line {line}: {match.string!r} has its parts in another order than the dates above it, "
+                    "so no format fits every row. Export the dates as in 2026-03-14, or put each order in a file of "
+                    "its own."
+                )
+            self.possible &= days.keys()
+            for one, other in combinations(sorted(self.possible), 2):
+                if days[one] != days[other]:
+                    self._doubts.setdefault((one, other), (line, match))
 
     def settle(self, others: Iterable["DateOrders"]) -> str:
         """A file of one day's events cannot tell, so it follows the other files where they agree."""
-        if len(self.possible) == 1 or not self._doubt:
-            return min(self.possible)
-        if len(agreed := self.possible.intersection(*(other.possible for other in others))) == 1:
-            return min(agreed)
-        raise self._error(*self._doubt, "is ambiguous, as no date tells the day from the month")
-
-    def _error(self, line: int, match: re.Match[str], problem: str) -> InputError:
-        orders = sorted(self.possible | _readings(*match.group(*"abc")).keys())
-        ways = " or ".join(f"--set {shlex.quote(f'files.time_format={_format(match, order)}')}" for order in orders)
-        return InputError(f"{self._path}, line {line}: {match.string!r} {problem}. Choose with {ways}.")
+        orders = self.possible.intersection(*(other.possible for other in others)) or self.possible
+        doubts = [doubt for pair, doubt in self._doubts.items() if orders.issuperset(pair)]
+        if not doubts:
+            return min(orders)
+        line, match = doubts[0]
+        firsts = " or ".join(_ORDER_NAMES[order] for order in sorted(orders))
+        ways = " or ".join(
+            f"--set {shlex.quote(f'files.time_format={_format(match, order)}')}" for order in sorted(orders)
+        )
+        raise InputError(
+            f"{self._path}, line {line}: {match.string!r} is ambiguous, as no date tells whether {firsts} comes "
+            f"first. Choose with {ways}."
+        )
 
 
 def time_reader(time_format: str | None, order: Callable[[], str]) -> Callable[[object], int]:
@@ -77,18 +80,16 @@ def time_reader(time_format: str | None, order: Callable[[], str]) -> Callable[[
     def formatted(text: str, pattern: str) -> int:
         with suppress(ValueError):
             return to_time_us(datetime.strptime(text, pattern).isoformat())
-        # Other files of the same command may hold the contract's forms, but a bad 20261340 is not Unix time.
+        # Other rows may leave out the seconds, and other files hold other forms. But a bad 20261340 is not Unix time.
         if not (text.isdigit() and re.fullmatch("(%[a-zA-Z])+", pattern)):
             with suppress(RejectedError):
-                return to_time_us(text)
+                return to_time_us(as_iso(text, _order_of(pattern)))
         raise RejectedError("bad_timestamp", f"The timestamp {text!r:.60} does not fit {pattern!r}.")
 
     @lru_cache(maxsize=1024)
     def spelled(text: str) -> int:
-        iso = text.strip()
-        if (match := _match(text)) and (readings := _readings(*match.group(*"abc"))):
-            day = readings[order()] if _needs_order(match) else next(iter(readings.values()))
-            iso = f"{day}T{_clock(match)}"
+        match = match_time(text)
+        iso = as_iso(text, order() if match and needs_order(match) and readings(match) else None)
         with suppress(RejectedError):
             return to_time_us(iso)
         raise RejectedError("bad_timestamp", f"The timestamp {text!r:.60} is not a time in a known form.")
@@ -106,34 +107,18 @@ def _check(time_format: str) -> None:
         ) from None
 
 
-def _match(cell: object) -> re.Match[str] | None:
-    return _MOMENT.fullmatch(" ".join(cell.split())) if isinstance(cell, str) else None
+def looks_like_time(cell: object, now_us: float) -> bool:
+    """Whether a cell is a date in any order, or a number that is a plausible Unix time."""
+    if (match := match_time(cell)) and readings(match):
+        return True
+    try:
+        return not is_implausible(to_time_us(cell), now_us)
+    except RejectedError:
+        return False
 
 
-def _needs_order(match: re.Match[str]) -> bool:
-    return len(match["a"]) <= 2 and match["b"].isdigit()
-
-
-@lru_cache(maxsize=4096)
-def _readings(*parts: str) -> dict[str, date]:
-    """The date that three parts make in each order in which they make one."""
-    readings = {}
-    for order in _ORDERS:
-        year, month, day = (parts[order.index(letter)] for letter in "ymd")
-        # By convention 01-Mar-26 has its year last.
-        if len(year) == 4 or (len(year) == 2 and (order != "ymd" or month.isdigit())):
-            century = 0 if len(year) == 4 else 2000 if year < "69" else 1900
-            with suppress(ValueError):
-                nth = _MONTHS.get(month.lower()) or int(month)
-                readings[order] = date(century + int(year), nth, int(day))
-    return readings
-
-
-def _clock(match: re.Match[str]) -> str:
-    hour = int(match["hour"] or 0)
-    if match["half"] and hour <= 12:
-        hour = hour % 12 + (12 if match["half"].lower() == "pm" else 0)
-    return f"{hour:02}:{match['minute'] or '00'}{match['seconds'] or ':00'}{match['offset'] or ''}"
+def _order_of(pattern: str) -> str:
+    return "".join(re.findall("%([dmyY])", pattern)).lower()
 
 
 def _format(match: re.Match[str], order: str) -> str:

@@ -54,7 +54,7 @@ class Backfill:
             done += len(raw)
             advance(done)
         if not any(training.model.clock for training in self._trainings):
-            raise InputError("The settings leave out every event, so no model was stored. Check events.weights.")
+            raise InputError("Every event is left out by the settings or by an erasure, so no model was stored.")
 
     def store(self, rejected: Mapping[str, int], ignored: int = 0) -> Counts:
         """Every shard's pages go first. The model exists from the move of shard 0's head, which comes last."""

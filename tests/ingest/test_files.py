@@ -347,7 +347,7 @@ def test_an_unreadable_file_gets_a_message(write, case):
 def test_bad_paths_and_settings(write, tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         opened(tmp_path / "absent.csv")
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="holds no events"):
         opened(tmp_path)
     for values in ({"files.time_format": "%Q"}, {"files.separator": '"'}, {"events.type": "kind"}):
         with pytest.raises(InputError, match=next(iter(values))):
