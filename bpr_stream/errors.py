@@ -31,6 +31,18 @@ REJECT_REASONS = [
     "bad_order",
 ]
 
+# Why a readable message gives no event, and what to do where that was not meant. The names label a metric.
+IGNORE_REASONS = {
+    "tombstone": "They have no value.",
+    "event_type": "Their types do not count. Check events.preset, and that events.weights names those at events.type.",
+    "ignored_id": "Their user or item is left out. Check events.ignore_users and events.ignore_items.",
+    "erased_user": "They are dated before their user's erasure. Check that events.timestamp names the event's time.",
+    "before_backfill": (
+        "They are dated before the backfill's end. Check that events.timestamp names a time and not a count of days, "
+        "and that the files' times were in UTC or had a zone."
+    ),
+}
+
 
 class RejectedError(InputError):
     """One message or row cannot be read. `reason` is one of REJECT_REASONS, which label a metric."""

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
-from bpr_stream.errors import REJECT_REASONS
+from bpr_stream.errors import IGNORE_REASONS, REJECT_REASONS
 from bpr_stream.settings import Settings
 
 # Loss and AUC are means over about this many of the latest events.
@@ -79,6 +79,10 @@ class TrainerMetrics(ServiceMetrics):
         self.reasons = self._counter("rejected_total", "Messages that could not be read", "reason")
         for reason in REJECT_REASONS:  # a series that appears at 1 has no rate
             self.reasons.labels(reason)
+        self.ignored_reasons = self._counter("ignored_total", "Readable messages that gave no event", "reason")
+        for reason in IGNORE_REASONS:
+            self.ignored_reasons.labels(reason)
+        self.most_aliases = self._gauge("most_aliases", "The most ids that were merged into one account")
         self.trials = self._counter("served_trials_total", "Live events that were scored against the lists in Redis")
         hits = self._counter("served_hits_total", "Trials whose item was in the list's top ten", "list")
         self.served_hits, self.trending_hits = map(hits.labels, ("served", "trending"))

@@ -83,13 +83,16 @@ def _ids(arguments: Sequence[str], file: Path | None, role: str) -> list[str]:
 
 def _send(settings: Settings, op: str, ids: Sequence[str], wait: bool, timeout: float, alias: str = "") -> None:
     from bpr_stream.ingest.order_sender import OrderSender
+    from bpr_stream.ingest.orders import checked
     from bpr_stream.persist.connection import connect
     from bpr_stream.records import Order
     from bpr_stream.services.order_progress import OrderProgress
+    from bpr_stream.services.order_target import check_target
 
+    orders = [checked(Order(op, each, alias)) for each in ids]
     client = connect(settings) if wait else None  # first, so that a wrong address sends nothing
-    sender = OrderSender(settings)
-    sender.send(Order(op, each, alias) for each in ids)
+    doubt, sender = check_target(settings, op == "erase"), OrderSender(settings)
+    sender.send(orders)
     sent = f"Sent {len(ids):,} order{'s' * (len(ids) != 1)} to {sender.topic}"
     progress, deadline = OrderProgress(client, settings, sender.ends), time.monotonic() + timeout
     while wait and ids and (obstacle := progress.obstacle()):
@@ -100,3 +103,5 @@ def _send(settings: Settings, op: str, ids: Sequence[str], wait: bool, timeout: 
             )
         time.sleep(_POLL_SECONDS)
     click.echo(f"{sent}{', now in effect' * wait}.")
+    if doubt and not wait:
+        click.echo(f"Warning: {doubt}", err=True)

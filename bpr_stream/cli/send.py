@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
@@ -66,7 +67,7 @@ def _send_click(settings: Settings, user: str, item: str) -> None:
     _report(1, settings)
 
 
-@stop_on_signals
+@partial(stop_on_signals, forced_status=1)
 def _send_shop(settings: Settings, rate: int, stop: Event) -> None:
     from bpr_stream.ingest.producer import EventProducer
     from bpr_stream.services.traffic import shop_traffic

@@ -62,9 +62,10 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     settings, age = status["settings"], max(0.0, time.time() - status["saved_at"])
     yield "model", f"{status['model']}: {settings['model.kind']}, {settings['model.factors']} factors"
     yield "checkpoint", f"{age:,.0f} s ago, {status['size_bytes'] / 1e6:,.1f} MB"
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in status["reasons"].items())
+    by_reason = {"rejected": status["reasons"], "ignored": status["ignored_reasons"]}
     for name in "events", "ignored", "rejected", "users", "items", *["orders"] * bool(status["orders"]):
-        yield name, f"{status[name]:,}" + (f" ({reasons})" if reasons and name == "rejected" else "")
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in by_reason.get(name, {}).items())
+        yield name, f"{status[name]:,}" + f" ({reasons})" * bool(reasons)
     for number, counts in enumerate(status["by_shard"] if status["shards"] > 1 else ()):
         text = "{events:,} events, {users:,} users, {items:,} items".format(**counts) if counts else "not started"
         yield f"shard {number}", text

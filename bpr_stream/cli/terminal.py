@@ -1,15 +1,17 @@
 """What commands share at the terminal: logs and progress on standard error, and signals."""
 
+import faulthandler
 import functools
 import json
 import logging
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("bpr_stream")
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STOP_SECONDS, _LAST_RESORT_SECONDS = 8, 9.5  # Docker kills 10 seconds after its SIGTERM
 _TEXT_LINE = "%(asctime)s %(levelname)s %(message)s"
 _FIRST_LINE_SECONDS, _NEXT_LINE_SECONDS = 1, 10  # of progress, where standard error is no terminal
 
@@ -55,15 +58,28 @@ def report_error(message: str) -> None:
         click.echo(f"Error: {message}", err=True)
 
 
-def stop_on_signals(command: Callable[..., None]) -> Callable[..., None]:
-    """Pass a command `stop`, which SIGTERM and SIGINT set. An exception inside a Kafka call would lose its batch."""
+def stop_on_signals(command: Callable[..., None], forced_status: int = 0) -> Callable[..., None]:
+    """Pass a command `stop`, which SIGTERM and SIGINT set. An exception inside a Kafka call would lose its batch.
+
+    A command that has not ended soon afterwards is cut short, and the process exits with `forced_status`.
+    """
+    first_signal = Lock()
+
+    def enforce(stop: Event) -> None:
+        stop.set()
+        if not first_signal.acquire(blocking=False):
+            return
+        faulthandler.dump_traceback_later(_LAST_RESORT_SECONDS, exit=True)  # it works even if native code holds the GIL
+        time.sleep(_STOP_SECONDS)
+        log.warning("Stopping without the work that is not yet saved, as it took over %d s.", _STOP_SECONDS)
+        os._exit(forced_status)
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         stop = Event()
         for number in _SIGNALS:
             # From another thread, as the interrupted code may hold the event's lock.
-            signal.signal(number, lambda *_: Thread(target=stop.set).start())
+            signal.signal(number, lambda *_: Thread(target=enforce, args=[stop], daemon=True).start())
         try:
             command(stop=stop, **arguments)
         finally:

@@ -1,6 +1,6 @@
 """A column of unchecked values in, from messages or from a file; checked ones out, and what failed where."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -22,7 +22,7 @@ _NO_TIME = -(2**63)
 _SPAN_PARTS = [attrgetter(name) for name in ("days", "seconds", "microseconds")]
 
 
-def each(cells: Sequence[Any], convert: Callable[[Any], Any], failures: Failures, empty: Any = None) -> list[Any]:
+def each(cells: Iterable[Any], convert: Callable[[Any], Any], failures: Failures, empty: Any = None) -> list[Any]:
     """`empty` stands for None, and for a cell that fails."""
     values: list[Any] = []
     for cell in cells:

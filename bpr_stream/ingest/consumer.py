@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from bpr_stream.errors import ForbiddenTopicError, GapError, ServerError
-from bpr_stream.ingest.cluster import Cluster, new_client
+from bpr_stream.ingest.cluster import Cluster, close_consumer, new_client
 from bpr_stream.ingest.cursor import Cursor, Partition
 from bpr_stream.ingest.gaps import TopicState
 from bpr_stream.ingest.merge import Key, Merge
@@ -20,7 +20,8 @@ from bpr_stream.records import Record, TopicPlace
 from bpr_stream.settings import Settings
 
 CONSUME_RECORDS = 500  # larger calls are slower, through Python's garbage collector
-_POLL_RECORDS = 4000
+_POLL_RECORDS, _POLL_ORDERS = 4000, 500
+_RECORD_BYTES = 4096  # towards the end of one fetch, a larger record counts as several
 _BUFFERED_RECORDS, _BUFFERED_BYTES = 200_000, 2**26  # over all partitions; one that is past its share is paused
 _PATIENCE_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
 
@@ -30,7 +31,6 @@ TUNING = {
     "fetch.min.bytes": 65_536,  # so live traffic comes in one fetch each 10 ms, not in one for each producer's request
     "queued.max.messages.kbytes": 16_384,
     "isolation.level": "read_committed",
-    "reconnect.backoff.max.ms": 2000,
 }
 _QUIET_TUNING = {"fetch.wait.max.ms": 500, "fetch.min.bytes": 1}
 _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
@@ -43,6 +43,7 @@ class TopicReader:
         """Of a shard's partitions of the events; or of the control topic, which need not exist."""
         self.topics = (settings.kafka.control_topic,) if of_orders else tuple(dict.fromkeys(settings.kafka.topics))
         self._merge, self._delivered_at = Merge(), 0.0
+        self._poll_records = _POLL_ORDERS if of_orders else _POLL_RECORDS
         self._needs_headers = bool(settings.registry.url)
         tuning = TUNING | _QUIET_TUNING if of_orders else TUNING
         self._consumer = new_client(Consumer, settings, tuning, _REQUIRED | {"group.id": settings.consumer_group})
@@ -104,7 +105,7 @@ class TopicReader:
                 self._consumer.commit(offsets=offsets, asynchronous=True)
 
     def close(self) -> None:
-        self._consumer.close()
+        close_consumer(self._consumer)
 
     def _partitions(self) -> dict[Key, Partition]:
         return {(topic, number): p for topic, each in self._cursors.items() for number, p in each.partitions.items()}
@@ -128,7 +129,7 @@ class TopicReader:
             count += self._buffer(messages)
 
     def _buffer(self, messages: list[Message]) -> int:
-        now_ms = int(time.time() * 1000)
+        now_ms, size_bytes = int(time.time() * 1000), 0
         for topic, number, run in _runs(messages):
             if run[0].error() is not None:
                 for message in run:
@@ -137,11 +138,11 @@ class TopicReader:
             times = map(itemgetter(1), map(Message.timestamp, run))
             fields: Any = (times, repeat(number), map(Message.offset, run), map(Message.value, run), repeat(topic))
             records = list(map(Record, *fields, map(Message.headers, run) if self._needs_headers else repeat(None)))
-            self._merge.buffers[topic, number].add(records, now_ms)
+            size_bytes += self._merge.buffers[topic, number].add(records, now_ms)
             partition = self._cursors[topic].partitions[number]
             partition.fetched = records[-1].offset + 1
             partition.high = self._consumer.get_watermark_offsets(TopicPartition(topic, number), cached=True)[1]
-        return len(messages)
+        return max(len(messages), size_bytes // _RECORD_BYTES)
 
     def _note(self, topic: str, number: int, message: Any) -> None:
         error = message.error()
@@ -168,7 +169,7 @@ class TopicReader:
             self._delivered_at = now
         elif now - self._delivered_at > _PATIENCE_SECONDS:
             lagging = []
-        return self._merge.take(_POLL_RECORDS, lagging)
+        return self._merge.take(self._poll_records, lagging)
 
     def _limit_buffers(self) -> None:
         partitions = self._partitions()

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from bpr_stream.ingest.gaps import TopicState, resume
+from bpr_stream.ingest.gaps import NO_TOPIC_ID, TopicState, is_recreated, resume
 from bpr_stream.ingest.merge import Merge
 from bpr_stream.ingest.watch import TopicWatch
 from bpr_stream.records import TopicPlace
@@ -60,7 +60,7 @@ class Cursor:
         return sum(partition.end - offsets[number] for number, partition in self.partitions.items())
 
     def is_recreated(self, state: TopicState) -> bool:
-        return self.start.topic_id not in ("", state.topic_id)
+        return is_recreated(self.start, state.topic_id)
 
     def adopt(self, state: TopicState) -> dict[int, int]:
         """The offsets to read the partitions from that are not read yet. At a gap, none, unless gaps are accepted."""
@@ -68,7 +68,7 @@ class Cursor:
         for number in () if self.is_recreated(state) else ranges.keys() & self._truncated.keys():
             start = ranges[number].start  # it may have grown again since it was truncated
             ranges[number] = range(start, max(start, self._truncated[number]))
-        if not ranges:
+        if not ranges and self.start.topic_id != NO_TOPIC_ID:  # else take the id that an upgraded broker may give
             return {}
         place, gap = resume(self.start, state.topic_id, ranges, self._unread)
         if gap and not self._accept_gap:

@@ -6,11 +6,11 @@ from typing import Any
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from bpr_stream.errors import ServerError, SettingsError
-from bpr_stream.ingest.cluster import Cluster, new_client
+from bpr_stream.ingest.cluster import Cluster, close_consumer, new_client
 from bpr_stream.records import Shard
 from bpr_stream.settings import Settings
 
-_TUNING = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500, "reconnect.backoff.max.ms": 2000}
+_TUNING = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 _REQUIRED = {
     "group.protocol": "classic",
     "partition.assignment.strategy": "roundrobin",  # `range` would give the first partitions to one member
@@ -36,7 +36,7 @@ class Election:
         return self._shards
 
     def close(self) -> None:
-        self._consumer.close()
+        close_consumer(self._consumer)
 
     def _join(self) -> bool:
         if obstacle := self._cluster.obstacle():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bpr_stream.records import TopicPlace
 
 _NAMED_PARTITIONS = 5
+NO_TOPIC_ID = "A" * 22  # all zeros in base 64: what a broker says that keeps no ids, such as an older Redpanda
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,12 +16,17 @@ class TopicState:
     ranges: Mapping[int, range]  # the readable offsets of each partition whose leader answered
 
 
+def is_recreated(place: TopicPlace, topic_id: str) -> bool:
+    """Only two real ids can tell."""
+    return place.topic_id not in ("", NO_TOPIC_ID, topic_id) and topic_id != NO_TOPIC_ID
+
+
 def resume(place: TopicPlace, topic_id: str, ranges: Mapping[int, range], unread: int = 0) -> tuple[TopicPlace, str]:
     """Where to read these partitions, and a description of the gap, which is empty if there is none.
 
     `unread` is how many records were last seen waiting after `place`.
     """
-    if place.topic_id != topic_id:
+    if not place.topic_id or is_recreated(place, topic_id):
         earliest = TopicPlace(topic_id, {number: held.start for number, held in ranges.items()})
         return earliest, _recreated(place, ranges, unread) if place.topic_id else ""
     # A partition that the place does not name was added later, and so began at 0.
@@ -33,7 +39,8 @@ def resume(place: TopicPlace, topic_id: str, ranges: Mapping[int, range], unread
         clauses.append(f"{_missing(expired)}, which expired or were deleted before they were learned")
     if cut:
         clauses.append(f"{_missing(cut)} from its end: it was truncated, and new records take their offsets")
-    return TopicPlace(topic_id, place.offsets | offsets), ", and ".join(clauses)
+    known_id = place.topic_id if topic_id == NO_TOPIC_ID else topic_id
+    return TopicPlace(known_id, place.offsets | offsets), ", and ".join(clauses)
 
 
 def _recreated(place: TopicPlace, ranges: Mapping[int, range], unread: int) -> str:

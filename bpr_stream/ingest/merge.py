@@ -26,12 +26,17 @@ class Buffer:
     def __len__(self) -> int:
         return len(self.records)
 
-    def add(self, records: list[Record], now_ms: int) -> None:
-        """A record dated after `now_ms` is due at once: waiting for its turn would hold up its whole partition."""
+    def add(self, records: list[Record], now_ms: int) -> int:
+        """Returns their size in bytes.
+
+        A record dated after `now_ms` is due at once: waiting for its turn would hold up its whole partition.
+        """
         due = self.dues[-1] if self.dues else 0
         self.dues += [(due := each.time_ms) if due < each.time_ms <= now_ms else due for each in records]
         self.records += records
-        self.size_bytes += sum([len(each.value) for each in records if each.value])
+        size_bytes = sum([len(each.value) for each in records if each.value])
+        self.size_bytes += size_bytes
+        return size_bytes
 
     def drop(self, count: int) -> None:
         self.size_bytes -= self.size_bytes * count // len(self.records)

@@ -6,7 +6,7 @@ import msgspec
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.decoding import decode
-from bpr_stream.ingest.values import to_id
+from bpr_stream.ingest.values import is_placeholder, to_id
 from bpr_stream.records import Order, Record
 
 _FIELDS = {"hide": ("item",), "show": ("item",), "erase": ("user",), "merge": ("user", "from")}
@@ -32,6 +32,14 @@ def as_message(order: Order) -> tuple[str, bytes]:
     return key, msgspec.json.encode({"op": order.op} | fields)
 
 
+def checked(order: Order) -> Order:
+    """Raises RejectedError for a merge that would make one account of everyone who has no id."""
+    for id_ in (order.id, order.alias) if order.op == "merge" else ():
+        if is_placeholder(id_):
+            raise RejectedError("bad_order", f"{id_!r} stands for no id, and many people share it. It is never merged.")
+    return order
+
+
 def _order(value: bytes) -> Order:
     message = decode(value)
     op = message.get("op")
@@ -41,4 +49,4 @@ def _order(value: bytes) -> Order:
         if message.get(name) is None:
             raise RejectedError("bad_order", f"The order {op} needs the field {name!r}.")
     first, *others = (to_id(message[name], name) for name in _FIELDS[op])
-    return Order(op, first, "".join(others))
+    return checked(Order(op, first, "".join(others)))

@@ -4,6 +4,7 @@ Only the registry's own word that it has no such schema rejects a record. Any ot
 """
 
 import re
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,6 +25,10 @@ Reader = Callable[[bytes], dict[str, Any]]
 _HEADER = "__value_schema_id"
 _ID_BYTES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
 _NO_SUCH_SCHEMA = 40403
+# A schema that the registry lacks is not asked for again so soon. It may have been registered since for a record that
+# is newer than the question, but not for an older one.
+_UNKNOWN_SECONDS = {"newer": 1.0, "older": 60.0}
+_MOST_UNKNOWN = 10_000
 _DEFAULTS = {"timeout": 2, "max.retries": 0}  # the trainer retries, and keeps up its heartbeat meanwhile
 _NUMERIC = re.compile(r"timeout|max\.retries|retries\..*|cache\..*")
 
@@ -35,6 +40,7 @@ class Registry:
         self._options = {key: value.get_secret_value() for key, value in settings.registry.options.items()}
         self._secrets = self._options | {"secret url": url.rpartition("@")[0].partition("//")[2]}
         self._readers: dict[bytes, Reader] = {}
+        self._unknown: dict[bytes, tuple[float, str]] = {}  # when the registry said so, and the rejection's detail
         if not all(re.match(r"\s*https?://.", each) for each in url.split(",")):
             raise SettingsError("registry.url must begin with http:// or https://.")
         try:
@@ -52,12 +58,24 @@ class Registry:
                 return decode(value)
             name, value = value[:size], value[size:]
         if name not in self._readers:
-            self._readers[name] = self._reader(name)
+            self._readers[name] = self._reader_unless_unknown(name, record.time_ms / 1000)
         return self._readers[name](value)
 
-    def _reader(self, name: bytes) -> Reader:
+    def _reader_unless_unknown(self, name: bytes, record_time: float) -> Reader:
         if len(name) != _ID_BYTES.get(name[:1]):
             raise RejectedError("unknown_schema", f"The message's schema id is malformed: {name!r:.80}.")
+        asked_at, detail = self._unknown.get(name, (0.0, ""))
+        if 0 <= time.time() - asked_at < _UNKNOWN_SECONDS["newer" if record_time > asked_at else "older"]:
+            raise RejectedError("unknown_schema", detail)
+        try:
+            return self._reader(name)
+        except RejectedError as error:
+            if len(self._unknown) >= _MOST_UNKNOWN:
+                self._unknown.clear()
+            self._unknown[name] = time.time(), str(error)
+            raise
+
+    def _reader(self, name: bytes) -> Reader:
         key = str(UUID(bytes=name[1:])) if name[0] else int.from_bytes(name[1:])
         try:
             schema = self._client.get_schema_by_guid(key) if isinstance(key, str) else self._client.get_schema(key)

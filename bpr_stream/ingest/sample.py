@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from bpr_stream.errors import ServerError
-from bpr_stream.ingest.cluster import REQUEST_SECONDS, new_client
+from bpr_stream.ingest.cluster import REQUEST_SECONDS, close_consumer, new_client
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
 
@@ -28,7 +28,9 @@ def latest_records(settings: Settings, topic: str, ranges: Mapping[int, range]) 
     waiting = {number: offsets[-max(1, _RECORDS // len(held)) :] for number, offsets in held.items()}
     group = settings.consumer_group  # the client insists on one
     records, problem = [], "no record arrived"
-    with closing(new_client(Consumer, settings, _DEFAULTS, _REQUIRED | {"group.id": group})) as consumer:
+    consumer = new_client(Consumer, settings, _DEFAULTS, _REQUIRED | {"group.id": group})
+    with ExitStack() as stack:
+        stack.callback(close_consumer, consumer)
         consumer.assign([TopicPartition(topic, number, offsets.start) for number, offsets in waiting.items()])
         deadline = time.monotonic() + REQUEST_SECONDS
         while waiting and time.monotonic() < deadline:

@@ -10,6 +10,7 @@ from bpr_stream.records import TopicPlace
 from bpr_stream.settings import FIXED, Settings
 
 FORMAT = 1
+_MANY_ALIASES = 100  # more than one person's browsers and devices
 
 # The sections of a layer. The reader follows the first from the feed, and never loads the last.
 FACTS, FACTORS, LEARNER = "facts", "factors", "learner"
@@ -31,6 +32,28 @@ class Counts(msgspec.Struct):
     users: int = 0
     items: int = 0
     orders: int = 0
+    ignored_reasons: dict[str, int] = {}  # of the topic's messages; a backfill's ignored rows have none
+    most_aliases: int = 0  # of one account
+
+    def alias_warning(self) -> str | None:
+        if self.most_aliases < _MANY_ALIASES:
+            return None
+        return (
+            f"One account has {self.most_aliases:,} aliases. If its id stands for many people, they share one list, "
+            "and erasing one erases all: add the id to events.ignore_users, and erase it."
+        )
+
+
+class TrainedWith(msgspec.Struct, frozen=True):
+    """The last trainer's values of the settings that may change, but that other processes must agree on."""
+
+    topic: str
+    repeats: bool | tuple[str, ...]
+
+    @staticmethod
+    def of(settings: Settings) -> "TrainedWith":
+        repeats = settings.lists.repeats
+        return TrainedWith(settings.kafka.topic, repeats is True or tuple(sorted({*(repeats or ())})) or False)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -44,6 +67,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     settled_orders: int = 0  # the checkpoint and the feed hold no id that one of this many orders erased
     is_backfilled: bool = False
     user_sample: list[int] = []  # with several shards: see `ingest.user_sample`
+    trained_with: TrainedWith | None = None
 
     def __post_init__(self) -> None:
         if self.settings:
@@ -73,6 +97,15 @@ class Manifest(msgspec.Struct, kw_only=True):
             return msgspec.json.decode(body, type=Manifest)
         except msgspec.DecodeError as error:
             raise StoredModelError(f"it cannot be decoded ({error})") from None
+
+    def repeats_warning(self, settings: Settings) -> str | None:
+        if not self.trained_with or self.trained_with.repeats == TrainedWith.of(settings).repeats:
+            return None
+        theirs, ours = (msgspec.json.encode(each.repeats).decode() for each in (self.trained_with, settings.lists))
+        return (
+            f"The model is trained with lists.repeats={theirs}, but here it is {ours}, so lists are ranked by weights "
+            "that were learned for other lists. Give the trainer and the reader the same value."
+        )
 
     def for_reading(self, settings: Settings) -> Settings:
         return settings.replace(self.settings)

@@ -46,11 +46,13 @@ def no_such_shard(model: str, count: int, number: int) -> SettingsError:
 
 def summed_counts(manifests: Iterable[Manifest]) -> Counts:
     """Every shard obeys every order, so those are not added up."""
-    total, reasons = Counts(), Counter[str]()
+    total, reasons, ignored_reasons = Counts(), Counter[str](), Counter[str]()
     for counts in (manifest.counts for manifest in manifests):
         for name in "events", "ignored", "rejected", "users", "items":
             setattr(total, name, getattr(total, name) + getattr(counts, name))
         total.orders = max(total.orders, counts.orders)
+        total.most_aliases = max(total.most_aliases, counts.most_aliases)
         reasons.update(counts.reasons)
-    total.reasons = dict(reasons)
+        ignored_reasons.update(counts.ignored_reasons)
+    total.reasons, total.ignored_reasons = dict(reasons), dict(ignored_reasons)
     return total

@@ -1,15 +1,18 @@
 """Keeps one service running, in a thread of its own, for each shard that falls to this process."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from threading import Event, Thread
 from typing import Protocol
 
-from bpr_stream.errors import ServerError
+from bpr_stream.errors import BprError, ServerError
 from bpr_stream.records import Shard
 from bpr_stream.services.compiling import run_watched
 from bpr_stream.services.service import STUCK_SECONDS, Service
+
+log = logging.getLogger(__name__)
 
 _ASK_SECONDS = 0.1
 
@@ -45,19 +48,22 @@ class Crew:
                 self._keep(self._roster.shards(_ASK_SECONDS if self._has_asked else 0.0))
                 self._asked_at, self._has_asked = time.monotonic(), True
                 for shard, member in self._members.items():
-                    if member.error:
-                        raise member.error
+                    if error := member.take_error():
+                        raise error
                     if member.count_silence() > STUCK_SECONDS / _ASK_SECONDS:
                         raise ServerError(f"The {self.NAME} of shard {shard.number} hangs. Start the process again.")
         finally:
             self._keep(set())
 
     def _keep(self, shards: set[Shard]) -> None:
-        leaving = [self._members.pop(shard) for shard in self._members.keys() - shards]
-        for member in leaving:
+        leaving = {shard: self._members.pop(shard) for shard in self._members.keys() - shards}
+        for member in leaving.values():
             member.stop.set()
-        for member in leaving:
+        for shard, member in leaving.items():
             member.join(STUCK_SECONDS)
+            if error := member.take_error():
+                crash = None if isinstance(error, BprError) else error
+                log.error("The %s of shard %d failed as it stopped: %s", self.NAME, shard.number, error, exc_info=crash)
         for shard in sorted(shards - self._members.keys()):
             self._members[shard] = _Member(self._hire(shard))
             self._members[shard].start()
@@ -68,12 +74,18 @@ class _Member(Thread):
         super().__init__(daemon=True)
         self._hired, self.stop = hired, Event()
         self.service: Service | None = None
-        self.error: Exception | None = None
+        self._error: Exception | None = None
         self._stepped_at, self._silent_rounds = 0.0, 0
 
     @property
     def problem(self) -> str | None:
         return self.service.problem if self.service else "starting"
+
+    def take_error(self) -> Exception | None:
+        """What ended the service, told only once."""
+        if error := self._error:
+            self._error = None
+        return error
 
     def count_silence(self) -> int:
         """Calls since the service's last step. Seconds would also count a pause of the whole process."""
@@ -86,4 +98,4 @@ class _Member(Thread):
             with self._hired as self.service:
                 run_watched(self.service, self.stop)
         except Exception as error:
-            self.error = error
+            self._error = error

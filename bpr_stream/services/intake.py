@@ -1,6 +1,7 @@
 """Orders and mapped events in; a changed model, its counts, and entries in the feed's outbox out."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from bpr_stream.errors import RejectedError
 from bpr_stream.ingest.mapping import Mapped
 from bpr_stream.ingest.orders import read_orders
 from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.persist.connection import REDIS_ERRORS
 from bpr_stream.persist.erased import record_erasure
 from bpr_stream.persist.lists import ListStore
 from bpr_stream.persist.writer import Writer
@@ -16,10 +18,13 @@ from bpr_stream.records import Events, Longs, Order, Record
 from bpr_stream.services.erasing import Erasing
 from bpr_stream.services.factor_budget import FactorBudget
 from bpr_stream.services.scoreboard import Scoreboard
-from bpr_stream.services.service import Clock
+from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.training import Training
 from bpr_stream.state.batch import Batch
 from bpr_stream.state.orders import is_merged, obey
+
+_SLICE_WORK = 2**23  # events x steps x factors in one call of a kernel: well under a second
+_HEARTBEAT_SECONDS = 1.0
 
 
 class Intake:
@@ -31,8 +36,12 @@ class Intake:
         store = ListStore(self._client, self._keys)
         self._scoreboard = Scoreboard(self._model, training.settings, store, metrics, clock)
         self.feed_bytes = 0
+        tuning = training.learner.tuning
+        self._slice_events = max(1, _SLICE_WORK // (tuning.steps_per_event * max(64, tuning.dimensions)))
+        self._heartbeat = Timer(clock, _HEARTBEAT_SECONDS)
 
     def learn(self, mapped: Mapped) -> None:
+        self._heartbeat.restart()
         start, merges = 0, list[Order]()
         for place, order in mapped.merges:
             if merges or not is_merged(self._model, order):
@@ -43,13 +52,16 @@ class Intake:
                 merges.append(order)
         self._obey(merges)
         self._learn(mapped.events[start:], mapped.record_times_ms[start:])
-        self._training.manifest.counts.ignored += mapped.ignored
+        for reason, count in mapped.ignored_reasons.items():
+            self._training.count_ignored(reason, count)
+            self._metrics.ignored_reasons.labels(reason).inc(count)
         self._reject(mapped.rejected)
         self._metrics.learned.inc(len(mapped.events))
         self._metrics.ignored.inc(mapped.ignored)
         self._metrics.note_health(*self._training.learner.take_health())
 
     def obey(self, records: Sequence[Record]) -> None:
+        self._heartbeat.restart()
         orders, rejected = read_orders(records)
         self._obey(orders)
         if self._keys.shard == 0:  # every shard reads them, and each must count once
@@ -59,11 +71,13 @@ class Intake:
 
     def _learn(self, events: Events, record_times_ms: Longs) -> None:
         consumed_at, done = int(self._clock.time()), 0
-        for batch in self._model.admit(events, consumed_at):
+        slices = (events[start : start + self._slice_events] for start in range(0, len(events), self._slice_events))
+        for batch in (batch for some in slices for batch in self._model.admit(some, consumed_at)):
             times_ms = record_times_ms[done : done + len(batch.events)]
             self._pass_on(batch, consumed_at, times_ms)
             self._scoreboard.score(batch.events, times_ms)
             done += len(batch.events)
+            self._keep_alive()
 
     def _obey(self, orders: Sequence[Order]) -> None:
         if not orders:
@@ -72,6 +86,7 @@ class Intake:
         for run in erasing.runs(orders):
             for batch in obey(self._model, run):
                 self._pass_on(batch, 0, np.empty(0, np.int64))
+                self._keep_alive()
         if erasing.user_ids:
             self._training.holds_erased = True
             self._training.dead_letters.blank(erasing.user_ids, self._writer)
@@ -81,6 +96,13 @@ class Intake:
         self._training.learn(batch)
         entry = self._model.describe(batch, consumed_at) | self._factors.take(batch.events)
         self.feed_bytes += self._writer.append(entry | {"record_times_ms": record_times_ms})
+
+    def _keep_alive(self) -> None:
+        """In the middle of long work, send the feed so far. Its writes are heartbeats, and keep a standby waiting."""
+        if self._heartbeat.is_due:
+            with suppress(*REDIS_ERRORS):  # the work must reach its end; the next flush reports the outage
+                self._writer.flush()
+            self._heartbeat.restart()
 
     def _reject(self, rejected: Sequence[tuple[Record, RejectedError]]) -> None:
         for record, error in rejected:

@@ -45,6 +45,7 @@ class _ReaderTerm:
         self._follower: Follower | None = None
         self._publisher: Publisher
         self._broken = False
+        self._warning: str | None = None
         self.problem: str | None = "starting"
 
     def work(self) -> float:
@@ -58,7 +59,9 @@ class _ReaderTerm:
             if not self._broken:
                 self._follow(follower, wait_seconds)
             if self._check.is_due:
-                follower.feed.check(self._checkpoints.head())
+                head = self._checkpoints.head()
+                follower.feed.check(head)
+                self._warn(head.manifest.repeats_warning(self._settings) if head.manifest else None)
         except FeedBrokenError as error:
             if not self._broken:
                 log.info("The reader loads the model again: %s.", error)
@@ -108,6 +111,11 @@ class _ReaderTerm:
         if old is None or old.model_id != follower.model_id:
             title = model_title(follower.settings, self._checkpoints.keys.shard)
             log.info("Publishing %s, from %s events.", title, f"{follower.model.clock:,}")
+
+    def _warn(self, warning: str | None) -> None:
+        if warning and warning != self._warning:
+            log.warning("%s", warning)
+        self._warning = warning
 
     def _mark(self, follower: Follower) -> None:
         self._store.mark_published(follower.model_id, *self._publisher.published())

@@ -10,6 +10,7 @@ from bpr_stream.ingest.consumer import TopicReader
 from bpr_stream.ingest.mapping import Mapped, Mapper
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.records import Order, Record, TopicPlace
+from bpr_stream.services.ignoring import IgnoringWatch
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.training import Training
 from bpr_stream.state.orders import is_merged
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _ORDERS_SECONDS = 0.1
+_MAPPING_SECONDS = 0.5
 
 
 class Topics(NamedTuple):
@@ -29,20 +31,21 @@ class Topics(NamedTuple):
 class Sources:
     def __init__(self, topics: Topics, training: Training, metrics: TrainerMetrics, clock: Clock) -> None:
         self._events, self._control, self._relay = topics.events, topics.control, topics.relay
-        self._model, self._metrics = training.model, metrics
+        self._model, self._metrics, self._clock = training.model, metrics, clock
         self._mapper = Mapper(training.settings, training.overlap, training.erasures)
         self._events.seek(training.manifest.topics)
         self._control.seek(training.manifest.topics)
         self.places: dict[str, TopicPlace] = self._events.places()  # just after the last records that were taken
-        self.held: list[Record] = []  # polled, but waiting for the schema registry or the control topic
-        self._obstacle: str | None = None
+        self._held: list[Record] = []  # polled, but not yet taken
+        self.obstacle: str | None = None  # why the held records wait: the schema registry, or the control topic
+        self._ignoring = IgnoringWatch(clock)
         self._source = ""  # of the obstacle
         self._orders_wait, self._orders = True, Timer(clock, _ORDERS_SECONDS)
         self._reported: tuple[bool, list[str]] = (False, [])
 
     @property
     def problem(self) -> str | None:
-        return self._obstacle or self._outage or ("starting" if self._events.missing_topics is None else None)
+        return self.obstacle or self._outage or ("starting" if self._events.missing_topics is None else None)
 
     @property
     def _outage(self) -> str | None:
@@ -61,27 +64,32 @@ class Sources:
     def take_events(self) -> Mapped | None:
         if self._orders_wait:
             return None
-        records = self.held or self._events.poll(_POLL_SECONDS)
+        records = self._held or self._events.poll(_POLL_SECONDS)
         try:
             mapped = self._map(records) if records else None
-        except (RegistryError, ServerError) as error:
-            if not self.held:
+        except ServerError as error:
+            if not self.obstacle:
                 log.warning("%s The trainer keeps trying.", error)
                 self._source = "the schema registry" if isinstance(error, RegistryError) else "the control topic"
-            self.held, self._obstacle = records, str(error)
+            self._held, self.obstacle = records, str(error)
             return None
-        if self.held:
+        if self.obstacle:
             log.info("The trainer has %s back.", self._source)
-        self.held, self._obstacle = [], None
+        self._held, self.obstacle = records[mapped.records :] if mapped else [], None
         self.places |= self._events.places()
+        for record in reversed(self._held):
+            self.places[record.topic].offsets[record.partition] = record.offset
+        if mapped:
+            self._ignoring.note(mapped, records[mapped.records - 1].time_ms)
         return mapped
 
     def copy_to_group(self, places: dict[str, TopicPlace]) -> None:
         self._events.copy_to_group(places)
 
     def report(self) -> None:
+        self._ignoring.report()
         outage, lag = self._outage, self._events.lag()
-        self._metrics.lag.set(math.nan if lag is None else lag + len(self.held))
+        self._metrics.lag.set(math.nan if lag is None else lag + len(self._held))
         self._metrics.kafka_up.set(not outage)
         (was_down, were_missing), missing = self._reported, self._events.missing_topics or []
         self._reported = (bool(outage), missing)
@@ -94,7 +102,8 @@ class Sources:
 
     def _map(self, records: list[Record]) -> Mapped:
         """A site may repeat an identify event on every page, so those that change nothing are not relayed."""
-        mapped = self._mapper.map(records)
+        deadline = self._clock.monotonic() + _MAPPING_SECONDS
+        mapped = self._mapper.map(records, lambda: self._clock.monotonic() < deadline)
         if self._relay and mapped.merges:
             latest = {order.alias: order for _, order in mapped.merges}
             if orders := [order for order in latest.values() if not is_merged(self._model, order)]:

@@ -9,6 +9,7 @@ from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import TrainedWith
 from bpr_stream.persist.shards import refuse_half_a_backfill
 from bpr_stream.persist.writer import Writer
 from bpr_stream.recommender import Recommender
@@ -94,7 +95,8 @@ class _TrainerTerm:
         self._hurry = Timer(clock, _HURRY_SECONDS[0])
         self._unsaved = self._has_unsaved_orders = False
         self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
-        if not training.is_stored:
+        self._warned_aliases = 0
+        if not training.is_stored or training.manifest.trained_with != TrainedWith.of(training.settings):
             self._commit()
 
     @property
@@ -120,7 +122,7 @@ class _TrainerTerm:
             self._heartbeat.restart()
         self._split_watch.work()
         self._sources.report()
-        return _RETRY_SECONDS if self._sources.held else 0.0
+        return _RETRY_SECONDS if self._sources.obstacle else 0.0
 
     def finish(self) -> None:
         self._mend()
@@ -156,6 +158,7 @@ class _TrainerTerm:
     def _commit(self, is_hurried: bool = False) -> None:
         manifest = self._training.manifest
         manifest.topics |= self._sources.places
+        manifest.trained_with = TrainedWith.of(self._training.settings)
         self._training.commit(self._writer, self._clock.time(), may_purge=is_hurried)
         self._unsaved = self._has_unsaved_orders = self._announced = False
         self._intake.feed_bytes = 0
@@ -174,4 +177,13 @@ class _TrainerTerm:
             metrics.users.set(manifest.counts.users)
             metrics.items.set(manifest.counts.items)
             metrics.reservoir.set(len(self._training.learner.reservoir))
+            metrics.most_aliases.set(manifest.counts.most_aliases)
+            self._warn_of_aliases()
             self._announced = True
+
+    def _warn_of_aliases(self) -> None:
+        """Once, and again whenever the count has doubled."""
+        counts, model = self._training.manifest.counts, self._training.model
+        if counts.most_aliases >= 2 * self._warned_aliases and (warning := counts.alias_warning()):
+            log.warning("%s Its id is %r.", warning, model.user_ids.texts[model.aliases.largest()[0]])
+            self._warned_aliases = counts.most_aliases

@@ -11,7 +11,7 @@ from bpr_stream.errors import UnreachableError
 from bpr_stream.ingest.cluster import Cluster
 from bpr_stream.ingest.consumer import TopicReader
 from bpr_stream.ingest.election import Election
-from bpr_stream.ingest.order_sender import OrderSender
+from bpr_stream.ingest.order_sender import OrderSender, Relay
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import REDIS_ERRORS, Client
@@ -51,7 +51,7 @@ def _hire(
     with ExitStack() as stack:
         events = stack.enter_context(closing(TopicReader(settings, accept_gap, shard=shard)))
         control = stack.enter_context(closing(TopicReader(settings, accept_gap=True, of_orders=True)))
-        relay = OrderSender(settings).send if shard.of > 1 and settings.events.merge_identities else None
+        relay = Relay(OrderSender(settings)) if shard.of > 1 and settings.events.merge_identities else None
         metrics = TrainerMetrics(registry, shard.number if shard.of > 1 else None)
         stack.callback(metrics.remove)
         if shard.of > 1:

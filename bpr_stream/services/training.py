@@ -47,6 +47,11 @@ class Training:
             user_ids = map(self.model.user_ids.texts.__getitem__, batch.new_users)
             self.manifest.user_sample = user_sample.extended(self.manifest.user_sample, user_ids)
 
+    def count_ignored(self, reason: str, count: int) -> None:
+        counts = self.manifest.counts
+        counts.ignored += count
+        counts.ignored_reasons[reason] = counts.ignored_reasons.get(reason, 0) + count
+
     def count_rejected(self, reason: str, count: int = 1) -> None:
         counts = self.manifest.counts
         counts.rejected += count
@@ -66,6 +71,7 @@ class Training:
         manifest, counts, model = self.manifest, self.manifest.counts, self.model
         counts.events, counts.orders = model.clock, model.orders
         counts.users, counts.items = model.user_count, len(model.item_ids)
+        counts.most_aliases = model.aliases.largest()[1]
         self.holds_erased &= not purge
         if not self.holds_erased:
             manifest.settled_orders = model.orders

@@ -27,6 +27,11 @@ class Aliases:
     def of(self, account: int) -> list[int]:
         return sorted(self._by_account.get(account, ()))
 
+    def largest(self) -> tuple[int, int]:
+        """The account with the most aliases, and their number, which is 0 if there is none."""
+        counts = np.bincount(self._accounts.data, minlength=2)[1:]
+        return int(counts.argmax()), int(counts.max())
+
     def with_aliases(self, users: Rows) -> Rows:
         aliases = [alias for user in users.tolist() for alias in self.of(user)] if self else []
         return np.union1d(users, np.array(aliases, np.int32))

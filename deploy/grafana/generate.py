@@ -36,7 +36,8 @@ def render() -> str:
     ids = itertools.count(1)
     for title, panels in ROWS.items():
         board.with_row(dashboard.Row(title).id(next(ids)))
-        for line in (panels[:2], panels[2:]):  # a row's first two matter most, and get the most room
+        half = 2 + (len(panels) - 1) // 2 if len(panels) > 6 else len(panels)
+        for line in (panels[:2], panels[2:half], panels[half:]):  # a row's first two matter most, and get the most room
             for panel in line:
                 board.with_panel(_chart(panel).id(next(ids)).span(_GRID_COLUMNS // len(line)))
     return JSONEncoder(sort_keys=True, indent=2).encode(board.build()) + "\n"

@@ -156,6 +156,12 @@ TRAFFIC = [
         {"{{model}} {{reason}}": rate("trainer", chosen("bpr_rejected_total"), "model, reason")},
     ),
     Panel(
+        "Ignored by reason",
+        units.MessagesPerSecond,
+        "Readable messages that gave no event. Bad: a new reason, or before_backfill long after a backfill.",
+        {"{{model}} {{reason}}": rate("trainer", chosen("bpr_ignored_total"), "model, reason")},
+    ),
+    Panel(
         "Orders",
         units.OpsPerSecond,
         "Read from the control topic. Bad: none after you have sent some, or a burst that nobody meant to send.",

@@ -152,6 +152,16 @@ def test_a_sender_that_may_not_write_says_so(kafka, login, topic):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("command", ["erase", "hide"])
+def test_orders_without_the_right_to_write_say_so(kafka, login, topic, command):
+    kafka.allow("bpr", "READ", [topic])
+    done = run(command, "x", env=environment(login("bpr"), "unused"))
+    [message] = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.search("Kafka did not take.*authorization failed.*may write", message), message
+
+
+@pytest.mark.long
 def test_refusals_by_redis_are_named(store):
     url = store[1]
     mistakes = [

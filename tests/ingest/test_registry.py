@@ -1,4 +1,5 @@
 import sys
+import time
 from datetime import date
 from decimal import Decimal
 from uuid import UUID
@@ -106,11 +107,21 @@ def test_a_bad_message_is_rejected_between_good_ones(registry, schema, kind, val
     assert outcome(new_mapper(registry.url), good, bad, good) == ([("u", "7")] * 2, [reason])
 
 
-def test_an_id_that_the_registry_denies_is_rejected_until_it_is_registered(registry):
+@pytest.mark.parametrize(
+    ("record_seconds", "wait_seconds"), [(1000.2, 1), (0, 60)], ids=["newer record", "older record"]
+)
+def test_an_id_that_the_registry_denies_is_asked_for_again_later(registry, monkeypatch, record_seconds, wait_seconds):
     mapper, value = new_mapper(registry.url), b"\0\0\0\0\1" + VALUE
+    record = Record(int(record_seconds * 1000), 0, 0, value, "t")
+    monkeypatch.setattr(time, "time", lambda: 1000.0)
     assert outcome(mapper, value, b"\0\0") == ([], ["unknown_schema"] * 2)
     registry.register(CLICK)
-    assert outcome(mapper, value) == ([("u", "7")], [])
+
+    monkeypatch.setattr(time, "time", lambda: 1000.0 + wait_seconds / 2)
+    assert [error.reason for _, error in mapper.map([record]).rejected] == ["unknown_schema"]
+    assert registry.requests == 1
+    monkeypatch.setattr(time, "time", lambda: 1000.0 + wait_seconds)
+    assert mapper.map([record]).events.users == ["u"]
 
 
 def test_any_bytes_after_a_known_id_have_one_outcome(registry):

@@ -1,14 +1,18 @@
-"""A real, single-node Apache Kafka without Docker. `python -m tests.support.kafka` fetches its jars."""
+"""A real Apache Kafka without Docker. `python -m tests.support.kafka` fetches its jars."""
 
 import base64
 import fcntl
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from confluent_kafka import KafkaException, TopicPartition
@@ -94,6 +98,17 @@ def _java(main_class, *arguments):
     return [*JAVA, "-Djava.io.tmpdir=.", "-cp", str(JARS / "*"), main_class, *arguments]
 
 
+def _cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
+def _free_ports(count):
+    ports = set()
+    while len(ports) < count:
+        ports.add(find_free_port())
+    return list(ports)
+
+
 class ApacheKafka:
     """A broker, reachable at `brokers` for the length of a `with` block."""
 
@@ -115,7 +130,7 @@ class ApacheKafka:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def start(self):
-        """Start again after `stop`, on the same port and with the same data."""
+        """Start again after `stop` or `kill`, on the same port and with the same data."""
         if self._process and self._process.running:
             raise RuntimeError("Apache Kafka is running already.")
         self._process = ServerProcess(_java("kafka.Kafka", "server.properties"), self._folder)
@@ -126,10 +141,17 @@ class ApacheKafka:
         """Shut down in good order."""
         self._process.stop()
 
+    def kill(self):
+        self._process.kill()
+
+    def freeze(self):
+        """Stop answering, but close no connection."""
+        os.kill(self._process.pid, signal.SIGSTOP)
+
     def create_topic(self, name, partitions, config=None):
         """Create a topic, and wait until each of its partitions has a leader that answers."""
         admin = self._admin()
-        topic = NewTopic(name, partitions, replication_factor=1, config=config or {})
+        topic = NewTopic(name, partitions, replication_factor=-1, config=config or {})
         admin.create_topics([topic])[name].result(TIMEOUT_SECONDS)
         self._wait_for_leaders(name, partitions)
 
@@ -172,18 +194,44 @@ class ApacheKafka:
     def _properties(self, port, controller_port):
         return PROPERTIES.format(port=port, controller_port=controller_port)
 
+    def _identity(self):
+        return _cluster_id(), *_free_ports(2)
+
     def _format(self):
-        port = controller_port = find_free_port()
-        while controller_port == port:
-            controller_port = find_free_port()
+        cluster_id, port, controller_port = self._identity()
         self.brokers = f"127.0.0.1:{port}"
         (self._folder / "server.properties").write_text(self._properties(port, controller_port))
-
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         arguments = ["format", f"--cluster-id={cluster_id}", "--config=server.properties"]
         tool = _run(_java("kafka.tools.StorageTool", *arguments), cwd=self._folder)
         if tool.returncode:
             raise ServerError(f"Apache Kafka could not format its storage:\n{tool.stdout[-4000:]}")
+
+
+class _Node(ApacheKafka):
+    def __init__(self, cluster_id, ports, number):
+        self._cluster_id, self._ports, self._number = cluster_id, ports, number
+
+    def _identity(self):
+        return self._cluster_id, *self._ports[self._number]
+
+    def _properties(self, port, controller_port):
+        """Later lines replace earlier ones. The time-outs are Kafka's defaults."""
+        voters = ",".join(f"{number}@127.0.0.1:{ports[1]}" for number, ports in enumerate(self._ports))
+        return super()._properties(port, controller_port) + (
+            f"node.id={self._number}\ncontroller.quorum.voters={voters}\n"
+            "default.replication.factor=3\noffsets.topic.replication.factor=3\n"
+        )
+
+
+@contextmanager
+def three_brokers():
+    """Yields the nodes of one cluster. Each is a broker and a controller, and holds a replica of every partition."""
+    cluster_id, ports = _cluster_id(), _free_ports(6)
+    nodes = [_Node(cluster_id, list(zip(ports[:3], ports[3:], strict=True)), number) for number in range(3)]
+    with ExitStack() as stack:
+        with ThreadPoolExecutor() as threads:  # none is ready until a second one has started
+            list(threads.map(stack.enter_context, nodes))
+        yield nodes
 
 
 if __name__ == "__main__":

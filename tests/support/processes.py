@@ -136,6 +136,10 @@ class Deployment(ExitStack):
         assert not (check and done.returncode), done.stderr
         return done
 
+    def command(self, command, *arguments):
+        """Start a command that is no service."""
+        return Process(command, *self._flags, *arguments)
+
     def start(self, command, *arguments, settings=None, env=None):
         """Start a service, with a free metrics port and, unless `settings` say otherwise, prompt checkpoints."""
         options = self._options({"checkpoint.interval_seconds": 0.5} | (settings or {}))

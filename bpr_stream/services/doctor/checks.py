@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from bpr_stream.errors import BprError
+from bpr_stream.ingest.erasures import Erasures
+from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.persist.connection import connect
 from bpr_stream.services.doctor.findings import Finding, skipped
 from bpr_stream.services.doctor.servers import JUDGES, check_servers
@@ -17,10 +19,10 @@ def examine(settings: Settings) -> Iterator[Finding]:
     except BprError as error:
         yield Finding("redis", "failed", str(error))
         yield from skipped([*JUDGES, *StoredChecks.NAMES], "Redis")
-        places = []
+        places, filters = [], (Overlap(), Erasures())
     else:
         yield from check_servers(client)
         stored = StoredChecks(client, settings)
         yield from stored.run()
-        places = stored.places
-    yield from check_source(settings, places or [{}] * settings.scale.shards)
+        places, filters = stored.places, stored.filters
+    yield from check_source(settings, places or [{}] * settings.scale.shards, filters)

@@ -1,5 +1,6 @@
 """Real records in, what the mapping makes of them out. Of other fields only names show: they may be secret."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,26 +8,32 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from bpr_stream.errors import RejectedError
+from bpr_stream.errors import IGNORE_REASONS, RejectedError
 from bpr_stream.ingest.cells import each
+from bpr_stream.ingest.erasures import Erasures
 from bpr_stream.ingest.formats import Format
 from bpr_stream.ingest.mapping import Mapped, Mapper
+from bpr_stream.ingest.overlap import Overlap
+from bpr_stream.ingest.plausible_times import implausible_times_warning
 from bpr_stream.records import Record
 from bpr_stream.services.doctor.findings import Finding, Status
 from bpr_stream.settings import Settings
 
+Filters = tuple[Overlap, Erasures]
+
 _EXAMPLES, _TYPES, _FIELDS, _DEPTH = 3, 10, 30, 4
 _QUOTE_NOTHING = ("not_json", "missing_", "too_", "unknown_schema")  # reasons whose details can be shown
+_DELIVERY_US = 60 * 10**6  # an event may reach Kafka this long after its own time
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MEND = (
     "Set events.preset, or point events.user, .item, .type and .timestamp at the right fields; or mend the producer."
 )
 
 
-def check_mapping(settings: Settings, topic: str, records: Sequence[Record]) -> Finding:
+def check_mapping(settings: Settings, topic: str, records: Sequence[Record], filters: Filters) -> Finding:
     if not records:
         return Finding("mapping", "warning", f"The topic {topic} has no message to try. Produce one, and check again.")
-    mapper = Mapper(settings)
+    mapper = Mapper(settings, *filters)
     mapped = mapper.map(records)
     learned = len(records) - mapped.ignored - len(mapped.rejected)
     text = (
@@ -34,24 +41,35 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record]) -> 
         f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
     )
     text += f" Merged ids: {len(mapped.merges):,}." * bool(mapped.merges)
-    types = tuple(_types(settings, mapper, records))
+    ignored = Counter(mapped.ignored_reasons).most_common()
+    types = (*_types(settings, mapper, records), *(f"{count:,} ignored as {reason}" for reason, count in ignored))
     examples = (*_learned(mapped), *types, *_rejected(mapper, mapped))
     if mapped.rejected:
         status: Status = "warning" if learned > len(mapped.rejected) else "failed"
         return Finding("mapping", status, f"{text} {_MEND}", examples)
     if not learned and not mapped.merges:
-        way_out = "Check that events.weights names the types at events.type, and the events.ignore_* settings."
-        return Finding("mapping", "failed", f"{text} {way_out}", (*types, *_fields(mapper, records[0])))
+        reason, examples = ignored[0][0], (*types, *_fields(mapper, records[0]))
+        if "before_backfill" in mapped.ignored_reasons and (end_us := filters[0].newest_us) is not None:
+            if 1000 * records[0].time_ms - _DELIVERY_US <= end_us <= time.time() * 1e6:
+                return Finding("mapping", "warning", f"{text} None came after the backfill. Produce one.", types)
+            unfiltered = _learned(Mapper(settings).map(records))
+            reason, examples = "before_backfill", (f"the backfill ends at {_moment(end_us)}", *unfiltered, *examples)
+        return Finding("mapping", "failed", f"{text} {IGNORE_REASONS[reason]}", examples)
+    if warning := implausible_times_warning(mapped.events.times_us, time.time() * 1e6):
+        return Finding("mapping", "warning", f"{text} {warning}", examples)
     return Finding("mapping", "ok", text, examples)
 
 
 def _learned(mapped: Mapped) -> Iterator[str]:
     events = mapped.events[:_EXAMPLES]
     for user, item, weight, time_us in zip(events.users, events.items, events.weights, events.times_us, strict=True):
-        moment = "a time out of range"
-        with suppress(OverflowError):
-            moment = (_EPOCH + timedelta(microseconds=int(time_us))).isoformat(timespec="seconds")
-        yield f"user {user!r}, item {item!r}, weight {weight:g}, at {moment}"
+        yield f"user {user!r}, item {item!r}, weight {weight:g}, at {_moment(int(time_us))}"
+
+
+def _moment(time_us: int) -> str:
+    with suppress(OverflowError):
+        return (_EPOCH + timedelta(microseconds=time_us)).isoformat(timespec="seconds")
+    return "a time out of range"
 
 
 def _types(settings: Settings, mapper: Mapper, records: Sequence[Record]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from bpr_stream.ingest.gaps import TopicState, resume
 from bpr_stream.ingest.sample import latest_records
 from bpr_stream.records import TopicPlace
 from bpr_stream.services.doctor.findings import Finding, Verdict, attempt, skipped
-from bpr_stream.services.doctor.messages import check_mapping
+from bpr_stream.services.doctor.messages import Filters, check_mapping
 from bpr_stream.settings import Settings
 
 _WAYS_OUT = {
@@ -19,7 +19,7 @@ _WAYS_OUT = {
 }
 
 
-def check_source(settings: Settings, places: Sequence[Mapping[str, TopicPlace]]) -> Iterator[Finding]:
+def check_source(settings: Settings, places: Sequence[Mapping[str, TopicPlace]], filters: Filters) -> Iterator[Finding]:
     """`places` has, for each shard, where it stands in each topic."""
     try:
         cluster = Cluster(settings)
@@ -31,11 +31,14 @@ def check_source(settings: Settings, places: Sequence[Mapping[str, TopicPlace]])
         return
     yield Finding("broker", "ok", f"Kafka at {cluster.address} answers.")
     for topic in dict.fromkeys(settings.kafka.topics):
-        yield from _check_topic(settings, cluster, topic, [each.get(topic, TopicPlace("", {})) for each in places])
+        own = [each.get(topic, TopicPlace("", {})) for each in places]
+        yield from _check_topic(settings, cluster, topic, own, filters)
     yield attempt("orders", _check_control, cluster, settings.kafka.control_topic)
 
 
-def _check_topic(settings: Settings, cluster: Cluster, topic: str, places: list[TopicPlace]) -> Iterator[Finding]:
+def _check_topic(
+    settings: Settings, cluster: Cluster, topic: str, places: list[TopicPlace], filters: Filters
+) -> Iterator[Finding]:
     try:
         if (state := _survey(cluster, topic)) is None:
             raise ServerError(f"The topic {topic} does not exist. Create it, or check --topic.")
@@ -45,7 +48,7 @@ def _check_topic(settings: Settings, cluster: Cluster, topic: str, places: list[
         return
     yield Finding("topic", *_leaderless(topic, state) or _judge(topic, state, places))
     try:
-        yield check_mapping(settings, topic, latest_records(settings, topic, state.ranges))
+        yield check_mapping(settings, topic, latest_records(settings, topic, state.ranges), filters)
     except BprError as error:
         yield Finding("mapping", "failed", str(error))
 

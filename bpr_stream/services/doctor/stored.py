@@ -3,14 +3,19 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from bpr_stream.ingest.erasures import Erasures
+from bpr_stream.ingest.overlap import Overlap
 from bpr_stream.ingest.user_sample import split_share, split_warning
 from bpr_stream.persist.catalogue import shards_of, state_of, stored_shards
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
+from bpr_stream.persist.erased import read_erasures
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import LEARNER
 from bpr_stream.persist.shards import refuse_half_a_backfill
 from bpr_stream.records import TopicPlace
 from bpr_stream.services.doctor.findings import Finding, Verdict, attempt, skipped, worst
+from bpr_stream.services.loading import load
 from bpr_stream.settings import Settings
 
 
@@ -20,6 +25,7 @@ class StoredChecks:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings, self._shards = client, settings, list[Keys]()
         self.places: list[dict[str, TopicPlace]] = []  # where each shard stands, once `run` is through
+        self.filters = Overlap(), Erasures()  # and what its trainer leaves out, which is the same on every shard
 
     def run(self) -> Iterator[Finding]:
         yield attempt("model", self._model)
@@ -34,6 +40,7 @@ class StoredChecks:
         stores = [Checkpoints(self._client, keys) for keys in shards]
         manifests = [store.whole_head().manifest for store in stores]
         if not any(manifests):
+            self.filters[1].update(read_erasures(self._client, shards[0]))
             absent = f"There is no model {name!r} under the prefix {self._settings.redis.prefix!r}"
             if others := ", ".join(map(repr, sorted(stored_shards(self._client, self._settings).keys() - {name}))):
                 return "warning", f"{absent}, only {others}. Set model.name, unless you mean to start another."
@@ -44,12 +51,17 @@ class StoredChecks:
             if manifest:
                 with suppress(SupersededError):  # a trainer has just written a whole new one
                     store.verify(manifest.layers)
+                    if not store.keys.shard:
+                        overlap, erasures = self.filters
+                        load(store, manifest.layers, {LEARNER: {"overlap": overlap, "erasures": erasures}})
                 model, events = manifest.for_training(self._settings).model, events + manifest.counts.events
         if None in manifests:
             stored = self._settings.replace({"scale.shards": len(shards)})
             refuse_half_a_backfill(self._client, stored, manifests.index(None))
-        if warning := split_warning(split_share(manifest.user_sample for manifest in manifests if manifest)):
-            return "warning", warning
+        first = next(filter(None, manifests))
+        split = split_warning(split_share(manifest.user_sample for manifest in manifests if manifest))
+        if warnings := [*filter(None, (split, first.repeats_warning(self._settings), first.counts.alias_warning()))]:
+            return "warning", " ".join(warnings)
         described = f"{model.kind}, {model.factors} factors, {events:,} events"
         described += f" on {len(shards)} shards" * (len(shards) > 1)
         return "ok", f"The model {name!r} is whole, and fits the settings: {described}."
