@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from benchmarks.common import print_table, real_log
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from tests.support.stored import Stored
 
 CHANGES, RUNS = (100, 1000, 10_000), 5

@@ -18,18 +18,18 @@ from river import reco
 
 from benchmarks.common import Comparison, cpu_seconds, medians, print_comparisons, real_log
 from benchmarks.stack import real_broker
-from bpr_stream.ingest.cluster import new_client
-from bpr_stream.ingest.consumer import CONSUME_RECORDS, TUNING, TopicReader
-from bpr_stream.ingest.mapping import Mapper
-from bpr_stream.ingest.producer import EventProducer
+from bpr_stream.demo.embedded import EmbeddedRedis
+from bpr_stream.events.mapper import Mapper
+from bpr_stream.kafka.client import new_client
+from bpr_stream.kafka.consumer import CONSUME_RECORDS, TUNING, TopicReader
+from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
 from bpr_stream.records import RawEvents
-from bpr_stream.services.embedded import EmbeddedRedis
-from bpr_stream.services.sources import Topics
-from bpr_stream.services.trainer import Trainer
+from bpr_stream.services.trainer.inputs import Topics
+from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.settings import Settings
 
 EVENTS, PARTITIONS = 300_000, 8

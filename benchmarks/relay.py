@@ -8,7 +8,7 @@ import sys
 import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from bpr_stream.ingest.consumer import TUNING
+from bpr_stream.kafka.consumer import TUNING
 
 
 def main(brokers: str, topic: str, redis_url: str) -> None:

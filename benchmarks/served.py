@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks.common import print_table, real_log
 from benchmarks.recall import DEFAULTS, as_log, model_hits, only, percent, trials_of
+from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis
 from bpr_stream.evaluate.log import Log
-from bpr_stream.ingest.producer import EventProducer
+from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.records import RawEvents
-from bpr_stream.services.embedded import EmbeddedKafka, EmbeddedRedis
 from tests.support.processes import Deployment
 
 STARTS = {"ml-100k": 50_000, "movietweetings": 100_000, "globo": 1_500_000}

@@ -9,9 +9,9 @@ from benchmarks.recall import DEFAULTS, as_log, model_hits, percent, trials_of
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Scorer
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
-from bpr_stream.ingest.partitioner import partition_of
+from bpr_stream.kafka.partitioner import partition_of
 from bpr_stream.learn.kinds import new_learner
-from bpr_stream.recommend.joint_trending import joint_trending, trend_report
+from bpr_stream.recommend.cross_shard import joint_trending, trend_report
 from bpr_stream.recommend.rank import Ranker
 from bpr_stream.records import NO_ROW, Events, TrendReport
 from bpr_stream.state.model import Model

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from benchmarks.common import print_table
 from benchmarks.ingest import fill
 from benchmarks.stack import real_broker
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.settings import Settings
 from tests.support.processes import Deployment, Process, wait_for
 

@@ -10,15 +10,14 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.selection import Selection, compare_types
-from bpr_stream.ingest.values import is_placeholder, to_id, to_type
+from bpr_stream.events.selection import Selection, compare_types
+from bpr_stream.events.values import is_placeholder, to_id, to_type
 from bpr_stream.learn.kinds import new_learner
-from bpr_stream.recommend.lists import named_lists
-from bpr_stream.recommend.rank import Ranker
-from bpr_stream.records import NO_ROW, Events, Order, RawEvents
+from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.records import NO_ROW, ControlOp, Events, RawEvents
 from bpr_stream.settings import Settings
+from bpr_stream.state.control import apply_ops
 from bpr_stream.state.model import Model
-from bpr_stream.state.orders import obey
 from bpr_stream.state.table import Part, Since, dump_parts, restore_parts
 
 Id = str | int
@@ -91,15 +90,15 @@ class Recommender:
 
     def hide(self, *items: Id) -> None:
         """Keep these items out of every list, also if they are not yet known. Their events are still learned."""
-        self._obey([Order("hide", item) for item in _ids(items, "item")])
+        self._obey([ControlOp("hide", item) for item in _ids(items, "item")])
 
     def show(self, *items: Id) -> None:
         """Undo `hide`."""
-        self._obey([Order("show", item) for item in _ids(items, "item")])
+        self._obey([ControlOp("show", item) for item in _ids(items, "item")])
 
     def erase(self, user: Id) -> None:
         """Forget the user, with every id that was merged with theirs. A later event starts a new history."""
-        self._obey([Order("erase", to_id(user, "user"))])
+        self._obey([ControlOp("erase", to_id(user, "user"))])
 
     def merge(self, user: Id, from_id: Id) -> None:
         """Give the history of `from_id` to the user, for whom that id stands from now on.
@@ -109,7 +108,7 @@ class Recommender:
         ids = to_id(user, "user"), to_id(from_id, "user")
         if placeholder := next(filter(is_placeholder, ids), None):
             raise InputError(f"{placeholder!r} stands for no id, so merging it would join strangers. Pass real ids.")
-        self._obey([Order("merge", *ids)])
+        self._obey([ControlOp("merge", *ids)])
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle or a copy holds what a checkpoint would.
@@ -128,12 +127,12 @@ class Recommender:
     def _parts(self) -> dict[str, Part]:
         return {**self._model.fact_parts, **self._model.factor_parts, **self._learner.parts}
 
-    def _obey(self, orders: list[Order]) -> None:
-        for batch in obey(self._model, orders):
+    def _obey(self, orders: list[ControlOp]) -> None:
+        for batch in apply_ops(self._model, orders):
             self._learner.learn(batch)
 
     def _scored(self, top: Top) -> Iterator[Scored]:
-        return (list(zip(*pair, strict=True)) for pair in named_lists(top, self._model.item_ids.texts))
+        return (list(zip(*pair, strict=True)) for pair in lists_of_ids(top, self._model.item_ids.texts))
 
 
 def _ids(values: Iterable[Id], role: str) -> list[str]:

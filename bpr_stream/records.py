@@ -91,7 +91,7 @@ class HistoryPart(NamedTuple):
     flags: bytes
 
 
-class Order(NamedTuple):
+class ControlOp(NamedTuple):
     """`hide` or `show` an item, `erase` a user, or `merge` the id `alias` into a user."""
 
     op: str
@@ -112,7 +112,7 @@ class Record(msgspec.Struct, gc=False):
 
 
 @dataclass(slots=True)
-class TopicPlace:
+class TopicOffsets:
     """How far a topic has been consumed."""
 
     topic_id: str

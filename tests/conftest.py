@@ -6,8 +6,8 @@ import hypothesis
 import pytest
 import redis
 
+from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis
 from bpr_stream.errors import ServerError
-from bpr_stream.services.embedded import EmbeddedKafka, EmbeddedRedis
 from tests.support import containers, kafka
 from tests.support.cluster import Cluster
 from tests.support.data import NO_DATA, find_data_dir

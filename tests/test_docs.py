@@ -14,7 +14,7 @@ from bpr_stream.cli.main import cli
 from bpr_stream.metrics import ServiceMetrics
 from bpr_stream.persist.keys import Keys
 from bpr_stream.settings import FIXED, Settings
-from bpr_stream.state.weights import FEATURES
+from bpr_stream.state.blend_schema import FEATURES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bpr_stream.blend.query import Desk, Query, Sheet, close_query, open_query
-from bpr_stream.blend.sources import gather
+from bpr_stream.blend.candidates import gather
+from bpr_stream.blend.workspace import Candidates, Query, ScoringView, close_query, open_query
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
 from bpr_stream.compiled.maths import ln
@@ -24,37 +24,37 @@ _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 
 
 @kernel
-def fill_sheet(desk: Desk, u: Any) -> int:
+def fill_features(scoring: ScoringView, u: Any) -> int:
     """Gather the user's candidates and describe them. Returns how many there are. `open_head` must have run."""
-    query, sheet = open_query(desk, u), desk.sheet
-    count = gather(desk, query)
+    query, sheet = open_query(scoring, u), scoring.sheet
+    count = gather(scoring, query)
     gates = sheet.gates
     gates[0], gates[1], gates[2] = 1, newcomer(query), experience(query)
     gates[3], gates[4] = session(query), focus(query)
     for n in range(count):
         i, out = sheet.items[n], sheet.features[n]
-        item, note, v = desk.facts.items.data[i], desk.notes[i], load(desk.v, i)
+        item, note, v = scoring.facts.items.data[i], scoring.notes[i], load(scoring.v, i)
         write(out.trends, trends(query, item))
         out.context, out.latest = context(query, v), latest(query, v)
         out.lasting, out.lifelong = lasting(query, v), lifelong(query, v)
         out.near, out.far = near(query, item, note), far(query, item, note)
         out.stage, out.arrival = stage(item), arrival(query, item)
-        if desk.repeats == REPEAT_NONE:
+        if scoring.repeats == REPEAT_NONE:
             out.had = out.often = out.lately = out.repeatability = 0
         else:
             out.had, out.often, out.lately = had(note), often(note), lately(note)
             out.repeatability = repeatability(item, note)
-    close_query(desk, query, count)
+    close_query(scoring, query, count)
     return count
 
 
 @step
-def features_of(sheet: Sheet, n: int) -> Lanes:
+def features_of(sheet: Candidates, n: int) -> Lanes:
     return smaller(larger(load(sheet.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT)
 
 
 @step
-def gated_weights(weights: Records, sheet: Sheet) -> Lanes:
+def gated_weights(weights: Records, sheet: Candidates) -> Lanes:
     """One weight for each feature, for this user."""
     mixed = zeros(weights)
     for gate in range(len(sheet.gates)):

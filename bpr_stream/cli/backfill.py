@@ -36,8 +36,8 @@ def backfill(settings: Settings, paths: tuple[Path, ...], partitions: int | None
     with status_line("Starting"):
         import numpy as np
 
-        from bpr_stream.ingest.selection import refuse_if_all_left_out
-        from bpr_stream.services.backfill import Backfill
+        from bpr_stream.admin.backfill import Backfill
+        from bpr_stream.events.selection import refuse_if_all_left_out
 
         job = Backfill(settings, partitions, partitioner)
     with open_files(paths, settings) as files:

@@ -18,9 +18,9 @@ from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.terminal import interruptible, log_to_stderr, progress_bar, stop_on_signals
 
 if TYPE_CHECKING:
+    from bpr_stream.demo.sandbox import Sandbox
     from bpr_stream.persist.lists import PublishedList
     from bpr_stream.records import RawEvents
-    from bpr_stream.services.sandbox import Sandbox
     from bpr_stream.settings import Settings
 
 _SHOPPER = "new-shopper"
@@ -37,11 +37,10 @@ _KEPT_EVENTS_PER_SECOND = 50
 def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool) -> None:
     """Play FILE, or an invented shop, through the real services on throw-away servers."""
     log_to_stderr("warning")
-    from bpr_stream.ingest.selection import refuse_if_all_left_out
-    from bpr_stream.ingest.shop import shop_events
-    from bpr_stream.services.embedded.install import find_or_install_server
-    from bpr_stream.services.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
-    from bpr_stream.services.traffic import shop_traffic
+    from bpr_stream.demo.embedded.install import find_or_install_server
+    from bpr_stream.demo.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
+    from bpr_stream.demo.shop import shop_events, shop_traffic
+    from bpr_stream.events.selection import refuse_if_all_left_out
 
     with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
         if paths:
@@ -86,7 +85,7 @@ def _play(sandbox: Sandbox, batches: Iterable[RawEvents], total: int, with_times
 
 def _clicks_from(events: RawEvents | None, settings: Settings) -> list[tuple[str, str | None]]:
     """The latest few items that the model has learned, with their events' types."""
-    from bpr_stream.ingest.selection import Selection
+    from bpr_stream.events.selection import Selection
 
     if events is None:
         return []

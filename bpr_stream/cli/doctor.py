@@ -23,7 +23,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @with_settings("kafka", "topic", "redis", "prefix")
 def doctor(settings: Settings, as_json: bool) -> None:
     """Check Redis, the stored model, Kafka and the mapping of real messages. Writes nothing."""
-    from bpr_stream.services.doctor.checks import examine
+    from bpr_stream.admin.doctor.checks import examine
 
     findings = []
     for finding in examine(settings):

@@ -11,7 +11,7 @@ from bpr_stream.cli.options import with_settings
 from bpr_stream.errors import InputError, StoredModelError
 
 if TYPE_CHECKING:
-    from bpr_stream.persist.catalogue import Summary
+    from bpr_stream.persist.models import Summary
     from bpr_stream.settings import Settings
 
 
@@ -22,10 +22,9 @@ if TYPE_CHECKING:
 @with_settings("redis", "prefix")
 def drop(settings: Settings, name: str, lists: bool, yes: bool) -> None:
     """Delete the model NAME from Redis, unless it is being trained or published."""
-    from bpr_stream.persist.catalogue import stored_shards, summarise
     from bpr_stream.persist.connection import address, connect
     from bpr_stream.persist.keys import Keys
-    from bpr_stream.persist.removal import drop_lists, drop_shard
+    from bpr_stream.persist.models import drop_lists, drop_shard, stored_shards, summarise
 
     settings = settings.replace({"model.name": name})
     client = connect(settings)

@@ -29,14 +29,14 @@ def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report:
         _check_report(report, paths)
     import msgspec
 
-    from bpr_stream.evaluate import surprises
+    from bpr_stream.evaluate import data_warnings
     from bpr_stream.evaluate.comparison import compare
     from bpr_stream.evaluate.log import read_log
     from bpr_stream.evaluate.report import render
 
     with open_files(paths, settings) as files:
         log = read_log(files.batches(), files.has_times, settings, files.ignored)
-    description, warnings = surprises.describe(log), list(surprises.warnings(log, settings))
+    description, warnings = data_warnings.describe(log), list(data_warnings.warnings(log, settings))
     click.echo("\n".join(description), err=as_json)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)

@@ -13,7 +13,7 @@ from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.text import ago, print_table
 
 if TYPE_CHECKING:
-    from bpr_stream.services.explanation import Explanation, ListedItem
+    from bpr_stream.admin.explain_user import Explanation, ListedItem
     from bpr_stream.settings import Settings
 
 _SHOWN_ITEMS, _SHOWN_CAUSES = 12, 2
@@ -31,11 +31,11 @@ _UNSCORED = {
 @with_settings("redis", "prefix")
 def explain(settings: Settings, user: str, as_json: bool) -> None:
     """Print USER's history and exclusions, and why each item is in their list."""
-    from bpr_stream.ingest.values import to_id
+    from bpr_stream.events.values import to_id
     from bpr_stream.persist.connection import connect
 
     user, client = to_id(user, "user"), connect(settings)
-    from bpr_stream.services.explanation import explain_user
+    from bpr_stream.admin.explain_user import explain_user
 
     explanation = explain_user(settings, client, user)
     if as_json:

@@ -24,7 +24,7 @@ def export(settings: Settings, out: Path, shard: int) -> None:
     from bpr_stream.persist.connection import connect
     from bpr_stream.persist.manifest import FACTORS, FACTS
     from bpr_stream.persist.shards import checkpoints_of_shards, no_such_shard
-    from bpr_stream.services.loading import load
+    from bpr_stream.services.sections import load
     from bpr_stream.state.model import Model
 
     shards = checkpoints_of_shards(connect(settings), settings)

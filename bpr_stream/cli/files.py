@@ -12,7 +12,7 @@ import click
 from bpr_stream.cli.terminal import status_line
 
 if TYPE_CHECKING:
-    from bpr_stream.ingest.files import EventFiles
+    from bpr_stream.files.event_files import EventFiles
     from bpr_stream.settings import Settings
 
 
@@ -22,7 +22,7 @@ FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 @contextmanager
 def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles]:
     with status_line(f"Opening {paths[0]}") as progress:
-        from bpr_stream.ingest.files import EventFiles
+        from bpr_stream.files.event_files import EventFiles
 
         files = EventFiles(paths, settings, progress)
     with files:

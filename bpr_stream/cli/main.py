@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from bpr_stream.cli.backfill import backfill
+from bpr_stream.cli.control import erase, hide, merge, show
 from bpr_stream.cli.dead_letters import dead_letters
 from bpr_stream.cli.demo import demo
 from bpr_stream.cli.doctor import doctor
@@ -17,15 +18,13 @@ from bpr_stream.cli.evaluate import evaluate
 from bpr_stream.cli.explain import explain
 from bpr_stream.cli.export import export
 from bpr_stream.cli.models import models
-from bpr_stream.cli.orders import erase, hide, merge, show
 from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
-from bpr_stream.cli.serve import publish, run, train
+from bpr_stream.cli.services import publish, run, train
 from bpr_stream.cli.status import status
 from bpr_stream.cli.terminal import report_error
 from bpr_stream.errors import BprError
-from bpr_stream.ingest.escaping import printable
-from bpr_stream.ingest.redaction import without_typed_secrets
+from bpr_stream.safe_text import printable, without_typed_secrets
 
 # More than a batch makes. At Python's 700, batches outlive the young collections and bring on full ones, of 60 ms each.
 _YOUNG_OBJECTS = 50_000

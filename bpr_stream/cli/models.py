@@ -13,7 +13,7 @@ from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.text import ago, print_table
 
 if TYPE_CHECKING:
-    from bpr_stream.persist.catalogue import Summary
+    from bpr_stream.persist.models import Summary
     from bpr_stream.settings import Settings
 
 _HEADING = ["MODEL", "KIND", "FACTORS", "EVENTS", "USERS", "SIZE", "CHECKPOINT", "STATE"]
@@ -24,8 +24,8 @@ _HEADING = ["MODEL", "KIND", "FACTORS", "EVENTS", "USERS", "SIZE", "CHECKPOINT",
 @with_settings("redis", "prefix")
 def models(settings: Settings, as_json: bool) -> None:
     """List the models in Redis, and say which are being trained and published."""
-    from bpr_stream.persist.catalogue import stored_shards, summarise
     from bpr_stream.persist.connection import connect
+    from bpr_stream.persist.models import stored_shards, summarise
 
     client = connect(settings)
     summaries = [

@@ -8,7 +8,7 @@ import click
 
 from bpr_stream.cli.options import with_settings
 from bpr_stream.errors import StoredModelError
-from bpr_stream.ingest.escaping import printable_json
+from bpr_stream.safe_text import printable_json
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @with_settings("redis", "prefix")
 def recommend(settings: Settings, user: str) -> None:
     """Print the list that an application would read for USER: their own, else the trending one."""
-    from bpr_stream.ingest.values import to_id
+    from bpr_stream.events.values import to_id
     from bpr_stream.persist.connection import connect
     from bpr_stream.persist.keys import Keys
     from bpr_stream.persist.lists import ListStore

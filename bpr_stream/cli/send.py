@@ -41,7 +41,7 @@ def send(settings: Settings, paths: tuple[Path, ...], pair: tuple[str, str] | No
 
 
 def _send_files(settings: Settings, paths: tuple[Path, ...]) -> None:
-    from bpr_stream.ingest.producer import EventProducer
+    from bpr_stream.kafka.producer import EventProducer
 
     producer, sent = EventProducer(settings), 0
     with open_files(paths, settings) as files, progress_bar("Sending", files.rows) as advance:
@@ -56,8 +56,8 @@ def _send_files(settings: Settings, paths: tuple[Path, ...]) -> None:
 def _send_click(settings: Settings, user: str, item: str) -> None:
     import numpy as np
 
-    from bpr_stream.ingest.producer import EventProducer
-    from bpr_stream.ingest.values import to_id
+    from bpr_stream.events.values import to_id
+    from bpr_stream.kafka.producer import EventProducer
     from bpr_stream.records import RawEvents
 
     events = RawEvents([to_id(user, "user")], [to_id(item, "item")], ["click"], np.zeros(1, np.int64))
@@ -69,8 +69,8 @@ def _send_click(settings: Settings, user: str, item: str) -> None:
 
 @partial(stop_on_signals, forced_status=1)
 def _send_shop(settings: Settings, rate: int, stop: Event) -> None:
-    from bpr_stream.ingest.producer import EventProducer
-    from bpr_stream.services.traffic import shop_traffic
+    from bpr_stream.demo.shop import shop_traffic
+    from bpr_stream.kafka.producer import EventProducer
 
     producer, sent = EventProducer(settings), 0
     click.echo(f"Sending invented clicks to the topic {settings.kafka.topic}, {rate:,} a second.", err=True)

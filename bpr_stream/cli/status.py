@@ -23,9 +23,8 @@ def status(settings: Settings, as_json: bool) -> None:
     """Describe the last checkpoint."""
     import msgspec
 
-    from bpr_stream.ingest.user_sample import split_share, split_warning
     from bpr_stream.persist.connection import connect
-    from bpr_stream.persist.shards import checkpoints_of_shards, summed_counts
+    from bpr_stream.persist.shards import checkpoints_of_shards, split_share, split_warning, summed_counts
 
     shards, manifests = checkpoints_of_shards(connect(settings), settings), {}
     for checkpoints in shards:

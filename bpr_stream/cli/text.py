@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from bpr_stream.ingest.escaping import printable as printable
+from bpr_stream.safe_text import printable as printable
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 

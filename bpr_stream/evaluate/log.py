@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.selection import Selection, left_out_message
+from bpr_stream.events.selection import Selection, left_out_message
 from bpr_stream.records import Events, Flags, Floats, Longs, RawEvents, Rows
 from bpr_stream.settings import Settings
 from bpr_stream.state.ids import Ids

@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 
 from bpr_stream.evaluate.comparison import OURS, Comparison
-from bpr_stream.evaluate.surprises import moment_text
-from bpr_stream.ingest.escaping import printable
+from bpr_stream.evaluate.data_warnings import moment_text
 from bpr_stream.records import NO_ROW
+from bpr_stream.safe_text import printable
 
 _EXAMPLE_USERS = 4
 _HISTORY_ITEMS = 10

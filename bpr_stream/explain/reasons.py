@@ -1,18 +1,22 @@
-"""A user and a list that was made for them in, the reason for each of its items out, as the model stands now."""
+"""A user and a list that was made for them in, the reason for each of its items out, as the model stands now.
+
+Explains the trending list of several shards, by the model that their reports add up to.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bpr_stream.explain.past import entries_of, exclusions_of
+from bpr_stream.explain.history import entries_of, exclusions_of
 from bpr_stream.explain.terms import NAMES, Scorer, Terms
+from bpr_stream.recommend.cross_shard import joint_model
 from bpr_stream.recommend.rank import Ranker
-from bpr_stream.records import NO_ROW, Floats, Rows
+from bpr_stream.records import NO_ROW, Floats, Rows, TrendReport
 from bpr_stream.settings import Settings
-from bpr_stream.state.context import CONTEXT_ITEMS
 from bpr_stream.state.history import liked_item, repeat_rule
 from bpr_stream.state.model import Model
+from bpr_stream.state.user_vector import CONTEXT_ITEMS
 
 _NAMED_ITEMS = 5
 
@@ -110,3 +114,13 @@ class _Explainer:
         q, own = vectors[items], vectors[self._recent]
         lengths = np.outer(np.linalg.norm(own, axis=1), np.linalg.norm(q, axis=1))
         return {"taste": q @ self._model.user_factors.data["values"][self._user]}, own @ q.T / (lengths + 1e-20)
+
+
+def reasons_by_counts(model: Model, reports: Sequence[TrendReport], listed: Sequence[str]) -> list[Reason]:
+    joint = joint_model(model, reports)
+    joint.hidden.hide([item for item in listed if item in model.hidden.ids])  # also those that nobody reports now
+    reasons = reasons_for(joint, joint.settings, NO_ROW, listed)
+    for reason in reasons:
+        if reason.score_now is not None:
+            reason.basis = "counts"
+    return reasons

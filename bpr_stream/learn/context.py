@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.chance import Generator, below, fill_normal, uniform
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.compiled.maths import exp
-from bpr_stream.learn.blend import BlendLearner, Classroom, attend
+from bpr_stream.compiled.rng import Generator, below, fill_normal, uniform
+from bpr_stream.learn.blend_weights import BlendLearner, BlendView, collect_example
 from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
@@ -21,12 +21,12 @@ from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, prefetch_latest, recent_items, repeat_rule
 from bpr_stream.state.influence import influence
 from bpr_stream.state.model import Model
-from bpr_stream.state.neighbours import upheaval
+from bpr_stream.state.neighbours import drift
 from bpr_stream.state.table import CHANGED, SmallTable, Table, View
 
 _START_DEVIATION = 0.1
 _MOST_DIVIDED = 16
-_UPHEAVAL_FORGETTING = 3.0
+_DRIFT_FORGETTING = 3.0
 _PLANNED = 3
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
 
@@ -78,9 +78,9 @@ class ContextLearner(Learner):
     def replay(self, steps: int) -> None:
         _take_steps(self._workspace(0), steps, False)
 
-    def _workspace(self, arrivals: int) -> Workspace:
+    def _workspace(self, update: int) -> Workspace:
         self._sums.grow(self.model.items.size)
-        ring = self.reservoir.view(arrivals)
+        ring = self.reservoir.view(update)
         self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the ring may have shrunk
         return Workspace(
             self.model.facts,
@@ -96,7 +96,7 @@ class ContextLearner(Learner):
 
 
 @kernel
-def _learn(work: Workspace, room: Classroom, events: Records) -> None:
+def _learn(work: Workspace, room: BlendView, events: Records) -> None:
     """An event teaches with the chance of its influence, so a flood from one user does not fill the ring."""
     facts = work.facts
     for k in range(len(events)):
@@ -106,13 +106,13 @@ def _learn(work: Workspace, room: Classroom, events: Records) -> None:
         chance = uniform(work.generator)
         # Whether it repeats an item must not decide whether the blend sees it, as that is what the blend predicts.
         if event.weight > 0 and chance < influence(facts.history.users[event.user], facts.totals[0], 0):
-            attend(room, event)
+            collect_example(room, event)
         observe(facts, event, share)
         if event.weight > 0 and facts.items.data[event.item].count == 1:
             _start_item(work, event.item)
         if chance < share:
             # In an upheaval, what Adagrad has summed says little: let the item move as a new one would.
-            work.sums.data[event.item] *= exp(-_UPHEAVAL_FORGETTING * upheaval(facts.totals[0]))
+            work.sums.data[event.item] *= exp(-_DRIFT_FORGETTING * drift(facts.totals[0]))
             work.sums.changed[event.item] = CHANGED
             push_latest(work.ring, event, position)
             _take_steps(work, work.tuning.steps_per_event, np.bool_(True))

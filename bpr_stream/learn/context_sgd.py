@@ -10,8 +10,8 @@ from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.vectors import bounded, dot
 from bpr_stream.learn.learner import Tuning
 from bpr_stream.records import Rows, Vectors, as_vectors, row_type
-from bpr_stream.state.context import CONTEXT_ITEMS, SHARES, context_vector
 from bpr_stream.state.table import CHANGED, View
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, SHARES, context_vector
 
 NEGATIVES = 32
 _ADAGRAD_FLOOR = np.float32(1)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.chance import Generator, below, fill_normal, two_below, uniform
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
+from bpr_stream.compiled.rng import Generator, below, fill_normal, two_below, uniform
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
@@ -56,9 +56,9 @@ class MfLearner(Learner):
         users, items = self.model.user_factors.view, self.model.item_factors.view
         _replay(self._sampler(0), users, items, steps, self.tuning, self._health)
 
-    def _sampler(self, arrivals: int) -> Sampler:
+    def _sampler(self, update: int) -> Sampler:
         scratch = self._triples, self._doubted, self._group
-        return Sampler(self.model.facts, self.reservoir.view(arrivals), self._generator.data, *scratch)
+        return Sampler(self.model.facts, self.reservoir.view(update), self._generator.data, *scratch)
 
 
 @kernel

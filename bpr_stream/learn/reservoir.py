@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpr_stream.compiled.chance import Generator, below
 from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.rng import Generator, below
 from bpr_stream.records import Arrays, Flags, Records, Rows
 from bpr_stream.state.table import CHANGED, Since, Table
 
@@ -40,11 +40,11 @@ class Reservoir:
     def __len__(self) -> int:
         return int(self._counts["filled"][0])
 
-    def view(self, arrivals: int = 0) -> ReservoirView:
+    def view(self, update: int = 0) -> ReservoirView:
         """The kernels' view, with room for that many more events."""
         if self._layout != self._capacity:
             self._lay_out(np.ones(len(self), bool))
-        self.entries.grow(min(len(self) + arrivals, self._capacity))
+        self.entries.grow(min(len(self) + update, self._capacity))
         return ReservoirView(*self.entries.view, self._counts, self._capacity)
 
     def dump(self, since: Since) -> Arrays:

@@ -10,7 +10,7 @@ import msgspec
 from bpr_stream.errors import RejectedError, StoredModelError
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.writer import DEAD_LETTERS, Writer
+from bpr_stream.persist.model_writer import DEAD_LETTERS, ModelWriter
 from bpr_stream.records import Record
 
 _VALUE_BYTES = 1024
@@ -47,7 +47,7 @@ class DeadLetters:
     def take(self) -> list[bytes]:
         return [msgspec.json.encode(self._waiting.popleft()) for _ in range(len(self._waiting))]
 
-    def blank(self, user_ids: Collection[str], writer: Writer) -> None:
+    def blank(self, user_ids: Collection[str], writer: ModelWriter) -> None:
         """Take the text out of each letter that holds one of these ids, plain or as JSON escapes it."""
         texts = {json.dumps(each, ensure_ascii=flag)[1:-1] for each in user_ids for flag in (True, False)}
         texts = {*user_ids, *texts, *(text.replace("/", "\\/") for text in texts)}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from bpr_stream.persist.connection import Client, get_many, scan
-from bpr_stream.persist.fences import Fences
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.list_ownership import ListOwnership
 
 
 class PublishedList(msgspec.Struct, omit_defaults=True):
@@ -24,7 +24,7 @@ _decode = msgspec.json.Decoder(PublishedList).decode
 class ListStore:
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client, self._keys = client, keys
-        self.ownership = Fences(client, keys.reader)
+        self.ownership = ListOwnership(client, keys.reader)
 
     def read(self, user_id: str) -> bytes | None:
         """What an application would read."""

@@ -6,7 +6,7 @@ import msgspec
 
 from bpr_stream.errors import SettingsError, StoredModelError
 from bpr_stream.persist.codec import seal, unseal
-from bpr_stream.records import TopicPlace
+from bpr_stream.records import TopicOffsets
 from bpr_stream.settings import FIXED, Settings
 
 FORMAT = 1
@@ -61,7 +61,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     model_id: str  # random: tells a rebuilt model from the one that had its name
     settings: dict[str, Any]  # the fixed ones, and those that the reader must share with the trainer
     counts: Counts
-    topics: dict[str, TopicPlace] = {}
+    topics: dict[str, TopicOffsets] = {}
     layers: list[Layer] = []  # a snapshot, then its deltas
     saved_at: float = 0.0
     settled_orders: int = 0  # the checkpoint and the feed hold no id that one of this many orders erased

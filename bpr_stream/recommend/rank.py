@@ -1,19 +1,28 @@
-"""A model in, lists of rows out. Ranking changes no state."""
+"""A model in, lists of rows out. Ranking changes no state.
+
+The lists of `context`: candidates in the blend's order and, where they run out, the factor model's.
+
+Lists of rows in, lists of ids out.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bpr_stream.blend.query import Workroom
+from bpr_stream.blend.candidates import open_head
+from bpr_stream.blend.features import features_of, fill_features, gated_weights
+from bpr_stream.blend.workspace import ScoringBuffers, ScoringView
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
-from bpr_stream.compiled.top import Top, new_top
-from bpr_stream.recommend.blended import continue_lists, rank_candidates
+from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
+from bpr_stream.compiled.vectors import dot
 from bpr_stream.recommend.exact import search
-from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors, as_vectors
+from bpr_stream.records import NO_ROW, Floats, Longs, Records, Rows, Vectors, as_vectors
 from bpr_stream.settings import Settings
-from bpr_stream.state.context import CONTEXT_ITEMS, context_vector
 from bpr_stream.state.history import DISLIKED, FLAG_BITS, History, HistoryView, recent_items, repeat_rule
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import trend_prior
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
 
 _NOBODY = np.array([NO_ROW], np.int32)
 
@@ -21,7 +30,7 @@ _NOBODY = np.array([NO_ROW], np.int32)
 class Ranker:
     def __init__(self, model: Model, settings: Settings) -> None:
         self._model, self._repeats = model, repeat_rule(settings.lists.repeats)
-        self._workroom, self._hidden_version = Workroom(model, self._repeats), 0
+        self._buffers, self._hidden_version = ScoringBuffers(model, self._repeats), 0
         self._guests = History(max(2, model.history.capacity))
 
     def personal(self, users: Rows, n: int) -> Top:
@@ -66,12 +75,12 @@ class Ranker:
         model = self._model
         top = new_top(len(users), min(n, model.items.size))
         if self._hidden_version != model.hidden.version:
-            self._workroom.hide(model.hidden.flags)
+            self._buffers.hide(model.hidden.flags)
             self._hidden_version = model.hidden.version
         if top.items.size:
-            desk = self._workroom.desk()
-            desk = desk._replace(facts=desk.facts._replace(history=history))
-            rank_candidates(desk, model.blend_weights.data, users, top)
+            scoring = self._buffers.scoring()
+            scoring = scoring._replace(facts=scoring.facts._replace(history=history))
+            rank_candidates(scoring, model.blend_weights.data, users, top)
             if len(short := np.flatnonzero(top.items[:, -1] == NO_ROW)):
                 continue_lists(top, short, self._by_context(history, users[short], n))
         return top
@@ -109,3 +118,45 @@ def _context_queries(history: HistoryView, v: Vectors, users: Rows, context: Row
 def _trend_priors(items: Records, clock: int, priors: Floats) -> None:
     for i in range(len(priors)):
         priors[i] = trend_prior(items[i], clock)
+
+
+@kernel
+def rank_candidates(scoring: ScoringView, weights: Records, users: Rows, top: Top) -> None:
+    """Fill `top`, one row a user."""
+    open_head(scoring)
+    for row in range(len(users)):
+        count = fill_features(scoring, np.int64(users[row]))
+        mixed = gated_weights(weights, scoring.sheet)
+        for n in range(count):
+            offer(top, row, scoring.sheet.items[n], dot(mixed, features_of(scoring.sheet, n)))
+        sort_best_first(top, row)
+
+
+@kernel
+def continue_lists(top: Top, rows: Longs, more: Top) -> None:
+    """Fill up `top[rows[k]]` from `more[k]`. The scores are moved down, to go on from the last candidate's."""
+    for k, row in enumerate(rows):
+        items, scores, candidates = top.items[row], top.scores[row], 0
+        while items[candidates] != NO_ROW:
+            candidates += 1
+        count, shift = candidates, 0.0
+        for place, item in enumerate(more.items[k]):
+            is_listed = False
+            for n in range(candidates):
+                is_listed |= items[n] == item
+            if count < len(items) and item != NO_ROW and not is_listed:
+                if count == candidates > 0:
+                    shift = float(scores[count - 1]) - more.scores[k, place]
+                items[count], scores[count] = item, more.scores[k, place] + shift
+                scores[count] = min(scores[count], scores[max(count - 1, 0)])  # against rounding
+                count += 1
+
+
+def lists_of_ids(
+    top: Top, item_ids: Sequence[str], decimals: int | None = None
+) -> Iterator[tuple[list[str], list[float]]]:
+    """Each list's item ids and scores, without its unused places."""
+    scores = top.scores if decimals is None else top.scores.astype(float).round(decimals)
+    lengths = (top.items != NO_ROW).sum(axis=1).tolist()
+    for rows, values, length in zip(top.items.tolist(), scores.tolist(), lengths, strict=True):
+        yield [item_ids[row] for row in rows[:length]], values[:length]

@@ -13,7 +13,7 @@ from bpr_stream.metrics import new_registry
 from bpr_stream.persist.connection import connect, eviction_warning
 from bpr_stream.services.compiling import run_watched
 from bpr_stream.services.monitoring import monitor
-from bpr_stream.services.readers import readers
+from bpr_stream.services.reader.service import readers
 from bpr_stream.services.service import Worker
 from bpr_stream.settings import Settings
 
@@ -45,7 +45,7 @@ def start(
             log.warning("%s", warning)
         if train:
             # Imported here, so that a process that only publishes loads neither Kafka nor the learners.
-            from bpr_stream.services.trainers import trainers
+            from bpr_stream.services.trainer.service import trainers
 
             services.append(stack.enter_context(trainers(settings, client, registry, accept_gap)))
         if publish:

@@ -25,7 +25,7 @@ class Clock(Protocol):
     def monotonic(self) -> float: ...
 
 
-class Term(Protocol):
+class ActiveLoop(Protocol):
     """A service's work from taking over until it stops or loses its place. Redis errors leave it able to go on."""
 
     def work(self) -> float:
@@ -60,14 +60,14 @@ class Service(ABC):
 
     def __init__(self, client: Client, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
         self._client, self._owner_key, self._metrics, self._clock = client, owner_key, metrics, clock
-        self._term: Term | None = None
+        self._term: ActiveLoop | None = None
         self._standing_by = False
         self._outage: str | None = None
         self._backoff_seconds = _BACKOFF_SECONDS[0]
         self.stepped_at = clock.monotonic()
 
     @abstractmethod
-    def _take_over(self) -> Term: ...
+    def _take_over(self) -> ActiveLoop: ...
 
     @property
     def problem(self) -> str | None:

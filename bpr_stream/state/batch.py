@@ -16,7 +16,7 @@ def no_rows() -> Rows:
     return np.empty(0, np.int32)
 
 
-class Steering(msgspec.Struct, frozen=True):
+class ControlEffects(msgspec.Struct, frozen=True):
     """What some orders do, besides freeing rows."""
 
     orders: int = 0
@@ -43,7 +43,7 @@ class Batch:
     new_items: Sequence[int] = ()
     gone_users: Rows = field(default_factory=no_rows)
     gone_items: Rows = field(default_factory=no_rows)
-    steering: Steering | None = None
+    steering: ControlEffects | None = None
     joins: Sequence[Join] = ()  # for the learner only, so they are not dumped
 
     def dump(self) -> Arrays:
@@ -58,7 +58,9 @@ class Batch:
         events = np.empty(len(arrays["events.user"]), EVENT)
         for name, column in within("events", arrays).items():
             events[name] = column
-        steering = msgspec.msgpack.decode(arrays["steering"].data, type=Steering) if "steering" in arrays else None
+        steering = (
+            msgspec.msgpack.decode(arrays["steering"].data, type=ControlEffects) if "steering" in arrays else None
+        )
         new = arrays["user_ids.rows"].tolist(), arrays["item_ids.rows"].tolist()
         return cls(events, *new, arrays["gone_users"].copy(), arrays["gone_items"].copy(), steering)
 

@@ -17,10 +17,9 @@ from bpr_stream.state.history import (
     prefetch_latest,
     times_had,
 )
-from bpr_stream.state.influence import add_load, influence
+from bpr_stream.state.influence import add_load, add_wait, influence
 from bpr_stream.state.leaders import promote
 from bpr_stream.state.neighbours import link_event
-from bpr_stream.state.pace import add_wait
 from bpr_stream.state.table import CHANGED, View
 from bpr_stream.state.trend import count_event
 

@@ -4,6 +4,8 @@
 
 `repeats` is how often the user's history already holds the item, and `load` is their count of events, halving every
 100,000 of everyone's. The allowance is 1,000, or ten times the median load where even ordinary users are that busy.
+
+The median of how many other users' events pass between two of one user's.
 """
 
 import math
@@ -34,3 +36,14 @@ def add_load(user: Any, totals: Any) -> None:
 @step
 def _next_load(user: Any, totals: Any) -> Any:
     return user.load * exp((user.last_seen - totals.clock) * _LOAD_RATE) + 1
+
+
+_WAIT_STEP = 1.005
+
+
+@step
+def add_wait(user: Any, totals: Any) -> None:
+    """Move the median towards this user's wait. Call it before the clock moves on for their event."""
+    if user.total:
+        change = _WAIT_STEP if totals.clock - user.last_seen > totals.median_wait else 1 / _WAIT_STEP
+        totals.median_wait = max(0.0, (totals.median_wait + 1) * change - 1)

@@ -7,7 +7,8 @@ import numpy as np
 from bpr_stream.records import LINE_VALUES, Arrays, Events, Rows, row_type
 from bpr_stream.settings import Settings
 from bpr_stream.state.aliases import Aliases
-from bpr_stream.state.batch import Batch, Change, Join, Steering, no_rows
+from bpr_stream.state.batch import Batch, Change, ControlEffects, Join, no_rows
+from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
 from bpr_stream.state.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.hidden import HiddenItems
@@ -17,7 +18,6 @@ from bpr_stream.state.leaders import LEADERS
 from bpr_stream.state.neighbours import NEIGHBOURS
 from bpr_stream.state.table import Part, SmallTable, Table, named, within
 from bpr_stream.state.trend import ITEM
-from bpr_stream.state.weights import FEATURES, GATES, first_weights
 
 _BATCH_EVENTS = 8192
 
@@ -126,10 +126,10 @@ class Model:
         self._prepare(batch, int(arrays["consumed_at"]))
         observe_all(self.facts, batch.events)
         if batch.steering:
-            self.steer(batch.steering)
+            self.apply_effects(batch.steering)
         return Change(batch, gone_users, gone_items)
 
-    def steer(self, steering: Steering) -> list[Join]:
+    def apply_effects(self, steering: ControlEffects) -> list[Join]:
         self._grow()
         self._orders.data[0] += steering.orders
         if steering.hidden:

@@ -24,7 +24,7 @@ NEIGHBOURS = np.dtype(
 
 _WINDOW_ITEMS, _STEP_DECAY, _BACKWARD = 5, 0.7, 0.5
 _MEMORY = 1000.0  # a row's weights fall to 1 / e while this much is added to it
-_RECENT_EVENTS, _USUAL_EVENTS, _UPHEAVAL_BELOW = 1000, 100_000, 0.7
+_RECENT_EVENTS, _USUAL_EVENTS, _DRIFT_BELOW = 1000, 100_000, 0.7
 
 
 @step
@@ -34,7 +34,7 @@ def link_event(neighbours: View, history: HistoryView, totals: Any, u: int, i: i
     start, rows = max(start, stop - _WINDOW_ITEMS), neighbours.data
     for place in range(start, stop):
         prefetch(rows, max(0, liked_item(history.entries[place])))
-    increment, forgetting = influence, 1 / _MEMORY + upheaval(totals)
+    increment, forgetting = influence, 1 / _MEMORY + drift(totals)
     for place in range(stop - 1, start - 1, -1):
         h = liked_item(history.entries[place])
         if h != NO_ROW and h != i:
@@ -48,9 +48,9 @@ def link_event(neighbours: View, history: HistoryView, totals: Any, u: int, i: i
 
 
 @step
-def upheaval(totals: Any) -> float:
+def drift(totals: Any) -> float:
     """0 in ordinary times. It rises to 1 as the share of steps that the rows foresaw falls from 70% of the usual."""
-    expected: float = _UPHEAVAL_BELOW * totals.known_usually
+    expected: float = _DRIFT_BELOW * totals.known_usually
     return 1 - totals.known_recently / expected if totals.known_recently < expected else 0.0
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bpr_stream import Recommender
-from bpr_stream.ingest.shop import DEPARTMENTS, shop_events
+from bpr_stream.demo.shop import DEPARTMENTS, shop_events
 
 pytestmark = pytest.mark.long
 

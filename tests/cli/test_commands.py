@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 import redis
 
+from bpr_stream.demo.embedded.process import find_free_port
 from bpr_stream.persist.keys import Keys
-from bpr_stream.services.embedded.process import find_free_port
 from bpr_stream.settings import Settings
 from tests.support.processes import Process, run
 

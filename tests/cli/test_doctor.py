@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from confluent_kafka.admin import AdminClient
 
 from bpr_stream.cli.main import cli
-from bpr_stream.ingest import cluster
-from bpr_stream.records import TopicPlace
-from bpr_stream.services.embedded import EmbeddedRedis
-from bpr_stream.services.embedded.process import find_free_port
+from bpr_stream.demo.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded.process import find_free_port
+from bpr_stream.kafka import client as kafka_client
+from bpr_stream.records import TopicOffsets
 from tests.support.processes import Deployment
 from tests.support.registry import SchemaRegistry, avro
 from tests.support.stored import Stored
@@ -73,7 +73,7 @@ def test_it_finds_each_fault_of_redis_and_the_model_in_one_run(own, real_broker)
     real_broker.create_topic(own.topic, 1)
     own.produce([{"user": "u", "item": "i"}])
     model = Stored(own.url)
-    model.training.manifest.topics[own.topic] = TopicPlace("an earlier topic", {0: 5})
+    model.training.manifest.topics[own.topic] = TopicOffsets("an earlier topic", {0: 5})
     model.commit()
     own.redis.config_set("appendonly", "no", "maxmemory-policy", "allkeys-lru")
     problems, text = doctor(own, "--set=model.factors=32")
@@ -127,7 +127,7 @@ def test_a_cluster_is_as_healthy_as_its_worst_primary(own, redis_cluster):
 
 
 def test_it_goes_on_past_servers_that_are_absent_or_refuse(own, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", [0.3])
+    monkeypatch.setattr(kafka_client, "_CONNECT_SECONDS", [0.3])
     kafka = ["--kafka", f"127.0.0.1:{find_free_port()}", f"--set=kafka.options.sasl.password={SECRET}"]
     login = ["--redis", own.url.replace("//", f"//limited:{SECRET}@")]
     problems, text = doctor(own, *kafka, *login)

@@ -11,9 +11,9 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
 from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.records import Events, Order
-from bpr_stream.services.reader import Reader
-from bpr_stream.state.orders import obey
+from bpr_stream.records import ControlOp, Events
+from bpr_stream.services.reader.service import Reader
+from bpr_stream.state.control import apply_ops
 from tests.support.models import stream
 from tests.support.stored import Stored
 
@@ -86,8 +86,13 @@ def test_it_knows_the_events_since_the_checkpoint(shop, explain):
 def test_it_shows_hidden_items_and_merged_ids(shop, explain):
     publish(shop)
     first = json.loads(shop.client.get(shop.keys.user("u1")))["items"][0]
-    orders = [Order("hide", first), Order("hide", "unseen"), Order("merge", "u1", "u2"), Order("merge", "a", "b")]
-    for batch in obey(shop.training.model, orders):
+    orders = [
+        ControlOp("hide", first),
+        ControlOp("hide", "unseen"),
+        ControlOp("merge", "u1", "u2"),
+        ControlOp("merge", "a", "b"),
+    ]
+    for batch in apply_ops(shop.training.model, orders):
         shop.training.learner.learn(batch)
     shop.commit()
     account, alias = (json.loads(explain(user, "--json")) for user in ("u1", "u2"))

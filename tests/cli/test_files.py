@@ -7,7 +7,7 @@ from bpr_stream.cli import terminal
 from bpr_stream.cli.files import open_files
 from bpr_stream.cli.main import cli
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.selection import refuse_if_all_left_out
+from bpr_stream.events.selection import refuse_if_all_left_out
 from bpr_stream.settings import Settings
 
 

@@ -12,7 +12,7 @@ from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
-from bpr_stream.persist.removal import drop_shard
+from bpr_stream.persist.models import drop_shard
 from tests.support.stored import Stored
 
 

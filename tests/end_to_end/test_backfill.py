@@ -2,10 +2,10 @@ import signal
 
 import pytest
 
+from bpr_stream.admin.backfill import Backfill
+from bpr_stream.demo.shop import shop_events
 from bpr_stream.errors import InputError
-from bpr_stream.ingest.shop import shop_events
-from bpr_stream.persist.writer import Writer
-from bpr_stream.services.backfill import Backfill
+from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.settings import Settings
 from tests.support.models import stream
 
@@ -58,7 +58,7 @@ def test_a_backfill_that_dies_among_its_pages_can_be_run_again(deployment, redis
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "flush", write_two_pages)
+        patch.setattr(ModelWriter, "flush", write_two_pages)
         with pytest.raises(KeyboardInterrupt):
             backfill()
     assert "holds no model" in deployment.run("status", check=False).stderr

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from bpr_stream.services.embedded.install import find_or_install_server
+from bpr_stream.demo.embedded.install import find_or_install_server
 from tests.support.processes import Process, run, wait_for
 
 

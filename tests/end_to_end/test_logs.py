@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from bpr_stream.services.embedded.process import find_free_port
+from bpr_stream.demo.embedded.process import find_free_port
 from tests.support.processes import run
 from tests.support.stored import Stored
 

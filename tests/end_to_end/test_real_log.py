@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from tests.support.processes import Deployment, wait_for
 
 pytestmark = pytest.mark.long

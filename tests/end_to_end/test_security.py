@@ -10,8 +10,8 @@ import pytest
 import redis
 
 from bpr_stream.errors import BprError, ServerError, SettingsError
-from bpr_stream.ingest.consumer import TopicReader
-from bpr_stream.ingest.producer import EventProducer
+from bpr_stream.kafka.consumer import TopicReader
+from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.persist.connection import connect
 from bpr_stream.settings import Settings
 from tests.support import CHECKOUT

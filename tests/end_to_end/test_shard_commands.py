@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
-from bpr_stream.ingest.partitioner import partition_of
+from bpr_stream.kafka.partitioner import partition_of
 from bpr_stream.services.process import start
 from bpr_stream.settings import Settings
 from tests.support.models import stream

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 
-from bpr_stream.ingest.partitioner import partition_of
+from bpr_stream.kafka.partitioner import partition_of
 from tests.support.processes import Deployment, wait_for
 from tests.support.protocol import read_log
 from tests.support.search import keys_holding

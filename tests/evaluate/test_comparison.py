@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bpr_stream.evaluate import surprises
+from bpr_stream.evaluate import data_warnings
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.comparison import OURS, compare
 from bpr_stream.evaluate.item_knn import KNN_SETTINGS
@@ -154,13 +154,13 @@ def test_each_surprise_gets_one_warning(change, expected):
     events = [(f"u{k % 499}", f"i{k % 500}", "buy") for k in range(1000)]
     change(events)
     users, items, types = map(list, zip(*events, strict=True))
-    found = list(surprises.warnings(log_of(users, items, types=types), DEFAULTS))
+    found = list(data_warnings.warnings(log_of(users, items, types=types), DEFAULTS))
     assert Counter(expected in warning for warning in found) == ({True: 1} if expected else {})
 
 
 def test_the_advice_for_great_shares_keeps_the_ids_that_are_ignored_already():
     items = [f"i{k}" for k in range(500)] + ["POST"] * 60 + ["BAG"] * 90
     log = log_of([f"u{k}" for k in range(len(items))], items)
-    [warning] = surprises.warnings(log, DEFAULTS.replace({"events.ignore_items": ["FEE"]}))
+    [warning] = data_warnings.warnings(log, DEFAULTS.replace({"events.ignore_items": ["FEE"]}))
     assert "'BAG' has 13.8% of the events, 'POST' 9.2%" in warning
     assert 'ignore_items=["FEE", "BAG", "POST"]' in warning

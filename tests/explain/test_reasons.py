@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from bpr_stream import Recommender
-from bpr_stream.blend.query import MOST_CANDIDATES
-from bpr_stream.explain.past import PastEvent, exclusions_of, history_of
+from bpr_stream.blend.workspace import MOST_CANDIDATES
+from bpr_stream.explain.history import PastEvent, exclusions_of, history_of
 from bpr_stream.explain.reasons import reasons_for
-from bpr_stream.state.context import SHARES
 from bpr_stream.state.history import repeat_rule
+from bpr_stream.state.user_vector import SHARES
 from tests.support.models import stream
 
 LONG = MOST_CANDIDATES + 30

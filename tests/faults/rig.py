@@ -3,11 +3,11 @@
 import json
 from contextlib import contextmanager
 
+from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import get_many
 from bpr_stream.persist.keys import Keys
-from bpr_stream.services.embedded import EmbeddedRedis
-from bpr_stream.services.training import Training
+from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
 from tests.support.models import stream
 from tests.support.processes import Deployment
@@ -78,7 +78,7 @@ class Rig(Deployment):
         process.wait_for(lambda: self.is_saved() and self.is_published())
 
     def stored(self):
-        return Training(Settings(), self.checkpoints, self.checkpoints.manifest())
+        return TrainerState(Settings(), self.checkpoints, self.checkpoints.manifest())
 
     def assert_as_calm(self):
         """The stored model is, byte for byte, what learning the log in one go makes."""

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from bpr_stream.ingest import consumer
+from bpr_stream.kafka import consumer
 from tests.support.topics import Topic, fill_by_producer, fill_by_send, read
 
 pytestmark = pytest.mark.long

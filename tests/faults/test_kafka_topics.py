@@ -5,7 +5,7 @@ import time
 import pytest
 
 from bpr_stream.errors import GapError
-from bpr_stream.ingest import consumer
+from bpr_stream.kafka import consumer
 from tests.support.processes import wait_for
 from tests.support.topics import Topic, read
 

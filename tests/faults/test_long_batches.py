@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bpr_stream.ingest.mapping import Mapper
+from bpr_stream.events.mapper import Mapper
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
 from tests.support.processes import Deployment

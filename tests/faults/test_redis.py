@@ -6,7 +6,7 @@ import uuid
 import pytest
 import redis
 
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from tests.faults.rig import APPEND, COMMIT, LISTS, open_rig
 
 pytestmark = pytest.mark.long

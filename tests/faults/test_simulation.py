@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from tests.faults.simulation import faults
 from tests.faults.simulation.parts import ITEMS
 from tests.faults.simulation.schedules import Simulation

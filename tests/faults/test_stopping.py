@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from tests.support.processes import Deployment
 from tests.support.topics import clicks
 

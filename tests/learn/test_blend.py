@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
-from bpr_stream.blend.query import Sheet
+from bpr_stream.blend.workspace import Candidates
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import load, store
-from bpr_stream.learn.blend import LESSON, ascent
-from bpr_stream.learn.newton import Newton, newton_step
+from bpr_stream.learn.blend_weights import OPEN_EXAMPLE, Newton, ascent, newton_step
+from bpr_stream.state.blend_schema import FEATURES, GATES
 from bpr_stream.state.table import View
-from bpr_stream.state.weights import FEATURES, GATES
 from tests import reference
 
 WIDTH = FEATURES.itemsize // 4
@@ -51,10 +50,10 @@ def test_ascent_is_the_numerical_gradient_of_the_criterion(candidates, positives
         scores = features @ weights
         return -(np.logaddexp(0, scores[~chosen] - scores[chosen, None]) @ held).sum()
 
-    lessons, out = np.zeros(1, LESSON), np.zeros(1, FEATURES)
+    lessons, out = np.zeros(1, OPEN_EXAMPLE), np.zeros(1, FEATURES)
     lessons["candidates"] = candidates
     lessons["is_chosen"][0, :candidates], lessons["scores"][0, :candidates] = chosen, features @ weights
-    store_ascent(Sheet(np.zeros(0, np.int32), as_features(features), np.zeros(0, np.float32)), lessons, out)
+    store_ascent(Candidates(np.zeros(0, np.int32), as_features(features), np.zeros(0, np.float32)), lessons, out)
     np.testing.assert_allclose(out.view(np.float32), reference.numerical_gradient(criterion, weights), atol=1e-4)
 
 

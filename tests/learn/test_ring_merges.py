@@ -7,7 +7,7 @@ import pytest
 
 from bpr_stream import Recommender
 from bpr_stream.learn import ring_index
-from bpr_stream.records import Order
+from bpr_stream.records import ControlOp
 from bpr_stream.state.history import FLAG_BITS
 from bpr_stream.state.table import Since
 from tests.support.models import state_bytes, trained
@@ -18,7 +18,7 @@ def rounds(seed, count, events, users):
     random = np.random.default_rng(seed)
     for number in range(count):
         who = [f"u{user}" for user in random.integers(users, size=events)]
-        merges = [Order("merge", f"u{a}", f"u{b}") for a, b in random.integers(users, size=(random.integers(8), 2))]
+        merges = [ControlOp("merge", f"u{a}", f"u{b}") for a, b in random.integers(users, size=(random.integers(8), 2))]
         yield who, [f"i{number}-{k}" for k in range(events)], merges
 
 

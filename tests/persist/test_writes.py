@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import redis
 
+from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.persist.connection import eviction_warning
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
-from bpr_stream.persist.writer import Writer
-from bpr_stream.services.embedded import EmbeddedRedis
 from bpr_stream.settings import Settings
 from tests.support.models import stream
 from tests.support.stored import Stored, training_bytes
@@ -106,7 +106,7 @@ def test_a_standby_allows_time_for_loading_and_none_after_a_release(redis_url):
     stored.writer.release()
     assert is_vacant(stored.client, KEYS.head)
 
-    writer = Writer(stored.client, KEYS)
+    writer = ModelWriter(stored.client, KEYS)
     writer.claim(stored.checkpoints.head().owner, loading_seconds=1000)
     assert int(stored.client.hget(KEYS.head, "heartbeat")) > stored.client.time()[0] + 900
     writer.resume(stored.checkpoints.head())

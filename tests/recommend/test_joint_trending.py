@@ -2,9 +2,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from bpr_stream.explain.counts import reasons_by_counts
+from bpr_stream.explain.reasons import reasons_by_counts
 from bpr_stream.learn.kinds import new_learner
-from bpr_stream.recommend.joint_trending import joint_trending, trend_report
+from bpr_stream.recommend.cross_shard import joint_trending, trend_report
 from bpr_stream.recommend.rank import Ranker
 from bpr_stream.records import Events
 from bpr_stream.settings import Settings

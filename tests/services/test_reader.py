@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry
 
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.records import Events
-from bpr_stream.services.reader import Reader
+from bpr_stream.services.reader.service import Reader
 from tests.support.models import stream
 from tests.support.stored import Stored
 

@@ -7,7 +7,7 @@ from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.records import Events
-from bpr_stream.services.scoreboard import Scoreboard
+from bpr_stream.services.trainer.scoreboard import Scoreboard
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import observe_all
 from bpr_stream.state.model import Model

@@ -7,14 +7,14 @@ import pytest
 import redis
 from prometheus_client import CollectorRegistry
 
+from bpr_stream.demo.shop import shop_events
 from bpr_stream.evaluate.comparison import compare
 from bpr_stream.evaluate.log import read_log
-from bpr_stream.ingest.shop import shop_events
 from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.records import Record
-from bpr_stream.services.reader import Reader
-from bpr_stream.services.sources import Topics
-from bpr_stream.services.trainer import Trainer
+from bpr_stream.services.reader.service import Reader
+from bpr_stream.services.trainer.inputs import Topics
+from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.settings import Settings
 from tests.faults.simulation.parts import Clock, NoOrders, Source
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.state.twins import T30K, T300, Event, learned, mixed_events, upheaval
+from tests.state.twins import T30K, T300, Event, drift, learned, mixed_events
 
 
 def flood():
@@ -42,7 +42,7 @@ def test_the_streams_reach_the_limits(streams):
     assert len(past.clicks) > 1024
     assert sum(len(row) == 64 for row in past.neighbours.values()) > 10
     past = streams["upheaval"][1]
-    assert upheaval(past.known_recently, past.known_usually) > 0.1
+    assert drift(past.known_recently, past.known_usually) > 0.1
 
 
 def test_an_items_counts_are_sums_over_its_positive_events(both):

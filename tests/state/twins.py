@@ -50,7 +50,7 @@ def influence(repeats, load, median_load):
     return 1 / (1 + (repeats / 3) ** 2 + (load / max(1000, 10 * median_load)) ** 8)
 
 
-def upheaval(known_recently, known_usually):
+def drift(known_recently, known_usually):
     return max(0.0, 1 - known_recently / (0.7 * known_usually)) if known_usually else 0.0
 
 
@@ -109,7 +109,7 @@ class Past:
         return (0.5 ** ((clock - clocks - np.arange(len(clocks))[::-1]) / 100_000)).sum()
 
     def link_event(self, event, share):
-        forgetting = 0.001 + upheaval(self.known_recently, self.known_usually)
+        forgetting = 0.001 + drift(self.known_recently, self.known_usually)
         for k, earlier in enumerate(self.history(event.user)[:5]):
             if earlier.weight > 0 and earlier.item != event.item:
                 if k == 0:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import redis
 from redis.crc import key_slot
 
-from bpr_stream.services.embedded import EmbeddedRedis
-from bpr_stream.services.embedded.process import find_free_port
+from bpr_stream.demo.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded.process import find_free_port
 from tests.support.processes import wait_for
 
 _SLOT_RANGES = [(0, 5460), (5461, 10922), (10923, 16383)]

@@ -12,7 +12,7 @@ from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient, get_docker_host
 
-from bpr_stream.services.embedded.process import find_free_port
+from bpr_stream.demo.embedded.process import find_free_port
 from tests.support import CHECKOUT, kafka
 from tests.support.processes import wait_for
 

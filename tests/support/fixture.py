@@ -9,12 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.persist.manifest import FORMAT
-from bpr_stream.recommend.lists import named_lists
-from bpr_stream.recommend.rank import Ranker
-from bpr_stream.records import Order, TopicPlace
-from bpr_stream.services.embedded import EmbeddedRedis
-from bpr_stream.state.orders import obey
+from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.records import ControlOp, TopicOffsets
+from bpr_stream.state.control import apply_ops
 from tests.support.models import KINDS, stream
 from tests.support.stored import Stored
 
@@ -30,7 +29,7 @@ def lists_of(training):
     """For each of USERS, the scores of their best items."""
     model = training.model
     top = Ranker(model, training.settings).personal(model.user_ids.find(USERS), 10)
-    return [dict(zip(*pair, strict=True)) for pair in named_lists(top, model.item_ids.texts)]
+    return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model.item_ids.texts)]
 
 
 def restore(client, version):
@@ -46,12 +45,14 @@ def _store(url, kind):
     stored = Stored(url, {"model": {"kind": kind, "factors": 60}}, prefix=kind)
     training, (users, items) = stored.training, stream(2000, users=150, items=120)
     stored.learn(users[:-5], items[:-5])
-    for batch in obey(training.model, [Order("hide", "i0"), Order("merge", "u3", "u1"), Order("erase", "u2")]):
+    for batch in apply_ops(
+        training.model, [ControlOp("hide", "i0"), ControlOp("merge", "u3", "u1"), ControlOp("erase", "u2")]
+    ):
         training.learn(batch)
     training.erasures.add(["u2"], 10**15)
     stored.commit()
     stored.learn(["u4"] * 5, items[-5:])
-    training.manifest.topics = {"events": TopicPlace("a topic's id", {0: 1200, 1: 800})}
+    training.manifest.topics = {"events": TopicOffsets("a topic's id", {0: 1200, 1: 800})}
     stored.commit()
     stored.writer.release()
     return stored, lists_of(training)

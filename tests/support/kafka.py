@@ -18,8 +18,8 @@ from pathlib import Path
 from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
+from bpr_stream.demo.embedded.process import ServerProcess, find_free_port
 from bpr_stream.errors import ServerError
-from bpr_stream.services.embedded.process import ServerProcess, find_free_port
 from tests.support import CHECKOUT
 
 POM = Path(__file__).with_name("pom.xml")

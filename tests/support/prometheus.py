@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from bpr_stream.services.embedded.process import ServerProcess
+from bpr_stream.demo.embedded.process import ServerProcess
 from tests.support import CHECKOUT
 from tests.support.processes import TIMEOUT_SECONDS
 

@@ -8,8 +8,8 @@ from confluent_kafka import admin
 from confluent_kafka.admin import AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 from cryptography.hazmat.primitives import serialization as forms
 
-from bpr_stream.services.embedded import EmbeddedRedis
-from bpr_stream.services.embedded.process import find_free_port
+from bpr_stream.demo.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded.process import find_free_port
 from tests.support.kafka import TIMEOUT_SECONDS, ApacheKafka
 
 # Later lines replace earlier ones. The plain listener stays, for the tests' own administration.

@@ -7,9 +7,9 @@ import numpy as np
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.writer import Writer
+from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.records import Events
-from bpr_stream.services.training import Training
+from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
 from bpr_stream.state.table import Since, dump_parts
 
@@ -20,11 +20,11 @@ class Stored:
     def __init__(self, url, settings=None, prefix="bpr"):
         self.settings = Settings.parse(settings or {}).replace({"redis.prefix": prefix})
         self.client, self.keys = connect(self.settings.replace({"redis.url": url})), Keys(self.settings)
-        self.checkpoints, self.writer = Checkpoints(self.client, self.keys), Writer(self.client, self.keys)
+        self.checkpoints, self.writer = Checkpoints(self.client, self.keys), ModelWriter(self.client, self.keys)
         self.writer.claim(self.checkpoints.head().owner)
         head = self.checkpoints.head()
         self.writer.resume(head)
-        self.training = Training(self.settings, self.checkpoints, head.manifest)
+        self.training = TrainerState(self.settings, self.checkpoints, head.manifest)
 
     def learn(self, users, items):
         count = len(users)

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 import numpy as np
 from confluent_kafka import Producer
 
-from bpr_stream.ingest.consumer import TopicReader
-from bpr_stream.ingest.producer import EventProducer
+from bpr_stream.kafka.consumer import TopicReader
+from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
 from tests.support.processes import TIMEOUT_SECONDS, wait_for

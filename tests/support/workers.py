@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from bpr_stream.demo.embedded.install import find_or_install_server
 from bpr_stream.errors import ServerError
-from bpr_stream.services.embedded.install import find_or_install_server
 from tests.support.models import KINDS, stream
 from tests.support.processes import Process
 

@@ -6,7 +6,7 @@ import traceback
 
 import click
 
-from bpr_stream.services.embedded import EmbeddedRedis
+from bpr_stream.demo.embedded import EmbeddedRedis
 from tests.faults.simulation.schedules import Simulation
 
 

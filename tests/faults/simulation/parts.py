@@ -5,7 +5,7 @@ import random
 
 import redis
 
-from bpr_stream.records import Record, TopicPlace
+from bpr_stream.records import Record, TopicOffsets
 
 ITEMS = [f"i{number}" for number in range(14)]
 _REDIS_TIME = "redis.call('TIME')[1]"
@@ -57,7 +57,7 @@ class Source:
         return records
 
     def places(self):
-        return {"events": TopicPlace("simulated", {0: self._offset})}
+        return {"events": TopicOffsets("simulated", {0: self._offset})}
 
     def lag(self):
         return len(self._published()) - self._offset

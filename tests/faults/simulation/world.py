@@ -13,10 +13,10 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.keys import Keys
-from bpr_stream.services.reader import Reader
-from bpr_stream.services.sources import Topics
-from bpr_stream.services.trainer import Trainer
-from bpr_stream.services.training import Training
+from bpr_stream.services.reader.service import Reader
+from bpr_stream.services.trainer.inputs import Topics
+from bpr_stream.services.trainer.service import Trainer
+from bpr_stream.services.trainer.state import TrainerState
 from tests.faults.simulation.parts import ITEMS, Client, Clock, NoOrders, Source, make_records
 from tests.support.stored import training_bytes
 
@@ -127,7 +127,7 @@ class World:
             lists = [(name, '{"items": []}') for name in names]
         pages = {key.decode() for key in self.server.keys("*:page:*")}
         return Outcome(
-            model=training_bytes(Training(self.settings, self.checkpoints, manifest)),
+            model=training_bytes(TrainerState(self.settings, self.checkpoints, manifest)),
             counts=manifest.counts,
             dead_letters=self.server.lrange(self.keys.dead_letters, 0, -1),
             lists={name.removeprefix(start): set(json.loads(value)["items"]) for name, value in lists},

@@ -1,0 +1,114 @@
+"""History in, a new model in Redis out. Nothing is written until all is learned, so there is never half a model."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from bpr_stream.errors import InputError, SettingsError, StoredModelError
+from bpr_stream.events.selection import Selection
+from bpr_stream.kafka.partitioner import partition_of
+from bpr_stream.persist.checkpoint import Checkpoints, Head
+from bpr_stream.persist.connection import connect
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import Counts
+from bpr_stream.persist.model_writer import ModelWriter
+from bpr_stream.persist.ownership import DisplacedError, RewoundError
+from bpr_stream.persist.shards import summed_counts
+from bpr_stream.records import RawEvents, Rows
+from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.settings import Settings
+
+_DAY_US = 24 * 3600 * 10**6  # times with no zone may be that far ahead of UTC
+
+
+class Backfill:
+    def __init__(self, settings: Settings, partitions: int | None = None, partitioner: str = "murmur2") -> None:
+        """Refuses an existing model at once, before any file is read."""
+        client, count = connect(settings), settings.scale.shards
+        self._settings, self._partitions, self._partitioner = settings, partitions or count, partitioner
+        if self._partitions < count:
+            raise SettingsError(f"scale.shards is {count}, but --partitions is {partitions}. Each shard needs one.")
+        shards = [Checkpoints(client, Keys(settings, number)) for number in range(count)]
+        for checkpoints in shards:
+            _vacant_head(checkpoints)
+        self._trainings = [TrainerState(settings, checkpoints, None) for checkpoints in shards]
+
+    @property
+    def newest_us(self) -> int | None:
+        return self._trainings[0].overlap.newest_us
+
+    def learn(self, batches: Iterable[RawEvents], has_times: bool, advance: Callable[[int], None]) -> None:
+        first, selection, done = self._trainings[0], Selection(self._settings), 0
+        for raw in batches:
+            if has_times:
+                _refuse_the_future(raw)
+            is_kept, shards = first.erasures.is_kept(raw.users, raw.times_us), self._shards_of(raw)
+            for number, training in enumerate(self._trainings):
+                if has_times:
+                    training.overlap.extend(raw)
+                events, _ = selection.apply(raw, is_kept & (shards == number))
+                for batch in training.model.admit(events, int(time.time())):
+                    training.learn(batch)
+                training.manifest.counts.ignored += int(np.count_nonzero(shards == number)) - len(events)
+            done += len(raw)
+            advance(done)
+        if not any(training.model.clock for training in self._trainings):
+            raise InputError("Every event is left out by the settings or by an erasure, so no model was stored.")
+
+    def store(self, rejected: Mapping[str, int], ignored: int = 0) -> Counts:
+        """Every shard's pages go first. The model exists from the move of shard 0's head, which comes last."""
+        first = self._trainings[0]
+        first.manifest.counts.ignored += ignored
+        for reason, count in rejected.items():
+            first.count_rejected(reason, count)
+        try:
+            for writer in reversed([_write_pages(training) for training in self._trainings]):
+                writer.flush()
+                writer.release()
+        except (DisplacedError, RewoundError):
+            manifest = first.checkpoints.head().manifest
+            if manifest is None or manifest.model_id != first.manifest.model_id:
+                raise StoredModelError(
+                    "A trainer started, or Redis was flushed, while the model was being stored. Nothing of it was "
+                    "kept. Run backfill again, before `train`."
+                ) from None
+        return summed_counts(training.manifest for training in self._trainings)
+
+    def _shards_of(self, raw: RawEvents) -> Rows:
+        if len(self._trainings) == 1:
+            return np.zeros(len(raw), np.int32)
+        partitions = {user: partition_of(user, self._partitions, self._partitioner) for user in set(raw.users)}
+        return np.array([partitions[user] % len(self._trainings) for user in raw.users], np.int32)
+
+
+def _write_pages(training: TrainerState) -> ModelWriter:
+    checkpoints = training.checkpoints
+    writer = ModelWriter(checkpoints.client, checkpoints.keys)
+    writer.claim(_vacant_head(checkpoints).owner, only_if_new=checkpoints.keys.shard == 0)
+    writer.resume(checkpoints.head())
+    training.manifest.is_backfilled = True
+    training.commit(writer, time.time())
+    writer.flush_pages()
+    return writer
+
+
+def _vacant_head(checkpoints: Checkpoints) -> Head:
+    """As shard 0 has no model, another shard's backfill is what an interrupted one left."""
+    head, keys = checkpoints.head(), checkpoints.keys
+    if head.manifest and not (keys.shard and head.manifest.is_backfilled):
+        raise StoredModelError(
+            f"The model {keys.model!r} already exists under the prefix {keys.prefix!r}, with "
+            f"{head.manifest.counts.events:,} events. backfill only makes new models: choose another name with "
+            "--set model.name=NAME, and run it before `train`."
+        )
+    return head
+
+
+def _refuse_the_future(raw: RawEvents) -> None:
+    if raw.times_us[-1] > time.time() * 1e6 + _DAY_US:
+        raise InputError(
+            f"The event of user {raw.users[-1]!r} on item {raw.items[-1]!r} is dated "
+            f"{raw.times_us[-1].astype('datetime64[us]').astype('datetime64[D]')}, so `train` would ignore every "
+            "event until then. Correct or remove the rows from the future. No model was stored."
+        )

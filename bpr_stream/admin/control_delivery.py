@@ -1,0 +1,104 @@
+"""Checks, before orders are sent, that some model reads the control topic that they would go to.
+
+Where some orders end in the control topic in; what they are still waiting for out.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from bpr_stream.errors import BprError, SettingsError, UnreachableError
+from bpr_stream.kafka.client import KafkaAdmin
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import REDIS_ERRORS, Client, connect
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import Manifest
+from bpr_stream.persist.shards import shard_count
+from bpr_stream.settings import Settings
+
+_HEAD = re.compile(r"(?P<prefix>.+):model:\{(?P<name>.+):0\}:head")
+
+
+def check_target(settings: Settings, is_erasure: bool) -> str | None:
+    """Raises SettingsError where the orders would do nothing. Returns a doubt where that cannot be ruled out.
+
+    Only the stored model can tell for sure, but sending orders must also work for those who have no access to Redis.
+    """
+    kafka, is_named = settings.kafka, settings.is_explicit("kafka.topics")
+    theirs, doubt = _topics_of_model(settings)
+    if kafka.topic in theirs:
+        return None
+    if theirs and (settings.is_explicit("redis.url") or not is_named):  # else this Redis may be a stranger's
+        raise SettingsError(
+            f"Nothing was sent: the model {settings.model.name!r} takes its orders from {theirs[0]}.control, not from "
+            f"{kafka.control_topic}. Give --topic {theirs[0]}."
+        )
+    admin = KafkaAdmin(settings)
+    if obstacle := admin.obstacle():
+        raise UnreachableError(obstacle)
+    if admin.partition_counts.keys() & {kafka.topic, kafka.control_topic}:
+        return f"Nothing confirms that a model reads {kafka.control_topic}, as {doubt}. Check --topic and --redis."
+    absent = f"Kafka shows no topic {kafka.topic}, and {doubt}."
+    if is_erasure or not is_named:
+        raise SettingsError(f"Nothing was sent: {absent} Give the model's --topic, or its --redis.")
+    return f"{absent} The orders do nothing until a trainer is started on that topic."
+
+
+def _topics_of_model(settings: Settings) -> tuple[list[str], str]:
+    """The topics whose control topic is read, as far as Redis tells; and why it does not name ours."""
+    try:
+        client = connect(settings, patient=False)
+        manifest = Checkpoints(client, Keys(settings)).head().manifest
+        topics = _topics(manifest) if manifest else []
+        if topics and settings.kafka.topic not in topics:
+            topics += [topic for other in _every_model(client, settings) for topic in _topics(other)]
+    except (BprError, *REDIS_ERRORS):
+        return [], "no model can be read from Redis"
+    return topics, f"Redis holds no model {settings.model.name!r} that was trained on {settings.kafka.topic}"
+
+
+def _topics(manifest: Manifest) -> list[str]:
+    if manifest.trained_with:
+        return [manifest.trained_with.topic]
+    return [
+        topic for topic in manifest.topics if topic.removesuffix(".control") not in manifest.topics.keys() - {topic}
+    ]
+
+
+def _every_model(client: Client, settings: Settings) -> Iterator[Manifest]:
+    """Under any prefix, as orders name neither a prefix nor a model."""
+    for key in client.scan_iter("*:model:{*:0}:head", 10_000):
+        with suppress(BprError, *REDIS_ERRORS):
+            if found := _HEAD.fullmatch(key.decode(errors="replace")):
+                keys = Keys(settings.replace({"redis.prefix": found["prefix"], "model.name": found["name"]}))
+                yield from filter(None, [Checkpoints(client, keys).head().manifest])
+
+
+class ControlProgress:
+    def __init__(self, client: Client, settings: Settings, ends: Mapping[int, int]) -> None:
+        self._client, self._settings, self._ends = client, settings, ends
+        self._counts: dict[str, int] = {}  # by a shard's model id: its orders once it had obeyed ours
+
+    def obstacle(self) -> str | None:
+        """None once they are in every shard's checkpoint and lists, and what they erased is gone."""
+        count = shard_count(self._client, self._settings)
+        for number in range(count):
+            if obstacle := self._obstacle(Checkpoints(self._client, Keys(self._settings, number))):
+                return f"for shard {number}, " * (count > 1) + obstacle
+        return None
+
+    def _obstacle(self, checkpoints: Checkpoints) -> str | None:
+        manifest, keys = checkpoints.head().manifest, checkpoints.keys
+        if not manifest or not self._has_read(manifest):
+            return f"no trainer of the model {keys.model!r} has saved it"
+        count = self._counts.setdefault(manifest.model_id, manifest.counts.orders)
+        if manifest.settled_orders < count:
+            return "the trainer has not yet replaced the checkpoint that holds an erased id"
+        owner, model_id, published = self._client.hmget(keys.reader, "owner", "model_id", "orders")
+        if owner and (model_id != manifest.model_id.encode() or int(published) < count):
+            return f"no reader of the model {keys.model!r} has brought it to the lists"
+        return None
+
+    def _has_read(self, manifest: Manifest) -> bool:
+        place = manifest.topics.get(self._settings.kafka.control_topic)
+        return bool(place and all(place.offsets.get(partition, 0) >= end for partition, end in self._ends.items()))

@@ -1,0 +1,102 @@
+"""The checks of Kafka, and of the topic against the model's place in it."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from confluent_kafka import KafkaError, KafkaException
+
+from bpr_stream.admin.doctor.findings import Finding, Verdict, attempt, skipped
+from bpr_stream.admin.doctor.mapping_checks import Filters, check_mapping
+from bpr_stream.errors import BprError, ServerError, UnreachableError
+from bpr_stream.kafka.client import KafkaAdmin
+from bpr_stream.kafka.gaps import TopicState, resume
+from bpr_stream.kafka.sample import latest_records
+from bpr_stream.records import TopicOffsets
+from bpr_stream.settings import Settings
+
+_WAYS_OUT = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "is closed to this user. Allow them to describe and read it",
+}
+
+
+def check_source(
+    settings: Settings, places: Sequence[Mapping[str, TopicOffsets]], filters: Filters
+) -> Iterator[Finding]:
+    """`places` has, for each shard, where it stands in each topic."""
+    try:
+        admin = KafkaAdmin(settings)
+        if obstacle := admin.obstacle():
+            raise UnreachableError(obstacle)
+    except BprError as error:
+        yield Finding("broker", "failed", str(error))
+        yield from skipped(["topic", "mapping", "orders"], "Kafka")
+        return
+    yield Finding("broker", "ok", f"Kafka at {admin.address} answers.")
+    for topic in dict.fromkeys(settings.kafka.topics):
+        own = [each.get(topic, TopicOffsets("", {})) for each in places]
+        yield from _check_topic(settings, admin, topic, own, filters)
+    yield attempt("orders", _check_control, admin, settings.kafka.control_topic)
+
+
+def _check_topic(
+    settings: Settings, admin: KafkaAdmin, topic: str, places: list[TopicOffsets], filters: Filters
+) -> Iterator[Finding]:
+    try:
+        if (state := _describe_topic(admin, topic)) is None:
+            raise ServerError(f"The topic {topic} does not exist. Create it, or check --topic.")
+    except BprError as error:
+        yield Finding("topic", "failed", str(error))
+        yield from skipped(["mapping"], f"the topic {topic}")
+        return
+    yield Finding("topic", *_leaderless(topic, state) or _judge(topic, state, places))
+    try:
+        yield check_mapping(settings, topic, latest_records(settings, topic, state.ranges), filters)
+    except BprError as error:
+        yield Finding("mapping", "failed", str(error))
+
+
+def _check_control(admin: KafkaAdmin, topic: str) -> Verdict:
+    """A trainer takes no event until it knows that no order waits."""
+    if (state := _describe_topic(admin, topic)) is None:
+        return "ok", f"The topic {topic} does not exist, so there is no order yet."
+    return _leaderless(topic, state) or ("ok", f"The topic {topic} answers.")
+
+
+def _describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
+    """None if the topic does not exist."""
+    describe_topic = admin.describe_topic(topic)
+    try:
+        while (state := next(describe_topic)) is None:
+            time.sleep(0.01)
+    except KafkaException as error:
+        cause = error.args[0]
+        if cause.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        way_out = _WAYS_OUT.get(cause.code(), f"cannot be described: {cause.str()}. Check the brokers")
+        raise ServerError(f"The topic {topic} {way_out}.") from None
+    return state
+
+
+def _leaderless(topic: str, state: TopicState) -> Verdict | None:
+    if silent := sorted(state.partitions - state.ranges.keys()):
+        return "failed", (
+            f"No leader answers for the partitions {silent} of {topic}. "
+            "Check the brokers, and that their advertised.listeners can be reached from here."
+        )
+    return None
+
+
+def _judge(topic: str, state: TopicState, places: list[TopicOffsets]) -> Verdict:
+    unread, count = 0, len(state.partitions)
+    text = f"The topic {topic} has {count} partition{'s' * (count != 1)}"
+    if count < len(places):
+        return "failed", f"{text}, too few for {len(places)} shards. Add partitions, or lower scale.shards."
+    for shard, place in enumerate(places):
+        ranges = {number: held for number, held in state.ranges.items() if number % len(places) == shard}
+        start, gap = resume(place, state.topic_id, ranges)
+        if gap:
+            return "failed", f"The topic {topic} {gap}. Train with --accept-gap, or under another model.name."
+        unread += sum(held.stop - start.offsets[number] for number, held in ranges.items())
+    if count % len(places):
+        return "warning", f"{text}, which {len(places)} shards share unevenly. A new topic should have a multiple."
+    return "ok", f"{text}. Records not yet saved: {unread:,}."

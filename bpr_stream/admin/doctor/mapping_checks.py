@@ -1,0 +1,105 @@
+"""Real records in, what the mapping makes of them out. Of other fields only names show: they may be secret."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any
+
+from bpr_stream.admin.doctor.findings import Finding, Status
+from bpr_stream.errors import IGNORE_REASONS, RejectedError
+from bpr_stream.events.extract import EventExtractor
+from bpr_stream.events.filters import Erasures, Overlap
+from bpr_stream.events.mapper import Mapped, Mapper
+from bpr_stream.events.times import implausible_times_warning
+from bpr_stream.events.values import each
+from bpr_stream.records import Record
+from bpr_stream.settings import Settings
+
+Filters = tuple[Overlap, Erasures]
+
+_EXAMPLES, _TYPES, _FIELDS, _DEPTH = 3, 10, 30, 4
+_QUOTE_NOTHING = ("not_json", "missing_", "too_", "unknown_schema")  # reasons whose details can be shown
+_DELIVERY_US = 60 * 10**6  # an event may reach Kafka this long after its own time
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MEND = (
+    "Set events.preset, or point events.user, .item, .type and .timestamp at the right fields; or mend the producer."
+)
+
+
+def check_mapping(settings: Settings, topic: str, records: Sequence[Record], filters: Filters) -> Finding:
+    if not records:
+        return Finding("mapping", "warning", f"The topic {topic} has no message to try. Produce one, and check again.")
+    mapper = Mapper(settings, *filters)
+    mapped = mapper.map(records)
+    learned = len(records) - mapped.ignored - len(mapped.rejected)
+    text = (
+        f"Of the latest {len(records):,} messages of {topic}: {learned:,} learned, {mapped.ignored:,} ignored, "
+        f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
+    )
+    text += f" Merged ids: {len(mapped.merges):,}." * bool(mapped.merges)
+    ignored = Counter(mapped.ignored_reasons).most_common()
+    types = (*_types(settings, mapper, records), *(f"{count:,} ignored as {reason}" for reason, count in ignored))
+    examples = (*_learned(mapped), *types, *_rejected(mapper, mapped))
+    if mapped.rejected:
+        status: Status = "warning" if learned > len(mapped.rejected) else "failed"
+        return Finding("mapping", status, f"{text} {_MEND}", examples)
+    if not learned and not mapped.merges:
+        reason, examples = ignored[0][0], (*types, *_fields(mapper, records[0]))
+        if "before_backfill" in mapped.ignored_reasons and (end_us := filters[0].newest_us) is not None:
+            if 1000 * records[0].time_ms - _DELIVERY_US <= end_us <= time.time() * 1e6:
+                return Finding("mapping", "warning", f"{text} None came after the backfill. Produce one.", types)
+            unfiltered = _learned(Mapper(settings).map(records))
+            reason, examples = "before_backfill", (f"the backfill ends at {_moment(end_us)}", *unfiltered, *examples)
+        return Finding("mapping", "failed", f"{text} {IGNORE_REASONS[reason]}", examples)
+    if warning := implausible_times_warning(mapped.events.times_us, time.time() * 1e6):
+        return Finding("mapping", "warning", f"{text} {warning}", examples)
+    return Finding("mapping", "ok", text, examples)
+
+
+def _learned(mapped: Mapped) -> Iterator[str]:
+    events = mapped.events[:_EXAMPLES]
+    for user, item, weight, time_us in zip(events.users, events.items, events.weights, events.times_us, strict=True):
+        yield f"user {user!r}, item {item!r}, weight {weight:g}, at {_moment(int(time_us))}"
+
+
+def _moment(time_us: int) -> str:
+    with suppress(OverflowError):
+        return (_EPOCH + timedelta(microseconds=time_us)).isoformat(timespec="seconds")
+    return "a time out of range"
+
+
+def _types(settings: Settings, mapper: Mapper, records: Sequence[Record]) -> Iterator[str]:
+    """Also of the ignored messages, as `events.weights` has to name them."""
+    paths = EventExtractor(settings).paths
+    owners, rows = paths.rows(each(records, mapper.message, {}))
+    by_message = dict(zip(owners.tolist(), paths.values("type", rows), strict=True))
+    if counts := Counter(repr(name)[:80] for name in by_message.values() if isinstance(name, str | int)):
+        yield "types: " + ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_TYPES))
+
+
+def _rejected(mapper: Mapper, mapped: Mapped) -> Iterator[str]:
+    for reason, count in Counter(error.reason for _, error in mapped.rejected).most_common():
+        record, error = next(pair for pair in mapped.rejected if pair[1].reason == reason)
+        yield f"{count:,} {reason}, as at offset {record.offset} of partition {record.partition}"
+        if reason.startswith(_QUOTE_NOTHING):
+            yield f"  {error}"
+        yield from (f"  {line}" for line in _fields(mapper, record))
+
+
+def _fields(mapper: Mapper, record: Record) -> Iterator[str]:
+    with suppress(RejectedError):
+        if paths := list(islice(_paths(mapper.message(record), "", _DEPTH), _FIELDS)):
+            yield "its fields: " + ", ".join(path[:80] for path in paths)
+
+
+def _paths(node: Any, path: str, depth: int) -> Iterator[str]:
+    if depth and node and isinstance(node, dict):
+        for name, child in node.items():
+            yield from _paths(child, f"{path}.{name}" if path else name, depth - 1)
+    elif depth and node and isinstance(node, list):
+        yield from _paths(node[0], f"{path}[*]", depth - 1)
+    elif path:
+        yield path

@@ -1,0 +1,75 @@
+"""The checks of the model in Redis, and of who is at work on it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from bpr_stream.admin.doctor.findings import Finding, Verdict, attempt, skipped, worst
+from bpr_stream.events.filters import Erasures, Overlap
+from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.erased import read_erasures
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import LEARNER
+from bpr_stream.persist.models import shards_of, state_of, stored_shards
+from bpr_stream.persist.shards import refuse_half_a_backfill, split_share, split_warning
+from bpr_stream.records import TopicOffsets
+from bpr_stream.services.sections import load
+from bpr_stream.settings import Settings
+
+
+class StoredChecks:
+    NAMES = ("model", "services")
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._settings, self._shards = client, settings, list[Keys]()
+        self.places: list[dict[str, TopicOffsets]] = []  # where each shard stands, once `run` is through
+        self.filters = Overlap(), Erasures()  # and what its trainer leaves out, which is the same on every shard
+
+    def run(self) -> Iterator[Finding]:
+        yield attempt("model", self._model)
+        if not self._shards:
+            yield from skipped(["services"], "a model")
+            return
+        findings = {f"Shard {n}": attempt("services", self._services, keys) for n, keys in enumerate(self._shards)}
+        yield worst(findings, "shards")
+
+    def _model(self) -> Verdict:
+        name, shards = self._settings.model.name, shards_of(self._client, self._settings)
+        stores = [Checkpoints(self._client, keys) for keys in shards]
+        manifests = [store.whole_head().manifest for store in stores]
+        if not any(manifests):
+            self.filters[1].update(read_erasures(self._client, shards[0]))
+            absent = f"There is no model {name!r} under the prefix {self._settings.redis.prefix!r}"
+            if others := ", ".join(map(repr, sorted(stored_shards(self._client, self._settings).keys() - {name}))):
+                return "warning", f"{absent}, only {others}. Set model.name, unless you mean to start another."
+            return "ok", f"{absent}. A trainer will start one."
+        self._shards, self.places = shards, [manifest.topics if manifest else {} for manifest in manifests]
+        events = 0
+        for store, manifest in zip(stores, manifests, strict=True):
+            if manifest:
+                with suppress(SupersededError):  # a trainer has just written a whole new one
+                    store.verify(manifest.layers)
+                    if not store.keys.shard:
+                        overlap, erasures = self.filters
+                        load(store, manifest.layers, {LEARNER: {"overlap": overlap, "erasures": erasures}})
+                model, events = manifest.for_training(self._settings).model, events + manifest.counts.events
+        if None in manifests:
+            stored = self._settings.replace({"scale.shards": len(shards)})
+            refuse_half_a_backfill(self._client, stored, manifests.index(None))
+        first = next(filter(None, manifests))
+        split = split_warning(split_share(manifest.user_sample for manifest in manifests if manifest))
+        if warnings := [*filter(None, (split, first.repeats_warning(self._settings), first.counts.alias_warning()))]:
+            return "warning", " ".join(warnings)
+        described = f"{model.kind}, {model.factors} factors, {events:,} events"
+        described += f" on {len(shards)} shards" * (len(shards) > 1)
+        return "ok", f"The model {name!r} is whole, and fits the settings: {described}."
+
+    def _services(self, keys: Keys) -> Verdict:
+        state = state_of(self._client, keys)
+        if not state.is_trained:
+            command = "train" if state.has_reader else "run"
+            return "warning", f"No trainer is at work on this model. Start `bpr-stream {command}`."
+        if not state.has_reader:
+            return "warning", "No reader is at work, so no list is refreshed. Start `bpr-stream publish`."
+        published = " and published" if state.is_published else "; another is published"
+        return "ok", f"The model is being trained{published}."

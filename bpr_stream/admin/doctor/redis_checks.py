@@ -1,0 +1,82 @@
+"""The checks of Redis itself. A cluster is as healthy as the worst of its primaries."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from redis import ResponseError
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
+
+from bpr_stream.admin.doctor.findings import Finding, Verdict, attempt, skipped, worst
+from bpr_stream.persist.connection import OLDEST_VERSION, Client, address, eviction_warning, is_cluster, primaries
+
+_FULL_SHARE = 0.8
+
+
+class Server(NamedTuple):
+    client: Client
+    info: dict[str, Any]
+
+
+def check_servers(client: Client) -> Iterator[Finding]:
+    servers: dict[str, Server] = {}
+    yield attempt("redis", _meet, client, servers)
+    if not servers:
+        yield from skipped(JUDGES, "INFO")
+        return
+    for check, judge in JUDGES.items():
+        yield worst({name: attempt(check, judge, server) for name, server in servers.items()}, "primaries")
+
+
+def _meet(client: Client, servers: dict[str, Server]) -> Verdict:
+    """Fills in `servers`, if all tell their INFO."""
+    where = f"Redis at {address(client)}"
+    try:
+        servers |= {name: Server(each, each.info()) for name, each in primaries(client).items()}
+    except ResponseError:
+        return "warning", f"{where} answers, but refuses INFO. Allow it, or check the next three yourself."
+    if is_cluster(client) and len(client.nodes_manager.slots_cache) < REDIS_CLUSTER_HASH_SLOTS:
+        return "failed", f"{where} is a cluster with slots that no node serves. See `redis-cli --cluster check`."
+    for name, (_, info) in servers.items():
+        version = str(info["redis_version"])
+        if int(version.partition(".")[0]) < OLDEST_VERSION:
+            return "failed", f"Redis at {name} is version {version}. Upgrade to {OLDEST_VERSION} or later, or Valkey."
+        if info.get("role") == "slave":
+            return "failed", f"Redis at {name} is a replica, which takes no writes. Point --redis at the primary."
+    return "ok", f"{where} answers, as {'a cluster of ' * is_cluster(client)}version {version}."
+
+
+def _eviction(server: Server) -> Verdict:
+    if warning := eviction_warning(server.client):
+        return "failed", warning
+    if policy := server.info.get("maxmemory_policy"):
+        return "ok", f"The policy {policy} never deletes the model."
+    return "warning", "Redis does not tell its policy. Make sure that it is noeviction or volatile-*."
+
+
+def _memory(server: Server) -> Verdict:
+    used, limit = server.info.get("used_memory", 0), server.info.get("maxmemory", 0)
+    text = f"{used / 1e6:,.1f} MB are in use, " + (f"of {limit / 1e6:,.1f} MB." if limit else "with no limit.")
+    if not limit or used < _FULL_SHARE * limit:
+        return "ok", text
+    remedy = "Raise maxmemory, or lower limits.max_users or lists.ttl_seconds."
+    if used >= limit:
+        return "failed", f"{text} A full Redis takes no checkpoint. {remedy}"
+    return "warning", f"{text} A new snapshot needs room beside the old one. {remedy}"
+
+
+def _persistence(server: Server) -> Verdict:
+    if "err" in (server.info.get("aof_last_write_status"), server.info.get("rdb_last_bgsave_status")):
+        return "failed", "Redis's last write to disk failed, so it may refuse ours. See its log, and its disk."
+    if server.info.get("aof_enabled"):
+        return "ok", "The append-only file is on."
+    with suppress(ResponseError):  # managed services block CONFIG
+        if server.client.config_get("save").get("save"):
+            return "ok", "Snapshots are on. After a crash, Kafka must still have the events since the last one."
+    return "warning", (
+        "Redis shows no append-only file and no snapshots. A restart loses the lists, and the model is rebuilt "
+        "from what Kafka still has. Set `appendonly yes`."
+    )
+
+
+JUDGES: dict[str, Callable[[Server], Verdict]] = {"eviction": _eviction, "memory": _memory, "persistence": _persistence}

@@ -1,0 +1,102 @@
+"""Where candidates come from. Each source adds to `desk.sheet.items[count:]`, and returns the new count."""
+
+import numpy as np
+
+from bpr_stream.blend.workspace import HABIT_CANDIDATES, HEAD_CANDIDATES, NEIGHBOUR_CANDIDATES, Query, ScoringView
+from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
+from bpr_stream.compiled.select_best import keep_best
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.records import NO_ROW
+from bpr_stream.state.history import REPEAT_NONE, liked_item, span
+from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.state.trend import T3K, prior_of
+
+
+@step
+def gather(scoring: ScoringView, query: Query) -> int:
+    """No source offers what is excluded, or what an earlier one has taken."""
+    count = leaders(scoring, 0)
+    count = habits(scoring, query, count)
+    count = neighbours(scoring, query, count)
+    return head(scoring, query, count)
+
+
+@step
+def leaders(scoring: ScoringView, count: int) -> int:
+    """The 16 highest by T300, and by T30k."""
+    for place in range(HEAD_START):
+        count = _take(scoring, scoring.facts.leaders[0].members[place] - 1, count)
+    return count
+
+
+@step
+def habits(scoring: ScoringView, query: Query, count: int) -> int:
+    """The user's own items that may come back, by how often they had them, plus 25 / (10 + how long ago)."""
+    if scoring.repeats == REPEAT_NONE or query.user == NO_ROW:
+        return count
+    size, (start, stop) = 0, span(scoring.facts.history, query.user)
+    for place in range(start, stop):
+        item = liked_item(scoring.facts.history.entries[place])
+        if item != NO_ROW and scoring.notes[item].own_age == stop - place:
+            size = _offer(scoring, size, item, scoring.notes[item].own_events + 25 / (10 + stop - place))
+    return _take_best(scoring, size, HABIT_CANDIDATES, count)
+
+
+@step
+def neighbours(scoring: ScoringView, query: Query, count: int) -> int:
+    """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
+    size = 0
+    for item in scoring.neighbours[: query.neighbours]:
+        note = scoring.notes[np.uint32(item)]
+        size = _offer(scoring, size, item, note.near + note.far)
+    return _take_best(scoring, size, NEIGHBOUR_CANDIDATES, count)
+
+
+@step
+def head(scoring: ScoringView, query: Query, count: int) -> int:
+    """The best by the factor model's score, among the 1,024 highest by T30k."""
+    members, priors, size = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP], scoring.head_trends[0].values, 0
+    for place in range(len(members)):
+        if members[place]:
+            item = members[place] - 1
+            size = _offer(scoring, size, item, dot(query.x, load(scoring.v, item)) + priors[place])
+    return _take_best(scoring, size, HEAD_CANDIDATES, count)
+
+
+@step
+def open_head(scoring: ScoringView) -> None:
+    """Work out the head's trend priors, in `head_trends[0]`, which all queries share until the next event."""
+    members, clock = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP], scoring.facts.totals[0].clock
+    for place in range(len(members)):
+        item = scoring.facts.items.data[max(0, members[place] - 1)]
+        scoring.head_trends[0].values[place], scoring.head_trends[1].values[place] = (
+            item.trends[T3K],
+            clock - item.last_seen,
+        )
+    lines, count = as_lines(scoring.head_trends)
+    for k in range(count):
+        store(lines, k, prior_of(load(lines, k), load(lines, count + k)))
+
+
+@step
+def _offer(scoring: ScoringView, size: int, item: int, score: float) -> int:
+    scoring.pool.items[np.uint32(size)], scoring.pool.scores[np.uint32(size)] = item, score
+    return size + (not scoring.notes[np.uint32(item)].is_taken)
+
+
+@step
+def _take_best(scoring: ScoringView, size: int, wanted: int, count: int) -> int:
+    for k in range(keep_best(scoring.pool, size, wanted)):
+        count = _take(scoring, scoring.pool.items[k], count)
+    return count
+
+
+@step
+def _take(scoring: ScoringView, item: int, count: int) -> int:
+    if item == NO_ROW or scoring.notes[item].is_taken:
+        return count
+    scoring.notes[item].is_taken, scoring.sheet.items[count] = True, item
+    prefetch(scoring.v, item)
+    prefetch(scoring.facts.items.data, item)
+    return count + 1

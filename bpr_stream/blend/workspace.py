@@ -1,0 +1,199 @@
+"""What is worked out once for a user, before any candidate is looked at."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.lanes import Lanes, load, prefetch, read, total, zeros
+from bpr_stream.compiled.select_best import Pool, new_pool
+from bpr_stream.records import NO_ROW, Flags, Floats, Records, Rows, Vectors, row_type
+from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.state.facts import Facts
+from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, excludes, liked_item, recent_items, span
+from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.state.model import Model
+from bpr_stream.state.neighbours import SLOTS
+from bpr_stream.state.table import SmallTable, Table
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
+
+NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES = 32, 40, 48
+MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES
+
+_NEIGHBOURED_ITEMS, _LIFELONG_ITEMS = 20, 128
+_ROW_PRIOR = np.float32(3)  # added to a row's sum, so that a row of few events says little
+
+
+def _shares(decay: float) -> Floats:
+    """[n, k] is the share of the k-th latest of n items."""
+    weights = decay ** np.arange(_NEIGHBOURED_ITEMS)
+    shares: Floats = (weights / np.append(1.0, weights.cumsum())[:, None]).astype(np.float32)
+    return shares
+
+
+_NEAR_SHARES, _FAR_SHARES = _shares(0.7), _shares(0.97)
+
+# What the present user has to do with an item. All notes are blank between queries.
+ITEM_SCRATCH = np.dtype(
+    [
+        ("near", np.float32),  # its weight as a neighbour of the user's latest items
+        ("far", np.float32),  # the same, reaching further back
+        ("own_events", np.int32),
+        ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
+        ("is_taken", np.bool_),  # excluded, or a candidate already
+        ("is_hidden", np.bool_),  # and so taken even in a blank note
+    ],
+    align=True,
+)
+
+
+class Candidates(NamedTuple):
+    """One user's candidates, their features, and the user's gates."""
+
+    items: Rows
+    features: Records
+    gates: Floats
+
+
+class ScoringView(NamedTuple):
+    """The model as the blend reads it, the sheet that it fills in, and scratch space."""
+
+    facts: Facts
+    v: Vectors
+    repeats: int
+    sheet: Candidates
+    notes: Records
+    neighbours: Rows
+    context: Rows
+    head_trends: Vectors  # see `open_head`
+    pool: Pool
+
+
+class Query(NamedTuple):
+    user: int
+    clock: int
+    events: int  # the user's, ever
+    idle_events: int  # everyone's, since the user's last
+    context_size: int
+    neighbours: int  # how many of `desk.neighbours` are filled in
+    x: Lanes
+    x_lasting: Lanes
+    x_lifelong: Lanes
+    x_latest: Lanes
+    x_previous: Lanes
+
+
+class ScoringBuffers:
+    """Owns the arrays of a desk."""
+
+    def __init__(self, model: Model, repeats: int) -> None:
+        self._model, self._repeats, self._notes = model, repeats, Table(ITEM_SCRATCH)
+        self.sheet_parts = {
+            "candidates": SmallTable(np.int32, MOST_CANDIDATES),
+            "features": SmallTable(FEATURES, MOST_CANDIDATES),
+            "gates": SmallTable(np.float32, len(GATES)),
+        }
+        self._sheet = Candidates(*(part.data for part in self.sheet_parts.values()))
+        self._scratch = (
+            np.zeros(_NEIGHBOURED_ITEMS * SLOTS + 1, np.int32),
+            np.zeros(CONTEXT_ITEMS, np.int32),
+            np.zeros(2, row_type(HEAD_STOP - HEAD_START)),
+            new_pool(max(_NEIGHBOURED_ITEMS * SLOTS, HEAD_STOP, model.history.capacity)),
+        )
+
+    def hide(self, flags: Flags) -> None:
+        """Keep these items, and no others, from being candidates."""
+        self._notes.grow(len(flags))
+        self._notes.data["is_taken"] = self._notes.data["is_hidden"] = flags
+
+    def scoring(self) -> ScoringView:
+        model = self._model
+        self._notes.grow(model.items.size)
+        v, notes = model.item_factors.view.data, self._notes.view.data
+        return ScoringView(model.facts, v, self._repeats, self._sheet, notes, *self._scratch)
+
+
+@step
+def open_query(scoring: ScoringView, u: int) -> Query:
+    """NO_ROW is a user of whom nothing is known."""
+    history, clock, none = scoring.facts.history, scoring.facts.totals[0].clock, zeros(scoring.v)
+    if u == NO_ROW:
+        return Query(u, clock, 0, 0, 0, 0, none, none, none, none, none)
+    user = history.users[u]
+    size = recent_items(history, u, user.total, scoring.context)
+    for k in range(size):
+        prefetch(scoring.v, scoring.context[k])
+    _note_history(scoring, u)
+    neighbours = _note_neighbours(scoring, min(size, _NEIGHBOURED_ITEMS))
+    x_lasting = none
+    for k in range(size):
+        x_lasting += load(scoring.v, scoring.context[k])
+    x, x_latest = (
+        context_vector(scoring.v, scoring.context, size),
+        load(scoring.v, scoring.context[0]) if size else none,
+    )
+    x_lasting *= 1 / np.sqrt(max(size, 1))
+    x_lifelong, x_previous = _lifelong_vector(scoring, u), load(scoring.v, scoring.context[1]) if size > 1 else none
+    idle_events = clock - user.last_seen
+    return Query(u, clock, user.total, idle_events, size, neighbours, x, x_lasting, x_lifelong, x_latest, x_previous)
+
+
+@step
+def close_query(scoring: ScoringView, query: Query, candidates: int) -> None:
+    for item in scoring.neighbours[: query.neighbours]:
+        _blank(scoring.notes[np.uint32(item)])
+    for item in scoring.sheet.items[:candidates]:
+        _blank(scoring.notes[item])
+    start, stop = (0, 0) if query.user == NO_ROW else span(scoring.facts.history, query.user)
+    for place in range(start, stop):
+        _blank(scoring.notes[max(0, scoring.facts.history.entries[place]) >> FLAG_BITS])
+
+
+@step
+def _blank(note: Any) -> None:
+    note.near, note.far, note.own_events, note.own_age, note.is_taken = 0.0, 0.0, 0, 0, note.is_hidden
+
+
+@step
+def _lifelong_vector(scoring: ScoringView, u: int) -> Lanes:
+    """The sum of the vectors of n entries, spread evenly over the user's whole history, over sqrt(n)."""
+    start, stop = span(scoring.facts.history, u)
+    x, count, reach = zeros(scoring.v), min(stop - start, _LIFELONG_ITEMS), max(stop - start, _LIFELONG_ITEMS)
+    for k in range(count):
+        item = liked_item(scoring.facts.history.entries[stop - 1 - k * reach // _LIFELONG_ITEMS])
+        if item != NO_ROW:
+            x += load(scoring.v, item)
+    return x * (1 / np.sqrt(max(count, 1)))
+
+
+@step
+def _note_history(scoring: ScoringView, u: int) -> None:
+    history = scoring.facts.history
+    start, stop = span(history, u)
+    for place in range(start, stop):
+        entry = history.entries[place]
+        if entry != FORGOTTEN:
+            note = scoring.notes[np.uint32(entry >> FLAG_BITS)]
+            note.is_taken |= excludes(entry, scoring.repeats)
+            note.own_events += 1
+            note.own_age = stop - place
+
+
+@step
+def _note_neighbours(scoring: ScoringView, size: int) -> int:
+    """near and far are sums over k of share_k C[h_k, j] / sqrt(3 + the sum of C[h_k]). Returns how many j have any."""
+    rows, count = scoring.facts.neighbours.data, 0
+    for k in range(size):
+        prefetch(rows, scoring.context[k])
+    for k in range(size):
+        row = rows[scoring.context[k]]
+        scale = np.float32(1) / np.sqrt(_ROW_PRIOR + total(read(row.weights)))
+        near, far = scale * _NEAR_SHARES[size, k], scale * _FAR_SHARES[size, k]
+        for slot in range(SLOTS):
+            if far * row.weights[slot] > 0:
+                item = np.uint32(row.members[slot] - 1)
+                note, scoring.neighbours[np.uint32(count)] = scoring.notes[item], item
+                count += note.far == 0
+                note.near += near * row.weights[slot]
+                note.far += far * row.weights[slot]
+    return count

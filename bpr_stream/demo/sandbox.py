@@ -1,0 +1,91 @@
+"""The whole product on one machine: embedded servers, the real services, and a producer that keeps pace with them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event
+
+import msgspec
+
+from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis
+from bpr_stream.errors import ServerError
+from bpr_stream.kafka.producer import EventProducer
+from bpr_stream.persist.connection import connect
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import PublishedList
+from bpr_stream.records import RawEvents
+from bpr_stream.services.process import Running, start
+from bpr_stream.settings import Settings
+
+# The embedded broker drops all but the last 5 MiB of a partition, read or not. Two batches stay below that.
+BATCH_EVENTS = 2500
+_PARTITIONS = 4
+_PATIENCE_SECONDS = 300
+
+
+class StoppedError(Exception):
+    """A signal came, or a service failed, while we were waiting."""
+
+
+class Sandbox:
+    def __init__(self, settings: Settings, running: Running, stop: Event) -> None:
+        self.settings, self.metrics_url = settings, running.metrics_url
+        self._running, self._stop = running, stop
+        self._client, self._keys = connect(settings), Keys(settings)
+        self._producer = EventProducer(settings)
+        self._sent = 0
+
+    def wait_until_ready(self) -> None:
+        self._wait(lambda: not any(service.problem for service in self._running.services))
+
+    def play(self, events: RawEvents, with_times: bool = True) -> None:
+        """Send up to BATCH_EVENTS, once the trainer has nearly caught up."""
+        self._wait(lambda: self._consumed() >= self._sent - BATCH_EVENTS)
+        self._producer.send(events, with_times)
+        self._producer.flush()
+        self._sent += len(events)
+
+    def wait_until_published(self) -> None:
+        def is_done() -> bool:
+            followed = self._metric("bpr_reader_events") >= self._metric("bpr_events_total", outcome="learned")
+            return followed and not self._metric("bpr_publish_queue_users")
+
+        self._wait(lambda: self._consumed() >= self._sent)
+        self._wait(is_done)
+
+    def read_list(self, user: str | None) -> PublishedList | None:
+        """A user's own list, or with None the trending one."""
+        value = self._client.get(self._keys.trending if user is None else self._keys.user(user))
+        return None if value is None else msgspec.json.decode(value, type=PublishedList)
+
+    def _consumed(self) -> float:
+        return sum(self._metric("bpr_events_total", outcome=each) for each in ("learned", "ignored", "rejected"))
+
+    def _metric(self, name: str, **labels: str) -> float:
+        return self._running.registry.get_sample_value(name, labels) or 0.0
+
+    def _wait(self, is_done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not self._stop.is_set():
+            if is_done():
+                return
+            if time.monotonic() > deadline:
+                raise ServerError(f"The services made no progress for {_PATIENCE_SECONDS} seconds.")
+            self._stop.wait(0.005)
+        raise StoppedError
+
+
+@contextmanager
+def open_sandbox(settings: Settings, stop: Event, announce: Callable[[str], None]) -> Iterator[Sandbox]:
+    """The user's settings apply, but for the servers' addresses and the shape of a message, which is our own."""
+    with ExitStack() as stack:
+        redis = stack.enter_context(EmbeddedRedis(announce=announce))
+        kafka = stack.enter_context(EmbeddedKafka())
+        kafka.create_topic(settings.kafka.topic, _PARTITIONS)
+        paths = {
+            key: Settings().value(key) for key in ("events.user", "events.item", "events.type", "events.timestamp")
+        }
+        servers = {"redis.url": redis.url, "kafka.brokers": kafka.brokers, "kafka.options": {}}
+        servers["kafka.topic"] = settings.kafka.topic
+        settings = settings.replace(paths | servers | {"metrics.port": settings.metrics.port or 0})
+        yield Sandbox(settings, stack.enter_context(start(settings, stop, train=True, publish=True)), stop)

@@ -1,0 +1,76 @@
+"""A seeded, invented shop for the demo. A seed in, events out: shoppers browse their favourite departments.
+
+A rate in; the invented shop's clicks out, at that rate, until a stop.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from threading import Event
+
+import numpy as np
+
+from bpr_stream.records import RawEvents
+
+DEPARTMENTS = {
+    "camping": "tent stove lantern hammock compass",
+    "coffee": "grinder kettle beans dripper mug",
+    "running": "shoes socks watch shorts vest",
+    "baking": "whisk tin flour apron scale",
+    "garden": "spade seeds hose gloves shears",
+    "music": "guitar strings capo tuner amp",
+    "cycling": "helmet pump saddle bell chain",
+    "painting": "brush easel canvas palette ink",
+}
+_MODELS = 10
+_FAVOURITE_SHARE = 0.85
+_VISIT_EVENTS = 5
+_START_US = 1_772_323_200 * 10**6
+_SHOPPERS = 3000
+_CROWDS = 32
+
+
+def shop_events(count: int = 50_000, shoppers: int = _SHOPPERS, seed: int = 0, first_shopper: int = 0) -> RawEvents:
+    random = np.random.default_rng(seed)
+    catalogue = np.array(
+        [
+            [f"{department}/{product}-{number + 1}" for number in range(_MODELS) for product in products.split()]
+            for department, products in DEPARTMENTS.items()
+        ]
+    )
+    favourites = random.integers(len(DEPARTMENTS), size=shoppers)
+
+    # A visit stays in one department, and its clicks mingle with those of the visits around it.
+    visitors = random.integers(shoppers, size=count // _VISIT_EVENTS + 1)
+    stays = random.random(len(visitors)) < _FAVOURITE_SHARE
+    departments = np.where(stays, favourites[visitors], random.integers(len(DEPARTMENTS), size=len(visitors)))
+    visits = np.argsort(np.arange(count) + random.uniform(0, 200, count)) // _VISIT_EVENTS
+    popularity = 1 / np.arange(3, 3 + catalogue.shape[1])
+    products = random.choice(catalogue.shape[1], count, p=popularity / popularity.sum())
+
+    users = [f"shopper-{first_shopper + number}" for number in visitors[visits].tolist()]
+    items = catalogue[departments[visits], products].tolist()
+    return RawEvents(users, items, ["click"] * count, _START_US + np.arange(count) * 10**6)
+
+
+def endless_shop(batch_events: int, seed: int) -> Iterator[RawEvents]:
+    """Crowd after crowd, since one would soon have had every item. Old crowds come back, which bounds the users."""
+    for number in itertools.count(seed):
+        events = shop_events(seed=number, first_shopper=number % _CROWDS * _SHOPPERS)
+        for start in range(0, len(events), batch_events):
+            yield events[start : start + batch_events]
+
+
+_BATCHES_PER_SECOND = 50
+
+
+def shop_traffic(events_per_second: float, stop: Event) -> Iterator[RawEvents]:
+    """Send them without their times, which are invented. Time that the caller loses is not made up in a burst."""
+    due_at = time.monotonic()
+    # Seeded by the clock, so that a restart does not repeat the same shoppers' clicks.
+    for events in endless_shop(math.ceil(events_per_second / _BATCHES_PER_SECOND), seed=int(time.time())):
+        if stop.wait(due_at - time.monotonic()):
+            return
+        yield events
+        due_at = max(due_at + len(events) / events_per_second, time.monotonic())

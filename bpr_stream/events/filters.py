@@ -1,0 +1,90 @@
+"""All that is left of erased users: a hash of each id, and the time up to which its events are ignored.
+
+Where a backfill ended, so that the topic's copies of its events are not learned a second time.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bpr_stream.records import Arrays, Flags, Longs, RawEvents
+from bpr_stream.state.table import Since
+
+NEVER = -(2**63)
+
+
+class Erasures:
+    def __init__(self) -> None:
+        self._times_us: dict[int, int] = {}
+        self._changed: dict[int, int] = {}
+        self.newest_us = NEVER
+
+    def time_us(self, user_id: str) -> int:
+        return self._times_us.get(_hash(user_id), NEVER) if self._times_us else NEVER
+
+    def add(self, user_ids: Sequence[str], time_us: int) -> dict[int, int]:
+        """Returns the hashes with their times."""
+        added = {_hash(user_id): max(time_us, self.time_us(user_id)) for user_id in user_ids}
+        self.update(added)
+        return added
+
+    def update(self, times_us: Mapping[int, int]) -> None:
+        self._times_us |= times_us
+        self._changed |= times_us
+        self.newest_us = max([self.newest_us, *times_us.values()])
+
+    def is_kept(self, users: Sequence[str], times_us: Longs) -> Flags:
+        """Which of these events did not come before their user's erasure."""
+        is_kept: Flags = times_us > self.newest_us
+        if len(places := np.flatnonzero(~is_kept)):
+            is_kept[places] = times_us[places] > [self.time_us(users[place]) for place in places.tolist()]
+        return is_kept
+
+    def dump(self, since: Since) -> Arrays:
+        times_us, self._changed = self._times_us if since is Since.START else self._changed, {}
+        return {"hashes": np.array([*times_us], np.uint64), "times_us": np.array([*times_us.values()], np.int64)}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.update(dict(zip(arrays["hashes"].tolist(), arrays["times_us"].tolist(), strict=True)))
+        self._changed = {}
+
+
+def _hash(user_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(user_id.encode(), digest_size=8).digest())
+
+
+class Overlap:
+    """The newest time in the files, and hashes of the pairs at that time: the topic may have more at it."""
+
+    def __init__(self) -> None:
+        self.newest_us: int | None = None
+        self._pairs: set[int] = set()
+
+    def extend(self, raw: RawEvents) -> None:
+        """Note a backfill's next events, which are in time order."""
+        if self.newest_us != raw.times_us[-1]:
+            self.newest_us, self._pairs = int(raw.times_us[-1]), set()
+        self._pairs.update(_pair(raw, place) for place in np.flatnonzero(raw.times_us == self.newest_us).tolist())
+
+    def is_new(self, raw: RawEvents) -> Flags:
+        """Which events the backfill did not have."""
+        if self.newest_us is None:
+            return np.ones(len(raw), bool)
+        is_new: Flags = raw.times_us > self.newest_us
+        for place in np.flatnonzero(raw.times_us == self.newest_us).tolist():
+            is_new[place] = _pair(raw, place) not in self._pairs
+        return is_new
+
+    def dump(self, since: Since) -> Arrays:
+        if since is not Since.START or self.newest_us is None:
+            return {}
+        return {"newest_us": np.array(self.newest_us), "pairs": np.array(sorted(self._pairs), np.uint64)}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.newest_us, self._pairs = int(arrays["newest_us"]), set(arrays["pairs"].tolist())
+
+
+def _pair(raw: RawEvents, place: int) -> int:
+    text = raw.users[place].encode() + b"\xff" + raw.items[place].encode()  # no UTF-8 text has that byte
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())

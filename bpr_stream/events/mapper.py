@@ -1,0 +1,138 @@
+"""Kafka records in, events out. Each message ends as exactly one of learned, ignored and rejected."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise, takewhile
+from operator import length_hint
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bpr_stream.errors import IGNORE_REASONS, RejectedError, SettingsError
+from bpr_stream.events.decoding import MAX_MESSAGE_BYTES, MAX_NESTING, decode, decode_all
+from bpr_stream.events.extract import EventExtractor, Join
+from bpr_stream.events.filters import Erasures, Overlap
+from bpr_stream.events.selection import Selection
+from bpr_stream.events.values import Failures, each
+from bpr_stream.records import ControlOp, Events, Flags, Longs, RawEvents, Record
+from bpr_stream.settings import Settings
+
+if TYPE_CHECKING:
+    from bpr_stream.events.registry import Registry
+
+__all__ = ["MAX_MESSAGE_BYTES", "MAX_NESTING", "Mapped", "Mapper", "decode"]
+
+_LATEST_MS = 10**14  # a producer may put any 64-bit number in a record
+_PART_BYTES = 2**16  # messages are decoded this much at a time, which stays in the cache and bounds the memory
+_ENOUGH_EVENTS = 16_384  # one message may hold thousands
+_OUTCOMES = (*IGNORE_REASONS, "counted")
+
+
+@dataclass(frozen=True, slots=True)
+class Mapped:
+    events: Events
+    record_times_ms: Longs  # for each event
+    records: int  # how many of the given ones, from the first, this covers
+    ignored_reasons: dict[str, int]
+    rejected: list[tuple[Record, RejectedError]]
+    merges: list[tuple[int, ControlOp]]  # each with how many of the events came before it
+
+    @property
+    def ignored(self) -> int:
+        return sum(self.ignored_reasons.values())
+
+
+class Mapper:
+    def __init__(self, settings: Settings, overlap: Overlap | None = None, erasures: Erasures | None = None) -> None:
+        self._format, self._selection = EventExtractor(settings), Selection(settings)
+        self._overlap, self._erasures = overlap or Overlap(), erasures or Erasures()
+        self._registry = _open_registry(settings) if settings.registry.url else None
+
+    def message(self, record: Record) -> object:
+        """What the paths are looked up in. Raises RejectedError."""
+        return self._registry.decode(record) if self._registry else decode(record.value or b"")
+
+    def map(self, records: Sequence[Record], has_time: Callable[[], bool] | None = None) -> Mapped:
+        """Map all the records or, with `has_time`, as many as make a short piece of work, and at least one.
+
+        Raises RegistryError, and changes nothing, while a schema that it needs cannot be had.
+        """
+        values = [record.value for record in records]
+        times_ms = np.array([record.time_ms for record in records], np.int64)
+        times_us = times_ms.clip(-_LATEST_MS, _LATEST_MS) * 1000
+        raws, sources, joins, rejected, failed = [], [], list[Join](), [], list[int]()
+        for start, stop in _parts(values):
+            failures: Failures = {}
+            if self._registry:
+                later = takewhile(lambda _: not has_time or has_time(), records[start + 1 : stop])
+                messages = each(chain([records[start]], later), self._registry.decode, failures)
+            else:
+                messages = decode_all(values[start:stop], failures)
+            count = start + len(messages)
+            found = self._format.joins(messages, times_us[start:count], failures)
+            raw, owners = self._format.events(messages, times_us[start:count], failures)
+            raws.append(raw)
+            sources.append(owners + start)
+            joins += [join._replace(place=join.place + start) for join in found if join.place not in failures]
+            rejected += [(records[start + place], failures[place]) for place in sorted(failures)]
+            failed += [start + place for place in failures]
+            if has_time and (count < stop or sum(map(len, raws)) >= _ENOUGH_EVENTS or not has_time()):
+                break
+        raw, owners = _concatenated(raws), np.concatenate(sources)
+        # By the earlier of the two times, as a client's clock may be far ahead.
+        is_kept = self._erasures.is_kept(raw.users, np.minimum(raw.times_us, times_us[owners]))
+        is_new = self._overlap.is_new(raw)
+        events, kept = self._selection.apply(raw, is_new & is_kept)
+        outcomes = {"ignored_id": ~kept, "erased_user": ~is_kept, "before_backfill": ~is_new, "counted": kept}
+        ignored = _count_ignored(values[:count], owners, outcomes, failed)
+        owners = owners[kept]
+        return Mapped(
+            events,
+            times_ms[owners],
+            count,
+            ignored,
+            rejected,
+            [
+                (int(owners.searchsorted(join.place)), _no_later(join.order, int(times_us[join.place])))
+                for join in joins
+            ],
+        )
+
+
+def _open_registry(settings: Settings) -> "Registry":
+    try:
+        from bpr_stream.events.registry import Registry
+    except ImportError:
+        raise SettingsError("registry.url needs an extra. Install bpr-stream[registry], or unset it.") from None
+    return Registry(settings)
+
+
+def _count_ignored(
+    values: list[bytes | None], owners: Longs, outcomes: dict[str, Flags], rejected: list[int]
+) -> dict[str, int]:
+    """Messages by reason. `outcomes` flags events; of those that a message's events have, the last one counts."""
+    codes = np.full(len(values), _OUTCOMES.index("event_type"))
+    if None in values:
+        codes[[value is None for value in values]] = _OUTCOMES.index("tombstone")
+    for outcome, flags in outcomes.items():
+        codes[owners[flags]] = _OUTCOMES.index(outcome)
+    codes[rejected] = _OUTCOMES.index("counted")
+    return {reason: count for reason, count in zip(IGNORE_REASONS, np.bincount(codes).tolist(), strict=False) if count}
+
+
+def _no_later(order: ControlOp, time_us: int) -> ControlOp:
+    return order._replace(time_us=min(order.time_us, time_us))
+
+
+def _parts(values: list[bytes | None]) -> Iterator[tuple[int, int]]:
+    ends = np.fromiter(map(length_hint, values), np.int64, len(values)).cumsum()  # a tombstone counts 0
+    return pairwise([0, *(np.flatnonzero(np.diff(ends // _PART_BYTES)) + 1).tolist(), len(values)])
+
+
+def _concatenated(raws: list[RawEvents]) -> RawEvents:
+    return RawEvents(
+        list(chain.from_iterable(raw.users for raw in raws)),
+        list(chain.from_iterable(raw.items for raw in raws)),
+        list(chain.from_iterable(raw.types for raw in raws)),
+        np.concatenate([raw.times_us for raw in raws]),
+    )

@@ -1,0 +1,165 @@
+"""The contract's rules for single values: a decoded JSON value in, an id, a type or a time out.
+
+A column of unchecked values in, from messages or from a file; checked ones out, and what failed where.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from itertools import repeat
+from numbers import Integral
+from operator import attrgetter, sub
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from bpr_stream.errors import RejectedError
+from bpr_stream.events.times import as_iso
+from bpr_stream.records import MAX_ID_BYTES, Longs
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_EXACT_FLOATS = 2.0**53
+# What programs and exports write where they have no id, in lower case. Words that may be real ids, such as NA, 0 and
+# "guest", are not among them.
+_PLACEHOLDERS = frozenset(
+    {
+        *("undefined", "null", "(null)", "<null>", "none", "nil", "<nil>", "nan", "<na>", "n/a", "#n/a", "\\n"),
+        *("(not set)", "[object object]", "00000000-0000-0000-0000-000000000000", "0" * 32),
+    }
+)
+
+
+def is_placeholder(id_: object) -> bool:
+    """Whether this stands for "no id", so that many people share it. Case and outer spaces do not count."""
+    return isinstance(id_, str) and id_.strip().lower() in _PLACEHOLDERS
+
+
+def to_id(value: object, role: str) -> str:
+    """Text of 1 to 256 bytes is kept exactly, and a whole number becomes its decimal text."""
+    if type(value) is str and 0 < len(value) <= MAX_ID_BYTES and value.isascii():
+        return value
+    if isinstance(value, str | int | Integral) and not isinstance(value, bool):
+        text = str(value)
+    elif isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        text = str(int(value))
+    else:
+        raise RejectedError(f"bad_{role}", f"The {role} id {value!r:.60} is neither text nor a whole number.")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise RejectedError(f"bad_{role}", f"The {role} id {text!r:.60} is not valid Unicode.") from None
+    if not 1 <= size <= MAX_ID_BYTES:
+        raise RejectedError(f"bad_{role}", f"The {role} id has {size} bytes; ids have 1 to {MAX_ID_BYTES}.")
+    return text
+
+
+def to_type(value: object) -> str | None:
+    """An event's type as text, so that the rating 4 is the same type in a message and in a file."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Integral | float):
+        return str(value).removesuffix(".0")
+    raise RejectedError("bad_type", f"The event type {value!r:.60} is neither text nor a number.")
+
+
+def to_time_us(value: object) -> int:
+    """ISO 8601 or a spelling that can mean only one time (UTC if it has no zone), or Unix time of any unit."""
+    try:
+        if isinstance(value, str):
+            value = value.strip()  # or a padded 1701011200000 would be read as a date in 1701
+            if value.replace(".", "", 1).isdigit():
+                return _unix_us(float(value) if "." in value else int(value))
+            try:
+                moment = datetime.fromisoformat(value)
+            except ValueError:
+                moment = datetime.fromisoformat(as_iso(value))
+            since = moment - (_NAIVE_EPOCH if moment.tzinfo is None else EPOCH)
+            return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
+        if isinstance(value, (int, float)) and not isinstance(value, bool):
+            return _unix_us(value)
+    except (ValueError, OverflowError):
+        pass
+    raise RejectedError("bad_timestamp", f"The timestamp {value!r:.60} is neither ISO 8601 nor Unix time.")
+
+
+def _unix_us(number: float) -> int:
+    size = abs(number)
+    if size < 10**11:
+        return round(number * 1_000_000)
+    if size < 10**14:
+        return round(number * 1000)
+    if size < 10**17:
+        return round(number)
+    if size < 10**20:
+        return int(number // 1000)
+    raise OverflowError
+
+
+# The first failure of each row, by the row's index.
+Failures = dict[int, RejectedError]
+
+_NO_TIME = -(2**63)
+_SPAN_PARTS = [attrgetter(name) for name in ("days", "seconds", "microseconds")]
+
+
+def each(cells: Iterable[Any], convert: Callable[[Any], Any], failures: Failures, empty: Any = None) -> list[Any]:
+    """`empty` stands for None, and for a cell that fails."""
+    values: list[Any] = []
+    for cell in cells:
+        try:
+            values.append(empty if cell is None else convert(cell))
+        except RejectedError as error:
+            failures.setdefault(len(values), error.with_traceback(None))  # a traceback would keep the whole batch
+            values.append(empty)
+    return values
+
+
+def joined(cells: Sequence[Any]) -> str:
+    """The cells as one text, or nothing unless every one is text and not empty. A quick test of a column."""
+    try:
+        return "".join(cells) if all(cells) else ""
+    except TypeError:
+        return ""
+
+
+def checked_ids(cells: Sequence[Any], role: str, failures: Failures, missing: str) -> Sequence[Any]:
+    """`missing` is the detail for a cell with no value."""
+    if cells and type(cells[0]) is int and set(map(type, cells)) == {int}:
+        cells = list(map(str, cells))
+    if joined(cells) and max(map(len, cells)) <= MAX_ID_BYTES // 4:  # no character takes over four bytes
+        return cells
+    for index, cell in enumerate(cells):
+        if cell is None or cell == "":
+            failures.setdefault(index, RejectedError(f"missing_{role}", missing))
+    return each(cells, partial(to_id, role=role), failures)
+
+
+def checked_times(cells: Sequence[Any], otherwise_us: Longs, failures: Failures) -> Longs:
+    """`otherwise_us` is for the cells with no value. A column of one usual form is read as a whole."""
+    kinds = set(map(type, cells))
+    with suppress(ValueError, TypeError, OverflowError):
+        if kinds <= {NoneType}:
+            return otherwise_us
+        if kinds == {int}:
+            numbers = np.array(cells, np.int64)
+            low, high = int(numbers.min()), int(numbers.max())
+            scale = to_time_us(low) // low if low > 0 else 0
+            if scale and to_time_us(high) == high * scale:  # both ends have one unit
+                return numbers * scale
+        elif kinds == {str}:
+            # A time with no zone cannot be subtracted, and that covers any text of digits which passes for a date.
+            spans = list(map(sub, map(datetime.fromisoformat, cells), repeat(EPOCH)))
+            days, seconds, rest = (np.fromiter(map(part, spans), np.int64, len(spans)) for part in _SPAN_PARTS)
+            return (days * 86_400 + seconds) * 1_000_000 + rest
+    times = np.array(each(cells, to_time_us, failures, _NO_TIME), np.int64)
+    return np.where(times == _NO_TIME, otherwise_us, times)
+
+
+def checked_types(cells: Sequence[Any], failures: Failures) -> Sequence[Any]:
+    # CSV cannot tell empty text from none, so no format does.
+    return cells if joined(cells) else [text or None for text in each(cells, to_type, failures)]

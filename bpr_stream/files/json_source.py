@@ -1,0 +1,171 @@
+"""A file of JSON lines in; its fields, named `a.b` where nested, and its numbered rows out.
+
+Lines are decoded as Kafka's messages are, so that a value means the same in both.
+
+A file with a topic's messages, one a line, in; a row for each of their events out, by the trainer's rules.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bpr_stream.errors import InputError, SettingsError
+from bpr_stream.events.decoding import decode, json_hint
+from bpr_stream.events.extract import ROLES, EventExtractor
+from bpr_stream.events.values import Failures, each
+from bpr_stream.files.columns import choose
+from bpr_stream.files.folders import folder_columns
+from bpr_stream.files.rows import CHUNK_ROWS, Chunk, Progress, Reject, chunked
+from bpr_stream.files.text import read_lines
+from bpr_stream.presets import PRESETS
+from bpr_stream.settings import Settings
+
+_MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
+_MAX_DEPTH = 16
+_DECODER = msgspec.json.Decoder()
+
+Keys = tuple[str, ...]
+
+
+class JsonSource:
+    def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
+        self.path = path
+        self._fields = self._find_fields(progress)
+        self.names = [".".join(keys) for keys in self._fields]
+        try:
+            self.choice = choose(self.names, settings, str(path), folder_columns(path))
+        except InputError as error:
+            if advice := preset_advice(path, settings):
+                raise InputError(f"{path}: the events are not in plain fields. {advice}") from None
+            raise InputError(f"{error} A path such as items[*].item_id reaches into an array.") from None
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        fields = [self._fields[position] for position in positions]
+        return chunked(
+            (line, [event.get(keys[0]) if len(keys) == 1 else _follow(event, keys) for keys in fields])
+            for line, event in self._objects(reject)
+        )
+
+    def _objects(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, text in enumerate(read_lines(self.path), 1):
+            try:
+                event = _DECODER.decode(text)
+            except (msgspec.DecodeError, RecursionError) as error:
+                if text.strip():
+                    reject(line, "not_json", f"The line is not JSON: {error}{json_hint(text.encode()) or '.'}")
+                continue
+            if isinstance(event, dict):
+                yield line, event
+            else:
+                reject(line, "not_an_object", "The line is JSON, but not an object.")
+
+    def _find_fields(self, progress: Progress) -> list[Keys]:
+        """Look at every line, since an optional field may first appear on the last."""
+        fields: dict[Keys, None] = {}
+        plain: set[str] = set()
+
+        def visit(value: dict[str, Any], parents: Keys) -> None:
+            for key, child in value.items():
+                if isinstance(child, dict) and len(parents) < _MAX_DEPTH:
+                    visit(child, (*parents, key))
+                elif len(fields) < _MAX_FIELDS or (not parents and len(plain) < _MAX_FIELDS):
+                    fields[*parents, key] = None
+                    if not parents and child is not None:
+                        plain.add(key)
+
+        for line, event in self._objects(lambda *_: None):
+            if not line % CHUNK_ROWS:
+                progress(f"Finding the fields of {self.path}: {line:,} lines")
+            if not plain.issuperset(event):
+                visit(event, ())
+        if not fields:
+            hint = json_hint(next(filter(str.strip, read_lines(self.path)), "").encode()) or "."
+            raise InputError(
+                f"{self.path}: no line is a JSON object with fields{hint} Write one event a line: "
+                "`jq -c '.[]'` does so for an array, and `jq -c .` for indented objects."
+            )
+        # A null in place of an object does not make its name a column.
+        parents = {keys[:depth] for keys in fields for depth in range(1, len(keys))}
+        return [keys for keys in fields if keys not in parents or (len(keys) == 1 and keys[0] in plain)]
+
+
+def _follow(value: Any, keys: Keys) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+_CHUNK_LINES = 100
+_SAMPLE_CHUNKS = 10
+_NO_TIME = -(2**63)  # numpy's NaT
+
+
+def needs_paths(settings: Settings) -> bool:
+    """Whether the settings say more of a JSON line than the names of columns can."""
+    paths = [path for role in ROLES for path in settings.value(f"events.{role}")]
+    return bool(settings.events.preset) or any("[" in path for path in paths)
+
+
+def preset_advice(path: Path, settings: Settings) -> str:
+    """Name the preset that finds the most events in the file's first lines, if another than the present one does."""
+    found = Counter[str]()
+    for name in filter(None, PRESETS):
+        if name != settings.events.preset:
+            with suppress(SettingsError):  # the user's own paths may not go with this preset's
+                reader = EventExtractor(settings.replace({"events.preset": name}))
+                for lines, messages, _ in islice(_messages(path), _SAMPLE_CHUNKS):
+                    found[name] += len(reader.events(messages, np.full(len(lines), _NO_TIME), {})[0])
+    best = max(+found, key=found.__getitem__, default=None)
+    return f"The lines fit the {best} preset: --set events.preset={best}." if best else ""
+
+
+class MessageSource:
+    """`ignored` counts the lines that gave no row and were not rejected, in the last pass."""
+
+    def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
+        self.path, self._format, self.ignored = path, EventExtractor(settings), 0
+        self.names = [" or ".join(settings.value(f"events.{role}")) for role in ROLES]
+        self.choice = {role: [position] for position, role in enumerate(ROLES) if self.names[position]}
+        for lines, (times,) in self.chunks([ROLES.index("timestamp")], lambda *_: None):
+            if any(times):
+                return
+            progress(f"Looking for times in {path}: {lines[-1]:,} lines")
+        self.choice.pop("timestamp", None)
+
+    def types(self) -> Counter[str | None]:
+        """The types in the file's first lines, whether they count or not."""
+        sample = islice(_messages(self.path), _SAMPLE_CHUNKS)
+        return Counter(name for _, messages, _ in sample for name in self._format.types(messages))
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        self.ignored = 0
+        for lines, messages, failures in _messages(self.path):
+            raw, owners = self._format.events(messages, np.full(len(lines), _NO_TIME), failures)
+            for place in sorted(failures):
+                reject(lines[place], failures[place].reason, str(failures[place]))
+            self.ignored += len(lines) - len(failures) - len(np.unique(owners))
+            if len(raw):
+                times = [
+                    None if time == "NaT" else time
+                    for time in raw.times_us.astype("datetime64[us]").astype(str).tolist()
+                ]
+                columns = raw.users, raw.items, raw.types, times
+                yield [lines[place] for place in owners.tolist()], [columns[position] for position in positions]
+
+
+def _messages(path: Path) -> Iterator[tuple[list[int], list[Any], Failures]]:
+    """Chunks of line numbers, the messages on those lines, and what could not be decoded."""
+    folders = folder_columns(path)
+    numbered = ((line, text.strip()) for line, text in enumerate(read_lines(path), 1) if text.strip())
+    while some := list(islice(numbered, _CHUNK_LINES)):
+        failures: Failures = {}
+        messages = each([None if text == "null" else text.encode() for _, text in some], decode, failures)
+        if folders:
+            messages = [message and folders | message for message in messages]
+        yield [line for line, _ in some], messages, failures

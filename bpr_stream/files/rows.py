@@ -1,0 +1,119 @@
+"""What every file format is reduced to: numbered rows of cells, and the count of rows that were refused.
+
+A source's rows in, chunks of checked columns out. Every row that is left out is reported.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import compress, filterfalse, islice
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from bpr_stream.errors import RejectedError
+from bpr_stream.events.values import Failures, checked_ids, checked_types, each, is_placeholder, joined, to_time_us
+from bpr_stream.files.columns import REQUIRED, ROLES, Choice
+from bpr_stream.files.folders import folder_columns
+
+MAX_EXAMPLES = 5
+# Enough to spread the cost of a call, and few enough that the garbage collector stays asleep.
+CHUNK_ROWS = 500
+
+# Takes the line, the reason and the detail.
+Reject = Callable[[int, str, str], None]
+# Takes a line that says how far the work has got.
+Progress = Callable[[str], None]
+Column = Sequence[Any]
+# Some rows' lines, and their cells column by column.
+Chunk = tuple[Sequence[int], Sequence[Column]]
+
+
+class Source(Protocol):
+    """One file whose columns have been chosen."""
+
+    path: Path
+    names: list[str]
+    choice: Choice  # positions past `names` are those of `folder_columns(path)`
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        """The columns at the given positions, from the file's start at every call. No chunk is empty."""
+
+
+def chunked(rows: Iterator[tuple[int, Column]]) -> Iterator[Chunk]:
+    """Gather rows that come one by one, each with its line."""
+    while some := list(islice(rows, CHUNK_ROWS)):
+        lines, cells = zip(*some, strict=True)
+        yield lines, list(zip(*cells, strict=True))
+
+
+class Example(NamedTuple):
+    file: Path
+    line: int  # from 1, where the row begins; in Parquet, the row's number
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.detail}"
+
+
+@dataclass(slots=True)
+class Rejections:
+    """The rows refused for one reason."""
+
+    count: int = 0
+    examples: list[Example] = field(default_factory=list)
+    advice: str = ""
+
+    def add(self, file: Path, line: int, detail: str) -> None:
+        self.count += 1
+        if len(self.examples) < MAX_EXAMPLES:
+            self.examples.append(Example(file, line, detail))
+
+
+def read_cells(source: Source, reject: Reject) -> Iterator[tuple[Sequence[int], dict[str, Column]]]:
+    """Chunks of line numbers, and of unchecked cells for each role that the file has."""
+    own = [position for at in source.choice.values() for position in at if position < len(source.names)] or [0]
+    constants = list(enumerate(folder_columns(source.path).values(), len(source.names)))
+    for lines, cells in source.chunks(own, reject):
+        columns = dict(zip(own, cells, strict=True)) | {position: [value] * len(lines) for position, value in constants}
+        yield lines, {role: _first([columns[each] for each in at], role) for role, at in source.choice.items()}
+
+
+def read_events(source: Source, read_time: Callable[[object], int], reject: Reject) -> Iterator[list[Column]]:
+    """Chunks of users, items, types and times."""
+    for lines, cells in read_cells(source, reject):
+        failures: Failures = {}
+        users, items, types, times = (cells.get(role) for role in ROLES)
+        columns = [
+            checked_ids(users or (), "user", failures, "The row has no user."),
+            checked_ids(items or (), "item", failures, "The row has no item."),
+            checked_types(types, failures) if types else [None] * len(lines),
+            _times(times, read_time, failures) if times else [0] * len(lines),
+        ]
+        if failures:
+            for index in sorted(failures):
+                reject(lines[index], failures[index].reason, str(failures[index]))
+            keep = [index not in failures for index in range(len(lines))]
+            columns = [list(compress(column, keep)) for column in columns]
+        yield columns
+
+
+def _first(columns: list[Column], role: str) -> Column:
+    """Each row's first value. A placeholder for an id counts only where the row has no real id."""
+    if len(columns) == 1:
+        return columns[0]
+    rows = ([cell for cell in row if cell not in (None, "")] or [None] for row in zip(*columns, strict=True))
+    if role in REQUIRED:
+        return [next(filterfalse(is_placeholder, row), row[0]) for row in rows]
+    return [row[0] for row in rows]
+
+
+def _times(cells: Column, read_time: Callable[[object], int], failures: Failures) -> Column:
+    """Whole Unix times of one unit, the common case, need only their two ends read with care."""
+    if joined(cells).encode().isdigit() or set(map(type, cells)) == {int}:
+        with suppress(ValueError, RejectedError):
+            numbers = list(map(int, cells))
+            low, high = min(numbers), max(numbers)
+            scale = to_time_us(low) // low if low > 0 else 0
+            if scale and (read_time(low), read_time(high)) == (low * scale, high * scale):
+                return [number * scale for number in numbers]
+    return each(["" if cell is None else cell for cell in cells], read_time, failures)

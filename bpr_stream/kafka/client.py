@@ -1,0 +1,163 @@
+"""Settings in, Kafka clients out; and what the cluster says of a topic."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from threading import Thread
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from bpr_stream.errors import ServerError, SettingsError, UnreachableError
+from bpr_stream.kafka.gaps import TopicState
+from bpr_stream.safe_text import without_secrets
+from bpr_stream.settings import Settings
+
+KafkaClient = TypeVar("KafkaClient")
+Answers = dict[Any, Future[Any]]
+
+REQUEST_SECONDS = 5
+_CONNECT_SECONDS = (2, 6)  # a refused login shows after the first try
+_ASK_AGAIN_SECONDS = 1.0
+_CLOSE_SECONDS = 1.5
+
+# A broker that has gone silent closes no connection. Only fresh metadata tells a client who leads in its place.
+_DEFAULTS = {"client.id": "bpr-stream", "reconnect.backoff.max.ms": 2000, "topic.metadata.refresh.interval.ms": 3000}
+
+# librdkafka repeats itself during an outage. The services report one in a single line.
+_client_log = logging.getLogger("bpr_stream.librdkafka")
+_client_log.addHandler(logging.NullHandler())
+_client_log.propagate = False
+
+
+def new_client(
+    kind: Callable[[dict[str, Any]], KafkaClient],
+    settings: Settings,
+    defaults: dict[str, Any] | None = None,
+    required: dict[str, Any] | None = None,
+) -> KafkaClient:
+    """The user's `kafka.options` replace our defaults, but not what correctness requires."""
+    options = {key: value.get_secret_value() for key, value in settings.kafka.options.items()}
+    base = _DEFAULTS | {"bootstrap.servers": ",".join(settings.kafka.brokers), "logger": _client_log}
+    try:
+        return kind(base | (defaults or {}) | options | (required or {}))
+    except KafkaException as error:
+        raise SettingsError(f"kafka.options: {without_secrets(error.args[0].str(), options)}") from None
+
+
+def in_background(call: Callable[[], None]) -> Future[None]:
+    """Run a call that may never return, in a thread that does not keep the process from ending."""
+    future = Future[None]()
+
+    def run() -> None:
+        try:
+            call()
+            future.set_result(None)
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+def close_consumer(consumer: Consumer) -> None:
+    """librdkafka waits for the group's coordinator as it closes, for ever if that broker is gone. We do not."""
+    wait([in_background(consumer.close)], _CLOSE_SECONDS)
+
+
+class KafkaAdmin:
+    def __init__(self, settings: Settings, shard: tuple[int, int] = (0, 1)) -> None:
+        """Surveys cover the partitions p with p % S == s, of the shard (s, S)."""
+        self.address, self._shard = ",".join(settings.kafka.brokers), shard
+        self._last_problem: str | None = None
+        self._is_login_refused = False
+        self.partition_counts: dict[str, int] = {}  # by topic, as of the last `obstacle`
+        required = {"error_cb": self._note, "allow.auto.create.topics": False}
+        self._admin = new_client(AdminClient, settings, required=required)
+        level = settings.kafka.options.get("isolation.level")
+        self._isolation = IsolationLevel[level.get_secret_value().upper() if level else "READ_COMMITTED"]
+
+    def obstacle(self) -> str | None:
+        """Connect, or say after some seconds why that fails. Raises ServerError if the login is refused."""
+        for seconds in _CONNECT_SECONDS:
+            try:
+                topics = self._admin.list_topics(timeout=seconds).topics
+                self.partition_counts = {name: len(topic.partitions) for name, topic in topics.items()}
+                return None
+            except KafkaException:
+                problem = self.problem() or "it does not answer, or expects another security.protocol"
+            if self._is_login_refused:
+                raise ServerError(f"Kafka at {self.address} refused the login: {problem}. Check kafka.options.sasl.")
+        return f"Cannot reach Kafka at {self.address}: {problem}"
+
+    def create_if_absent(self, name: str, partitions: int, config: dict[str, str]) -> None:
+        """Where that is not allowed, the broker may still create the topic at its first message."""
+        if obstacle := self.obstacle():
+            raise UnreachableError(obstacle)
+        if name not in self.partition_counts:
+            topics = [NewTopic(name, partitions, config=config)]
+            for _ in self._ask(name, lambda: self._admin.create_topics(topics, request_timeout=REQUEST_SECONDS)):
+                time.sleep(0.01)
+
+    def problem(self) -> str | None:
+        """The client's latest complaint, if it has made one since the last answer."""
+        self._admin.poll(0)
+        return self._last_problem
+
+    def describe_topic(self, name: str) -> Iterator[TopicState | None]:
+        """None for as long as answers are awaited, then the topic's state. Raises KafkaException."""
+        self._admin.poll(0)
+        topics = TopicCollection([name])
+        answer = yield from self._ask(
+            name, lambda: self._admin.describe_topics(topics, request_timeout=REQUEST_SECONDS)
+        )
+        topic, self._last_problem = answer[name].result(), None
+        ours = [partition for partition in topic.partitions if partition.id % self._shard[1] == self._shard[0]]
+        led = [TopicPartition(name, partition.id) for partition in ours if partition.leader]
+        ends = yield from self._ask(name, lambda: self._ends(led))
+        ranges = {}
+        for number in (place.partition for place in led):
+            low, high = ends[number, "low"], ends[number, "high"]
+            if not (low.exception() or high.exception()):
+                ranges[number] = range(low.result().offset, max(low.result().offset, high.result().offset))
+        yield TopicState(str(topic.topic_id), frozenset(partition.id for partition in ours), ranges)
+
+    def _ask(self, topic: str, request: Callable[[], Answers]) -> Generator[None, None, Answers]:
+        """Yield None until the request has its answers, which may be errors, and then return them.
+
+        An admin request goes to the one broker that the cached metadata names, even if that broker is dead. So while
+        no answer comes, renew the metadata and ask again. The first request to end counts.
+        """
+        asked, asked_at = [request()], time.monotonic()
+        while not (ended := [each for each in asked if all(answer.done() for answer in each.values())]):
+            yield None
+            if time.monotonic() - asked_at > _ASK_AGAIN_SECONDS:
+                self._renew_metadata(topic)
+                asked, asked_at = [*asked, request()], time.monotonic()
+        if any(answer.exception() for answer in ended[-1].values()):
+            self._renew_metadata(topic)
+        return ended[-1]
+
+    def _renew_metadata(self, topic: str) -> None:
+        with suppress(KafkaException):  # an answer that comes too late for this call still updates the cache
+            self._admin.list_topics(topic, timeout=0.02)
+
+    def _ends(self, partitions: Sequence[TopicPartition]) -> Answers:
+        """The offsets at both ends of each partition, by its number and `low` or `high`."""
+        ask = partial(self._admin.list_offsets, isolation_level=self._isolation, request_timeout=REQUEST_SECONDS)
+        specs = {"low": OffsetSpec.earliest(), "high": OffsetSpec.latest()} if partitions else {}
+        return {
+            (place.partition, end): answer
+            for end, spec in specs.items()
+            for place, answer in ask(dict.fromkeys(partitions, spec)).items()
+        }
+
+    def _note(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_problem = re.sub(r"^\S+: | \(after .*", "", error.str())
+            self._is_login_refused = error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str()

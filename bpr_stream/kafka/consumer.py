@@ -1,0 +1,210 @@
+"""Kafka topics in, their records out in time order. Offsets come from the checkpoint, never from the group."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator, Mapping
+from itertools import groupby, repeat
+from operator import itemgetter
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from bpr_stream.errors import ForbiddenTopicError, GapError, ServerError
+from bpr_stream.kafka.client import KafkaAdmin, close_consumer, new_client
+from bpr_stream.kafka.cursor import Cursor, Partition, TopicWatch
+from bpr_stream.kafka.gaps import TopicState
+from bpr_stream.kafka.merge import Key, Merge
+from bpr_stream.records import Record, TopicOffsets
+from bpr_stream.settings import Settings
+
+CONSUME_RECORDS = 500  # larger calls are slower, through Python's garbage collector
+_POLL_RECORDS, _POLL_ORDERS = 4000, 500
+_RECORD_BYTES = 4096  # towards the end of one fetch, a larger record counts as several
+_BUFFERED_RECORDS, _BUFFERED_BYTES = 200_000, 2**26  # over all partitions; one that is past its share is paused
+_PATIENCE_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
+
+TUNING = {
+    "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 10,
+    "fetch.min.bytes": 65_536,  # so live traffic comes in one fetch each 10 ms, not in one for each producer's request
+    "queued.max.messages.kbytes": 16_384,
+    "isolation.level": "read_committed",
+}
+_QUIET_TUNING = {"fetch.wait.max.ms": 500, "fetch.min.bytes": 1}
+_REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
+
+
+class TopicReader:
+    def __init__(
+        self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1), of_orders: bool = False
+    ) -> None:
+        """Of a shard's partitions of the events; or of the control topic, which need not exist."""
+        self.topics = (settings.kafka.control_topic,) if of_orders else tuple(dict.fromkeys(settings.kafka.topics))
+        self._merge, self._delivered_at = Merge(), 0.0
+        self._poll_records = _POLL_ORDERS if of_orders else _POLL_RECORDS
+        self._needs_headers = bool(settings.registry.url)
+        tuning = TUNING | _QUIET_TUNING if of_orders else TUNING
+        self._consumer = new_client(Consumer, settings, tuning, _REQUIRED | {"group.id": settings.consumer_group})
+        admin = KafkaAdmin(settings, shard)
+        self._cursors = {
+            topic: Cursor(topic, TopicWatch(admin, topic, of_orders), self._merge, accept_gap) for topic in self.topics
+        }
+
+    @property
+    def outage(self) -> str | None:
+        return next((each.watch.outage for each in self._cursors.values() if each.watch.outage), None)
+
+    @property
+    def missing_topics(self) -> list[str] | None:
+        """Those that do not exist yet; None until Kafka has answered for all."""
+        exists = {topic: cursor.watch.exists for topic, cursor in self._cursors.items()}
+        return None if None in exists.values() else [topic for topic in exists if not exists[topic]]
+
+    def seek(self, places: Mapping[str, TopicOffsets]) -> None:
+        """Start again from a checkpoint's places. A topic that has none starts at its earliest offsets."""
+        self._unassign()
+        for topic, cursor in self._cursors.items():
+            cursor.seek(places.get(topic))
+        self._merge.buffers.clear()
+
+    def poll(self, wait_seconds: float) -> list[Record]:
+        """The next records. At a gap that is not accepted, every call raises GapError and `places` stay before it."""
+        for cursor in self._cursors.values():
+            if not cursor.gap and (state := cursor.watch.news(is_expected=bool(cursor.start.topic_id))):
+                self._follow(cursor, state)
+            if cursor.gap:
+                raise GapError(
+                    f"The topic {cursor.topic} {cursor.gap}. What was learned is kept. Start with --accept-gap to go "
+                    "on with the records that Kafka has, or choose another model.name to start afresh."
+                )
+        self._fetch(0.0)
+        records = self._take()
+        if not records and wait_seconds:
+            self._fetch(wait_seconds)
+            records = self._take()
+        self._limit_buffers()
+        return records
+
+    def places(self) -> dict[str, TopicOffsets]:
+        """Just after the last record that `poll` returned."""
+        return {topic: cursor.place() for topic, cursor in self._cursors.items()}
+
+    def lag(self) -> int | None:
+        """Records that wait to be polled; None where that is not known."""
+        return None if self.outage or self.missing_topics is None else sum(map(Cursor.unread, self._cursors.values()))
+
+    def copy_to_group(self, places: Mapping[str, TopicOffsets]) -> None:
+        """For lag tools only, so a failure does not matter."""
+        ours = [topic for topic in self.topics if topic in places]
+        offsets = [TopicPartition(topic, *pair) for topic in ours for pair in places[topic].offsets.items()]
+        with contextlib.suppress(KafkaException):
+            if offsets and not self.outage:
+                self._consumer.commit(offsets=offsets, asynchronous=True)
+
+    def close(self) -> None:
+        close_consumer(self._consumer)
+
+    def _partitions(self) -> dict[Key, Partition]:
+        return {(topic, number): p for topic, each in self._cursors.items() for number, p in each.partitions.items()}
+
+    def _is_refused(self) -> bool:
+        return any(cursor.refused for cursor in self._cursors.values())
+
+    def _unassign(self) -> None:
+        self._consumer.resume([TopicPartition(*key) for key in self._partitions()])
+        self._consumer.unassign()
+        while self._consumer.consume(CONSUME_RECORDS, 0):  # errors outlive their assignment
+            pass
+
+    def _fetch(self, wait_seconds: float) -> None:
+        if self._is_refused():  # the buffers, which may hold the last copies of records, run empty first
+            time.sleep(wait_seconds)
+            return
+        # A partial batch would wait for the whole time-out, so only the first record is waited for.
+        count = self._buffer(self._consumer.consume(1, wait_seconds)) if wait_seconds else 0
+        while count < 2 * _POLL_RECORDS and (messages := self._consumer.consume(CONSUME_RECORDS, 0)):
+            count += self._buffer(messages)
+
+    def _buffer(self, messages: list[Message]) -> int:
+        now_ms, size_bytes = int(time.time() * 1000), 0
+        for topic, number, run in _runs(messages):
+            if run[0].error() is not None:
+                for message in run:
+                    self._note(topic, number, message)
+                continue
+            times = map(itemgetter(1), map(Message.timestamp, run))
+            fields: Any = (times, repeat(number), map(Message.offset, run), map(Message.value, run), repeat(topic))
+            records = list(map(Record, *fields, map(Message.headers, run) if self._needs_headers else repeat(None)))
+            size_bytes += self._merge.buffers[topic, number].add(records, now_ms)
+            partition = self._cursors[topic].partitions[number]
+            partition.fetched = records[-1].offset + 1
+            partition.high = self._consumer.get_watermark_offsets(TopicPartition(topic, number), cached=True)[1]
+        return max(len(messages), size_bytes // _RECORD_BYTES)
+
+    def _note(self, topic: str, number: int, message: Any) -> None:
+        error = message.error()
+        if error.fatal():
+            raise ServerError(f"Cannot go on reading from Kafka: {error.str()}")
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic:
+            raise ForbiddenTopicError(topic)
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            truncated = re.search(r"truncation detected.* end offset is (\d+)", error.str())
+            self._cursors[topic].refused[number] = int(truncated[1]) if truncated else None
+            self._cursors[topic].watch.doubt()
+        elif error.code() == KafkaError._PARTITION_EOF:
+            # The end for now, which lies past any markers and aborted records, and before an open transaction.
+            partition = self._cursors[topic].partitions[number]
+            partition.fetched = partition.high = max(partition.fetched, message.offset())
+
+    def _take(self) -> list[Record]:
+        now = time.monotonic()
+        if not all(cursor.is_settled for cursor in self._cursors.values()):
+            self._delivered_at = now
+            return []
+        lagging = [] if self._is_refused() else [key for key, p in self._partitions().items() if p.fetched < p.end]
+        if all(self._merge.buffers[key] for key in lagging):
+            self._delivered_at = now
+        elif now - self._delivered_at > _PATIENCE_SECONDS:
+            lagging = []
+        return self._merge.take(self._poll_records, lagging)
+
+    def _limit_buffers(self) -> None:
+        partitions = self._partitions()
+        for key, partition in partitions.items():
+            buffer, share = self._merge.buffers[key], max(_BUFFERED_RECORDS // len(partitions), _POLL_RECORDS)
+            fullness = max(len(buffer) / share, buffer.size_bytes * len(partitions) / _BUFFERED_BYTES)
+            pause = fullness > (0.5 if partition.paused else 1)
+            if pause != partition.paused:
+                (self._consumer.pause if pause else self._consumer.resume)([TopicPartition(*key)])
+                partition.paused = pause
+
+    def _follow(self, cursor: Cursor, state: TopicState) -> None:
+        if state.partitions - state.ranges.keys():
+            if cursor.is_recreated(state):
+                cursor.watch.doubt(delay_seconds=0.2)  # its leaders are still being chosen
+        else:
+            is_stale = cursor.is_recreated(state) and cursor.partitions
+            if is_stale or (cursor.refused and not any(self._merge.buffers.values())):
+                self._restart()
+            if offsets := cursor.adopt(state):
+                self._consumer.incremental_assign([TopicPartition(cursor.topic, *pair) for pair in offsets.items()])
+                self._delivered_at = time.monotonic()
+        cursor.note_ends(state)
+
+    def _restart(self) -> None:
+        """Of every topic, as they share the client's queue."""
+        self._unassign()
+        for cursor in self._cursors.values():
+            cursor.restart()
+        self._merge.buffers.clear()
+
+
+def _runs(messages: list[Message]) -> Iterator[tuple[Any, Any, list[Message]]]:
+    """Neighbours that share a topic and a partition, and are all records or all errors."""
+    kinds, start = map(type, map(Message.error, messages)), 0
+    keys = zip(map(Message.topic, messages), map(Message.partition, messages), kinds, strict=True)
+    for (topic, number, _), run in groupby(keys):
+        stop = start + len(list(run))
+        yield topic, number, messages[start:stop]
+        start = stop

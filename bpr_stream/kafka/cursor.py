@@ -1,0 +1,161 @@
+"""How far one topic has been fetched, and where to go on when Kafka says that it has changed.
+
+Asks after the topic every second, since outages, new partitions and a re-created topic do not show in records.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, KafkaException
+
+from bpr_stream.errors import ForbiddenTopicError
+from bpr_stream.kafka.client import KafkaAdmin
+from bpr_stream.kafka.gaps import NO_TOPIC_ID, TopicState, is_recreated, resume
+from bpr_stream.kafka.merge import Merge
+from bpr_stream.records import TopicOffsets
+
+watch_log = logging.getLogger("bpr_stream.ingest.watch")
+
+_PROBE_SECONDS = 1.0
+_STALL_SECONDS = 2.0  # after this long without a call, the topic may be another one, or far ahead
+
+
+class TopicWatch:
+    def __init__(self, admin: KafkaAdmin, topic: str, is_optional: bool) -> None:
+        self._admin, self._topic, self._is_optional = admin, topic, is_optional
+        self._is_forbidden = False
+        self.outage: str | None = None
+        self.exists: bool | None = None
+        self._called_at = time.monotonic()
+        self.doubt()
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the last answer can be taken to hold for records that arrive now."""
+        return self._is_answered and time.monotonic() - self._called_at <= _STALL_SECONDS
+
+    def doubt(self, delay_seconds: float = 0.0) -> None:
+        """Trust nothing until a question that is asked after this delay has its answer."""
+        self._is_answered = False
+        self._probe: Iterator[TopicState | None] | None = None
+        self._probe_at = time.monotonic() + delay_seconds
+
+    def news(self, is_expected: bool) -> TopicState | None:
+        """The topic's state, whenever an answer has come. Never blocks. `is_expected` says that it has existed."""
+        if time.monotonic() - self._called_at > _STALL_SECONDS:
+            self.doubt()
+        self._called_at = now = time.monotonic()
+        if now < self._probe_at:
+            return None
+        self._probe = self._probe or self._admin.describe_topic(self._topic)
+        try:
+            if (state := next(self._probe)) is None:
+                return None
+            self._note_answer(state)
+        except KafkaException as error:
+            state = None
+            self._note_failure(error.args[0], is_expected)
+        self._probe, self._probe_at, self._is_answered = None, now + _PROBE_SECONDS, state is not None
+        return state
+
+    def _note_answer(self, state: TopicState) -> None:
+        self.outage, self.exists = None, True
+        if silent := sorted(state.partitions - state.ranges.keys()):
+            self.outage = self._unavailable(f"no leader answers for the partitions {silent} of {self._topic}")
+
+    def _note_failure(self, error: KafkaError, is_expected: bool) -> None:
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            refusal = ForbiddenTopicError(self._topic)
+            if not self._is_optional:
+                raise refusal from None
+            if not self._is_forbidden:
+                watch_log.warning("%s Until then, no order to hide, show, erase or merge is obeyed.", refusal)
+            self.outage, self.exists, self._is_forbidden = None, False, True
+        elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            self.outage = self._unavailable(self._admin.problem() or error.str())
+        elif is_expected and not self._is_optional:  # no reason to stop: a broker that is starting may say so too
+            self.outage = f"Kafka at {self._admin.address} no longer has the topic {self._topic}"
+        else:
+            self.outage, self.exists = None, False
+
+    def _unavailable(self, cause: str) -> str:
+        return f"Kafka at {self._admin.address} is unavailable: {cause}"
+
+
+log = logging.getLogger("bpr_stream.ingest.cursor")
+
+
+@dataclass(slots=True)
+class Partition:
+    fetched: int  # the offset after the last record that was buffered
+    described_end: int
+    high: int = 0  # fresher than `described_end`, but it counts the records that an open transaction holds back
+    paused: bool = False
+
+    @property
+    def end(self) -> int:
+        return max(self.fetched, self.described_end, self.high)
+
+
+class Cursor:
+    def __init__(self, topic: str, watch: TopicWatch, merge: Merge, accept_gap: bool) -> None:
+        self.topic, self.watch, self._merge, self._accept_gap = topic, watch, merge, accept_gap
+        self.seek(None)
+
+    def seek(self, place: TopicOffsets | None) -> None:
+        self.start = place or TopicOffsets("", {})
+        self.partitions: dict[int, Partition] = {}
+        self.refused: dict[int, int | None] = {}  # partitions that refused a fetch, and where each was truncated
+        self.gap, self._truncated, self._unread = "", dict[int, int](), 0
+        self.watch.doubt()
+        self.watch.exists = None
+
+    def restart(self) -> None:
+        """Go back to the first buffered record, and remember what a new assignment could not find out again."""
+        truncated = self._truncated | {number: end for number, end in self.refused.items() if end is not None}
+        unread = self.unread() or self._unread
+        self.seek(self.place())
+        self._truncated, self._unread = truncated, unread
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its buffered records are surely this topic's, or the topic is known not to exist yet."""
+        return self.watch.is_sure or self.watch.exists is False
+
+    def place(self) -> TopicOffsets:
+        offsets = {
+            number: records[0].offset if (records := self._merge.buffers[self.topic, number].records) else each.fetched
+            for number, each in self.partitions.items()
+        }
+        return TopicOffsets(self.start.topic_id, self.start.offsets | offsets)
+
+    def unread(self) -> int:
+        offsets = self.place().offsets
+        return sum(partition.end - offsets[number] for number, partition in self.partitions.items())
+
+    def is_recreated(self, state: TopicState) -> bool:
+        return is_recreated(self.start, state.topic_id)
+
+    def adopt(self, state: TopicState) -> dict[int, int]:
+        """The offsets to read the partitions from that are not read yet. At a gap, none, unless gaps are accepted."""
+        ranges = {number: state.ranges[number] for number in state.partitions - self.partitions.keys()}
+        for number in () if self.is_recreated(state) else ranges.keys() & self._truncated.keys():
+            start = ranges[number].start  # it may have grown again since it was truncated
+            ranges[number] = range(start, max(start, self._truncated[number]))
+        if not ranges and self.start.topic_id != NO_TOPIC_ID:  # else take the id that an upgraded broker may give
+            return {}
+        place, gap = resume(self.start, state.topic_id, ranges, self._unread)
+        if gap and not self._accept_gap:
+            self.gap = gap
+            return {}
+        if gap:
+            log.warning("The topic %s %s. The trainer accepts the gap.", self.topic, gap)
+        self.start, self._truncated, self._unread = place, {}, 0
+        self.partitions |= {number: Partition(place.offsets[number], held.stop) for number, held in ranges.items()}
+        return {number: place.offsets[number] for number in ranges}
+
+    def note_ends(self, state: TopicState) -> None:
+        for number in self.partitions.keys() & state.ranges.keys():
+            self.partitions[number].described_end = state.ranges[number].stop

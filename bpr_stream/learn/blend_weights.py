@@ -1,0 +1,174 @@
+"""Learning the blend's weights, by the BPR criterion: events in, lessons taken, weights updated.
+
+A lesson is a user's sheet, filled in just before one of their events. Its positives are the candidates that they
+choose in the next few events of that run, a run being one user's consecutive events. A chosen item that was no
+candidate is never added: the blend has to rank the sheets that it will really get.
+
+The online Newton step, for the blend's few, strongly correlated weights. A gradient in, weights updated.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpr_stream.blend.candidates import open_head
+from bpr_stream.blend.features import features_of, fill_features, gated_weights
+from bpr_stream.blend.workspace import MOST_CANDIDATES, Candidates, ScoringBuffers, ScoringView
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import Lanes, load, store, zeros
+from bpr_stream.compiled.maths import exp
+from bpr_stream.compiled.vectors import bounded, dot
+from bpr_stream.records import Floats, Records, Vectors, as_vectors, row_type
+from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import CHANGED, Part, SmallTable, View
+
+_FEATURES = FEATURES.itemsize // 4
+_WEIGHTS = _FEATURES * len(GATES)
+_FIRST_STEP = 0.3
+_DRIFT = 1e-7  # keeps the steps from shrinking to nothing, so that the weights can follow a change
+_G, _K = 0, 1
+
+
+class NewtonView(NamedTuple):
+    steps: Vectors  # the matrix P
+    whole: Vectors  # scratch: g and k
+    by_gate: Vectors  # the same memory, in rows of one gate
+
+
+class Newton:
+    def __init__(self) -> None:
+        self.steps = SmallTable(row_type(_WEIGHTS), _WEIGHTS)
+        self.steps.data["values"] = _FIRST_STEP * np.eye(_WEIGHTS)
+        scratch = np.zeros((2, _WEIGHTS), np.float32)
+        self.view = NewtonView(self.steps.data, as_vectors(scratch), as_vectors(scratch.reshape(-1, _FEATURES)))
+
+
+@step
+def newton_step(newton: NewtonView, weights: View, gates: Floats, gradient: Lanes) -> None:
+    """With g = gates x gradient:  k = P g;  d = 1 + g . k;  weights += k / d;  P += drift I - k k' / d."""
+    for gate in range(len(gates)):
+        store(newton.by_gate, gate, gates[gate] * gradient)
+    k = zeros(newton.steps)
+    for a in range(_WEIGHTS):
+        k += newton.whole[_G].values[a] * load(newton.steps, a)
+    store(newton.whole, _K, k)
+    d = 1 + dot(load(newton.whole, _G), k)
+    if not d > 0.99:  # rounding has cost P its positive definiteness
+        _restart(newton)
+        return
+    for gate in range(len(gates)):
+        store(weights.data, gate, bounded(load(weights.data, gate) + (1 / d) * load(newton.by_gate, len(gates) + gate)))
+        weights.changed[gate] = CHANGED
+    for a in range(_WEIGHTS):
+        store(newton.steps, a, load(newton.steps, a) - (newton.whole[_K].values[a] / d) * k)
+        newton.steps[a].values[a] += _DRIFT * (newton.steps[a].values[a] < _FIRST_STEP)
+
+
+@step
+def _restart(newton: NewtonView) -> None:
+    for a in range(_WEIGHTS):
+        store(newton.steps, a, 0.0)
+        newton.steps[a].values[a] = _FIRST_STEP
+
+
+# For lessons at the start of a run, and inside one. One in `period` is taken: it starts at the first figure, grows
+# by one every `slowing` chances, and stops at the second. A young model needs lessons; an old one needs speed.
+_PERIODS = np.array([(1, 32), (4, 64)])
+_SLOWING = np.array([5000, 10_000])
+_POSITIVE_EVENTS = np.array([8, 2])
+
+OPEN_EXAMPLE = np.dtype(
+    [
+        ("chances", np.int64, (2,)),
+        ("user", np.int64),  # of the present run, plus 1
+        ("candidates", np.int64),  # 0 between lessons
+        ("events_left", np.int64),
+        ("is_chosen", np.uint8, (MOST_CANDIDATES,)),
+        ("scores", np.float32, (MOST_CANDIDATES,)),
+    ],
+    align=True,
+)
+
+
+class BlendView(NamedTuple):
+    scoring: ScoringView
+    weights: View
+    lesson: Records
+    newton: NewtonView
+
+
+class BlendLearner:
+    def __init__(self, model: Model, repeats: int) -> None:
+        self._model, self._buffers = model, ScoringBuffers(model, repeats)
+        self._lesson, self._newton = SmallTable(OPEN_EXAMPLE, 1), Newton()
+        self.parts: dict[str, Part] = {
+            "lesson": self._lesson,
+            "newton": self._newton.steps,
+            **self._buffers.sheet_parts,
+        }
+
+    def end_run(self) -> None:
+        """Let no later event join the open lesson, whose rows may have passed to other ids."""
+        self._lesson.data["user"] = 0
+
+    def view(self) -> BlendView:
+        return BlendView(self._buffers.scoring(), self._model.blend_weights.view, self._lesson.data, self._newton.view)
+
+
+@step
+def collect_example(room: BlendView, event: Any) -> None:
+    """Call it for each event that may teach, before the event is observed."""
+    lesson, inside = room.lesson[0], int(room.lesson[0].user == event.user + 1)
+    if lesson.candidates and not (inside and lesson.events_left):
+        _finish(room)
+    lesson.user = event.user + 1
+    if not lesson.candidates:
+        lesson.chances[inside] += 1
+        period = min(_PERIODS[inside, 0] + lesson.chances[inside] // _SLOWING[inside], _PERIODS[inside, 1])
+        if lesson.chances[inside] % period == 0:
+            _start(room, np.int64(event.user), _POSITIVE_EVENTS[inside])
+    lesson.events_left -= lesson.candidates > 0
+    for n in range(lesson.candidates):
+        lesson.is_chosen[n] |= room.scoring.sheet.items[n] == event.item
+
+
+@step
+def _start(room: BlendView, u: Any, events: int) -> None:
+    lesson = room.lesson[0]
+    open_head(room.scoring)
+    lesson.candidates, lesson.events_left = fill_features(room.scoring, u), events
+    for n in range(lesson.candidates):
+        lesson.is_chosen[n] = False
+
+
+@kernel
+def _finish(room: BlendView) -> None:
+    lesson, sheet = room.lesson[0], room.scoring.sheet
+    weights, positives = gated_weights(room.weights.data, sheet), 0
+    for n in range(lesson.candidates):
+        lesson.scores[n] = dot(weights, features_of(sheet, n))
+        positives += lesson.is_chosen[n]
+    if 0 < positives < lesson.candidates:
+        newton_step(room.newton, room.weights, sheet.gates, ascent(sheet, lesson) * (1 / np.sqrt(positives)))
+    lesson.candidates = 0
+
+
+@step
+def ascent(sheet: Candidates, lesson: Any) -> Lanes:
+    """The gradient, by feature, of the sum over chosen i and other j of p_j ln sigmoid(score_i - score_j).
+
+    p is the softmax of the others' scores, held constant.
+    """
+    scores, top, partition = lesson.scores, -np.inf, 0.0
+    for j in range(lesson.candidates):
+        top = top if lesson.is_chosen[j] else max(top, scores[j])
+    for j in range(lesson.candidates):
+        partition += 0.0 if lesson.is_chosen[j] else exp(scores[j] - top)
+    gradient = zeros(sheet.features)
+    for i in range(lesson.candidates):
+        for j in range(lesson.candidates if lesson.is_chosen[i] else 0):
+            if not lesson.is_chosen[j]:
+                gain = exp(scores[j] - top) / partition / (1 + exp(scores[i] - scores[j]))
+                gradient += gain * (features_of(sheet, i) - features_of(sheet, j))
+    return gradient

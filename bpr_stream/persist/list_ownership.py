@@ -1,0 +1,124 @@
+"""The reader's hold on the lists: one record on each primary that stores any, so just one on a plain Redis.
+
+A record names the owner, numbers its writes and says how far it has published. It is checked in the script that
+writes the keys beside it, and a failover takes it back in time with them. The first record also lists the others.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import msgspec
+from redis.exceptions import ClusterError, ResponseError
+
+from bpr_stream.persist.connection import Client, primary_of, recover
+from bpr_stream.persist.ownership import LUA_IN_ORDER, LUA_NOW, Ownership
+
+Change = tuple[str, str, str]  # a key; its value, or "" to delete it; its expiry in Unix time, or ""
+FieldChange = tuple[str, str, bytes, int]  # a hash; its field; the value, or b"" to delete it; seconds to live, or 0
+_Change = TypeVar("_Change", Change, FieldChange)
+
+# A script that begins by deleting runs even on a full Redis, where the reader must get as far as deleting lists.
+_BEAT = LUA_NOW + "redis.call('HDEL', KEYS[1], 'heartbeat') redis.call('HSET', KEYS[1], 'heartbeat', now)\n"
+_CLAIM = _BEAT + "redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'sequence', 0) return 'ok'"
+_NOTE = LUA_IN_ORDER + _BEAT + "redis.call('HSET', KEYS[1], 'sequence', ARGV[3], unpack(ARGV, 4)) return 'ok'"
+
+# ARGV[4] is MessagePack of the changes. A cluster lets a script reach every slot of its own node, provided that the
+# keys are not in KEYS and the script has no "#!" line.
+_WRITE = f"""{LUA_IN_ORDER}
+for _, change in ipairs(cmsgpack.unpack(ARGV[4])) do
+    if change[2] == '' then redis.call('DEL', change[1])
+    elseif change[3] == '' then redis.call('SET', change[1], change[2])
+    else redis.call('SET', change[1], change[2], 'EXAT', change[3]) end
+end
+redis.call('HSET', KEYS[1], 'sequence', ARGV[3])
+return 'ok'
+"""
+# The changes follow one another from ARGV[4] on, as Redis's MessagePack has no type for bytes.
+_WRITE_FIELDS = f"""{LUA_IN_ORDER}
+for k = 4, #ARGV, 4 do
+    if ARGV[k + 2] == '' then redis.call('HDEL', ARGV[k], ARGV[k + 1])
+    else redis.call('HSET', ARGV[k], ARGV[k + 1], ARGV[k + 2]) end
+    if ARGV[k + 3] ~= '0' then redis.call('EXPIRE', ARGV[k], ARGV[k + 3]) end
+end
+redis.call('HSET', KEYS[1], 'sequence', ARGV[3])
+return 'ok'
+"""
+_ELSEWHERE = "non local key"  # in the error of a script that reaches for another node's key
+
+
+class ListOwnership:
+    def __init__(self, client: Client, key: str) -> None:
+        self._client, self._key = client, key
+        self._first = Ownership(client, key)
+        self._held = {key: self._first}
+
+    def claim(self) -> None:
+        self._first.claim(_CLAIM)
+        self._held = {self._key: self._first}
+        if others := self._client.hget(self._key, "others"):
+            self._hold(others.decode().split())
+
+    def release(self) -> None:
+        self._first.release()
+
+    def write(self, changes: Sequence[Change]) -> None:
+        """All or nothing on each primary, unless a slot moves meanwhile. Safe to repeat."""
+        self._write(changes, lambda record, group: record.run_in_order(_WRITE, (), msgspec.msgpack.encode(group)))
+
+    def write_fields(self, changes: Sequence[FieldChange]) -> None:
+        """As `write`, for fields of hashes."""
+
+        def send(record: Ownership, group: list[FieldChange]) -> None:
+            arguments: list[bytes | str | int] = []
+            for change in group:
+                arguments += change
+            record.run_in_order(_WRITE_FIELDS, (), *arguments)
+
+        self._write(changes, send)
+
+    def published(self, model_id: str) -> tuple[int, int]:
+        """The lists reflect this model's events up to this clock, and this many of its orders."""
+        marks = [self._client.hmget(key, "model_id", "clock", "orders") for key in self._held]
+        if any(stored_id != model_id.encode() for stored_id, _, _ in marks):
+            return 0, 0
+        return min(int(clock) for _, clock, _ in marks), min(int(orders) for _, _, orders in marks)
+
+    def mark_published(self, model_id: str, clock: int, orders: int) -> None:
+        for record in self._held.values():
+            record.run_in_order(_NOTE, (), "model_id", model_id, "clock", clock, "orders", orders)
+
+    def _write(self, changes: Sequence[_Change], send: Callable[[Ownership, list[_Change]], None]) -> None:
+        for _ in range(2):
+            by_primary = defaultdict(list)
+            for change in changes:
+                by_primary[primary_of(self._client, change[0])].append(change)
+            try:
+                for primary, group in by_primary.items():
+                    send(self._record_on(primary), group)
+                return
+            except ResponseError as error:
+                if _ELSEWHERE not in str(error):
+                    raise
+                recover(self._client, error)
+        raise ClusterError("a slot that the reader writes to is being migrated.")
+
+    def _record_on(self, primary: str) -> Ownership:
+        spare = (f"{self._key}:{number}" for number in range(2**18))  # enough to fall into every slot
+        for key in itertools.chain(self._held, spare):
+            if primary_of(self._client, key) == primary:
+                if key not in self._held:
+                    self._hold([key])
+                return self._held[key]
+        raise ClusterError(f"{primary} no longer has a slot.")
+
+    def _hold(self, keys: list[str]) -> None:
+        """List the records first, so that a successor claims them too; and again after, to notice such a successor."""
+        records = {key: Ownership(self._client, key) for key in keys}
+        others = " ".join(key for key in self._held | records if key != self._key)
+        self._first.run_in_order(_NOTE, (), "others", others)
+        for record in records.values():
+            record.claim(_CLAIM)
+        self._first.run_in_order(_NOTE, (), "others", others)
+        self._held |= records

@@ -1,0 +1,214 @@
+"""Every write of a trainer, in order: feed entries, pages, the move of the head, and deletions.
+
+Writes wait in an outbox until `flush`. Each is one script that checks the owner's token and the sequence number,
+so after any error the same write can be sent again: if the first try did land, the second changes nothing.
+
+The trainer's writes, as Lua scripts. Each answers 'ok', 'displaced' or 'rewound'.
+
+A full Redis refuses a script only at its first write, and only if that may take memory. So each is all or nothing,
+and those that begin by deleting run even then.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import msgspec
+from redis import OutOfMemoryError
+
+from bpr_stream.persist.checkpoint import Checkpoints, Head
+from bpr_stream.persist.codec import pack
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import Layer, Manifest
+from bpr_stream.persist.ownership import LUA_FENCE, LUA_NOW, Ownership
+from bpr_stream.records import Arrays
+
+DEAD_LETTERS = 1000
+
+# KEYS: head, feed, pages. ARGV: token, then the sequence that the writer has reached.
+_GUARD = f"""{LUA_NOW}{LUA_FENCE}
+local sequence = tonumber(redis.call('HGET', KEYS[1], 'sequence'))
+if sequence < tonumber(ARGV[2]) then return 'rewound' end
+if sequence > tonumber(ARGV[2]) then return 'ok' end
+local following = string.format('%d', sequence + 1)
+"""
+
+# The feed past the checkpoint is void: its events will be learned again. The new entry wakes the reader.
+# ARGV[3] is the owner to replace, and ARGV[5] the seconds that loading may take, with no heartbeat.
+CLAIM = f"""{LUA_NOW}
+local head = redis.call('HMGET', KEYS[1], 'owner', 'sequence', 'manifest')
+if head[1] == ARGV[1] then return 'ok' end
+if (head[1] or '') ~= ARGV[3] or (head[3] and ARGV[4] == 'new') then return 'displaced' end
+local following = string.format('%d', tonumber(head[2] or 0) + 1)
+redis.call('UNLINK', KEYS[2])
+redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1])
+redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'sequence', following, 'position', following)
+redis.call('HSET', KEYS[1], 'heartbeat', now + tonumber(ARGV[5]))
+return 'ok'
+"""
+
+HEARTBEAT = _GUARD + "redis.call('HSET', KEYS[1], 'heartbeat', now) return 'ok'"
+
+APPEND = f"""{_GUARD}
+redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'arrays', ARGV[3])
+redis.call('HSET', KEYS[1], 'sequence', following, 'heartbeat', now)
+return 'ok'
+"""
+
+PUT_PAGE = f"""{_GUARD}
+redis.call('SET', KEYS[4], ARGV[3])
+redis.call('SADD', KEYS[3], KEYS[4])
+redis.call('HSET', KEYS[1], 'heartbeat', now)
+return 'ok'
+"""
+
+# KEYS[4] is the dead letters, and the rest are the new pages, which a failover may have lost.
+# ARGV[5] says to delete all other pages, and the feed: a Stream that is only trimmed keeps some of the trimmed bytes.
+COMMIT = f"""{_GUARD}
+local is_new = {{}}
+for k = 5, #KEYS do
+    if redis.call('EXISTS', KEYS[k]) == 0 then return 'rewound' end
+    is_new[KEYS[k]] = true
+end
+if ARGV[5] == '1' then
+    for _, page in ipairs(redis.call('SMEMBERS', KEYS[3])) do
+        if not is_new[page] then redis.call('UNLINK', page) redis.call('SREM', KEYS[3], page) end
+    end
+    redis.call('UNLINK', KEYS[2])
+end
+for k = 6, #ARGV do redis.call('LPUSH', KEYS[4], ARGV[k]) end
+redis.call('LTRIM', KEYS[4], 0, {DEAD_LETTERS - 1})
+redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'layer', ARGV[4])
+redis.call('HSET', KEYS[1], 'sequence', following, 'position', following, 'manifest', ARGV[3], 'heartbeat', now)
+return 'ok'
+"""
+
+# KEYS[4] and the rest are pages to delete. ARGV[3] is the first entry of the feed to keep.
+PRUNE = f"""{_GUARD}
+for k = 4, #KEYS do
+    redis.call('UNLINK', KEYS[k])
+    redis.call('SREM', KEYS[3], KEYS[k])
+end
+redis.call('XTRIM', KEYS[2], 'MINID', ARGV[3])
+redis.call('HSET', KEYS[1], 'heartbeat', now)
+return 'ok'
+"""
+
+
+_PAGE_BYTES = 2**20 - 64  # a value of 1 MiB or more falls into the allocator's next size
+_MOST_LAYERS = 256
+
+
+class ModelWriter:
+    def __init__(self, client: Client, keys: Keys) -> None:
+        self._client, self._keys = client, keys
+        self._checkpoints = Checkpoints(client, keys)
+        self._ownership = Ownership(client, keys.head)
+        self._outbox: deque[Callable[[], None]] = deque()
+        self._sequence = self._position = 0
+        self._layers: list[Layer] = []
+
+    def claim(self, previous_owner: str, only_if_new: bool = False, loading_seconds: int = 0) -> None:
+        """Take over from that owner, at once. Read the head afterwards, and `resume` from it.
+
+        A standby allows `loading_seconds` more than usual for the first heartbeat.
+        """
+        self._run(CLAIM, 0, (), previous_owner, "new" if only_if_new else "any", loading_seconds)
+
+    def resume(self, head: Head) -> None:
+        self._sequence = self._position = head.position
+        self._layers = head.manifest.layers if head.manifest else []
+
+    def takes_delta(self, size_bytes: int = 0) -> bool:
+        """Not one that is half a snapshot by itself, nor one with which the deltas would outgrow their snapshot."""
+        sizes = [layer.size_bytes for layer in self._layers]
+        return 0 < len(sizes) < _MOST_LAYERS and size_bytes + max(size_bytes, sum(sizes[1:])) < sizes[0]
+
+    def append(self, arrays: Arrays) -> int:
+        """Add an entry to the feed, and return its size in bytes."""
+        sealed = pack(arrays)
+        self._queue(APPEND, (), sealed)
+        self._sequence += 1
+        return len(sealed)
+
+    def commit(
+        self,
+        manifest: Manifest,
+        sections: Mapping[str, Arrays],
+        snapshot: bool,
+        dead_letters: Sequence[bytes] = (),
+        purge: bool = False,
+    ) -> None:
+        """Write a layer under new keys, and only then move the head. Sets `manifest.layers`.
+
+        The checkpoint before this one, and the feed since then, stay for a reader that is still loading them.
+        With `purge`, which needs a snapshot, they go at once.
+        """
+        name, pages, page_keys, size_bytes = f"{self._ownership.token}.{self._sequence}", {}, [], 0
+        for section, arrays in sections.items():
+            sealed = memoryview(pack(arrays))
+            size_bytes += len(sealed)
+            pages[section] = -(-len(sealed) // _PAGE_BYTES)
+            for number in range(pages[section]):
+                page_keys.append(self._keys.page(name, section, number))
+                self._queue(PUT_PAGE, (page_keys[-1],), sealed[number * _PAGE_BYTES :][:_PAGE_BYTES])
+        layer = Layer(name, pages, size_bytes)
+        previous_layers, previous_position = self._layers, self._position
+        manifest.layers = self._layers = [layer] if snapshot else [*self._layers, layer]
+        keys = (self._keys.dead_letters, *page_keys)
+        self._queue(COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), b"%d" % purge, *dead_letters)
+        self._position = self._sequence = self._sequence + 1
+        self._outbox.append(partial(self._prune, self._sequence, previous_layers + self._layers, previous_position))
+
+    def tidy(self) -> None:
+        """Delete at once all that the last checkpoint does not need. Only while the outbox is empty."""
+        self._prune(self._sequence, self._layers, self._position)
+
+    def find_lost_page(self) -> str | None:
+        """A page that the checkpoint lacks, if any; the next layer is then a snapshot. Only with an empty outbox."""
+        if key := self._checkpoints.missing_page(self._layers):
+            self._layers = []
+        return key
+
+    def heartbeat(self) -> None:
+        self._queue(HEARTBEAT, ())
+
+    def defer(self, write: Callable[[], None]) -> None:
+        """Put another write, which must be safe to repeat, before the next checkpoint."""
+        self._outbox.append(write)
+
+    def flush_pages(self) -> None:
+        """After `commit`, send all but the move of the head and the deletions that follow it."""
+        self.flush(kept=2)
+
+    def flush(self, kept: int = 0) -> None:
+        """Send the outbox. After an error, what was not confirmed is still in it."""
+        while len(self._outbox) > kept:
+            try:
+                self._outbox[0]()
+            except OutOfMemoryError:
+                self._make_room()
+                self._outbox[0]()
+            self._outbox.popleft()
+
+    def release(self) -> None:
+        self._ownership.release()
+
+    def _make_room(self) -> None:
+        """Keep only the stored checkpoint and the one on its way. A reader that needed more loads the next."""
+        head = self._checkpoints.head()
+        stored = head.manifest.layers if head.manifest else []
+        self._prune(head.sequence, stored + self._layers, head.sequence + 1)
+
+    def _prune(self, sequence: int, kept: Sequence[Layer], position: int) -> None:
+        """Delete the feed before `position`, and all pages of other layers: a crash may have left some."""
+        needed = set(self._checkpoints.page_keys(kept))
+        unneeded = {key.decode() for key in self._client.smembers(self._keys.pages)} - needed
+        self._run(PRUNE, sequence, tuple(unneeded), position)
+
+    def _queue(self, script: str, keys: tuple[str, ...], *args: bytes | memoryview) -> None:
+        self._outbox.append(partial(self._run, script, self._sequence, keys, *args))
+
+    def _run(self, script: str, sequence: int, keys: tuple[str, ...], *args: bytes | memoryview | str | int) -> None:
+        self._ownership.run(script, (self._keys.feed, self._keys.pages, *keys), sequence, *args)

@@ -1,0 +1,143 @@
+"""The models under a prefix: which there are, and who is at work on them.
+
+Deleting a model from Redis: its private keys, and the lists that it made.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+
+from bpr_stream.errors import StoredModelError
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import Client, get_many
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import PublishedList
+from bpr_stream.persist.manifest import Manifest
+from bpr_stream.persist.ownership import LUA_NOW, SILENCE_SECONDS
+from bpr_stream.persist.shards import shard_count
+from bpr_stream.settings import Settings
+
+_SCANNED_KEYS = 1000
+
+# KEYS[1] is an owner's hash, which may be damaged.
+LUA_ALIVE = f"""{LUA_NOW}
+local alive = now - (tonumber(redis.pcall('HGET', KEYS[1], 'heartbeat')) or 0) < {SILENCE_SECONDS}
+"""
+_IS_ALIVE = LUA_ALIVE + "return alive"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelState:
+    """One shard of a model."""
+
+    manifest: Manifest | None
+    damage: str | None
+    is_trained: bool
+    is_published: bool
+    has_reader: bool  # of this model or another
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A model, over its shards."""
+
+    model: str
+    settings: dict[str, Any]
+    shards: int
+    events: int
+    users: int
+    size_bytes: int
+    saved_at: float | None  # of the oldest checkpoint
+    trained: bool
+    published: bool
+    unreadable: bool
+
+
+def shards_of(client: Client, settings: Settings) -> list[Keys]:
+    """The keys of each shard that the model's stored settings name."""
+    return [Keys(settings, shard) for shard in range(shard_count(client, settings))]
+
+
+def stored_shards(client: Client, settings: Settings) -> dict[str, dict[int, list[bytes]]]:
+    """Every private key, by its model's name and its shard. Names are compared here, never matched by Redis."""
+    start = Keys(settings).models
+    shape = re.compile(re.escape(start.encode()) + rb"\{([^{}\s]+):(\d+)\}:")
+    found: dict[str, dict[int, list[bytes]]] = defaultdict(lambda: defaultdict(list))
+    for key in keys_under(client, start):
+        if match := shape.match(key):
+            found[match[1].decode(errors="replace")][int(match[2])].append(key)
+    return {name: dict(sorted(shards.items())) for name, shards in sorted(found.items())}
+
+
+def state_of(client: Client, keys: Keys) -> ModelState:
+    try:
+        manifest, damage = Checkpoints(client, keys).head().manifest, None
+    except StoredModelError as error:
+        manifest, damage = None, str(error)
+    is_trained, has_reader = (bool(client.eval(_IS_ALIVE, 1, key)) for key in (keys.head, keys.reader))
+    if not has_reader:
+        is_published = False
+    elif manifest:
+        is_published = client.hget(keys.reader, "model_id") == manifest.model_id.encode()
+    else:
+        is_published = maker_of(client.get(keys.trending)) == keys.model
+    return ModelState(manifest, damage, is_trained, is_published, has_reader)
+
+
+def summarise(client: Client, settings: Settings, shards: Iterable[int]) -> Summary:
+    states = [state_of(client, Keys(settings, shard)) for shard in shards]
+    manifests = [state.manifest for state in states if state.manifest]
+    return Summary(
+        model=settings.model.name,
+        settings=manifests[0].settings if manifests else {},
+        shards=len(states),
+        events=sum(manifest.counts.events for manifest in manifests),
+        users=sum(manifest.counts.users for manifest in manifests),
+        size_bytes=sum(layer.size_bytes for manifest in manifests for layer in manifest.layers),
+        saved_at=min((manifest.saved_at for manifest in manifests), default=None),
+        trained=any(state.is_trained for state in states),
+        published=any(state.is_published for state in states),
+        unreadable=any(state.damage for state in states),
+    )
+
+
+def keys_under(client: Client, start: str) -> Iterator[bytes]:
+    yield from client.scan_iter(re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*", _SCANNED_KEYS)
+
+
+def maker_of(value: bytes | None) -> str | None:
+    try:
+        return msgspec.json.decode(value or b"", type=PublishedList).model
+    except (ValueError, TypeError):
+        return None
+
+
+_BATCH_KEYS = 1000
+
+_DROP = LUA_ALIVE + "if alive then return 0 end for k = 2, #KEYS do redis.call('UNLINK', KEYS[k]) end return 1"
+_DELETE_IF_SAME = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('UNLINK', KEYS[1]) or 0"
+
+
+def drop_shard(client: Client, keys: Keys, private: list[bytes]) -> bool:
+    """Unless a trainer is at work. Merged users' parts, which may be millions, go first; then the rest at once."""
+    person = keys.person("").encode()
+    parts, rest = ([key for key in private if key.startswith(person) == flag] for flag in (True, False))
+    batches = [*(parts[start : start + _BATCH_KEYS] for start in range(0, len(parts), _BATCH_KEYS)), rest]
+    return all(client.eval(_DROP, 1 + len(batch), keys.head, *batch) for batch in batches)
+
+
+def drop_lists(client: Client, keys: Keys) -> int:
+    """Delete the lists that this model made, but none that a reader replaces meanwhile. Returns how many."""
+    names, count = chain(keys_under(client, keys.user("")), keys_under(client, keys.similar(""))), 0
+    while some := list(islice(names, _BATCH_KEYS)):
+        deletions = client.pipeline(transaction=False)
+        for name, value in zip(some, get_many(client, some), strict=True):
+            if maker_of(value) == keys.model:
+                deletions.execute_command("EVAL", _DELETE_IF_SAME, 1, name, value)  # a cluster pipeline has no `eval`
+        count += sum(deletions.execute())
+    return count

@@ -1,0 +1,91 @@
+"""The trending list of several shards: a newcomer's list from a small model that holds the counts of them all.
+
+That model is ranked like any other, so nothing here knows a feature or a gate. Items go by id, as rows differ.
+
+Joins the parts of a history that several shards have. Their rows cannot be compared, so it goes by item id.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows, TrendReport
+from bpr_stream.state.batch import ControlEffects
+from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.state.history import FLAG_BITS, FORGOTTEN
+from bpr_stream.state.leaders import fill_boards
+from bpr_stream.state.model import Model
+from bpr_stream.state.trend import ITEM, as_of, pooled
+
+
+def history_part(model: Model, user: int) -> HistoryPart:
+    _, entries = model.history.read(np.array([user], np.int32))
+    entries, texts = entries[entries != FORGOTTEN], model.item_ids.texts
+    flags = (entries % (1 << FLAG_BITS)).astype(np.uint8).tobytes()
+    return HistoryPart(int(model.consumed_at.data[user]), [texts[i] for i in (entries >> FLAG_BITS).tolist()], flags)
+
+
+def joined_histories(model: Model, people: Iterable[Sequence[HistoryPart]]) -> tuple[Rows, Rows]:
+    """For `Ranker.for_guests`. The part that was active last goes last; items that the model lacks are left out."""
+    histories = []
+    for unsorted in people:
+        parts = sorted(unsorted, key=attrgetter("consumed_at"))
+        items = model.item_ids.find([item for part in parts for item in part.items])
+        flags = np.frombuffer(b"".join(part.flags for part in parts), np.uint8)
+        histories.append((items << FLAG_BITS | flags)[items != NO_ROW])
+    return np.array([len(each) for each in histories], np.int32), np.concatenate(histories)
+
+
+_SPARE_NOMINEES = 20
+
+
+def trend_report(model: Model, ranker: Ranker, n: int, others: Iterable[TrendReport]) -> TrendReport:
+    """This shard's best items for a newcomer, and what it knows of every shard's best."""
+    (best,), texts = ranker.trending(n + _SPARE_NOMINEES).items, model.item_ids.texts
+    nominees = [texts[row] for row in best[best != NO_ROW].tolist()]
+    rows = model.item_ids.find([*{*nominees, *chain.from_iterable(other.nominees for other in others)}])
+    rows = rows[rows != NO_ROW]
+    items = _by_field(as_of(model.items.data[rows], model.clock))
+    weights = dict(zip(GATES, map(_by_field, model.blend_weights.data), strict=True))
+    return TrendReport(nominees, [texts[row] for row in rows.tolist()], items, weights)
+
+
+def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
+    """The reported items with their pooled counts, and the shards' mean weights. It has no users and no vectors.
+
+    Its settings, totals and hidden items are those of `model`. There must be a report.
+    """
+    joint, known = Model(model.settings), [item for report in reports for item in report.known]
+    ids = sorted(set(known))
+    joint.item_ids.admit(ids, joint.item_ids.find(ids))
+    joint.apply_effects(ControlEffects(hidden=[item for item in ids if item in model.hidden.ids]))
+    joint.totals.data[:] = model.totals.data
+    parts = np.concatenate([_from_fields(report.items, ITEM, len(report.known)) for report in reports])
+    joint.items.data[:] = pooled(parts, joint.item_ids.find(known), len(ids), joint.clock)
+    fill_boards(joint.leaders.data, joint.items.data)
+    weights = np.array([[_from_fields(each.weights.get(gate, {}), FEATURES, ()) for gate in GATES] for each in reports])
+    for name in FEATURES.names or ():
+        joint.blend_weights.data[name] = weights[name].mean(axis=0)
+    return joint
+
+
+def joint_trending(model: Model, reports: Sequence[TrendReport], n: int) -> tuple[list[str], list[float]]:
+    joint = joint_model(model, reports)
+    ((items, scores),) = lists_of_ids(Ranker(joint, joint.settings).trending(n), joint.item_ids.texts)
+    return list(items), list(scores)
+
+
+def _by_field(records: Any) -> dict[str, Any]:
+    return {name: records[name].tolist() for name in records.dtype.names}
+
+
+def _from_fields(fields: Mapping[str, Any], dtype: np.dtype[Any], shape: int | tuple[()]) -> Records:
+    """A field that the other version lacks is zero, and one that only it has is left out."""
+    records = np.zeros(shape, dtype)
+    for name in fields.keys() & set(dtype.names or ()) if records.size else ():
+        records[name] = fields[name]
+    return records

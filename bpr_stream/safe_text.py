@@ -1,0 +1,49 @@
+"""Takes secrets out of a library's complaint, which may repeat its options or the command line.
+
+Makes text from events safe to show. Anyone who can produce to the topic wrote it, so it must not steer a display.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+_SECRET_KEY = re.compile(r"password|secret|key(?!.*location)|jaas|config|token$|user\.info|proxy")
+_LOGIN = re.compile(r"(?<=://).+@|:(?!//).+@(?=[^@]+:\d+)", re.DOTALL)  # in a URL, or before HOST:PORT
+_ASSIGNMENT = re.compile(r"(?<![\w.])([\w.]+)=(?=(.+))", re.DOTALL)
+_SECRET_NAME = re.compile(r"\.(password|secret|user\.info)=?$")  # its value follows a space, typed in place of `=`
+
+
+def without_secrets(text: str, options: Mapping[str, str]) -> str:
+    for key, value in options.items():
+        if value and _SECRET_KEY.search(key):
+            text = text.replace(value, "***")
+    return text
+
+
+def without_typed_secrets(text: str, arguments: Sequence[str]) -> str:
+    """A mistyped command line puts a secret where any error may quote it, as typed or as `repr` gives it."""
+    for secret, masked in _typed_secrets(arguments):
+        for form in secret, repr(secret)[1:-1], repr(f'"{secret}')[2:-1]:
+            text = text.replace(form, masked)
+    return text
+
+
+def _typed_secrets(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each with what stands around it, so that a short password does not blot out the words of the message."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if login := _LOGIN.search(argument):
+            yield login[0], "***@"
+        for pair in _ASSIGNMENT.finditer(argument):
+            if _SECRET_KEY.search(pair[1].lower()):
+                yield f"{pair[1]}={pair[2]}", f"{pair[1]}=***"
+        if argument and _SECRET_NAME.search(before):
+            yield from ((f"{start}{argument}", f"{start}***") for start in " ('\"")
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def printable_json(text: str) -> str:
+    """The same JSON value, in which controls and marks that reorder text are escapes. Line breaks stay."""
+    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)

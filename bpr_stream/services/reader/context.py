@@ -1,0 +1,91 @@
+"""What every kind of list needs: the model, its ranker, and the way from ranked rows to Redis.
+
+The reader's model and lists in, the gauges that describe them out: coverage and the blend's weights.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from bpr_stream.compiled.top import Top
+from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.persist.shard_exchange import FencedShardExchange
+from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.records import NO_ROW, Records, Rows
+from bpr_stream.services.reader.replica import Replica
+from bpr_stream.services.service import Clock, Timer
+from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.state.ids import Ids
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import Table
+from bpr_stream.state.trend import HALF_LIVES
+
+SCORE_DECIMALS = 4
+
+
+class Lists(Protocol):
+    """A list for each user, or for each item."""
+
+    ids: Ids
+
+    def key(self, owner_id: str, /) -> str: ...
+
+    def publish(self, rows: Rows, /) -> int:
+        """Returns how many lists were written."""
+
+    def delete(self, owner_ids: Sequence[str], /) -> None:
+        """Those of these ids that should have no list."""
+
+
+class ListContext:
+    def __init__(self, replica: Replica, store: ListStore, metrics: ReaderMetrics, clock: Clock) -> None:
+        self.model, self.settings, self.keys = replica.model, replica.settings, replica.checkpoints.keys
+        self.store, self.metrics, self.clock = store, metrics, clock
+        self.ranker, self.gauges = Ranker(self.model, self.settings), ListGauges(self.model, metrics, clock)
+        is_sharded = self.settings.scale.shards > 1
+        self.exchange = (
+            FencedShardExchange(replica.checkpoints.client, self.keys, store.ownership) if is_sharded else None
+        )
+
+    def values(self, top: Top, source: str) -> list[PublishedList]:
+        name, now = self.settings.model.name, round(self.clock.time(), 3)
+        lists = lists_of_ids(top, self.model.item_ids.texts, SCORE_DECIMALS)
+        return [PublishedList(items, scores, source, name, now, self.keys.shard) for items, scores in lists]
+
+
+_REPORT_SECONDS = 2.0
+_COVERAGE_SECONDS = 3600
+
+
+class ListGauges:
+    def __init__(self, model: Model, metrics: ReaderMetrics, clock: Clock) -> None:
+        self._model, self._metrics, self._clock = model, metrics, clock
+        self._listed_at = Table(np.uint32)  # by item, in Unix seconds
+        self._report = Timer(clock, _REPORT_SECONDS)
+        self._report.expire()
+        metrics.blend_weight.clear()
+
+    def note_listed(self, items: Rows) -> None:
+        self._listed_at.grow(self._model.items.size)
+        self._listed_at.data[items[items != NO_ROW]] = int(self._clock.time())
+
+    def work(self) -> None:
+        if not self._report.is_due:
+            return
+        self._report.restart()
+        listed = int(np.count_nonzero(self._listed_at.data > self._clock.time() - _COVERAGE_SECONDS))
+        self._metrics.coverage.set(min(1, listed / max(1, len(self._model.item_ids))))  # some may have been evicted
+        if self._model.kind == "context":
+            for feature, weights in _by_feature(self._model.blend_weights.data):
+                for gate, weight in zip(GATES, weights, strict=True):
+                    self._metrics.blend_weight.labels(feature, gate).set(weight)
+
+
+def _by_feature(weights: Records) -> Iterator[tuple[str, list[float]]]:
+    for name in FEATURES.names or ():
+        if name == "trends":
+            yield from zip((f"trend_{events:.0f}" for events in HALF_LIVES), weights[name].T.tolist(), strict=True)
+        else:
+            yield name, weights[name].tolist()

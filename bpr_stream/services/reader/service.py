@@ -1,0 +1,190 @@
+"""The reader: a model in Redis in, top-N lists in Redis out. It needs no Kafka and learns nothing.
+
+Compiles or loads the reader's kernels on a toy model, so that no click has to wait for them.
+
+Settings in, a reader for each shard that this process publishes out.
+"""
+
+import logging
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import numpy as np
+from prometheus_client import CollectorRegistry
+
+from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.connection import REDIS_ERRORS, Client
+from bpr_stream.persist.feed import FeedBrokenError
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import ListStore
+from bpr_stream.persist.shards import no_such_shard
+from bpr_stream.recommend.rank import Ranker
+from bpr_stream.records import Events, Shard
+from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.replica import Replica
+from bpr_stream.services.reader.scheduler import ListScheduler
+from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, model_title
+from bpr_stream.services.supervisor import ShardSupervisor
+from bpr_stream.settings import Settings
+from bpr_stream.state.facts import observe_all
+from bpr_stream.state.model import Model
+
+
+@cache
+def warm_up(kind: str, factors: int) -> None:
+    settings = Settings().replace({"model.kind": kind, "model.factors": factors})
+    model = Model(settings)
+    event = Events(["user"], ["item"], np.ones(1, np.float32), np.zeros(1, np.bool_), np.zeros(1, np.int64))
+    for batch in model.admit(event, 0):
+        observe_all(model.facts, batch.events)
+    ranker = Ranker(model, settings)
+    ranker.personal(np.zeros(1, np.int32), 1)  # runs out of candidates, and so searches the catalogue too
+    ranker.trending(1)
+
+
+log = logging.getLogger("bpr_stream.services.reader")
+
+_WAIT_SECONDS = 0.1
+_CHECK_SECONDS = 0.5
+
+
+class Reader(Service):
+    NAME = "reader"
+
+    def __init__(
+        self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock = time, shard: int = 0
+    ) -> None:
+        self._checkpoints = Checkpoints(client, Keys(settings, shard))
+        super().__init__(client, self._checkpoints.keys.reader, metrics, clock)
+        self._settings, self._reader_metrics = settings, metrics
+        metrics.name_model(settings)
+
+    def _take_over(self) -> ActiveLoop:
+        return ReaderLoop(self._settings, self._checkpoints, self._reader_metrics, self._clock)
+
+
+class ReaderLoop:
+    def __init__(self, settings: Settings, checkpoints: Checkpoints, metrics: ReaderMetrics, clock: Clock) -> None:
+        self._settings, self._checkpoints, self._metrics, self._clock = settings, checkpoints, metrics, clock
+        self._store = ListStore(checkpoints.client, checkpoints.keys)
+        self._check = Timer(clock, _CHECK_SECONDS)
+        self._replica: Replica | None = None
+        self._scheduler: ListScheduler
+        self._broken = False
+        self._warning: str | None = None
+        self.problem: str | None = "starting"
+
+    def work(self) -> float:
+        if self._replica is None or self._broken:
+            self._load()
+        replica = self._replica
+        if replica is None:
+            return _WAIT_SECONDS
+        wait_seconds = min(self._scheduler.idle_seconds(), _WAIT_SECONDS)
+        try:
+            if not self._broken:
+                self._follow(replica, wait_seconds)
+            if self._check.is_due:
+                head = self._checkpoints.head()
+                replica.feed.check(head)
+                self._warn(head.manifest.repeats_warning(self._settings) if head.manifest else None)
+        except FeedBrokenError as error:
+            if not self._broken:
+                log.info("The reader loads the model again: %s.", error)
+            self._broken, self.problem = True, f"waiting for a checkpoint: {error}"
+        if self._check.is_due:
+            self._mark(replica)
+            self._check.restart()
+        self._scheduler.work()
+        return wait_seconds if self._broken else 0.0
+
+    def finish(self) -> None:
+        if self._replica:
+            self._mark(self._replica)
+            self._store.ownership.release()
+
+    def _follow(self, replica: Replica, wait_seconds: float) -> None:
+        for update in replica.read(wait_seconds):
+            self._scheduler.note(update)
+
+    def _load(self) -> None:
+        head, old = self._checkpoints.head(), self._replica
+        if head.manifest and not old:  # before the claim, while the reader before this one is still at work
+            stored = head.manifest.for_reading(self._settings).model
+            warm_up(stored.kind, stored.factors)
+            head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
+        if head.manifest is None:
+            problem = f"Redis holds no model {self._settings.model.name!r} yet"
+            if shard := self._checkpoints.keys.shard:
+                problem = f"Redis holds no shard {shard} of the model {self._settings.model.name!r} yet"
+            if self.problem != problem:
+                log.info("%s. The reader waits for a trainer.", problem)
+            self.problem = problem
+            return
+        if old and head.owner == old.feed.owner and head.position <= old.feed.sequence < head.sequence:
+            return  # no checkpoint reaches past the gap yet
+        try:
+            replica = Replica(self._settings, self._checkpoints, head, head.manifest)
+        except SupersededError:
+            return
+        if old is None:  # only now, so that a reader with nothing to publish displaces nobody
+            self._store.claim()
+        scheduler = ListScheduler(replica, ListContext(replica, self._store, self._metrics, self._clock))
+        self._replica, self._scheduler, self._broken, self.problem = replica, scheduler, False, None
+        self._check.expire()  # the mark may be ahead of this copy, and must come down before any list is written
+        self._metrics.loads.inc()
+        self._metrics.name_model(replica.settings)
+        if old is None or old.model_id != replica.model_id:
+            title = model_title(replica.settings, self._checkpoints.keys.shard)
+            log.info("Publishing %s, from %s events.", title, f"{replica.model.clock:,}")
+
+    def _warn(self, warning: str | None) -> None:
+        if warning and warning != self._warning:
+            log.warning("%s", warning)
+        self._warning = warning
+
+    def _mark(self, replica: Replica) -> None:
+        self._store.mark_published(replica.model_id, *self._scheduler.published())
+
+
+_ASK_SECONDS = 0.5
+
+
+def readers(
+    settings: Settings, client: Client, registry: CollectorRegistry, chosen: Collection[int]
+) -> ShardSupervisor:
+    """Of the chosen shards or, if none is, of all."""
+
+    @contextmanager
+    def make_service(shard: Shard) -> Iterator[Reader]:
+        metrics = ReaderMetrics(registry, shard.number if shard.of > 1 else None)
+        try:
+            yield Reader(settings, client, metrics, shard=shard.number)
+        finally:
+            metrics.remove()
+
+    return ShardSupervisor(Reader.NAME, _StoredShards(settings, client, chosen), make_service)
+
+
+class _StoredShards:
+    problem: str | None = None
+
+    def __init__(self, settings: Settings, client: Client, chosen: Collection[int]) -> None:
+        self._checkpoints, self._chosen = Checkpoints(client, Keys(settings)), chosen
+        self._count = max(settings.scale.shards, 1 + max(chosen, default=0))  # a guess, until there is a model
+        self._ask = Timer(time, _ASK_SECONDS)
+        self._ask.expire()
+
+    def shards(self, wait_seconds: float) -> set[Shard]:
+        time.sleep(wait_seconds)
+        if self._ask.is_due:
+            with suppress(*REDIS_ERRORS):  # the readers report it
+                manifest = self._checkpoints.head().manifest
+                self._count = manifest.shards if manifest else self._count
+            self._ask.restart()
+        if (last := max(self._chosen, default=0)) >= self._count:
+            raise no_such_shard(self._checkpoints.keys.model, self._count, last)
+        return {Shard(number, self._count) for number in self._chosen or range(self._count)}

@@ -1,0 +1,107 @@
+"""Keeps one service running, in a thread of its own, for each shard that falls to this process."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from threading import Event, Thread
+from typing import Protocol
+
+from bpr_stream.errors import BprError, ServerError
+from bpr_stream.records import Shard
+from bpr_stream.services.compiling import run_watched
+from bpr_stream.services.service import STUCK_SECONDS, Service
+
+log = logging.getLogger("bpr_stream.services.crew")
+
+_ASK_SECONDS = 0.1
+
+ServiceFactory = Callable[[Shard], AbstractContextManager[Service]]
+
+
+class ShardAssignment(Protocol):
+    problem: str | None
+
+    def shards(self, wait_seconds: float) -> set[Shard]: ...
+
+
+class ShardSupervisor:
+    def __init__(
+        self,
+        name: str,
+        assignment: ShardAssignment,
+        make_service: ServiceFactory,
+        prepare: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.NAME, self._assignment, self._make_service, self._prepare = name, assignment, make_service, prepare
+        self._members: dict[Shard, _ShardThread] = {}
+        self._asked_at, self._has_asked = time.monotonic(), False
+
+    @property
+    def problem(self) -> str | None:
+        found = {shard: problem for shard, member in self._members.copy().items() if (problem := member.problem)}
+        named = [problem if shard.of == 1 else f"shard {shard.number}: {problem}" for shard, problem in found.items()]
+        return "; ".join(named) or (self._assignment.problem if self._has_asked else "starting")
+
+    @property
+    def stepped_at(self) -> float:
+        return min([self._asked_at, *(each.service.stepped_at for each in [*self._members.values()] if each.service)])
+
+    def run(self, stop: Event) -> None:
+        self._prepare()
+        try:
+            while not stop.is_set():
+                self._keep(self._assignment.shards(_ASK_SECONDS if self._has_asked else 0.0))
+                self._asked_at, self._has_asked = time.monotonic(), True
+                for shard, member in self._members.items():
+                    if error := member.take_error():
+                        raise error
+                    if member.count_silence() > STUCK_SECONDS / _ASK_SECONDS:
+                        raise ServerError(f"The {self.NAME} of shard {shard.number} hangs. Start the process again.")
+        finally:
+            self._keep(set())
+
+    def _keep(self, shards: set[Shard]) -> None:
+        leaving = {shard: self._members.pop(shard) for shard in self._members.keys() - shards}
+        for member in leaving.values():
+            member.stop.set()
+        for shard, member in leaving.items():
+            member.join(STUCK_SECONDS)
+            if error := member.take_error():
+                crash = None if isinstance(error, BprError) else error
+                log.error("The %s of shard %d failed as it stopped: %s", self.NAME, shard.number, error, exc_info=crash)
+        for shard in sorted(shards - self._members.keys()):
+            self._members[shard] = _ShardThread(self._make_service(shard))
+            self._members[shard].start()
+
+
+class _ShardThread(Thread):
+    def __init__(self, hired: AbstractContextManager[Service]) -> None:
+        super().__init__(daemon=True)
+        self._hired, self.stop = hired, Event()
+        self.service: Service | None = None
+        self._error: Exception | None = None
+        self._stepped_at, self._silent_rounds = 0.0, 0
+
+    @property
+    def problem(self) -> str | None:
+        return self.service.problem if self.service else "starting"
+
+    def take_error(self) -> Exception | None:
+        """What ended the service, told only once."""
+        if error := self._error:
+            self._error = None
+        return error
+
+    def count_silence(self) -> int:
+        """Calls since the service's last step. Seconds would also count a pause of the whole process."""
+        before, self._stepped_at = self._stepped_at, self.service.stepped_at if self.service else 0.0
+        self._silent_rounds = self._silent_rounds + 1 if before == self._stepped_at else 0
+        return self._silent_rounds
+
+    def run(self) -> None:
+        try:
+            with self._hired as self.service:
+                run_watched(self.service, self.stop)
+        except Exception as error:
+            self._error = error

@@ -1,0 +1,50 @@
+"""Which changed factors ride in the feed, ahead of the checkpoint that carries them all."""
+
+import numpy as np
+
+from bpr_stream.records import Arrays, Records
+from bpr_stream.services.service import Clock, Timer
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import Since, named
+
+_BYTES_PER_SECOND = 1_000_000
+_SEARCH_SECONDS = 0.1
+
+
+class FeedBudget:
+    """A batch's own users and items go first. Ten times a second, other changed rows use up what is left."""
+
+    def __init__(self, model: Model, clock: Clock) -> None:
+        self._model, self._clock = model, clock
+        self._bytes, self._filled_at = float(_BYTES_PER_SECOND), clock.monotonic()
+        self._search = Timer(clock, _SEARCH_SECONDS)
+        self._cursors = dict.fromkeys(model.factor_parts, 0)
+
+    def take(self, events: Records) -> Arrays:
+        now = self._clock.monotonic()
+        self._bytes = min(self._bytes + (now - self._filled_at) * _BYTES_PER_SECOND, _BYTES_PER_SECOND)
+        self._filled_at = now
+        own = {"user_factors": events["user"], "item_factors": events["item"]}
+        search, arrays = self._search.is_due, Arrays()
+        if search:
+            self._search.restart()
+        for name, table in self._model.factor_parts.items():
+            if not table.size:
+                continue
+            rows = np.unique(own.get(name, events["item"][:0]))[: self._affordable(table.row_bytes)]
+            self._bytes -= len(rows) * table.row_bytes
+            table.forget(rows, Since.FEED)
+            if search:
+                # Round the table in turn, so that no row waits for ever. Half is left for the next batches.
+                others = table.changed_rows(Since.FEED)
+                others = np.roll(others, -np.searchsorted(others, self._cursors[name]))
+                others = others[: self._affordable(table.row_bytes) // 2]
+                self._bytes -= len(others) * table.row_bytes
+                table.forget(others, Since.FEED)
+                self._cursors[name] = int(others[-1]) + 1 if len(others) else 0
+                rows = np.concatenate([rows, others])
+            arrays |= named(name, table.dump_rows(rows))
+        return arrays
+
+    def _affordable(self, row_bytes: int) -> int:
+        return int(self._bytes // row_bytes)

@@ -1,0 +1,86 @@
+"""Warns when a trainer ignores all its live traffic or misreads its times. Both would look like a healthy site.
+
+Says, in the log and in a metric, when a model's shards have users in common.
+"""
+
+import logging
+from collections import Counter
+from contextlib import suppress
+
+from bpr_stream.errors import IGNORE_REASONS, StoredModelError
+from bpr_stream.events.mapper import Mapped
+from bpr_stream.events.times import implausible_times_warning
+from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.persist.connection import REDIS_ERRORS
+from bpr_stream.persist.shards import manifests_of_shards, split_share, split_warning
+from bpr_stream.services.service import Clock, Timer
+from bpr_stream.services.trainer.state import TrainerState
+
+log = logging.getLogger("bpr_stream.services.ignoring")
+
+_LIVE_SECONDS = 600
+_PATIENCE_SECONDS = 3
+_LONG_RUN = 1000  # once live events have been learned, a few ignored messages in a row are normal
+
+
+class IgnoringWatch:
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._patience = clock, Timer(clock, _PATIENCE_SECONDS)
+        self._run = Counter[str]()  # the live messages since the last one that counted, by reason
+        self._has_learned = self._has_warned = False
+        self._unchecked_times = _LONG_RUN  # only the first live events' times are tested
+
+    def note(self, mapped: Mapped, record_time_ms: int) -> None:
+        if record_time_ms < 1000 * (self._clock.time() - _LIVE_SECONDS):
+            return
+        if len(mapped.events):
+            self._check_times(mapped)
+            if self._has_warned:
+                log.info("The trainer learns live events again.")
+            self._run.clear()
+            self._has_learned, self._has_warned = True, False
+        elif not mapped.merges:
+            if not self._run:
+                self._patience.restart()
+            self._run.update(mapped.ignored_reasons)
+
+    def _check_times(self, mapped: Mapped) -> None:
+        if self._unchecked_times > 0:
+            self._unchecked_times -= len(mapped.events)
+            if warning := implausible_times_warning(mapped.events.times_us, self._clock.time() * 1e6):
+                log.warning("The live events' times look misread. %s", warning)
+                self._unchecked_times = 0
+
+    def report(self) -> None:
+        count = self._run.total() - self._run["tombstone"]
+        if count >= (_LONG_RUN if self._has_learned else 1) and self._patience.is_due and not self._has_warned:
+            reason = max(self._run.keys() - {"tombstone"}, key=self._run.__getitem__)
+            log.warning(
+                "The trainer ignores all live messages (%s so far, mostly as %s). %s `bpr-stream doctor` shows some.",
+                *(f"{count:,}", reason, IGNORE_REASONS[reason]),
+            )
+            self._has_warned = True
+
+
+split_log = logging.getLogger("bpr_stream.services.split_watch")
+
+_SPLIT_SECONDS = 2.0
+
+
+class SplitWatch:
+    def __init__(self, training: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
+        self._training, self._metrics, self._timer = training, metrics, Timer(clock, _SPLIT_SECONDS)
+        self._has_warned = False
+
+    def work(self) -> None:
+        training = self._training
+        if training.settings.scale.shards == 1 or not self._timer.is_due:
+            return
+        self._timer.restart()
+        with suppress(StoredModelError, *REDIS_ERRORS):  # another shard's trouble is for its own trainer to report
+            manifests = manifests_of_shards(training.checkpoints.client, training.settings)
+            share = split_share(manifest.user_sample for manifest in manifests.values())
+            self._metrics.split_users.set(share)
+            if (warning := split_warning(share)) and not self._has_warned:
+                split_log.warning("%s", warning)
+                self._has_warned = True

@@ -1,0 +1,112 @@
+"""A trainer's topics in; orders and mapped events out. No event is taken while an order waits."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from bpr_stream.errors import RegistryError, ServerError
+from bpr_stream.events.mapper import Mapped, Mapper
+from bpr_stream.kafka.consumer import TopicReader
+from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.records import ControlOp, Record, TopicOffsets
+from bpr_stream.services.service import Clock, Timer
+from bpr_stream.services.trainer.input_warnings import IgnoringWatch
+from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.state.control import is_merged
+
+log = logging.getLogger("bpr_stream.services.sources")
+
+_POLL_SECONDS = 0.05
+_ORDERS_SECONDS = 0.1
+_MAPPING_SECONDS = 0.5
+
+
+class Topics(NamedTuple):
+    events: TopicReader
+    control: TopicReader
+    relay: Callable[[Sequence[ControlOp]], None] | None = None  # sends identity merges to every shard
+
+
+class TrainerInputs:
+    def __init__(self, topics: Topics, training: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
+        self._events, self._control, self._relay = topics.events, topics.control, topics.relay
+        self._model, self._metrics, self._clock = training.model, metrics, clock
+        self._mapper = Mapper(training.settings, training.overlap, training.erasures)
+        self._events.seek(training.manifest.topics)
+        self._control.seek(training.manifest.topics)
+        self.places: dict[str, TopicOffsets] = self._events.places()  # just after the last records that were taken
+        self._held: list[Record] = []  # polled, but not yet taken
+        self.obstacle: str | None = None  # why the held records wait: the schema registry, or the control topic
+        self._ignoring = IgnoringWatch(clock)
+        self._source = ""  # of the obstacle
+        self._orders_wait, self._orders = True, Timer(clock, _ORDERS_SECONDS)
+        self._reported: tuple[bool, list[str]] = (False, [])
+
+    @property
+    def problem(self) -> str | None:
+        return self.obstacle or self._outage or ("starting" if self._events.missing_topics is None else None)
+
+    @property
+    def _outage(self) -> str | None:
+        return self._events.outage or self._control.outage
+
+    def take_orders(self) -> list[Record]:
+        if not (self._orders_wait or self._orders.is_due):
+            return []
+        self._orders.restart()
+        records = self._control.poll(_POLL_SECONDS / 5 if self._orders_wait else 0.0)
+        self.places |= {topic: place for topic, place in self._control.places().items() if place.topic_id}
+        if (lag := self._control.lag()) is not None:
+            self._orders_wait = lag > 0
+        return records
+
+    def take_events(self) -> Mapped | None:
+        if self._orders_wait:
+            return None
+        records = self._held or self._events.poll(_POLL_SECONDS)
+        try:
+            mapped = self._map(records) if records else None
+        except ServerError as error:
+            if not self.obstacle:
+                log.warning("%s The trainer keeps trying.", error)
+                self._source = "the schema registry" if isinstance(error, RegistryError) else "the control topic"
+            self._held, self.obstacle = records, str(error)
+            return None
+        if self.obstacle:
+            log.info("The trainer has %s back.", self._source)
+        self._held, self.obstacle = records[mapped.records :] if mapped else [], None
+        self.places |= self._events.places()
+        for record in reversed(self._held):
+            self.places[record.topic].offsets[record.partition] = record.offset
+        if mapped:
+            self._ignoring.note(mapped, records[mapped.records - 1].time_ms)
+        return mapped
+
+    def copy_to_group(self, places: dict[str, TopicOffsets]) -> None:
+        self._events.copy_to_group(places)
+
+    def report(self) -> None:
+        self._ignoring.report()
+        outage, lag = self._outage, self._events.lag()
+        self._metrics.lag.set(math.nan if lag is None else lag + len(self._held))
+        self._metrics.kafka_up.set(not outage)
+        (was_down, were_missing), missing = self._reported, self._events.missing_topics or []
+        self._reported = (bool(outage), missing)
+        if outage and not was_down:
+            log.warning("%s. The trainer keeps trying.", outage)
+        if was_down and not outage:
+            log.info("The trainer has Kafka back.")
+        for topic in sorted({*missing} - {*were_missing}):
+            log.warning("The topic %s does not exist yet. The trainer waits for it.", topic)
+
+    def _map(self, records: list[Record]) -> Mapped:
+        """A site may repeat an identify event on every page, so those that change nothing are not relayed."""
+        deadline = self._clock.monotonic() + _MAPPING_SECONDS
+        mapped = self._mapper.map(records, lambda: self._clock.monotonic() < deadline)
+        if self._relay and mapped.merges:
+            latest = {order.alias: order for _, order in mapped.merges}
+            if orders := [order for order in latest.values() if not is_merged(self._model, order)]:
+                self._relay(orders)
+            mapped.merges.clear()
+        return mapped

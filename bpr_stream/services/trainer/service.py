@@ -1,0 +1,255 @@
+"""The trainer of one shard: records from Kafka in; the feed and checkpoints in Redis out.
+
+Settings in, the trainers of one process out: of the only shard, or of those that Kafka's group gives it.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+
+from prometheus_client import CollectorRegistry
+
+from bpr_stream.errors import GapError, UnreachableError
+from bpr_stream.events.mapper import Mapper
+from bpr_stream.kafka.client import KafkaAdmin
+from bpr_stream.kafka.consumer import TopicReader
+from bpr_stream.kafka.election import Election
+from bpr_stream.kafka.producer import ControlSender, Relay
+from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import REDIS_ERRORS, Client
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.manifest import TrainedWith
+from bpr_stream.persist.model_writer import ModelWriter
+from bpr_stream.persist.ownership import is_vacant
+from bpr_stream.persist.shards import refuse_half_a_backfill
+from bpr_stream.recommender import Recommender
+from bpr_stream.records import Shard
+from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, Worker, model_title
+from bpr_stream.services.supervisor import ShardSupervisor
+from bpr_stream.services.trainer.input_warnings import SplitWatch
+from bpr_stream.services.trainer.inputs import Topics, TrainerInputs
+from bpr_stream.services.trainer.pipeline import Pipeline
+from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.settings import Settings
+
+log = logging.getLogger("bpr_stream.services.trainer")
+
+_HEARTBEAT_SECONDS = 1.0
+_RETRY_SECONDS = 0.5
+_GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
+_LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
+_FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
+
+# Orders bring a checkpoint forward, and an erasure makes it a snapshot. The larger the model, the rarer that may be.
+_HURRY_SECONDS = (0.3, 40.0)
+_HURRIED_BYTES_PER_SECOND = 4 * 10**6
+
+
+def warm_up(settings: Settings) -> None:
+    """Meet a bad path or registry address, and compile the kernels, before anyone waits for this trainer."""
+    Mapper(settings)
+    Recommender(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
+
+
+class Trainer(Service):
+    NAME = "trainer"
+
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        topics: Topics,
+        metrics: TrainerMetrics,
+        clock: Clock = time,
+        shard: int = 0,
+    ) -> None:
+        self._settings, self._topics, self._trainer_metrics = settings, topics, metrics
+        self._checkpoints = Checkpoints(client, Keys(settings, shard))
+        metrics.name_model(settings)
+        super().__init__(client, self._checkpoints.keys.head, metrics, clock)
+
+    def _take_over(self) -> ActiveLoop:
+        head, keys = self._checkpoints.whole_head(), self._checkpoints.keys
+        # Lost pages, wrong settings and cold kernels all show before the claim, while the old trainer is still at work.
+        if not head.manifest:
+            refuse_half_a_backfill(self._client, self._settings, keys.shard)
+        warm_up(head.manifest.for_training(self._settings) if head.manifest else self._settings)
+
+        writer = ModelWriter(self._client, keys)
+        size_bytes = head.manifest.size_bytes if head.manifest else 0
+        writer.claim(head.owner, loading_seconds=size_bytes // _LOADED_BYTES_PER_SECOND)
+        head = self._checkpoints.head()
+        writer.resume(head)
+        training, metrics = TrainerState(self._settings, self._checkpoints, head.manifest), self._trainer_metrics
+        metrics.loads.inc()
+        metrics.name_model(training.settings)
+        metrics.note_limits(training.settings, training.learner.tuning.capacity)
+        names = self._topics.events.topics
+        log.info(
+            "Training %s on %s, from %s.",
+            model_title(training.settings, keys.shard),
+            f"the topic{'s' * (len(names) > 1)} {', '.join(names)}",
+            f"its checkpoint of {training.model.clock:,} events" if head.manifest else "the start",
+        )
+        return TrainerLoop(training, writer, self._topics, metrics, self._clock)
+
+
+class TrainerLoop:
+    def __init__(
+        self, training: TrainerState, writer: ModelWriter, topics: Topics, metrics: TrainerMetrics, clock: Clock
+    ) -> None:
+        self._training, self._writer, self._metrics, self._clock = training, writer, metrics, clock
+        self._sources = TrainerInputs(topics, training, metrics, clock)
+        self._pipeline = Pipeline(training, writer, metrics, clock)
+        self._split_watch = SplitWatch(training, metrics, clock)
+        self._checkpoint = Timer(clock, training.settings.checkpoint.interval_seconds)
+        self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)
+        self._hurry = Timer(clock, _HURRY_SECONDS[0])
+        self._unsaved = self._has_unsaved_orders = False
+        self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
+        self._warned_aliases = 0
+        if not training.is_stored or training.manifest.trained_with != TrainedWith.of(training.settings):
+            self._commit()
+
+    @property
+    def problem(self) -> str | None:
+        return self._sources.problem
+
+    def work(self) -> float:
+        # Nothing more is consumed until Redis has taken all that is waiting, so an outage costs no memory.
+        self._flush()
+        self._consume()
+        self._flush()
+        is_hurried = (self._has_unsaved_orders or self._training.holds_erased) and self._hurry.is_due
+        if is_hurried or (self._unsaved and (self._checkpoint.is_due or self._pipeline.feed_bytes > _FEED_BYTES)):
+            with self._metrics.checkpoint_pause.time():
+                self._commit(is_hurried)
+                self._flush()
+        if self._grace.is_due:
+            self._writer.tidy()
+            self._grace.restart()
+        if self._heartbeat.is_due:
+            self._writer.heartbeat()
+            self._mend()
+            self._heartbeat.restart()
+        self._split_watch.work()
+        self._sources.report()
+        return _RETRY_SECONDS if self._sources.obstacle else 0.0
+
+    def finish(self) -> None:
+        self._mend()
+        if self._unsaved or self._training.holds_erased:
+            self._commit(is_hurried=True)
+        self._flush()
+        self._writer.release()
+
+    def _consume(self) -> None:
+        if records := self._sources.take_orders():
+            self._pipeline.apply_ops(records)
+            self._unsaved = self._has_unsaved_orders = True
+        try:
+            mapped = self._sources.take_events()
+        except GapError:
+            self.finish()  # Kafka could not give again what was learned since the last checkpoint
+            raise
+        if mapped:
+            self._pipeline.learn(mapped)
+        # The places also move with no records: past an accepted gap, or onto a new partition.
+        stored = self._training.manifest.topics
+        if not self._unsaved and (mapped or stored | self._sources.places != stored):
+            self._checkpoint.restart()
+            self._unsaved = True
+
+    def _mend(self) -> None:
+        """Replace a checkpoint that has lost a page, while the whole model is still in memory."""
+        self._flush()
+        if key := self._writer.find_lost_page():
+            log.warning("Redis has lost the key %s; check its eviction policy. The trainer saves the model anew.", key)
+            self._commit()
+
+    def _commit(self, is_hurried: bool = False) -> None:
+        manifest = self._training.manifest
+        manifest.topics |= self._sources.places
+        manifest.trained_with = TrainedWith.of(self._training.settings)
+        self._training.commit(self._writer, self._clock.time(), may_purge=is_hurried)
+        self._unsaved = self._has_unsaved_orders = self._announced = False
+        self._pipeline.feed_bytes = 0
+        self._grace.restart()
+        if is_hurried:
+            least, most = _HURRY_SECONDS
+            self._hurry = Timer(self._clock, min(most, least + manifest.size_bytes / _HURRIED_BYTES_PER_SECOND))
+
+    def _flush(self) -> None:
+        self._writer.flush()
+        if not self._announced:
+            manifest, metrics = self._training.manifest, self._metrics
+            self._sources.copy_to_group(manifest.topics)
+            metrics.checkpoint_time.set(manifest.saved_at)
+            metrics.checkpoint_size.set(manifest.size_bytes)
+            metrics.users.set(manifest.counts.users)
+            metrics.items.set(manifest.counts.items)
+            metrics.reservoir.set(len(self._training.learner.reservoir))
+            metrics.most_aliases.set(manifest.counts.most_aliases)
+            self._warn_of_aliases()
+            self._announced = True
+
+    def _warn_of_aliases(self) -> None:
+        """Once, and again whenever the count has doubled."""
+        counts, model = self._training.manifest.counts, self._training.model
+        if counts.most_aliases >= 2 * self._warned_aliases and (warning := counts.alias_warning()):
+            log.warning("%s Its id is %r.", warning, model.user_ids.texts[model.aliases.largest()[0]])
+            self._warned_aliases = counts.most_aliases
+
+
+_HANDOVER_SECONDS = 3
+
+
+@contextmanager
+def trainers(settings: Settings, client: Client, registry: CollectorRegistry, accept_gap: bool) -> Iterator[Worker]:
+    manifest = Checkpoints(client, Keys(settings)).head().manifest
+    stored = manifest.for_training(settings) if manifest else settings
+    # Explicit from here on, so that a model which appears meanwhile with another count is refused.
+    settings = settings.replace({"scale.shards": stored.scale.shards})
+    if (obstacle := KafkaAdmin(settings).obstacle()) and not _may_wait_for_kafka(settings, client):
+        raise UnreachableError(obstacle)
+    make_service = partial(_make_service, settings, client, registry, accept_gap)
+    if settings.scale.shards == 1:
+        with make_service(Shard()) as trainer:
+            yield trainer
+    else:
+        with closing(Election(settings)) as election:
+            yield ShardSupervisor(Trainer.NAME, election, make_service, prepare=partial(warm_up, stored))
+
+
+@contextmanager
+def _make_service(
+    settings: Settings, client: Client, registry: CollectorRegistry, accept_gap: bool, shard: Shard
+) -> Iterator[Trainer]:
+    with ExitStack() as stack:
+        events = stack.enter_context(closing(TopicReader(settings, accept_gap, shard=shard)))
+        control = stack.enter_context(closing(TopicReader(settings, accept_gap=True, of_orders=True)))
+        relay = Relay(ControlSender(settings)) if shard.of > 1 and settings.events.merge_identities else None
+        metrics = TrainerMetrics(registry, shard.number if shard.of > 1 else None)
+        stack.callback(metrics.remove)
+        if shard.of > 1:
+            _await_handover(client, Keys(settings, shard.number))
+        yield Trainer(settings, client, Topics(events, control, relay), metrics, shard=shard.number)
+
+
+def _await_handover(client: Client, keys: Keys) -> None:
+    """A moment for the shard's last trainer to save its work, which would else be done again."""
+    deadline = time.monotonic() + _HANDOVER_SECONDS
+    with suppress(*REDIS_ERRORS):
+        while time.monotonic() < deadline and not is_vacant(client, keys.head, _HANDOVER_SECONDS):
+            time.sleep(0.05)
+
+
+def _may_wait_for_kafka(settings: Settings, client: Client) -> bool:
+    """Only for a model that has read these topics, and never in the place of a trainer that is at work."""
+    keys = Keys(settings)
+    manifest = Checkpoints(client, keys).head().manifest
+    read = {topic for topic, place in manifest.topics.items() if place.topic_id} if manifest else set()
+    return not read.isdisjoint(settings.kafka.topics) and is_vacant(client, keys.head)

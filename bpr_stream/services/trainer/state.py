@@ -1,0 +1,81 @@
+"""A shard's model in training, with its counts: batches in, checkpoints out."""
+
+import secrets
+
+from bpr_stream.errors import RejectedError
+from bpr_stream.events.filters import Erasures, Overlap
+from bpr_stream.learn.kinds import new_learner
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.dead_letters import DeadLetters
+from bpr_stream.persist.erased import read_erasures
+from bpr_stream.persist.manifest import LEARNER, Counts, Manifest, stored_settings
+from bpr_stream.persist.model_writer import ModelWriter
+from bpr_stream.persist.shards import extend_user_sample
+from bpr_stream.records import Arrays, Record
+from bpr_stream.services.sections import load, served_sections
+from bpr_stream.settings import Settings
+from bpr_stream.state.batch import Batch
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import Part, Since, dump_parts
+
+
+class TrainerState:
+    def __init__(self, settings: Settings, checkpoints: Checkpoints, manifest: Manifest | None) -> None:
+        """Continue the manifest's model, or start a new one."""
+        self.settings, self.checkpoints = manifest.for_training(settings) if manifest else settings, checkpoints
+        self.model = Model(self.settings)
+        self.learner = new_learner(self.model, self.settings)
+        self.overlap, self.erasures = Overlap(), Erasures()
+        filters: dict[str, Part] = {"overlap": self.overlap, "erasures": self.erasures}
+        self._sections = served_sections(self.model) | {LEARNER: self.learner.parts | filters}
+        self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
+        self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
+        self.holds_erased = self.manifest.settled_orders < self.manifest.counts.orders  # in old layers or the feed
+        load(checkpoints, self.manifest.layers, self._sections)
+        if manifest is None:
+            self.erasures.update(read_erasures(checkpoints.client, checkpoints.keys))
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether Redis holds this model under its present settings."""
+        return self.manifest.settings == stored_settings(self.settings)
+
+    def learn(self, batch: Batch) -> None:
+        self.learner.learn(batch)
+        if self.settings.scale.shards > 1 and batch.new_users and not batch.steering:
+            user_ids = map(self.model.user_ids.texts.__getitem__, batch.new_users)
+            self.manifest.user_sample = extend_user_sample(self.manifest.user_sample, user_ids)
+
+    def count_ignored(self, reason: str, count: int) -> None:
+        counts = self.manifest.counts
+        counts.ignored += count
+        counts.ignored_reasons[reason] = counts.ignored_reasons.get(reason, 0) + count
+
+    def count_rejected(self, reason: str, count: int = 1) -> None:
+        counts = self.manifest.counts
+        counts.rejected += count
+        counts.reasons[reason] = counts.reasons.get(reason, 0) + count
+
+    def reject(self, record: Record, error: RejectedError) -> None:
+        self.count_rejected(error.reason)
+        # A hash cannot be searched for, so any message from before an erasure may name an erased user.
+        self.dead_letters.add(record, error, has_text=1000 * record.time_ms > self.erasures.newest_us)
+
+    def commit(self, writer: ModelWriter, now: float, may_purge: bool = False) -> None:
+        """Put a checkpoint of everything so far into the writer's outbox."""
+        purge = may_purge and self.holds_erased
+        delta = self._dump(Since.CHECKPOINT) if self.is_stored and writer.takes_delta() and not purge else {}
+        if not writer.takes_delta(sum(array.nbytes for arrays in delta.values() for array in arrays.values())):
+            delta = {}
+        manifest, counts, model = self.manifest, self.manifest.counts, self.model
+        counts.events, counts.orders = model.clock, model.orders
+        counts.users, counts.items = model.user_count, len(model.item_ids)
+        counts.most_aliases = model.aliases.largest()[1]
+        self.holds_erased &= not purge
+        if not self.holds_erased:
+            manifest.settled_orders = model.orders
+        manifest.settings, manifest.saved_at = stored_settings(self.settings), now
+        writer.commit(manifest, delta or self._dump(Since.START), not delta, self.dead_letters.take(), purge)
+
+    def _dump(self, since: Since) -> dict[str, Arrays]:
+        return {name: dump_parts(parts, since) for name, parts in self._sections.items()}

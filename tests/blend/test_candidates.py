@@ -1,0 +1,113 @@
+"""Candidates, features, gates and the lists made of them, against their twins."""
+
+import inspect
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from bpr_stream.blend import candidates as sources
+from bpr_stream.blend.features import fill_features
+from bpr_stream.blend.workspace import MOST_CANDIDATES
+from bpr_stream.records import NO_ROW
+from bpr_stream.state.blend_schema import FEATURES, GATES
+from tests.blend import twins
+from tests.state.twins import Event, learned, mixed_events
+
+LIST_LENGTH = MOST_CANDIDATES + 50
+ROUNDING = 1e-3
+DISLIKER, NEWEST = 1000, 1001
+
+
+class Case(NamedTuple):
+    query: twins.Query
+    items: list
+    features: np.ndarray
+    gates: np.ndarray
+    weights: np.ndarray
+    listed: list
+    scores: np.ndarray
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(False, 1000), (True, 1000), (["buy"], 1000), (True, 12)],
+    ids=["no repeats", "repeats", "repeats by type", "short histories"],
+)
+def cases(request):
+    """The sheets and lists of an unknown user, of one with only a dislike, and of others from idle to busy."""
+    repeats, capacity = request.param
+    events = [*mixed_events(4000, 300, 2500, seed=4), Event(DISLIKER, 0, "hide"), Event(NEWEST, 1, "buy")]
+    recommender, past = learned(events, capacity, repeats)
+    model, ranker, cases = recommender._model, recommender._ranker, []
+    counts = {item: past.trend_counts(item) for item in past.clicks}
+    v, weights = model.item_factors.data["values"].astype(float), model.blend_weights.data.copy()
+    for user in model.user_ids.find(list(map(str, ["unknown", DISLIKER, NEWEST, 0, 1, 2, *range(3, 300, 25)]))):
+        top, scoring = ranker.personal(np.array([user], np.int32), LIST_LENGTH), ranker._buffers.scoring()
+        count, sheet = fill_features(scoring, int(user)), scoring.sheet
+        assert not any(scoring.notes[name].any() for name in scoring.notes.dtype.names)
+        found = sheet.items[:count].tolist(), sheet.features[:count].copy(), sheet.gates.copy()
+        query = twins.Query(past, counts, v, int(user), repeats)
+        cases.append(Case(query, *found, weights, top.items[0].tolist(), top.scores[0]))
+    assert cases[0].query.user == NO_ROW
+    return cases
+
+
+def assert_best(chosen, scores, wanted):
+    """`chosen` are the best `wanted`, but for ties within rounding."""
+    assert len(set(chosen) & set(scores)) == len(chosen) == min(wanted, len(scores))
+    worst = min((scores[item] for item in chosen), default=np.inf)
+    assert all(scores[item] <= worst + ROUNDING for item in set(scores) - set(chosen))
+
+
+def test_every_source_feature_and_gate_has_a_twin():
+    assert [name for name in (*FEATURES.names, *GATES) if not hasattr(twins, name)] == []
+    gather = inspect.unwrap(sources.gather)
+    assert list(gather.__code__.co_names) == [source.__name__ for source in twins.SOURCES]
+
+
+def test_each_source_adds_its_best_items_that_are_neither_excluded_nor_taken(cases):
+    for case in cases:
+        taken, rest = set(case.query.excluded), case.items
+        for source in twins.SOURCES:
+            offers, wanted = source(case.query)
+            offers = {item: score for item, score in offers.items() if item not in taken}
+            chosen = rest[: min(wanted, len(offers))]
+            assert_best(chosen, offers, wanted)
+            taken, rest = taken | set(chosen), rest[len(chosen) :]
+        assert rest == []
+
+
+@pytest.mark.parametrize("name", FEATURES.names)
+def test_a_feature_equals_its_twin(cases, name):
+    for case in cases:
+        expected = [getattr(twins, name)(case.query, item) for item in case.items]
+        np.testing.assert_allclose(case.features[name], expected, rtol=ROUNDING, atol=1e-4)
+    assert any(case.features[name].any() for case in cases) or not cases[0].query.repeats
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_a_gate_equals_its_twin(cases, name):
+    found = [case.gates[GATES.index(name)] for case in cases]
+    np.testing.assert_allclose(found, [getattr(twins, name)(case.query) for case in cases], atol=1e-5)
+
+
+def test_a_list_starts_with_the_candidates_by_their_blended_scores(cases):
+    for case in cases:
+        count = len(case.items)
+        assert sorted(case.listed[:count]) == sorted(case.items)
+        scores = sum(
+            np.reshape(case.features[name], (count, -1)) @ np.ravel(case.gates.astype(float) @ case.weights[name])
+            for name in FEATURES.names
+        )
+        by_item = dict(zip(case.items, scores, strict=True))
+        np.testing.assert_allclose(case.scores[:count], [by_item[item] for item in case.listed[:count]], atol=ROUNDING)
+        assert (np.diff(case.scores) <= 0).all()
+
+
+def test_a_list_longer_than_the_candidates_goes_on_in_the_factor_models_order(cases):
+    for case in cases:
+        query, rest = case.query, case.listed[len(case.items) :]
+        others = {item: twins.factor_score(query, item) for item in set(query.counts) - query.excluded - {*case.items}}
+        assert_best(rest, others, LIST_LENGTH - len(case.items))
+        assert np.diff([others[item] for item in rest]).max() <= ROUNDING

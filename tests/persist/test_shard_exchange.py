@@ -1,0 +1,98 @@
+"""What readers share between shards: only the owner writes it, and an erased history does not stay in it."""
+
+import msgspec
+import numpy as np
+import pytest
+from prometheus_client import CollectorRegistry
+
+from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.persist.connection import connect
+from bpr_stream.persist.erased import record_erasure
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.list_ownership import ListOwnership
+from bpr_stream.persist.ownership import DisplacedError
+from bpr_stream.persist.shard_exchange import FencedShardExchange, ShardExchange
+from bpr_stream.records import ControlOp, Events, HistoryPart, TrendReport
+from bpr_stream.services.reader.service import Reader
+from bpr_stream.settings import Settings
+from bpr_stream.state.control import apply_ops
+from tests.support.stored import Stored
+
+PART = HistoryPart(7, ["a", "é"], b"\0\2")
+REPORT = TrendReport(["a"], ["a"], {"count": [1]}, {"always": {"stage": 0.5}})
+
+
+@pytest.fixture(params=["redis_url", "redis_cluster"])
+def client(request):
+    server = request.getfixturevalue(request.param)
+    with connect(Settings().replace({"redis.url": getattr(server, "url", server)}), patient=False) as client:
+        yield client
+
+
+def owner(client, shard):
+    keys = Keys(Settings(), shard)
+    fences = ListOwnership(client, keys.reader)
+    fences.claim()
+    return FencedShardExchange(client, keys, fences)
+
+
+@pytest.mark.parametrize("shard", [1, 2, 3])
+def test_a_displaced_reader_changes_nothing(client, shard):
+    keys, old = Keys(Settings()), owner(client, shard)
+    old.put_parts({"erased": PART, "kept": PART}, 100)
+    owner(client, shard).drop_parts(["erased"])
+    for write in (
+        lambda: old.put_parts({"erased": PART}, 100),
+        lambda: old.drop_parts(["kept"]),
+        lambda: old.put_trends(REPORT),
+    ):
+        with pytest.raises(DisplacedError):
+            write()
+    assert ShardExchange(client, keys).others_parts(["erased", "kept"]) == [[], [PART]]
+    assert ShardExchange(client, keys).trends() == {}
+    assert 0 < client.ttl(keys.person("kept")) <= 100
+
+
+def test_readers_of_the_first_release_and_later_ones_do_not_meet_each_others_reports(client):
+    keys, released = Keys(Settings()), msgspec.msgpack.encode([["a"], {"a": [1.0] * 9}, [0.5] * 9])
+    client.hset(keys.trends, mapping={"0": released, "1": released})
+    owner(client, 1).put_trends(REPORT)
+    assert client.hgetall(keys.trends) == {b"0": released}
+    assert ShardExchange(client, keys).trends() == {1: REPORT}
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_part_that_a_lagging_reader_wrote_after_the_erasure_goes_when_it_catches_up(redis_url, restarts, comes_back):
+    stored = Stored(redis_url, {"scale": {"shards": 2}})
+    model, client, key = stored.training.model, stored.client, stored.keys.person("ann")
+
+    def pass_on(batches):
+        for batch in batches:
+            stored.training.learn(batch)
+            times = {"record_times_ms": np.zeros(len(batch.events), np.int64)}
+            stored.writer.append(model.describe(batch, 2_000_000_000) | times)
+        stored.commit()
+
+    def new_reader():
+        return Reader(stored.settings, client, ReaderMetrics(CollectorRegistry()))
+
+    stored.learn(["ann", "cookie", "bob", "bob's"], ["secret", "a", "b", "c"])
+    stored.commit()
+    pass_on(apply_ops(model, [ControlOp("merge", "ann", "cookie"), ControlOp("merge", "bob", "bob's")]))
+    reader = new_reader()
+    reader.step()
+    part = client.hget(key, "0")
+    assert b"secret" in part
+
+    pass_on(apply_ops(model, [ControlOp("erase", "ann")]))
+    record_erasure(client, stored.keys, ["ann", "cookie"], {1: 1})
+    client.hset(key, "0", part)  # as the reader does if it publishes before it reads on
+    if comes_back:
+        events = Events(["ann"], ["b"], np.ones(1, np.float32), np.zeros(1, bool), np.zeros(1, np.int64))
+        pass_on(model.admit(events, 2_000_000_000))
+    reader = new_reader() if restarts else reader
+    for _ in range(4):
+        reader.step()
+    assert not client.exists(key)
+    assert client.exists(stored.keys.person("bob"))
