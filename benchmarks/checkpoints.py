@@ -21,7 +21,7 @@ def _commit(stored: Stored) -> tuple[float, float]:
     """Megabytes and milliseconds."""
     start = time.perf_counter()
     stored.commit()
-    return stored.training.manifest.layers[-1].size_bytes / 1e6, 1000 * (time.perf_counter() - start)
+    return stored.state.manifest.layers[-1].size_bytes / 1e6, 1000 * (time.perf_counter() - start)
 
 
 def _snapshot(stored: Stored) -> tuple[float, float]:
@@ -47,7 +47,7 @@ def measure(name: str, users: list[str], items: list[str]) -> list[str]:
                 costs.append(_commit(stored))
                 done += count
             cells.append(_medians(costs))
-        counts = stored.training.manifest.counts
+        counts = stored.state.manifest.counts
         return [name, f"{counts.users:,}", f"{counts.items:,}", *cells, _medians(snapshots)]
 
 

@@ -50,7 +50,7 @@ def train(settings: Settings, count: int) -> float:
     with (
         connect(settings) as client,
         closing(TopicReader(settings)) as source,
-        closing(TopicReader(settings, accept_gap=True, of_orders=True)) as control,
+        closing(TopicReader(settings, accept_gap=True, is_control=True)) as control,
     ):
         client.flushall()
         registry = CollectorRegistry()

@@ -86,9 +86,9 @@ class TrainerMetrics(ServiceMetrics):
         self.trials = self._counter("served_trials_total", "Live events that were scored against the lists in Redis")
         hits = self._counter("served_hits_total", "Trials whose item was in the list's top ten", "list")
         self.served_hits, self.trending_hits = map(hits.labels, ("served", "trending"))
-        self.orders = self._counter("orders_total", "Orders read from the control topic", "op")
-        for op in "hide", "show", "erase", "merge":
-            self.orders.labels(op)
+        self.control_messages = self._counter("orders_total", "Orders read from the control topic", "op")
+        for action in "hide", "show", "erase", "merge":
+            self.control_messages.labels(action)
         self.split_users = self._gauge("split_users_ratio", "Share of users with events on more than one shard")
         self.steps = self._counter("sgd_steps_total", "Gradient steps, fresh and replayed")
         self.lag = self._gauge("consumer_lag_events", "Records that wait to be learned; NaN during an outage")

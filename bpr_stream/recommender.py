@@ -90,15 +90,15 @@ class Recommender:
 
     def hide(self, *items: Id) -> None:
         """Keep these items out of every list, also if they are not yet known. Their events are still learned."""
-        self._obey([ControlOp("hide", item) for item in _ids(items, "item")])
+        self._apply_ops([ControlOp("hide", item) for item in _ids(items, "item")])
 
     def show(self, *items: Id) -> None:
         """Undo `hide`."""
-        self._obey([ControlOp("show", item) for item in _ids(items, "item")])
+        self._apply_ops([ControlOp("show", item) for item in _ids(items, "item")])
 
     def erase(self, user: Id) -> None:
         """Forget the user, with every id that was merged with theirs. A later event starts a new history."""
-        self._obey([ControlOp("erase", to_id(user, "user"))])
+        self._apply_ops([ControlOp("erase", to_id(user, "user"))])
 
     def merge(self, user: Id, from_id: Id) -> None:
         """Give the history of `from_id` to the user, for whom that id stands from now on.
@@ -108,7 +108,7 @@ class Recommender:
         ids = to_id(user, "user"), to_id(from_id, "user")
         if placeholder := next(filter(is_placeholder, ids), None):
             raise InputError(f"{placeholder!r} stands for no id, so merging it would join strangers. Pass real ids.")
-        self._obey([ControlOp("merge", *ids)])
+        self._apply_ops([ControlOp("merge", *ids)])
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle or a copy holds what a checkpoint would.
@@ -127,8 +127,8 @@ class Recommender:
     def _parts(self) -> dict[str, Part]:
         return {**self._model.fact_parts, **self._model.factor_parts, **self._learner.parts}
 
-    def _obey(self, orders: list[ControlOp]) -> None:
-        for batch in apply_ops(self._model, orders):
+    def _apply_ops(self, ops: list[ControlOp]) -> None:
+        for batch in apply_ops(self._model, ops):
             self._learner.learn(batch)
 
     def _scored(self, top: Top) -> Iterator[Scored]:

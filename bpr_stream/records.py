@@ -94,7 +94,7 @@ class HistoryPart(NamedTuple):
 class ControlOp(NamedTuple):
     """`hide` or `show` an item, `erase` a user, or `merge` the id `alias` into a user."""
 
-    op: str
+    action: str
     id: str
     alias: str = ""
     time_us: int = 0

@@ -43,14 +43,14 @@ def live(model, seed):
 
 @pytest.mark.parametrize("copier", COPIERS)
 def test_a_copy_goes_on_as_the_original_and_does_not_disturb_it(kind, copier):
-    original, untouched, open_lessons = new(kind), new(kind), 0
+    original, untouched, open_examples = new(kind), new(kind), 0
     for seed in range(5):
-        open_lessons += kind == "mf" or bool(parts(original)["lesson"].data["candidates"][0])
+        open_examples += kind == "mf" or bool(parts(original)["lesson"].data["candidates"][0])
         twin = COPIERS[copier](original)
         assert live(twin, seed) == live(original, seed) == live(untouched, seed)
         assert state_bytes(twin) == state_bytes(original)
     assert state_bytes(original) == state_bytes(untouched)
-    assert open_lessons
+    assert open_examples
     assert all(original._model.totals.data[["user_left_at", "item_left_at"]].item())
     assert all(part.data.ctypes.data % 64 == 0 for part in parts(twin).values() if isinstance(part, Table))
 

@@ -32,38 +32,38 @@ class Backfill:
         shards = [Checkpoints(client, Keys(settings, number)) for number in range(count)]
         for checkpoints in shards:
             _vacant_head(checkpoints)
-        self._trainings = [TrainerState(settings, checkpoints, None) for checkpoints in shards]
+        self._states = [TrainerState(settings, checkpoints, None) for checkpoints in shards]
 
     @property
     def newest_us(self) -> int | None:
-        return self._trainings[0].overlap.newest_us
+        return self._states[0].overlap.newest_us
 
     def learn(self, batches: Iterable[RawEvents], has_times: bool, advance: Callable[[int], None]) -> None:
-        first, selection, done = self._trainings[0], Selection(self._settings), 0
+        first, selection, done = self._states[0], Selection(self._settings), 0
         for raw in batches:
             if has_times:
                 _refuse_the_future(raw)
             is_kept, shards = first.erasures.is_kept(raw.users, raw.times_us), self._shards_of(raw)
-            for number, training in enumerate(self._trainings):
+            for number, state in enumerate(self._states):
                 if has_times:
-                    training.overlap.extend(raw)
+                    state.overlap.extend(raw)
                 events, _ = selection.apply(raw, is_kept & (shards == number))
-                for batch in training.model.admit(events, int(time.time())):
-                    training.learn(batch)
-                training.manifest.counts.ignored += int(np.count_nonzero(shards == number)) - len(events)
+                for batch in state.model.admit(events, int(time.time())):
+                    state.learn(batch)
+                state.manifest.counts.ignored += int(np.count_nonzero(shards == number)) - len(events)
             done += len(raw)
             advance(done)
-        if not any(training.model.clock for training in self._trainings):
+        if not any(state.model.clock for state in self._states):
             raise InputError("Every event is left out by the settings or by an erasure, so no model was stored.")
 
     def store(self, rejected: Mapping[str, int], ignored: int = 0) -> Counts:
         """Every shard's pages go first. The model exists from the move of shard 0's head, which comes last."""
-        first = self._trainings[0]
+        first = self._states[0]
         first.manifest.counts.ignored += ignored
         for reason, count in rejected.items():
             first.count_rejected(reason, count)
         try:
-            for writer in reversed([_write_pages(training) for training in self._trainings]):
+            for writer in reversed([_write_pages(state) for state in self._states]):
                 writer.flush()
                 writer.release()
         except (DisplacedError, RewoundError):
@@ -73,22 +73,22 @@ class Backfill:
                     "A trainer started, or Redis was flushed, while the model was being stored. Nothing of it was "
                     "kept. Run backfill again, before `train`."
                 ) from None
-        return summed_counts(training.manifest for training in self._trainings)
+        return summed_counts(state.manifest for state in self._states)
 
     def _shards_of(self, raw: RawEvents) -> Rows:
-        if len(self._trainings) == 1:
+        if len(self._states) == 1:
             return np.zeros(len(raw), np.int32)
         partitions = {user: partition_of(user, self._partitions, self._partitioner) for user in set(raw.users)}
-        return np.array([partitions[user] % len(self._trainings) for user in raw.users], np.int32)
+        return np.array([partitions[user] % len(self._states) for user in raw.users], np.int32)
 
 
-def _write_pages(training: TrainerState) -> ModelWriter:
-    checkpoints = training.checkpoints
+def _write_pages(state: TrainerState) -> ModelWriter:
+    checkpoints = state.checkpoints
     writer = ModelWriter(checkpoints.client, checkpoints.keys)
     writer.claim(_vacant_head(checkpoints).owner, only_if_new=checkpoints.keys.shard == 0)
     writer.resume(checkpoints.head())
-    training.manifest.is_backfilled = True
-    training.commit(writer, time.time())
+    state.manifest.is_backfilled = True
+    state.commit(writer, time.time())
     writer.flush_pages()
     return writer
 

@@ -91,8 +91,8 @@ class ControlProgress:
         manifest, keys = checkpoints.head().manifest, checkpoints.keys
         if not manifest or not self._has_read(manifest):
             return f"no trainer of the model {keys.model!r} has saved it"
-        count = self._counts.setdefault(manifest.model_id, manifest.counts.orders)
-        if manifest.settled_orders < count:
+        count = self._counts.setdefault(manifest.model_id, manifest.counts.ops)
+        if manifest.settled_ops < count:
             return "the trainer has not yet replaced the checkpoint that holds an erased id"
         owner, model_id, published = self._client.hmget(keys.reader, "owner", "model_id", "orders")
         if owner and (model_id != manifest.model_id.encode() or int(published) < count):

@@ -38,8 +38,8 @@ def habits(scoring: ScoringView, query: Query, count: int) -> int:
     size, (start, stop) = 0, span(scoring.facts.history, query.user)
     for place in range(start, stop):
         item = liked_item(scoring.facts.history.entries[place])
-        if item != NO_ROW and scoring.notes[item].own_age == stop - place:
-            size = _offer(scoring, size, item, scoring.notes[item].own_events + 25 / (10 + stop - place))
+        if item != NO_ROW and scoring.scratch[item].own_age == stop - place:
+            size = _offer(scoring, size, item, scoring.scratch[item].own_events + 25 / (10 + stop - place))
     return _take_best(scoring, size, HABIT_CANDIDATES, count)
 
 
@@ -48,8 +48,8 @@ def neighbours(scoring: ScoringView, query: Query, count: int) -> int:
     """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
     size = 0
     for item in scoring.neighbours[: query.neighbours]:
-        note = scoring.notes[np.uint32(item)]
-        size = _offer(scoring, size, item, note.near + note.far)
+        scratch = scoring.scratch[np.uint32(item)]
+        size = _offer(scoring, size, item, scratch.near + scratch.far)
     return _take_best(scoring, size, NEIGHBOUR_CANDIDATES, count)
 
 
@@ -82,7 +82,7 @@ def open_head(scoring: ScoringView) -> None:
 @step
 def _offer(scoring: ScoringView, size: int, item: int, score: float) -> int:
     scoring.pool.items[np.uint32(size)], scoring.pool.scores[np.uint32(size)] = item, score
-    return size + (not scoring.notes[np.uint32(item)].is_taken)
+    return size + (not scoring.scratch[np.uint32(item)].is_taken)
 
 
 @step
@@ -94,9 +94,9 @@ def _take_best(scoring: ScoringView, size: int, wanted: int, count: int) -> int:
 
 @step
 def _take(scoring: ScoringView, item: int, count: int) -> int:
-    if item == NO_ROW or scoring.notes[item].is_taken:
+    if item == NO_ROW or scoring.scratch[item].is_taken:
         return count
-    scoring.notes[item].is_taken, scoring.sheet.items[count] = True, item
+    scoring.scratch[item].is_taken, scoring.candidates.items[count] = True, item
     prefetch(scoring.v, item)
     prefetch(scoring.facts.items.data, item)
     return count + 1

@@ -26,39 +26,39 @@ _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 @kernel
 def fill_features(scoring: ScoringView, u: Any) -> int:
     """Gather the user's candidates and describe them. Returns how many there are. `open_head` must have run."""
-    query, sheet = open_query(scoring, u), scoring.sheet
+    query, candidates = open_query(scoring, u), scoring.candidates
     count = gather(scoring, query)
-    gates = sheet.gates
+    gates = candidates.gates
     gates[0], gates[1], gates[2] = 1, newcomer(query), experience(query)
     gates[3], gates[4] = session(query), focus(query)
     for n in range(count):
-        i, out = sheet.items[n], sheet.features[n]
-        item, note, v = scoring.facts.items.data[i], scoring.notes[i], load(scoring.v, i)
+        i, out = candidates.items[n], candidates.features[n]
+        item, scratch, v = scoring.facts.items.data[i], scoring.scratch[i], load(scoring.v, i)
         write(out.trends, trends(query, item))
         out.context, out.latest = context(query, v), latest(query, v)
         out.lasting, out.lifelong = lasting(query, v), lifelong(query, v)
-        out.near, out.far = near(query, item, note), far(query, item, note)
+        out.near, out.far = near(query, item, scratch), far(query, item, scratch)
         out.stage, out.arrival = stage(item), arrival(query, item)
         if scoring.repeats == REPEAT_NONE:
             out.had = out.often = out.lately = out.repeatability = 0
         else:
-            out.had, out.often, out.lately = had(note), often(note), lately(note)
-            out.repeatability = repeatability(item, note)
+            out.had, out.often, out.lately = had(scratch), often(scratch), lately(scratch)
+            out.repeatability = repeatability(item, scratch)
     close_query(scoring, query, count)
     return count
 
 
 @step
-def features_of(sheet: Candidates, n: int) -> Lanes:
-    return smaller(larger(load(sheet.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT)
+def features_of(candidates: Candidates, n: int) -> Lanes:
+    return smaller(larger(load(candidates.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT)
 
 
 @step
-def gated_weights(weights: Records, sheet: Candidates) -> Lanes:
+def gated_weights(weights: Records, candidates: Candidates) -> Lanes:
     """One weight for each feature, for this user."""
     mixed = zeros(weights)
-    for gate in range(len(sheet.gates)):
-        mixed += sheet.gates[gate] * load(weights, gate)
+    for gate in range(len(candidates.gates)):
+        mixed += candidates.gates[gate] * load(weights, gate)
     return mixed
 
 
@@ -91,13 +91,13 @@ def latest(query: Query, v: Lanes) -> float:
 
 
 @step
-def near(query: Query, item: Any, note: Any) -> Any:
-    return _lift(note.near, query, item)
+def near(query: Query, item: Any, scratch: Any) -> Any:
+    return _lift(scratch.near, query, item)
 
 
 @step
-def far(query: Query, item: Any, note: Any) -> Any:
-    return _lift(note.far, query, item)
+def far(query: Query, item: Any, scratch: Any) -> Any:
+    return _lift(scratch.far, query, item)
 
 
 @step
@@ -113,24 +113,24 @@ def arrival(query: Query, item: Any) -> Any:
 
 
 @step
-def had(note: Any) -> Any:
-    return note.own_events > 0
+def had(scratch: Any) -> Any:
+    return scratch.own_events > 0
 
 
 @step
-def often(note: Any) -> Any:
-    return ln(max(note.own_events, 1))
+def often(scratch: Any) -> Any:
+    return ln(max(scratch.own_events, 1))
 
 
 @step
-def lately(note: Any) -> Any:
-    return 0.3 * (6 - ln(note.own_age)) if note.own_events else 0.0
+def lately(scratch: Any) -> Any:
+    return 0.3 * (6 - ln(scratch.own_age)) if scratch.own_events else 0.0
 
 
 @step
-def repeatability(item: Any, note: Any) -> Any:
+def repeatability(item: Any, scratch: Any) -> Any:
     """The log odds that an event of this item is a repeat, signed by whether it would be one for this user."""
-    return (2 * had(note) - 1) * ln((item.repeats + 1) / (item.firsts + 2))
+    return (2 * had(scratch) - 1) * ln((item.repeats + 1) / (item.firsts + 2))
 
 
 @step

@@ -61,8 +61,8 @@ class ScoringView(NamedTuple):
     facts: Facts
     v: Vectors
     repeats: int
-    sheet: Candidates
-    notes: Records
+    candidates: Candidates
+    scratch: Records
     neighbours: Rows
     context: Rows
     head_trends: Vectors  # see `open_head`
@@ -87,13 +87,13 @@ class ScoringBuffers:
     """Owns the arrays of a desk."""
 
     def __init__(self, model: Model, repeats: int) -> None:
-        self._model, self._repeats, self._notes = model, repeats, Table(ITEM_SCRATCH)
-        self.sheet_parts = {
+        self._model, self._repeats, self._item_scratch = model, repeats, Table(ITEM_SCRATCH)
+        self.candidate_parts = {
             "candidates": SmallTable(np.int32, MOST_CANDIDATES),
             "features": SmallTable(FEATURES, MOST_CANDIDATES),
             "gates": SmallTable(np.float32, len(GATES)),
         }
-        self._sheet = Candidates(*(part.data for part in self.sheet_parts.values()))
+        self._candidates = Candidates(*(part.data for part in self.candidate_parts.values()))
         self._scratch = (
             np.zeros(_NEIGHBOURED_ITEMS * SLOTS + 1, np.int32),
             np.zeros(CONTEXT_ITEMS, np.int32),
@@ -103,14 +103,14 @@ class ScoringBuffers:
 
     def hide(self, flags: Flags) -> None:
         """Keep these items, and no others, from being candidates."""
-        self._notes.grow(len(flags))
-        self._notes.data["is_taken"] = self._notes.data["is_hidden"] = flags
+        self._item_scratch.grow(len(flags))
+        self._item_scratch.data["is_taken"] = self._item_scratch.data["is_hidden"] = flags
 
     def scoring(self) -> ScoringView:
         model = self._model
-        self._notes.grow(model.items.size)
-        v, notes = model.item_factors.view.data, self._notes.view.data
-        return ScoringView(model.facts, v, self._repeats, self._sheet, notes, *self._scratch)
+        self._item_scratch.grow(model.items.size)
+        v, scratch = model.item_factors.view.data, self._item_scratch.view.data
+        return ScoringView(model.facts, v, self._repeats, self._candidates, scratch, *self._scratch)
 
 
 @step
@@ -123,8 +123,8 @@ def open_query(scoring: ScoringView, u: int) -> Query:
     size = recent_items(history, u, user.total, scoring.context)
     for k in range(size):
         prefetch(scoring.v, scoring.context[k])
-    _note_history(scoring, u)
-    neighbours = _note_neighbours(scoring, min(size, _NEIGHBOURED_ITEMS))
+    _mark_history(scoring, u)
+    neighbours = _mark_neighbours(scoring, min(size, _NEIGHBOURED_ITEMS))
     x_lasting = none
     for k in range(size):
         x_lasting += load(scoring.v, scoring.context[k])
@@ -139,19 +139,19 @@ def open_query(scoring: ScoringView, u: int) -> Query:
 
 
 @step
-def close_query(scoring: ScoringView, query: Query, candidates: int) -> None:
+def close_query(scoring: ScoringView, query: Query, count: int) -> None:
     for item in scoring.neighbours[: query.neighbours]:
-        _blank(scoring.notes[np.uint32(item)])
-    for item in scoring.sheet.items[:candidates]:
-        _blank(scoring.notes[item])
+        _blank(scoring.scratch[np.uint32(item)])
+    for item in scoring.candidates.items[:count]:
+        _blank(scoring.scratch[item])
     start, stop = (0, 0) if query.user == NO_ROW else span(scoring.facts.history, query.user)
     for place in range(start, stop):
-        _blank(scoring.notes[max(0, scoring.facts.history.entries[place]) >> FLAG_BITS])
+        _blank(scoring.scratch[max(0, scoring.facts.history.entries[place]) >> FLAG_BITS])
 
 
 @step
-def _blank(note: Any) -> None:
-    note.near, note.far, note.own_events, note.own_age, note.is_taken = 0.0, 0.0, 0, 0, note.is_hidden
+def _blank(scratch: Any) -> None:
+    scratch.near, scratch.far, scratch.own_events, scratch.own_age, scratch.is_taken = 0.0, 0.0, 0, 0, scratch.is_hidden
 
 
 @step
@@ -167,20 +167,20 @@ def _lifelong_vector(scoring: ScoringView, u: int) -> Lanes:
 
 
 @step
-def _note_history(scoring: ScoringView, u: int) -> None:
+def _mark_history(scoring: ScoringView, u: int) -> None:
     history = scoring.facts.history
     start, stop = span(history, u)
     for place in range(start, stop):
         entry = history.entries[place]
         if entry != FORGOTTEN:
-            note = scoring.notes[np.uint32(entry >> FLAG_BITS)]
-            note.is_taken |= excludes(entry, scoring.repeats)
-            note.own_events += 1
-            note.own_age = stop - place
+            scratch = scoring.scratch[np.uint32(entry >> FLAG_BITS)]
+            scratch.is_taken |= excludes(entry, scoring.repeats)
+            scratch.own_events += 1
+            scratch.own_age = stop - place
 
 
 @step
-def _note_neighbours(scoring: ScoringView, size: int) -> int:
+def _mark_neighbours(scoring: ScoringView, size: int) -> int:
     """near and far are sums over k of share_k C[h_k, j] / sqrt(3 + the sum of C[h_k]). Returns how many j have any."""
     rows, count = scoring.facts.neighbours.data, 0
     for k in range(size):
@@ -192,8 +192,8 @@ def _note_neighbours(scoring: ScoringView, size: int) -> int:
         for slot in range(SLOTS):
             if far * row.weights[slot] > 0:
                 item = np.uint32(row.members[slot] - 1)
-                note, scoring.neighbours[np.uint32(count)] = scoring.notes[item], item
-                count += note.far == 0
-                note.near += near * row.weights[slot]
-                note.far += far * row.weights[slot]
+                scratch, scoring.neighbours[np.uint32(count)] = scoring.scratch[item], item
+                count += scratch.far == 0
+                scratch.near += near * row.weights[slot]
+                scratch.far += far * row.weights[slot]
     return count

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 _file = click.option("--file", type=FILE, help="A file with one id a line.")
 
 
-def _sends_orders(command: Command) -> Command:
+def _sends_control(command: Command) -> Command:
     for option in (
         with_settings("kafka", "topic", "redis", "prefix"),
         click.option(
@@ -39,7 +39,7 @@ def _sends_orders(command: Command) -> Command:
 @click.command()
 @click.argument("items", metavar="ITEM...", nargs=-1)
 @_file
-@_sends_orders
+@_sends_control
 def hide(settings: Settings, items: Sequence[str], file: Path | None, wait: bool, timeout: float) -> None:
     """Keep items out of every list, also if they are not yet known."""
     _send(settings, "hide", _ids(items, file, "item"), wait, timeout)
@@ -48,7 +48,7 @@ def hide(settings: Settings, items: Sequence[str], file: Path | None, wait: bool
 @click.command()
 @click.argument("items", metavar="ITEM...", nargs=-1)
 @_file
-@_sends_orders
+@_sends_control
 def show(settings: Settings, items: Sequence[str], file: Path | None, wait: bool, timeout: float) -> None:
     """Let hidden items back into the lists."""
     _send(settings, "show", _ids(items, file, "item"), wait, timeout)
@@ -57,7 +57,7 @@ def show(settings: Settings, items: Sequence[str], file: Path | None, wait: bool
 @click.command()
 @click.argument("users", metavar="USER...", nargs=-1)
 @_file
-@_sends_orders
+@_sends_control
 def erase(settings: Settings, users: Sequence[str], file: Path | None, wait: bool, timeout: float) -> None:
     """Remove users from Redis, with their histories and the ids that were merged with theirs."""
     _send(settings, "erase", _ids(users, file, "user"), wait, timeout)
@@ -66,7 +66,7 @@ def erase(settings: Settings, users: Sequence[str], file: Path | None, wait: boo
 @click.command()
 @click.argument("user")
 @click.option("--from", "alias", required=True, metavar="ID", help="The id that stands for USER from now on.")
-@_sends_orders
+@_sends_control
 def merge(settings: Settings, user: str, alias: str, wait: bool, timeout: float) -> None:
     """Give USER the history of another id, such as a visitor's cookie."""
     _send(settings, "merge", _ids([user], None, "user"), wait, timeout, *_ids([alias], None, "user"))
@@ -81,17 +81,17 @@ def _ids(arguments: Sequence[str], file: Path | None, role: str) -> list[str]:
     return [*dict.fromkeys([*(to_id(each, role) for each in arguments), *(read_ids(file, role) if file else ())])]
 
 
-def _send(settings: Settings, op: str, ids: Sequence[str], wait: bool, timeout: float, alias: str = "") -> None:
+def _send(settings: Settings, action: str, ids: Sequence[str], wait: bool, timeout: float, alias: str = "") -> None:
     from bpr_stream.admin.control_delivery import ControlProgress, check_target
     from bpr_stream.events.control import checked
     from bpr_stream.kafka.producer import ControlSender
     from bpr_stream.persist.connection import connect
     from bpr_stream.records import ControlOp
 
-    orders = [checked(ControlOp(op, each, alias)) for each in ids]
+    ops = [checked(ControlOp(action, each, alias)) for each in ids]
     client = connect(settings) if wait else None  # first, so that a wrong address sends nothing
-    doubt, sender = check_target(settings, op == "erase"), ControlSender(settings)
-    sender.send(orders)
+    doubt, sender = check_target(settings, action == "erase"), ControlSender(settings)
+    sender.send(ops)
     sent = f"Sent {len(ids):,} order{'s' * (len(ids) != 1)} to {sender.topic}"
     progress, deadline = ControlProgress(client, settings, sender.ends), time.monotonic() + timeout
     while wait and ids and (obstacle := progress.obstacle()):

@@ -15,38 +15,38 @@ _LATEST_MS = 10**14
 
 def read_control_ops(records: Iterable[Record]) -> tuple[list[ControlOp], list[tuple[Record, RejectedError]]]:
     """An order's time is its record's. A tombstone, which only makes Kafka forget an order, is passed."""
-    orders, rejected = [], []
+    ops, rejected = [], []
     for record in records:
         try:
             if record.value is not None:
-                orders.append(_order(record.value)._replace(time_us=1000 * max(0, min(record.time_ms, _LATEST_MS))))
+                ops.append(_read_op(record.value)._replace(time_us=1000 * max(0, min(record.time_ms, _LATEST_MS))))
         except RejectedError as error:
             rejected.append((record, RejectedError("bad_order", str(error))))
-    return orders, rejected
+    return ops, rejected
 
 
-def as_message(order: ControlOp) -> tuple[str, bytes]:
+def as_message(op: ControlOp) -> tuple[str, bytes]:
     """The key and the value. Orders that replace one another share a key, so the topic may be compacted."""
-    key = {"erase": f"erase:{order.id}", "merge": f"merge:{order.alias}"}.get(order.op, f"item:{order.id}")
-    fields = dict(zip(_FIELDS[order.op], (order.id, order.alias), strict=False))
-    return key, msgspec.json.encode({"op": order.op} | fields)
+    key = {"erase": f"erase:{op.id}", "merge": f"merge:{op.alias}"}.get(op.action, f"item:{op.id}")
+    fields = dict(zip(_FIELDS[op.action], (op.id, op.alias), strict=False))
+    return key, msgspec.json.encode({"op": op.action} | fields)
 
 
-def checked(order: ControlOp) -> ControlOp:
+def checked(op: ControlOp) -> ControlOp:
     """Raises RejectedError for a merge that would make one account of everyone who has no id."""
-    for id_ in (order.id, order.alias) if order.op == "merge" else ():
+    for id_ in (op.id, op.alias) if op.action == "merge" else ():
         if is_placeholder(id_):
             raise RejectedError("bad_order", f"{id_!r} stands for no id, and many people share it. It is never merged.")
-    return order
+    return op
 
 
-def _order(value: bytes) -> ControlOp:
+def _read_op(value: bytes) -> ControlOp:
     message = decode(value)
-    op = message.get("op")
-    if not isinstance(op, str) or op not in _FIELDS:
-        raise RejectedError("bad_order", f"The op {op!r:.60} is none of {', '.join(_FIELDS)}.")
-    for name in _FIELDS[op]:
+    action = message.get("op")
+    if not isinstance(action, str) or action not in _FIELDS:
+        raise RejectedError("bad_order", f"The op {action!r:.60} is none of {', '.join(_FIELDS)}.")
+    for name in _FIELDS[action]:
         if message.get(name) is None:
-            raise RejectedError("bad_order", f"The order {op} needs the field {name!r}.")
-    first, *others = (to_id(message[name], name) for name in _FIELDS[op])
-    return checked(ControlOp(op, first, "".join(others)))
+            raise RejectedError("bad_order", f"The order {action} needs the field {name!r}.")
+    first, *others = (to_id(message[name], name) for name in _FIELDS[action])
+    return checked(ControlOp(action, first, "".join(others)))

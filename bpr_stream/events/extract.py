@@ -29,7 +29,7 @@ class Join(NamedTuple):
     time_us: int
 
     @property
-    def order(self) -> ControlOp:
+    def op(self) -> ControlOp:
         return ControlOp("merge", self.user, self.former, self.time_us)
 
 

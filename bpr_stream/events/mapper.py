@@ -92,10 +92,7 @@ class Mapper:
             count,
             ignored,
             rejected,
-            [
-                (int(owners.searchsorted(join.place)), _no_later(join.order, int(times_us[join.place])))
-                for join in joins
-            ],
+            [(int(owners.searchsorted(join.place)), _no_later(join.op, int(times_us[join.place]))) for join in joins],
         )
 
 
@@ -120,8 +117,8 @@ def _count_ignored(
     return {reason: count for reason, count in zip(IGNORE_REASONS, np.bincount(codes).tolist(), strict=False) if count}
 
 
-def _no_later(order: ControlOp, time_us: int) -> ControlOp:
-    return order._replace(time_us=min(order.time_us, time_us))
+def _no_later(op: ControlOp, time_us: int) -> ControlOp:
+    return op._replace(time_us=min(op.time_us, time_us))
 
 
 def _parts(values: list[bytes | None]) -> Iterator[tuple[int, int]]:

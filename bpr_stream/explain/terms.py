@@ -76,7 +76,7 @@ class Terms:
     def _blend(self, scoring: ScoringView) -> dict[int, Floats]:
         shares = np.zeros(MOST_CANDIDATES, FEATURES)
         count = blend_shares(scoring, self._model.blend_weights.data, self._user, shares)
-        return dict(zip(scoring.sheet.items[:count].tolist(), _columns(shares), strict=False))
+        return dict(zip(scoring.candidates.items[:count].tolist(), _columns(shares), strict=False))
 
 
 def _columns(shares: Records) -> Floats:
@@ -89,9 +89,9 @@ def blend_shares(scoring: ScoringView, weights: Records, u: Any, shares: Records
     """shares[n] = weight x feature, for the candidate `desk.sheet.items[n]`. Returns how many candidates there are."""
     open_head(scoring)
     count = fill_features(scoring, u)
-    mixed = gated_weights(weights, scoring.sheet)
+    mixed = gated_weights(weights, scoring.candidates)
     for n in range(count):
-        store(shares, n, mixed * features_of(scoring.sheet, n))
+        store(shares, n, mixed * features_of(scoring.candidates, n))
     return count
 
 

@@ -19,7 +19,7 @@ from bpr_stream.records import Record, TopicOffsets
 from bpr_stream.settings import Settings
 
 CONSUME_RECORDS = 500  # larger calls are slower, through Python's garbage collector
-_POLL_RECORDS, _POLL_ORDERS = 4000, 500
+_POLL_RECORDS, _POLL_CONTROL = 4000, 500
 _RECORD_BYTES = 4096  # towards the end of one fetch, a larger record counts as several
 _BUFFERED_RECORDS, _BUFFERED_BYTES = 200_000, 2**26  # over all partitions; one that is past its share is paused
 _PATIENCE_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
@@ -37,18 +37,18 @@ _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.
 
 class TopicReader:
     def __init__(
-        self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1), of_orders: bool = False
+        self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1), is_control: bool = False
     ) -> None:
         """Of a shard's partitions of the events; or of the control topic, which need not exist."""
-        self.topics = (settings.kafka.control_topic,) if of_orders else tuple(dict.fromkeys(settings.kafka.topics))
+        self.topics = (settings.kafka.control_topic,) if is_control else tuple(dict.fromkeys(settings.kafka.topics))
         self._merge, self._delivered_at = Merge(), 0.0
-        self._poll_records = _POLL_ORDERS if of_orders else _POLL_RECORDS
+        self._poll_records = _POLL_CONTROL if is_control else _POLL_RECORDS
         self._needs_headers = bool(settings.registry.url)
-        tuning = TUNING | _QUIET_TUNING if of_orders else TUNING
+        tuning = TUNING | _QUIET_TUNING if is_control else TUNING
         self._consumer = new_client(Consumer, settings, tuning, _REQUIRED | {"group.id": settings.consumer_group})
         admin = KafkaAdmin(settings, shard)
         self._cursors = {
-            topic: Cursor(topic, TopicWatch(admin, topic, of_orders), self._merge, accept_gap) for topic in self.topics
+            topic: Cursor(topic, TopicWatch(admin, topic, is_control), self._merge, accept_gap) for topic in self.topics
         }
 
     @property

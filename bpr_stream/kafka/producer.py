@@ -104,14 +104,14 @@ class ControlSender:
         self._settings = settings
         self._producer: Producer | None = None
 
-    def send(self, orders: Iterable[ControlOp]) -> None:
+    def send(self, ops: Iterable[ControlOp]) -> None:
         """Return once Kafka has them all. An order with no time is dated now."""
         if self._producer is None:
             # One partition keeps all orders in sequence, and compaction keeps them for a rebuild.
             self._admin.create_if_absent(self.topic, 1, {"cleanup.policy": "compact"})
             self._producer = new_client(Producer, self._settings, TUNING, {"on_delivery": self._note})
         try:
-            self._produce(self._producer, orders)
+            self._produce(self._producer, ops)
         except KafkaException as error:  # as when this user may write to no topic at all
             self._failure = error.args[0]
         failure, self._failure = self._failure, None
@@ -122,14 +122,14 @@ class ControlSender:
                 "exists and that this user may write to it. Orders are safe to repeat."
             )
 
-    def _produce(self, producer: Producer, orders: Iterable[ControlOp]) -> None:
-        for order in orders:
-            key, value = as_message(order)
+    def _produce(self, producer: Producer, ops: Iterable[ControlOp]) -> None:
+        for op in ops:
+            key, value = as_message(op)
             while len(producer) >= 10_000:
                 producer.poll(0.01)
             if self._failure:
                 break
-            producer.produce(self.topic, value, key, timestamp=max(0, order.time_us // 1000))
+            producer.produce(self.topic, value, key, timestamp=max(0, op.time_us // 1000))
         while producer.flush(0.2):
             pass
 
@@ -147,13 +147,13 @@ class Relay:
         self._sender = sender
         self._sending: tuple[Future[None], set[ControlOp]] | None = None
 
-    def __call__(self, orders: Sequence[ControlOp]) -> None:
+    def __call__(self, ops: Sequence[ControlOp]) -> None:
         """Raises ServerError unless Kafka soon has them all. The next call takes up the wait."""
-        self._sending = self._sending or (in_background(lambda: self._sender.send(orders)), set(orders))
+        self._sending = self._sending or (in_background(lambda: self._sender.send(ops)), set(ops))
         sending, sent = self._sending
         if wait([sending], _RELAY_SECONDS).not_done:
             raise ServerError(f"Kafka has not yet taken the merges for the topic {self._sender.topic}.")
         self._sending = None
         sending.result()
-        if others := [order for order in orders if order not in sent]:
+        if others := [op for op in ops if op not in sent]:
             self(others)

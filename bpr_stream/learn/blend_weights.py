@@ -94,81 +94,83 @@ OPEN_EXAMPLE = np.dtype(
 class BlendView(NamedTuple):
     scoring: ScoringView
     weights: View
-    lesson: Records
+    example: Records
     newton: NewtonView
 
 
 class BlendLearner:
     def __init__(self, model: Model, repeats: int) -> None:
         self._model, self._buffers = model, ScoringBuffers(model, repeats)
-        self._lesson, self._newton = SmallTable(OPEN_EXAMPLE, 1), Newton()
+        self._example, self._newton = SmallTable(OPEN_EXAMPLE, 1), Newton()
         self.parts: dict[str, Part] = {
-            "lesson": self._lesson,
+            "lesson": self._example,
             "newton": self._newton.steps,
-            **self._buffers.sheet_parts,
+            **self._buffers.candidate_parts,
         }
 
     def end_run(self) -> None:
         """Let no later event join the open lesson, whose rows may have passed to other ids."""
-        self._lesson.data["user"] = 0
+        self._example.data["user"] = 0
 
     def view(self) -> BlendView:
-        return BlendView(self._buffers.scoring(), self._model.blend_weights.view, self._lesson.data, self._newton.view)
+        return BlendView(self._buffers.scoring(), self._model.blend_weights.view, self._example.data, self._newton.view)
 
 
 @step
-def collect_example(room: BlendView, event: Any) -> None:
+def collect_example(blend: BlendView, event: Any) -> None:
     """Call it for each event that may teach, before the event is observed."""
-    lesson, inside = room.lesson[0], int(room.lesson[0].user == event.user + 1)
-    if lesson.candidates and not (inside and lesson.events_left):
-        _finish(room)
-    lesson.user = event.user + 1
-    if not lesson.candidates:
-        lesson.chances[inside] += 1
-        period = min(_PERIODS[inside, 0] + lesson.chances[inside] // _SLOWING[inside], _PERIODS[inside, 1])
-        if lesson.chances[inside] % period == 0:
-            _start(room, np.int64(event.user), _POSITIVE_EVENTS[inside])
-    lesson.events_left -= lesson.candidates > 0
-    for n in range(lesson.candidates):
-        lesson.is_chosen[n] |= room.scoring.sheet.items[n] == event.item
+    example, inside = blend.example[0], int(blend.example[0].user == event.user + 1)
+    if example.candidates and not (inside and example.events_left):
+        _finish(blend)
+    example.user = event.user + 1
+    if not example.candidates:
+        example.chances[inside] += 1
+        period = min(_PERIODS[inside, 0] + example.chances[inside] // _SLOWING[inside], _PERIODS[inside, 1])
+        if example.chances[inside] % period == 0:
+            _start(blend, np.int64(event.user), _POSITIVE_EVENTS[inside])
+    example.events_left -= example.candidates > 0
+    for n in range(example.candidates):
+        example.is_chosen[n] |= blend.scoring.candidates.items[n] == event.item
 
 
 @step
-def _start(room: BlendView, u: Any, events: int) -> None:
-    lesson = room.lesson[0]
-    open_head(room.scoring)
-    lesson.candidates, lesson.events_left = fill_features(room.scoring, u), events
-    for n in range(lesson.candidates):
-        lesson.is_chosen[n] = False
+def _start(blend: BlendView, u: Any, events: int) -> None:
+    example = blend.example[0]
+    open_head(blend.scoring)
+    example.candidates, example.events_left = fill_features(blend.scoring, u), events
+    for n in range(example.candidates):
+        example.is_chosen[n] = False
 
 
 @kernel
-def _finish(room: BlendView) -> None:
-    lesson, sheet = room.lesson[0], room.scoring.sheet
-    weights, positives = gated_weights(room.weights.data, sheet), 0
-    for n in range(lesson.candidates):
-        lesson.scores[n] = dot(weights, features_of(sheet, n))
-        positives += lesson.is_chosen[n]
-    if 0 < positives < lesson.candidates:
-        newton_step(room.newton, room.weights, sheet.gates, ascent(sheet, lesson) * (1 / np.sqrt(positives)))
-    lesson.candidates = 0
+def _finish(blend: BlendView) -> None:
+    example, candidates = blend.example[0], blend.scoring.candidates
+    weights, positives = gated_weights(blend.weights.data, candidates), 0
+    for n in range(example.candidates):
+        example.scores[n] = dot(weights, features_of(candidates, n))
+        positives += example.is_chosen[n]
+    if 0 < positives < example.candidates:
+        newton_step(
+            blend.newton, blend.weights, candidates.gates, ascent(candidates, example) * (1 / np.sqrt(positives))
+        )
+    example.candidates = 0
 
 
 @step
-def ascent(sheet: Candidates, lesson: Any) -> Lanes:
+def ascent(candidates: Candidates, example: Any) -> Lanes:
     """The gradient, by feature, of the sum over chosen i and other j of p_j ln sigmoid(score_i - score_j).
 
     p is the softmax of the others' scores, held constant.
     """
-    scores, top, partition = lesson.scores, -np.inf, 0.0
-    for j in range(lesson.candidates):
-        top = top if lesson.is_chosen[j] else max(top, scores[j])
-    for j in range(lesson.candidates):
-        partition += 0.0 if lesson.is_chosen[j] else exp(scores[j] - top)
-    gradient = zeros(sheet.features)
-    for i in range(lesson.candidates):
-        for j in range(lesson.candidates if lesson.is_chosen[i] else 0):
-            if not lesson.is_chosen[j]:
+    scores, top, partition = example.scores, -np.inf, 0.0
+    for j in range(example.candidates):
+        top = top if example.is_chosen[j] else max(top, scores[j])
+    for j in range(example.candidates):
+        partition += 0.0 if example.is_chosen[j] else exp(scores[j] - top)
+    gradient = zeros(candidates.features)
+    for i in range(example.candidates):
+        for j in range(example.candidates if example.is_chosen[i] else 0):
+            if not example.is_chosen[j]:
                 gain = exp(scores[j] - top) / partition / (1 + exp(scores[i] - scores[j]))
-                gradient += gain * (features_of(sheet, i) - features_of(sheet, j))
+                gradient += gain * (features_of(candidates, i) - features_of(candidates, j))
     return gradient

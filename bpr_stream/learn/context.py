@@ -96,7 +96,7 @@ class ContextLearner(Learner):
 
 
 @kernel
-def _learn(work: Workspace, room: BlendView, events: Records) -> None:
+def _learn(work: Workspace, blend: BlendView, events: Records) -> None:
     """An event teaches with the chance of its influence, so a flood from one user does not fill the ring."""
     facts = work.facts
     for k in range(len(events)):
@@ -106,7 +106,7 @@ def _learn(work: Workspace, room: BlendView, events: Records) -> None:
         chance = uniform(work.generator)
         # Whether it repeats an item must not decide whether the blend sees it, as that is what the blend predicts.
         if event.weight > 0 and chance < influence(facts.history.users[event.user], facts.totals[0], 0):
-            collect_example(room, event)
+            collect_example(blend, event)
         observe(facts, event, share)
         if event.weight > 0 and facts.items.data[event.item].count == 1:
             _start_item(work, event.item)

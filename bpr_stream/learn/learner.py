@@ -70,7 +70,7 @@ class Learner(ABC):
             self._forget(
                 flags_of(batch.gone_users, model.history.users.size), flags_of(batch.gone_items, model.items.size)
             )
-        if batch.steering and batch.steering.merged:
+        if batch.effects and batch.effects.merged:
             self._merge(batch.joins)
         if len(batch.events):
             self._learn(batch.events)

@@ -83,11 +83,11 @@ class ListOwnership:
         marks = [self._client.hmget(key, "model_id", "clock", "orders") for key in self._held]
         if any(stored_id != model_id.encode() for stored_id, _, _ in marks):
             return 0, 0
-        return min(int(clock) for _, clock, _ in marks), min(int(orders) for _, _, orders in marks)
+        return min(int(clock) for _, clock, _ in marks), min(int(ops) for _, _, ops in marks)
 
-    def mark_published(self, model_id: str, clock: int, orders: int) -> None:
+    def mark_published(self, model_id: str, clock: int, ops: int) -> None:
         for record in self._held.values():
-            record.run_in_order(_NOTE, (), "model_id", model_id, "clock", clock, "orders", orders)
+            record.run_in_order(_NOTE, (), "model_id", model_id, "clock", clock, "orders", ops)
 
     def _write(self, changes: Sequence[_Change], send: Callable[[Ownership, list[_Change]], None]) -> None:
         for _ in range(2):

@@ -62,5 +62,5 @@ class ListStore:
     def published(self, model_id: str) -> tuple[int, int]:
         return self.ownership.published(model_id)
 
-    def mark_published(self, model_id: str, clock: int, orders: int = 0) -> None:
-        self.ownership.mark_published(model_id, clock, orders)
+    def mark_published(self, model_id: str, clock: int, ops: int = 0) -> None:
+        self.ownership.mark_published(model_id, clock, ops)

@@ -31,7 +31,7 @@ class Counts(msgspec.Struct):
     reasons: dict[str, int] = {}  # of the rejected
     users: int = 0
     items: int = 0
-    orders: int = 0
+    ops: int = msgspec.field(default=0, name="orders")
     ignored_reasons: dict[str, int] = {}  # of the topic's messages; a backfill's ignored rows have none
     most_aliases: int = 0  # of one account
 
@@ -64,7 +64,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     topics: dict[str, TopicOffsets] = {}
     layers: list[Layer] = []  # a snapshot, then its deltas
     saved_at: float = 0.0
-    settled_orders: int = 0  # the checkpoint and the feed hold no id that one of this many orders erased
+    # Neither the checkpoint nor the feed holds an id that one of this many control messages erased.
+    settled_ops: int = msgspec.field(default=0, name="settled_orders")
     is_backfilled: bool = False
     user_sample: list[int] = []  # with several shards: see `ingest.user_sample`
     trained_with: TrainedWith | None = None

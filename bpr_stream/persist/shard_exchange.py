@@ -38,9 +38,9 @@ class ShardExchange:
 class FencedShardExchange(ShardExchange):
     """For a shard's reader, which also writes. As with its lists, Redis refuses that once it has been displaced."""
 
-    def __init__(self, client: Client, keys: Keys, fences: ListOwnership) -> None:
+    def __init__(self, client: Client, keys: Keys, ownership: ListOwnership) -> None:
         super().__init__(client, keys)
-        self._write, self._field = fences.write_fields, str(keys.shard)
+        self._write, self._field = ownership.write_fields, str(keys.shard)
 
     def put_trends(self, report: TrendReport) -> None:
         """A report in the older shape goes, or older readers of other shards would count it for ever."""

@@ -58,7 +58,7 @@ def summed_counts(manifests: Iterable[Manifest]) -> Counts:
     for counts in (manifest.counts for manifest in manifests):
         for name in "events", "ignored", "rejected", "users", "items":
             setattr(total, name, getattr(total, name) + getattr(counts, name))
-        total.orders = max(total.orders, counts.orders)
+        total.ops = max(total.ops, counts.ops)
         total.most_aliases = max(total.most_aliases, counts.most_aliases)
         reasons.update(counts.reasons)
         ignored_reasons.update(counts.ignored_reasons)

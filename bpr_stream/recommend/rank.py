@@ -126,9 +126,9 @@ def rank_candidates(scoring: ScoringView, weights: Records, users: Rows, top: To
     open_head(scoring)
     for row in range(len(users)):
         count = fill_features(scoring, np.int64(users[row]))
-        mixed = gated_weights(weights, scoring.sheet)
+        mixed = gated_weights(weights, scoring.candidates)
         for n in range(count):
-            offer(top, row, scoring.sheet.items[n], dot(mixed, features_of(scoring.sheet, n)))
+            offer(top, row, scoring.candidates.items[n], dot(mixed, features_of(scoring.candidates, n)))
         sort_best_first(top, row)
 
 

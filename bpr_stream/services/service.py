@@ -60,7 +60,7 @@ class Service(ABC):
 
     def __init__(self, client: Client, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
         self._client, self._owner_key, self._metrics, self._clock = client, owner_key, metrics, clock
-        self._term: ActiveLoop | None = None
+        self._loop: ActiveLoop | None = None
         self._standing_by = False
         self._outage: str | None = None
         self._backoff_seconds = _BACKOFF_SECONDS[0]
@@ -72,12 +72,12 @@ class Service(ABC):
     @property
     def problem(self) -> str | None:
         """Why the service is not ready, if it is not."""
-        term = self._term
-        return self._outage or (term.problem if term else None if self._standing_by else "starting")
+        loop = self._loop
+        return self._outage or (loop.problem if loop else None if self._standing_by else "starting")
 
     @property
     def is_active(self) -> bool:
-        return self._term is not None
+        return self._loop is not None
 
     def run(self, stop: Event) -> None:
         while not stop.is_set():
@@ -107,27 +107,27 @@ class Service(ABC):
 
     def finish(self) -> None:
         try:
-            if self._term:
-                self._term.finish()
+            if self._loop:
+                self._loop.finish()
         except (*REDIS_ERRORS, DisplacedError, RewoundError) as error:
             cause = str(error) or "it is no longer the owner"
             log.warning("The %s could not save its last work (%s). The next one does it again.", self.NAME, cause)
-        self._term = None
+        self._loop = None
 
     def _step(self) -> float:
         try:
-            if self._term is None:
+            if self._loop is None:
                 if self._standing_by and not is_vacant(self._client, self._owner_key):
                     return _STANDBY_SECONDS
                 self._standing_by = False  # first, as a claim that times out may have landed
-                self._term = self._take_over()
-            return self._term.work()
+                self._loop = self._take_over()
+            return self._loop.work()
         except DisplacedError:
             log.warning("Another %s has taken over. This one writes nothing, and stands by until it stops.", self.NAME)
-            self._term, self._standing_by = None, True
+            self._loop, self._standing_by = None, True
         except (RewoundError, SupersededError):
             log.warning("Redis was flushed or went back to an older state. The %s starts again from it.", self.NAME)
-            self._term = None
+            self._loop = None
         return 0.0
 
 

@@ -34,18 +34,18 @@ class ShardSupervisor:
         prepare: Callable[[], None] = lambda: None,
     ) -> None:
         self.NAME, self._assignment, self._make_service, self._prepare = name, assignment, make_service, prepare
-        self._members: dict[Shard, _ShardThread] = {}
+        self._threads: dict[Shard, _ShardThread] = {}
         self._asked_at, self._has_asked = time.monotonic(), False
 
     @property
     def problem(self) -> str | None:
-        found = {shard: problem for shard, member in self._members.copy().items() if (problem := member.problem)}
+        found = {shard: problem for shard, thread in self._threads.copy().items() if (problem := thread.problem)}
         named = [problem if shard.of == 1 else f"shard {shard.number}: {problem}" for shard, problem in found.items()]
         return "; ".join(named) or (self._assignment.problem if self._has_asked else "starting")
 
     @property
     def stepped_at(self) -> float:
-        return min([self._asked_at, *(each.service.stepped_at for each in [*self._members.values()] if each.service)])
+        return min([self._asked_at, *(each.service.stepped_at for each in [*self._threads.values()] if each.service)])
 
     def run(self, stop: Event) -> None:
         self._prepare()
@@ -53,32 +53,32 @@ class ShardSupervisor:
             while not stop.is_set():
                 self._keep(self._assignment.shards(_ASK_SECONDS if self._has_asked else 0.0))
                 self._asked_at, self._has_asked = time.monotonic(), True
-                for shard, member in self._members.items():
-                    if error := member.take_error():
+                for shard, thread in self._threads.items():
+                    if error := thread.take_error():
                         raise error
-                    if member.count_silence() > STUCK_SECONDS / _ASK_SECONDS:
+                    if thread.count_silence() > STUCK_SECONDS / _ASK_SECONDS:
                         raise ServerError(f"The {self.NAME} of shard {shard.number} hangs. Start the process again.")
         finally:
             self._keep(set())
 
     def _keep(self, shards: set[Shard]) -> None:
-        leaving = {shard: self._members.pop(shard) for shard in self._members.keys() - shards}
-        for member in leaving.values():
-            member.stop.set()
-        for shard, member in leaving.items():
-            member.join(STUCK_SECONDS)
-            if error := member.take_error():
+        leaving = {shard: self._threads.pop(shard) for shard in self._threads.keys() - shards}
+        for thread in leaving.values():
+            thread.stop.set()
+        for shard, thread in leaving.items():
+            thread.join(STUCK_SECONDS)
+            if error := thread.take_error():
                 crash = None if isinstance(error, BprError) else error
                 log.error("The %s of shard %d failed as it stopped: %s", self.NAME, shard.number, error, exc_info=crash)
-        for shard in sorted(shards - self._members.keys()):
-            self._members[shard] = _ShardThread(self._make_service(shard))
-            self._members[shard].start()
+        for shard in sorted(shards - self._threads.keys()):
+            self._threads[shard] = _ShardThread(self._make_service(shard))
+            self._threads[shard].start()
 
 
 class _ShardThread(Thread):
-    def __init__(self, hired: AbstractContextManager[Service]) -> None:
+    def __init__(self, service_context: AbstractContextManager[Service]) -> None:
         super().__init__(daemon=True)
-        self._hired, self.stop = hired, Event()
+        self._service_context, self.stop = service_context, Event()
         self.service: Service | None = None
         self._error: Exception | None = None
         self._stepped_at, self._silent_rounds = 0.0, 0
@@ -101,7 +101,7 @@ class _ShardThread(Thread):
 
     def run(self) -> None:
         try:
-            with self._hired as self.service:
+            with self._service_context as self.service:
                 run_watched(self.service, self.stop)
         except Exception as error:
             self._error = error

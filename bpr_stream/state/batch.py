@@ -19,7 +19,7 @@ def no_rows() -> Rows:
 class ControlEffects(msgspec.Struct, frozen=True):
     """What some orders do, besides freeing rows."""
 
-    orders: int = 0
+    ops: int = msgspec.field(default=0, name="orders")
     hidden: Sequence[str] = ()
     shown: Sequence[str] = ()
     merged: Sequence[tuple[int, int]] = ()  # the rows of an account and of its new alias
@@ -43,14 +43,14 @@ class Batch:
     new_items: Sequence[int] = ()
     gone_users: Rows = field(default_factory=no_rows)
     gone_items: Rows = field(default_factory=no_rows)
-    steering: ControlEffects | None = None
+    effects: ControlEffects | None = None
     joins: Sequence[Join] = ()  # for the learner only, so they are not dumped
 
     def dump(self) -> Arrays:
         """All but the new rows, which travel with their ids."""
         arrays = named("events", {name: self.events[name] for name in EVENT.names or ()})
-        if self.steering:
-            arrays["steering"] = np.frombuffer(msgspec.msgpack.encode(self.steering), np.uint8)
+        if self.effects:
+            arrays["steering"] = np.frombuffer(msgspec.msgpack.encode(self.effects), np.uint8)
         return arrays | {"gone_users": self.gone_users, "gone_items": self.gone_items}
 
     @classmethod
@@ -58,11 +58,9 @@ class Batch:
         events = np.empty(len(arrays["events.user"]), EVENT)
         for name, column in within("events", arrays).items():
             events[name] = column
-        steering = (
-            msgspec.msgpack.decode(arrays["steering"].data, type=ControlEffects) if "steering" in arrays else None
-        )
+        effects = msgspec.msgpack.decode(arrays["steering"].data, type=ControlEffects) if "steering" in arrays else None
         new = arrays["user_ids.rows"].tolist(), arrays["item_ids.rows"].tolist()
-        return cls(events, *new, arrays["gone_users"].copy(), arrays["gone_items"].copy(), steering)
+        return cls(events, *new, arrays["gone_users"].copy(), arrays["gone_items"].copy(), effects)
 
 
 class Change(NamedTuple):

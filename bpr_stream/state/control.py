@@ -9,14 +9,14 @@ from bpr_stream.records import NO_ROW, ControlOp, Rows
 from bpr_stream.state.batch import Batch, ControlEffects, no_rows
 from bpr_stream.state.model import Model
 
-_BATCH_ORDERS = 4096
+_BATCH_OPS = 4096
 
 
-def apply_ops(model: Model, orders: Sequence[ControlOp]) -> Iterator[Batch]:
+def apply_ops(model: Model, ops: Sequence[ControlOp]) -> Iterator[Batch]:
     """The learner must get each batch before the next is taken."""
-    for start in range(0, len(orders), _BATCH_ORDERS):
-        for op, run in groupby(orders[start : start + _BATCH_ORDERS], lambda order: order.op):
-            yield _OPS[op](model, list(run))
+    for start in range(0, len(ops), _BATCH_OPS):
+        for action, run in groupby(ops[start : start + _BATCH_OPS], lambda op: op.action):
+            yield _ACTIONS[action](model, list(run))
 
 
 def rows_of_person(model: Model, user_id: str) -> Rows:
@@ -25,46 +25,48 @@ def rows_of_person(model: Model, user_id: str) -> Rows:
     return model.aliases.with_aliases(rows[rows != NO_ROW])
 
 
-def is_merged(model: Model, order: ControlOp) -> bool:
-    account, alias = model.aliases.accounts(model.user_ids.find([order.id, order.alias])).tolist()
-    return order.id == order.alias or bool(account == alias != NO_ROW)
+def is_merged(model: Model, op: ControlOp) -> bool:
+    account, alias = model.aliases.accounts(model.user_ids.find([op.id, op.alias])).tolist()
+    return op.id == op.alias or bool(account == alias != NO_ROW)
 
 
-def _hide(model: Model, orders: list[ControlOp]) -> Batch:
-    return _steer(
-        model, ControlEffects(len(orders), hidden=[o.id for o in orders if not model.hidden.ids.has_any([o.id])])
+def _hide(model: Model, ops: list[ControlOp]) -> Batch:
+    return _apply_effects(
+        model, ControlEffects(len(ops), hidden=[o.id for o in ops if not model.hidden.ids.has_any([o.id])])
     )
 
 
-def _show(model: Model, orders: list[ControlOp]) -> Batch:
-    return _steer(model, ControlEffects(len(orders), shown=[o.id for o in orders if model.hidden.ids.has_any([o.id])]))
+def _show(model: Model, ops: list[ControlOp]) -> Batch:
+    return _apply_effects(
+        model, ControlEffects(len(ops), shown=[o.id for o in ops if model.hidden.ids.has_any([o.id])])
+    )
 
 
-def _steer(model: Model, steering: ControlEffects) -> Batch:
-    model.apply_effects(steering)
-    return Batch(steering=steering)
+def _apply_effects(model: Model, effects: ControlEffects) -> Batch:
+    model.apply_effects(effects)
+    return Batch(effects=effects)
 
 
-def _erase(model: Model, orders: list[ControlOp]) -> Batch:
+def _erase(model: Model, ops: list[ControlOp]) -> Batch:
     """A merged history cannot be taken apart, so the whole person goes, under all their ids."""
-    gone = np.unique(np.concatenate([rows_of_person(model, order.id) for order in orders]))
+    gone = np.unique(np.concatenate([rows_of_person(model, op.id) for op in ops]))
     model.evict(gone, no_rows())
-    model.apply_effects(steering := ControlEffects(len(orders)))
-    return Batch(gone_users=gone, steering=steering)
+    model.apply_effects(effects := ControlEffects(len(ops)))
+    return Batch(gone_users=gone, effects=effects)
 
 
-def _merge(model: Model, orders: list[ControlOp]) -> Batch:
+def _merge(model: Model, ops: list[ControlOp]) -> Batch:
     """These ids may pass the limit on users, until the next batch makes room."""
     gone, _ = model.make_room(for_user=model.is_full, for_item=False)
     new, merged, joins = [], [], []
-    for order in orders:
-        if not is_merged(model, order):
-            rows = model.user_ids.find([order.id, order.alias])
-            new += model.user_ids.admit([order.id, order.alias], rows)
+    for op in ops:
+        if not is_merged(model, op):
+            rows = model.user_ids.find([op.id, op.alias])
+            new += model.user_ids.admit([op.id, op.alias], rows)
             merged.append((int(model.aliases.accounts(rows)[0]), int(rows[1])))
             joins += model.apply_effects(ControlEffects(merged=merged[-1:]))
-    model.apply_effects(ControlEffects(len(orders)))
-    return Batch(new_users=new, gone_users=gone, steering=ControlEffects(len(orders), merged=merged), joins=joins)
+    model.apply_effects(ControlEffects(len(ops)))
+    return Batch(new_users=new, gone_users=gone, effects=ControlEffects(len(ops), merged=merged), joins=joins)
 
 
-_OPS = {"hide": _hide, "show": _show, "erase": _erase, "merge": _merge}
+_ACTIONS = {"hide": _hide, "show": _show, "erase": _erase, "merge": _merge}

@@ -29,7 +29,7 @@ class Model:
         width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
         self.user_ids, self.item_ids = Ids(), Ids()
         self.aliases, self.hidden = Aliases(), HiddenItems(self.item_ids)
-        self._orders = SmallTable(np.int64, 1)
+        self._ops = SmallTable(np.int64, 1)
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)
         self.totals = SmallTable(TOTALS, 1)
@@ -52,7 +52,7 @@ class Model:
             "consumed_at": self.consumed_at,
             "aliases": self.aliases,
             "hidden": self.hidden,
-            "orders": self._orders,
+            "orders": self._ops,
         }
         self.factor_parts = {
             "item_factors": self.item_factors,
@@ -69,9 +69,9 @@ class Model:
         return int(self.totals.view.data["clock"][0])
 
     @property
-    def orders(self) -> int:
+    def ops(self) -> int:
         """How many it has obeyed."""
-        return int(self._orders.data[0])
+        return int(self._ops.data[0])
 
     @property
     def user_count(self) -> int:
@@ -125,18 +125,18 @@ class Model:
         self.item_ids.restore(within("item_ids", arrays))
         self._prepare(batch, int(arrays["consumed_at"]))
         observe_all(self.facts, batch.events)
-        if batch.steering:
-            self.apply_effects(batch.steering)
+        if batch.effects:
+            self.apply_effects(batch.effects)
         return Change(batch, gone_users, gone_items)
 
-    def apply_effects(self, steering: ControlEffects) -> list[Join]:
+    def apply_effects(self, effects: ControlEffects) -> list[Join]:
         self._grow()
-        self._orders.data[0] += steering.orders
-        if steering.hidden:
-            self.hidden.hide(steering.hidden)
-        if steering.shown:
-            self.hidden.show(steering.shown)
-        return [join for account, alias in steering.merged if (join := self._merge(account, alias))]
+        self._ops.data[0] += effects.ops
+        if effects.hidden:
+            self.hidden.hide(effects.hidden)
+        if effects.shown:
+            self.hidden.show(effects.shown)
+        return [join for account, alias in effects.merged if (join := self._merge(account, alias))]
 
     def make_room(self, for_user: bool, for_item: bool) -> tuple[Rows, Rows]:
         """Evict, and return the rows that were freed. An alias stays for as long as its account."""

@@ -44,9 +44,9 @@ def cases(request):
     v, weights = model.item_factors.data["values"].astype(float), model.blend_weights.data.copy()
     for user in model.user_ids.find(list(map(str, ["unknown", DISLIKER, NEWEST, 0, 1, 2, *range(3, 300, 25)]))):
         top, scoring = ranker.personal(np.array([user], np.int32), LIST_LENGTH), ranker._buffers.scoring()
-        count, sheet = fill_features(scoring, int(user)), scoring.sheet
-        assert not any(scoring.notes[name].any() for name in scoring.notes.dtype.names)
-        found = sheet.items[:count].tolist(), sheet.features[:count].copy(), sheet.gates.copy()
+        count, candidates = fill_features(scoring, int(user)), scoring.candidates
+        assert not any(scoring.scratch[name].any() for name in scoring.scratch.dtype.names)
+        found = candidates.items[:count].tolist(), candidates.features[:count].copy(), candidates.gates.copy()
         query = twins.Query(past, counts, v, int(user), repeats)
         cases.append(Case(query, *found, weights, top.items[0].tolist(), top.scores[0]))
     assert cases[0].query.user == NO_ROW

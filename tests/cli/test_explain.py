@@ -45,9 +45,9 @@ def publish(shop):
 
 def feed(shop, user, item):
     """An event that is in no checkpoint."""
-    one, model, now = np.ones(1, np.float32), shop.training.model, int(time.time())
+    one, model, now = np.ones(1, np.float32), shop.state.model, int(time.time())
     for batch in model.admit(Events([user], [item], one, one == 0, np.zeros(1, np.int64)), now):
-        shop.training.learner.learn(batch)
+        shop.state.learner.learn(batch)
         shop.writer.append(model.describe(batch, now) | {"record_times_ms": np.zeros(1, np.int64)})
     shop.writer.flush()
 
@@ -86,14 +86,14 @@ def test_it_knows_the_events_since_the_checkpoint(shop, explain):
 def test_it_shows_hidden_items_and_merged_ids(shop, explain):
     publish(shop)
     first = json.loads(shop.client.get(shop.keys.user("u1")))["items"][0]
-    orders = [
+    ops = [
         ControlOp("hide", first),
         ControlOp("hide", "unseen"),
         ControlOp("merge", "u1", "u2"),
         ControlOp("merge", "a", "b"),
     ]
-    for batch in apply_ops(shop.training.model, orders):
-        shop.training.learner.learn(batch)
+    for batch in apply_ops(shop.state.model, ops):
+        shop.state.learner.learn(batch)
     shop.commit()
     account, alias = (json.loads(explain(user, "--json")) for user in ("u1", "u2"))
     assert (account["account"], account["aliases"], alias["account"]) == (None, ["u2"], "u1")

@@ -35,7 +35,7 @@ def write_list(model, user):
     store = ListStore(model.client, model.keys)
     store.claim()
     store.write([(model.keys.user(user), list_of(model), None)])
-    store.mark_published(model.training.manifest.model_id, 0)
+    store.mark_published(model.state.manifest.model_id, 0)
     return store
 
 

@@ -18,16 +18,16 @@ def record(value):
 @pytest.mark.parametrize(
     "order", [ControlOp("hide", "007"), ControlOp("erase", 'a "b"\n'), ControlOp("merge", "ann", "🍪")]
 )
-def test_an_order_comes_back_with_its_records_time(order):
-    assert read_control_ops([record(as_message(order)[1]), record(None)]) == ([order._replace(time_us=5000)], [])
+def test_an_order_comes_back_with_its_records_time(op):
+    assert read_control_ops([record(as_message(op)[1]), record(None)]) == ([op._replace(time_us=5000)], [])
 
 
 @pytest.mark.parametrize(
     "value", [b"[]", b'{"op": ["hide"]}', b'{"op": "hide", "user": "u"}', b'{"op": "merge", "user": "u", "from": 1.5}']
 )
 def test_a_malformed_order_is_rejected(value):
-    orders, [(_, error)] = read_control_ops([record(value)])
-    assert (orders, error.reason) == ([], "bad_order")
+    ops, [(_, error)] = read_control_ops([record(value)])
+    assert (ops, error.reason) == ([], "bad_order")
 
 
 @pytest.mark.parametrize(

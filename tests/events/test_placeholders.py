@@ -35,5 +35,5 @@ def test_nothing_is_merged_into_or_from_a_placeholder(placeholder):
         preset="segment",
         merge_identities=True,
     )
-    assert [order[:3] for _, order in result.merges] == [("merge", "cyd", "cookie-c")]
+    assert [op[:3] for _, op in result.merges] == [("merge", "cyd", "cookie-c")]
     assert (result.ignored, result.rejected) == (4, [])

@@ -12,7 +12,7 @@ from bpr_stream.settings import Settings
 from tests.support.models import stream
 from tests.support.processes import Deployment
 from tests.support.proxy import Proxy
-from tests.support.stored import Stored, training_bytes
+from tests.support.stored import Stored, stored_bytes
 
 # Text by which the proxy knows each kind of write.
 APPEND, PAGE, COMMIT, PRUNE, LISTS = "'arrays', ARGV", "'SADD'", "'manifest', ARGV", "'XTRIM'", '"personal"'
@@ -84,4 +84,4 @@ class Rig(Deployment):
         """The stored model is, byte for byte, what learning the log in one go makes."""
         calm = Stored(self.server.url, prefix=f"calm-{len(self.users)}")
         calm.learn(self.users, self.items)
-        assert training_bytes(self.stored()) == training_bytes(calm.training)
+        assert stored_bytes(self.stored()) == stored_bytes(calm.state)

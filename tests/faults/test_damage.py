@@ -27,7 +27,7 @@ def damaged(stored):
 
 
 def newer(stored):
-    stored.training.manifest.format = 99
+    stored.state.manifest.format = 99
     stored.commit()
     return "has format 99.*Upgrade"
 

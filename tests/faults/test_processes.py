@@ -35,10 +35,10 @@ def test_killed_trainers_end_in_the_bytes_of_a_calm_run(broker, topic):
 def test_killed_trainers_count_each_event_of_several_partitions_once(broker, topic):
     with open_rig(broker, topic, partitions=3) as rig:
         kill_trainers(rig, KILLS[:3])
-        training = rig.stored()
-        totals = training.model.history.users.data["total"].tolist()
-        assert dict(zip(training.model.user_ids.texts, totals, strict=True)) == Counter(rig.users)
-        assert sum(training.manifest.topics[topic].offsets.values()) == len(rig.users)
+        state = rig.stored()
+        totals = state.model.history.users.data["total"].tolist()
+        assert dict(zip(state.model.user_ids.texts, totals, strict=True)) == Counter(rig.users)
+        assert sum(state.manifest.topics[topic].offsets.values()) == len(rig.users)
 
 
 def activity(process):

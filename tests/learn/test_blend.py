@@ -15,8 +15,8 @@ WIDTH = FEATURES.itemsize // 4
 
 
 @kernel
-def store_ascent(sheet, lessons, out):
-    store(out, 0, ascent(sheet, lessons[0]))
+def store_ascent(gathered, examples, out):
+    store(out, 0, ascent(gathered, examples[0]))
 
 
 @kernel
@@ -50,10 +50,10 @@ def test_ascent_is_the_numerical_gradient_of_the_criterion(candidates, positives
         scores = features @ weights
         return -(np.logaddexp(0, scores[~chosen] - scores[chosen, None]) @ held).sum()
 
-    lessons, out = np.zeros(1, OPEN_EXAMPLE), np.zeros(1, FEATURES)
-    lessons["candidates"] = candidates
-    lessons["is_chosen"][0, :candidates], lessons["scores"][0, :candidates] = chosen, features @ weights
-    store_ascent(Candidates(np.zeros(0, np.int32), as_features(features), np.zeros(0, np.float32)), lessons, out)
+    examples, out = np.zeros(1, OPEN_EXAMPLE), np.zeros(1, FEATURES)
+    examples["candidates"] = candidates
+    examples["is_chosen"][0, :candidates], examples["scores"][0, :candidates] = chosen, features @ weights
+    store_ascent(Candidates(np.zeros(0, np.int32), as_features(features), np.zeros(0, np.float32)), examples, out)
     np.testing.assert_allclose(out.view(np.float32), reference.numerical_gradient(criterion, weights), atol=1e-4)
 
 

@@ -46,11 +46,11 @@ def test_entries_name_their_own_events_after_any_chain_of_merges(seed, capacity)
     together, singly = Recommender(settings), Recommender(settings)
     for number, (users, items, merges) in enumerate(rounds(seed, 30, 100, users=150)):
         together.learn(users, items)
-        together._obey(merges)
+        together._apply_ops(merges)
         for half in slice(37), slice(37, None):
             singly.learn(users[half], items[half])
-        for order in merges:
-            singly.merge(order.id, order.alias)
+        for op in merges:
+            singly.merge(op.id, op.alias)
         if number % 7 == 6:
             for each in together, singly:
                 each.erase(users[0])

@@ -5,7 +5,7 @@ from bpr_stream.errors import SettingsError, StoredModelError
 from bpr_stream.persist.ownership import DisplacedError
 from bpr_stream.settings import Settings
 from tests.support.models import KINDS, stream
-from tests.support.stored import Stored, training_bytes
+from tests.support.stored import Stored, stored_bytes
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -17,9 +17,9 @@ def test_a_model_that_is_saved_and_loaded_goes_on_to_the_same_bytes(redis_url, k
         restarted.learn(users[start:stop], items[start:stop])
         restarted.commit()
         restarted = Stored(redis_url, settings)
-        layers.append(len(restarted.training.manifest.layers))
+        layers.append(len(restarted.state.manifest.layers))
     calm.learn(users, items)
-    assert training_bytes(restarted.training) == training_bytes(calm.training)
+    assert stored_bytes(restarted.state) == stored_bytes(calm.state)
     assert max(layers) > 1, "no delta was written"
     assert 1 in layers[1:], "the deltas were never replaced by a snapshot"
 
@@ -70,7 +70,7 @@ def page(stored):
 
 
 def newer_format(stored):
-    stored.training.manifest.format = 99
+    stored.state.manifest.format = 99
     stored.commit()
 
 

@@ -14,7 +14,7 @@ from bpr_stream.persist.ownership import DisplacedError, RewoundError
 from bpr_stream.settings import Settings
 from tests.support.cluster import Cluster
 from tests.support.models import stream
-from tests.support.stored import Stored, training_bytes
+from tests.support.stored import Stored, stored_bytes
 
 KEYS = Keys(Settings())
 USERS = [f"u{number}" for number in range(30)] + ["{a}", "a b", "*", "é"]
@@ -131,7 +131,7 @@ def test_a_cluster_takes_tls_and_a_user_with_the_documented_rights(tmp_path):
         stored = Stored(url)
         stored.learn(*stream(100))
         stored.commit()
-        assert training_bytes(Stored(url).training) == training_bytes(stored.training)
+        assert stored_bytes(Stored(url).state) == stored_bytes(stored.state)
         store = reader(stored.client)
         write(store, "a")
         assert listed(store) == ["a"] * len(USERS)

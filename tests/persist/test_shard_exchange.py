@@ -65,11 +65,11 @@ def test_readers_of_the_first_release_and_later_ones_do_not_meet_each_others_rep
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_part_that_a_lagging_reader_wrote_after_the_erasure_goes_when_it_catches_up(redis_url, restarts, comes_back):
     stored = Stored(redis_url, {"scale": {"shards": 2}})
-    model, client, key = stored.training.model, stored.client, stored.keys.person("ann")
+    model, client, key = stored.state.model, stored.client, stored.keys.person("ann")
 
     def pass_on(batches):
         for batch in batches:
-            stored.training.learn(batch)
+            stored.state.learn(batch)
             times = {"record_times_ms": np.zeros(len(batch.events), np.int64)}
             stored.writer.append(model.describe(batch, 2_000_000_000) | times)
         stored.commit()

@@ -12,7 +12,7 @@ from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
 from bpr_stream.settings import Settings
 from tests.support.models import stream
-from tests.support.stored import Stored, training_bytes
+from tests.support.stored import Stored, stored_bytes
 
 KEYS = Keys(Settings())
 
@@ -37,13 +37,13 @@ def test_a_writer_makes_room_from_the_checkpoint_before_the_last(server):
     stored = Stored(server.url)
     stored.learn(*stream(30_000, users=10_000, items=10_000))
     for _ in range(2):
-        stored.training.manifest.settings = {}  # forces a snapshot
+        stored.state.manifest.settings = {}  # forces a snapshot
         stored.commit()
     stored.client.config_set("maxmemory", stored.client.info("memory")["used_memory"] - 10**6)
     stored.learn(["u1"], ["i1"])
     stored.commit()
     assert stored.client.info("errorstats")["errorstat_OOM"]["count"]
-    assert training_bytes(Stored(server.url).training) == training_bytes(stored.training)
+    assert stored_bytes(Stored(server.url).state) == stored_bytes(stored.state)
 
 
 def test_a_snapshot_that_does_not_fit_harms_nothing_and_lands_once_there_is_room(server):
@@ -53,7 +53,7 @@ def test_a_snapshot_that_does_not_fit_harms_nothing_and_lands_once_there_is_room
     old = stored.checkpoints.manifest()
     stored.client.config_set("maxmemory", stored.client.info("memory")["used_memory"] + old.layers[0].size_bytes // 2)
     stored.learn(["u1"], ["i1"])
-    stored.training.manifest.settings = {}
+    stored.state.manifest.settings = {}
     with pytest.raises(redis.OutOfMemoryError):
         stored.commit()
     assert stored.checkpoints.manifest() == old
@@ -61,7 +61,7 @@ def test_a_snapshot_that_does_not_fit_harms_nothing_and_lands_once_there_is_room
 
     stored.client.config_set("maxmemory", 0)
     stored.writer.flush()
-    assert training_bytes(Stored(server.url).training) == training_bytes(stored.training)
+    assert stored_bytes(Stored(server.url).state) == stored_bytes(stored.state)
 
 
 def test_a_reader_can_start_and_delete_lists_on_a_full_redis(server):

@@ -29,11 +29,11 @@ def test_a_click_does_not_wait_for_the_users_of_a_backfill_and_a_restart_loses_n
     stored = backfilled(redis_url)
     reader, _ = new_reader(stored)
     reader.step()
-    model = stored.training.model
+    model = stored.state.model
     for batch in model.admit(
         Events(["late"], ["i1"], np.ones(1, np.float32), np.zeros(1, bool), np.zeros(1, np.int64)), 2_000_000_000
     ):
-        stored.training.learner.learn(batch)
+        stored.state.learner.learn(batch)
         stored.writer.append(model.describe(batch, 2_000_000_000) | {"record_times_ms": np.zeros(1, np.int64)})
     stored.commit()
     reader.step()
@@ -57,7 +57,7 @@ def test_the_gauges_describe_the_model_and_its_lists(redis_url):
     reader.step()
     keys = [*stored.client.keys("bpr:user:*"), "bpr:trending"]
     listed = {item for value in stored.client.mget(keys) for item in json.loads(value)["items"]}
-    model = stored.training.model
+    model = stored.state.model
     assert metric("bpr_catalogue_coverage_ratio") == len(listed) / len(model.item_ids) < 1
     weights = model.blend_weights.data
     assert metric("bpr_blend_weight", {"feature": "near", "gate": "always"}) == weights["near"][0] != 0

@@ -140,7 +140,7 @@ def test_a_follower_and_a_restored_copy_give_the_same_lists_after_any_orders(kin
         )
         assert np.array_equal(ours.items, theirs.items)
         assert restored.recommend_many(users) == recommender.recommend_many(users)
-    assert replica.orders == restored._model.orders == 240
+    assert replica.ops == restored._model.ops == 240
     assert state_bytes(restored) == state_bytes(recommender)
 
 

@@ -25,10 +25,10 @@ def path_of(version):
     return FOLDER / f"format-{version}.msgpack.gz"
 
 
-def lists_of(training):
+def lists_of(state):
     """For each of USERS, the scores of their best items."""
-    model = training.model
-    top = Ranker(model, training.settings).personal(model.user_ids.find(USERS), 10)
+    model = state.model
+    top = Ranker(model, state.settings).personal(model.user_ids.find(USERS), 10)
     return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model.item_ids.texts)]
 
 
@@ -43,19 +43,19 @@ def restore(client, version):
 def _store(url, kind):
     """A snapshot and a delta, with a hidden item, an alias, an erasure and offsets."""
     stored = Stored(url, {"model": {"kind": kind, "factors": 60}}, prefix=kind)
-    training, (users, items) = stored.training, stream(2000, users=150, items=120)
+    state, (users, items) = stored.state, stream(2000, users=150, items=120)
     stored.learn(users[:-5], items[:-5])
     for batch in apply_ops(
-        training.model, [ControlOp("hide", "i0"), ControlOp("merge", "u3", "u1"), ControlOp("erase", "u2")]
+        state.model, [ControlOp("hide", "i0"), ControlOp("merge", "u3", "u1"), ControlOp("erase", "u2")]
     ):
-        training.learn(batch)
-    training.erasures.add(["u2"], 10**15)
+        state.learn(batch)
+    state.erasures.add(["u2"], 10**15)
     stored.commit()
     stored.learn(["u4"] * 5, items[-5:])
-    training.manifest.topics = {"events": TopicOffsets("a topic's id", {0: 1200, 1: 800})}
+    state.manifest.topics = {"events": TopicOffsets("a topic's id", {0: 1200, 1: 800})}
     stored.commit()
     stored.writer.release()
-    return stored, lists_of(training)
+    return stored, lists_of(state)
 
 
 def _command(client, key):

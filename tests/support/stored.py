@@ -24,21 +24,21 @@ class Stored:
         self.writer.claim(self.checkpoints.head().owner)
         head = self.checkpoints.head()
         self.writer.resume(head)
-        self.training = TrainerState(self.settings, self.checkpoints, head.manifest)
+        self.state = TrainerState(self.settings, self.checkpoints, head.manifest)
 
     def learn(self, users, items):
         count = len(users)
         events = Events(users, items, np.ones(count, np.float32), np.zeros(count, bool), np.zeros(count, np.int64))
-        for batch in self.training.model.admit(events, consumed_at=2_000_000_000):
-            self.training.learn(batch)
+        for batch in self.state.model.admit(events, consumed_at=2_000_000_000):
+            self.state.learn(batch)
 
     def commit(self):
-        self.training.commit(self.writer, time.time())
+        self.state.commit(self.writer, time.time())
         self.writer.flush()
 
 
-def training_bytes(training):
+def stored_bytes(state):
     """All of a model's state but the times at which its events were consumed."""
-    parts = training.model.fact_parts | training.model.factor_parts | training.learner.parts
+    parts = state.model.fact_parts | state.model.factor_parts | state.learner.parts
     arrays = dump_parts(parts, Since.START)
     return {name: array.tobytes() for name, array in arrays.items() if not name.startswith("consumed_at")}

@@ -20,9 +20,9 @@ _BATCH_USERS = 32  # few, as a click that comes meanwhile has to wait for them
 
 
 class Sweep:
-    def __init__(self, writer: ListContext, lists: UserLists) -> None:
-        self._writer, self._lists, self._users = writer, lists, writer.model.history.users
-        self._share, self._allowed_at, self._cursor = writer.settings.lists.sweep_cpu_share, 0.0, 0
+    def __init__(self, context: ListContext, lists: UserLists) -> None:
+        self._context, self._lists, self._users = context, lists, context.model.history.users
+        self._share, self._allowed_at, self._cursor = context.settings.lists.sweep_cpu_share, 0.0, 0
         self.restart()
 
     @property
@@ -34,13 +34,13 @@ class Sweep:
         self._unswept = self._users.size
 
     def work(self) -> None:
-        if (start := self._writer.clock.monotonic()) < self.due_at:
+        if (start := self._context.clock.monotonic()) < self.due_at:
             return
         count = min(_BATCH_USERS, self._unswept)
         users = (self._cursor + np.arange(count, dtype=np.int32)) % self._users.size
-        self._writer.metrics.swept.inc(self._lists.publish(users))
+        self._context.metrics.swept.inc(self._lists.publish(users))
         self._cursor, self._unswept = int(users[-1]) + 1, self._unswept - count
-        self._allowed_at = start + (self._writer.clock.monotonic() - start) / self._share
+        self._allowed_at = start + (self._context.clock.monotonic() - start) / self._share
 
 
 class RewriteAll:
@@ -48,8 +48,8 @@ class RewriteAll:
 
     ROWS, CPU_SHARE = 64, 0.25
 
-    def __init__(self, writer: ListContext, lists: Lists) -> None:
-        self._writer, self._lists = writer, lists
+    def __init__(self, context: ListContext, lists: Lists) -> None:
+        self._context, self._lists = context, lists
         self._place, self._allowed_at = (0, 0), 0.0  # a place is a lap and a row
         self._requests: deque[tuple[tuple[int, int], int]] = deque()
 
@@ -58,17 +58,17 @@ class RewriteAll:
         return self._allowed_at if self._requests else math.inf
 
     @property
-    def orders(self) -> int | None:
+    def ops(self) -> int | None:
         """How many of the model's orders it has nothing more to do for; None for all."""
         return self._requests[0][1] if self._requests else None
 
-    def request(self, orders_before: int) -> None:
+    def request(self, ops_before: int) -> None:
         lap, row = self._place
         if not self._requests or self._requests[-1][0] != (lap + 1, row):
-            self._requests.append(((lap + 1, row), orders_before))
+            self._requests.append(((lap + 1, row), ops_before))
 
     def work(self) -> None:
-        clock, (lap, row), size = self._writer.clock, self._place, len(self._lists.ids.texts)
+        clock, (lap, row), size = self._context.clock, self._place, len(self._lists.ids.texts)
         if (start := clock.monotonic()) < self.due_at:
             return
         self._lists.publish(self._stale(np.arange(row, min(row + self.ROWS, size), dtype=np.int32)))
@@ -87,8 +87,8 @@ class RemoveHidden(RewriteAll):
     ROWS, CPU_SHARE = 256, 1.0
 
     def _stale(self, rows: Rows) -> Rows:
-        lists, hidden = self._lists, self._writer.model.hidden.ids
-        values = self._writer.store.get([lists.key(lists.ids.texts[row]) for row in rows.tolist()])
+        lists, hidden = self._lists, self._context.model.hidden.ids
+        values = self._context.store.get([lists.key(lists.ids.texts[row]) for row in rows.tolist()])
         return rows.compress([bool(value and hidden.has_any(value.items)) for value in values])
 
 

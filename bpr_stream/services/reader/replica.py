@@ -66,4 +66,4 @@ class Replica:
 
     def _note_saved(self) -> None:
         """Later events may yet be learned again, in another order."""
-        self.saved_clock, self.saved_orders = self.model.clock, self.model.orders
+        self.saved_clock, self.saved_ops = self.model.clock, self.model.ops

@@ -27,32 +27,34 @@ class _Chore(Protocol):
 
 
 class ListScheduler:
-    def __init__(self, replica: Replica, writer: ListContext) -> None:
-        self._replica, self._writer, self._model = replica, writer, replica.model
-        clock, orders = writer.store.published(replica.model_id)
-        has_missed_orders = orders != self._model.orders
-        clock = max(0, clock - has_missed_orders)  # orders do not move the clock
+    def __init__(self, replica: Replica, context: ListContext) -> None:
+        self._replica, self._context, self._model = replica, context, replica.model
+        clock, ops = context.store.published(replica.model_id)
+        has_missed_ops = ops != self._model.ops
+        clock = max(0, clock - has_missed_ops)  # orders do not move the clock
 
-        self._users, self._trending = UserLists(writer), TrendingList(writer)
-        has_similar = writer.keys.shard == 0 and writer.settings.lists.similar_cpu_share > 0
-        self._similar = SimilarLists(writer) if has_similar else None
+        self._users, self._trending = UserLists(context), TrendingList(context)
+        has_similar = context.keys.shard == 0 and context.settings.lists.similar_cpu_share > 0
+        self._similar = SimilarLists(context) if has_similar else None
         kinds: list[Lists] = [self._users, self._similar] if self._similar else [self._users]
         totals = self._model.totals.data[0]
-        parts = [writer.keys.person("")] if writer.exchange else []  # a user's part may outlast their list
-        self._deletions = [ListDeletions(self._users, writer.store, clock, int(totals["user_left_at"]), parts)]
+        parts = [context.keys.person("")] if context.exchange else []  # a user's part may outlast their list
+        self._deletions = [ListDeletions(self._users, context.store, clock, int(totals["user_left_at"]), parts)]
         if self._similar:
-            self._deletions.append(ListDeletions(self._similar, writer.store, clock, int(totals["item_left_at"])))
-        self._hiding, self._showing = ([kind(writer, lists) for lists in kinds] for kind in (RemoveHidden, RewriteAll))
-        self._sweep = Sweep(writer, self._users)
+            self._deletions.append(ListDeletions(self._similar, context.store, clock, int(totals["item_left_at"])))
+        self._hiding, self._showing = ([kind(context, lists) for lists in kinds] for kind in (RemoveHidden, RewriteAll))
+        self._sweep = Sweep(context, self._users)
         self._reserved_work: list[_Chore] = [self._trending, *self._hiding, *self._showing]
         self._idle_work: list[_Chore] = [self._sweep, self._similar] if self._similar else [self._sweep]
 
         # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
         self._queue, self._overdue, missed = UserQueue(), UserQueue(), replica.users_seen_after(clock)
         self._overdue.add(missed.users, missed.clocks, missed.record_times_ms)
-        self._obeying: deque[tuple[int, int]] = deque()  # the clock at some orders, and how many came before them
-        if has_missed_orders:
-            self._obey(min(orders, self._model.orders), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
+        self._unpublished_ops: deque[tuple[int, int]] = (
+            deque()
+        )  # the clock at some orders, and how many came before them
+        if has_missed_ops:
+            self._apply_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
 
     def note(self, update: FeedUpdate | None) -> None:
         """The model has changed, by these events or orders if by any."""
@@ -67,26 +69,26 @@ class ListScheduler:
                 deletions.add(gone, before)
             if self._similar and change.gone_items:
                 self._similar.forget(change.batch.gone_items)
-            if change.batch.steering:
-                self._steer(change.batch.steering)
+            if change.batch.effects:
+                self._apply_effects(change.batch.effects)
 
     def published(self) -> tuple[int, int]:
         """A reader that starts after this one has nothing to do up to this clock, and for this many orders."""
         waiting = [clock - 1 for queue in (self._queue, self._overdue) if (clock := queue.oldest_clock()) is not None]
         clock = min([self._model.clock, *waiting, *(each.published_clock for each in self._deletions if each)])
-        while self._obeying and self._obeying[0][0] <= clock:
-            self._obeying.popleft()
-        orders = [self._replica.saved_orders, self._trending.orders]
-        orders += [each.orders for each in (*self._hiding, *self._showing) if each.orders is not None]
-        orders += [self._obeying[0][1]] if self._obeying else []
-        return max(0, min(clock, self._replica.saved_clock)), min(orders)
+        while self._unpublished_ops and self._unpublished_ops[0][0] <= clock:
+            self._unpublished_ops.popleft()
+        ops = [self._replica.saved_ops, self._trending.ops]
+        ops += [each.ops for each in (*self._hiding, *self._showing) if each.ops is not None]
+        ops += [self._unpublished_ops[0][1]] if self._unpublished_ops else []
+        return max(0, min(clock, self._replica.saved_clock)), min(ops)
 
     def idle_seconds(self) -> float:
         """How long it is until `work` has something to do."""
         if self._queue or self._overdue or any(self._deletions):
             return 0.0
         return max(
-            0.0, min(chore.due_at for chore in self._reserved_work + self._idle_work) - self._writer.clock.monotonic()
+            0.0, min(chore.due_at for chore in self._reserved_work + self._idle_work) - self._context.clock.monotonic()
         )
 
     def work(self) -> None:
@@ -99,21 +101,21 @@ class ListScheduler:
             self._publish_waiting(self._overdue, _OVERDUE_USERS)
         else:
             min(self._idle_work, key=lambda chore: chore.due_at).work()
-        self._writer.gauges.work()
-        self._writer.metrics.queue_depth.set(len(self._queue) + len(self._overdue))
-        self._writer.metrics.events.set(self._model.clock)
+        self._context.gauges.work()
+        self._context.metrics.queue_depth.set(len(self._queue) + len(self._overdue))
+        self._context.metrics.events.set(self._model.clock)
 
-    def _steer(self, steering: ControlEffects) -> None:
-        self._obey(self._model.orders - steering.orders, bool(steering.hidden), bool(steering.shown))
-        accounts = np.unique(np.array([account for account, _ in steering.merged], np.int32))
+    def _apply_effects(self, effects: ControlEffects) -> None:
+        self._apply_ops(self._model.ops - effects.ops, bool(effects.hidden), bool(effects.shown))
+        accounts = np.unique(np.array([account for account, _ in effects.merged], np.int32))
         self._queue.add(accounts, np.full(len(accounts), self._model.clock), np.zeros(len(accounts), np.int64))
         for account in accounts.tolist():
             self._deletions[0].add(self._users.unlisted_aliases(account), self._model.clock - 1)
 
-    def _obey(self, orders_before: int, has_hidden: bool, has_shown: bool) -> None:
-        self._obeying.append((self._model.clock, orders_before))
+    def _apply_ops(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
+        self._unpublished_ops.append((self._model.clock, ops_before))
         for each in self._hiding * has_hidden + self._showing * has_shown:
-            each.request(orders_before)
+            each.request(ops_before)
 
     def _publish_waiting(self, queue: UserQueue, most: int) -> None:
         if not queue:
@@ -121,6 +123,6 @@ class ListScheduler:
         waiting = queue.peek(most)
         self._users.publish(waiting["user"])
         queue.remove(waiting)
-        now, times_ms = self._writer.clock.time(), waiting["record_time_ms"]
+        now, times_ms = self._context.clock.time(), waiting["record_time_ms"]
         for time_ms in times_ms[times_ms > 0].tolist():
-            self._writer.metrics.freshness.observe(max(0.0, now - time_ms / 1000))
+            self._context.metrics.freshness.observe(max(0.0, now - time_ms / 1000))

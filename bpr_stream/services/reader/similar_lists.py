@@ -16,9 +16,9 @@ _WRITTEN = np.dtype([("clock", np.int64), ("count", np.int64)])  # the model's a
 
 
 class SimilarLists:
-    def __init__(self, writer: ListContext) -> None:
-        self._writer, self._model, self._settings = writer, writer.model, writer.settings.lists
-        self.ids, self.key = writer.model.item_ids, writer.keys.similar
+    def __init__(self, context: ListContext) -> None:
+        self._context, self._model, self._settings = context, context.model, context.settings.lists
+        self.ids, self.key = context.model.item_ids, context.keys.similar
         self._written, self._chosen = Table(_WRITTEN), np.empty(0, np.int32)
         self._allowed_at, self._settled_clock = 0.0, 0
 
@@ -27,7 +27,7 @@ class SimilarLists:
         return math.inf if self._settled_clock == self._model.clock else self._allowed_at
 
     def work(self) -> None:
-        clock, start = self._writer.clock, self._writer.clock.monotonic()
+        clock, start = self._context.clock, self._context.clock.monotonic()
         if start < self.due_at:
             return
         if not len(self._chosen):
@@ -39,14 +39,14 @@ class SimilarLists:
         self._allowed_at = start + (clock.monotonic() - start) / self._settings.similar_cpu_share
 
     def publish(self, items: Rows) -> int:
-        writer, model = self._writer, self._model
+        context, model = self._context, self._model
         items = items[model.items.data["count"][items] > 0]
         if len(items):
-            values = writer.values(writer.ranker.similar(items, self._settings.size), "similar")
+            values = context.values(context.ranker.similar(items, self._settings.size), "similar")
             keys = [self.key(self.ids.texts[item]) for item in items.tolist()]
-            expiries = [int(writer.clock.time()) + self._settings.ttl_seconds] * len(keys)
-            writer.store.write(zip(keys, values, expiries, strict=True))
-            writer.metrics.similar.inc(len(keys))
+            expiries = [int(context.clock.time()) + self._settings.ttl_seconds] * len(keys)
+            context.store.write(zip(keys, values, expiries, strict=True))
+            context.metrics.similar.inc(len(keys))
             self._written.grow(model.items.size)
             self._written.data["clock"][items] = model.clock
             self._written.data["count"][items] = model.items.data["count"][items]
@@ -54,7 +54,7 @@ class SimilarLists:
 
     def delete(self, item_ids: Sequence[str]) -> None:
         rows = self.ids.find(item_ids).tolist()  # some may have come back
-        self._writer.store.delete([self.key(each) for each, row in zip(item_ids, rows, strict=True) if row == NO_ROW])
+        self._context.store.delete([self.key(each) for each, row in zip(item_ids, rows, strict=True) if row == NO_ROW])
 
     def forget(self, items: Rows) -> None:
         """These rows pass to new items."""

@@ -12,35 +12,35 @@ _JOINED_SECONDS = 1.0  # also with no event here, as other shards nominate items
 
 
 class TrendingList:
-    def __init__(self, writer: ListContext) -> None:
-        self._writer, self._model, self._size = writer, writer.model, writer.settings.lists.size
+    def __init__(self, context: ListContext) -> None:
+        self._context, self._model, self._size = context, context.model, context.settings.lists.size
         self._allowed_at, self.is_stale = 0.0, True
-        self.orders = 0  # how many of the model's the list reflects
+        self.ops = 0  # how many of the model's the list reflects
 
     @property
     def due_at(self) -> float:
-        return self._allowed_at if self.is_stale or self._writer.exchange else math.inf
+        return self._allowed_at if self.is_stale or self._context.exchange else math.inf
 
     def work(self) -> None:
-        writer, model, now = self._writer, self._model, self._writer.clock.monotonic()
+        context, model, now = self._context, self._model, self._context.clock.monotonic()
         if now < self.due_at:
             return
-        value = self._joined(writer.exchange) if writer.exchange else self._own()
+        value = self._joined(context.exchange) if context.exchange else self._own()
         # A model that is being rebuilt leaves the old list until it has one.
         if value.items or (model.clock and len(model.hidden.ids)):
-            writer.store.write([(writer.keys.trending, value, None)])
-            writer.metrics.published.inc()
-        self._allowed_at = now + (_JOINED_SECONDS if writer.exchange and model.clock else _SECONDS)
-        self.is_stale, self.orders = False, model.orders
+            context.store.write([(context.keys.trending, value, None)])
+            context.metrics.published.inc()
+        self._allowed_at = now + (_JOINED_SECONDS if context.exchange and model.clock else _SECONDS)
+        self.is_stale, self.ops = False, model.ops
 
     def _own(self) -> PublishedList:
-        top = self._writer.ranker.trending(self._size)
-        self._writer.gauges.note_listed(top.items)
-        return self._writer.values(top, "trending")[0]
+        top = self._context.ranker.trending(self._size)
+        self._context.gauges.note_listed(top.items)
+        return self._context.values(top, "trending")[0]
 
     def _joined(self, exchange: FencedShardExchange) -> PublishedList:
-        writer, others = self._writer, exchange.others_trends()
-        exchange.put_trends(own := trend_report(self._model, writer.ranker, self._size, others))
+        context, others = self._context, exchange.others_trends()
+        exchange.put_trends(own := trend_report(self._model, context.ranker, self._size, others))
         items, scores = joint_trending(self._model, [own, *others], self._size)
-        rounded, now = [round(score, SCORE_DECIMALS) for score in scores], round(writer.clock.time(), 3)
-        return PublishedList(items, rounded, "trending", writer.settings.model.name, now)
+        rounded, now = [round(score, SCORE_DECIMALS) for score in scores], round(context.clock.time(), 3)
+        return PublishedList(items, rounded, "trending", context.settings.model.name, now)

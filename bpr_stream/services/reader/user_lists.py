@@ -14,17 +14,17 @@ _JOINING_TRIES = 3
 
 
 class UserLists:
-    def __init__(self, writer: ListContext) -> None:
-        self._writer, self._model, self._settings = writer, writer.model, writer.settings.lists
-        self.ids, self.key = writer.model.user_ids, writer.keys.user
+    def __init__(self, context: ListContext) -> None:
+        self._context, self._model, self._settings = context, context.model, context.settings.lists
+        self.ids, self.key = context.model.user_ids, context.keys.user
 
     def publish(self, users: Rows) -> int:
         model = self._model
         users = np.unique(model.aliases.accounts(users)) if model.aliases else users
-        is_alive = model.consumed_at.data[users] > self._writer.clock.time() - self._settings.ttl_seconds
+        is_alive = model.consumed_at.data[users] > self._context.clock.time() - self._settings.ttl_seconds
         users = users[is_alive & (model.history.users.data["total"][users] > 0)]
         is_merged = np.zeros(len(users), bool)
-        if self._writer.exchange and model.aliases:
+        if self._context.exchange and model.aliases:
             is_merged[:] = [bool(model.aliases.of(user)) for user in users.tolist()]
             self._publish_joined(users[is_merged])
         self._publish_alone(users[~is_merged])
@@ -32,16 +32,16 @@ class UserLists:
 
     def delete(self, user_ids: Sequence[str]) -> None:
         """Some may have come back. Of several shards, each deletes only the lists that it wrote."""
-        rows, writer = self.ids.find(user_ids).tolist(), self._writer
+        rows, context = self.ids.find(user_ids).tolist(), self._context
         gone = [user_id for user_id, row in zip(user_ids, rows, strict=True) if not self._is_listed(row)]
         keys = [self.key(user_id) for user_id in gone]
-        if writer.exchange:
+        if context.exchange:
             # Also of one who has come back: while it lagged, this reader may have shared their erased history.
             unshared = [user_id for user_id, row in zip(user_ids, rows, strict=True) if not self._is_shared(row)]
-            writer.exchange.drop_parts(unshared)
-            lists, count = zip(keys, writer.store.get(keys), strict=True), writer.settings.scale.shards
-            keys = [key for key, value in lists if value and value.shard % count == writer.keys.shard]
-        writer.store.delete(keys)
+            context.exchange.drop_parts(unshared)
+            lists, count = zip(keys, context.store.get(keys), strict=True), context.settings.scale.shards
+            keys = [key for key, value in lists if value and value.shard % count == context.keys.shard]
+        context.store.delete(keys)
 
     def unlisted_aliases(self, account: int) -> list[str]:
         return [self.ids.texts[row] for row in self._aliases(account)[:-LISTED_ALIASES]]
@@ -63,12 +63,12 @@ class UserLists:
 
     def _publish_alone(self, users: Rows) -> None:
         if len(users):
-            top = self._writer.ranker.personal(users, self._settings.size)
+            top = self._context.ranker.personal(users, self._settings.size)
             self._write(users, top, self._model.consumed_at.data[users].tolist())
 
     def _publish_joined(self, users: Rows) -> None:
         """A merged user may have history on any shard. If another's part changes meanwhile, our list is outdated."""
-        model, exchange = self._model, self._writer.exchange
+        model, exchange = self._model, self._context.exchange
         if not exchange or not len(users):
             return
         own = {self.ids.texts[user]: history_part(model, user) for user in users.tolist()}
@@ -77,7 +77,7 @@ class UserLists:
         for _ in range(_JOINING_TRIES):
             self._publish_alone(self.ids.find([user_id for user_id in others if not others[user_id]]))
             if parts := {user_id: [*others[user_id], own[user_id]] for user_id in others if others[user_id]}:
-                top = self._writer.ranker.for_guests(*joined_histories(model, parts.values()), self._settings.size)
+                top = self._context.ranker.for_guests(*joined_histories(model, parts.values()), self._settings.size)
                 latest = [max(part.consumed_at for part in each) for each in parts.values()]
                 self._write(self.ids.find([*parts]), top, latest)
             again = zip(others, exchange.others_parts([*others]), strict=True)
@@ -85,11 +85,11 @@ class UserLists:
                 break
 
     def _write(self, users: Rows, top: Top, consumed_at: list[int]) -> None:
-        writer, texts, ttl_seconds = self._writer, self.ids.texts, self._settings.ttl_seconds
-        found = list(zip(users.tolist(), writer.values(top, "personal"), consumed_at, strict=True))
+        context, texts, ttl_seconds = self._context, self.ids.texts, self._settings.ttl_seconds
+        found = list(zip(users.tolist(), context.values(top, "personal"), consumed_at, strict=True))
         if self._model.aliases:
             merged = [each for each in found if self._model.aliases.of(each[0])]
             found += [(row, value, at) for user, value, at in merged for row in self._aliases(user)[-LISTED_ALIASES:]]
-        writer.store.write((self.key(texts[row]), value, at + ttl_seconds) for row, value, at in found)
-        writer.gauges.note_listed(top.items)
-        writer.metrics.published.inc(len(users))
+        context.store.write((self.key(texts[row]), value, at + ttl_seconds) for row, value, at in found)
+        context.gauges.note_listed(top.items)
+        context.metrics.published.inc(len(users))

@@ -68,17 +68,17 @@ _SPLIT_SECONDS = 2.0
 
 
 class SplitWatch:
-    def __init__(self, training: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
-        self._training, self._metrics, self._timer = training, metrics, Timer(clock, _SPLIT_SECONDS)
+    def __init__(self, state: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
+        self._state, self._metrics, self._timer = state, metrics, Timer(clock, _SPLIT_SECONDS)
         self._has_warned = False
 
     def work(self) -> None:
-        training = self._training
-        if training.settings.scale.shards == 1 or not self._timer.is_due:
+        state = self._state
+        if state.settings.scale.shards == 1 or not self._timer.is_due:
             return
         self._timer.restart()
         with suppress(StoredModelError, *REDIS_ERRORS):  # another shard's trouble is for its own trainer to report
-            manifests = manifests_of_shards(training.checkpoints.client, training.settings)
+            manifests = manifests_of_shards(state.checkpoints.client, state.settings)
             share = split_share(manifest.user_sample for manifest in manifests.values())
             self._metrics.split_users.set(share)
             if (warning := split_warning(share)) and not self._has_warned:

@@ -18,7 +18,7 @@ from bpr_stream.state.control import is_merged
 log = logging.getLogger("bpr_stream.services.sources")
 
 _POLL_SECONDS = 0.05
-_ORDERS_SECONDS = 0.1
+_CONTROL_SECONDS = 0.1
 _MAPPING_SECONDS = 0.5
 
 
@@ -29,18 +29,18 @@ class Topics(NamedTuple):
 
 
 class TrainerInputs:
-    def __init__(self, topics: Topics, training: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
+    def __init__(self, topics: Topics, state: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
         self._events, self._control, self._relay = topics.events, topics.control, topics.relay
-        self._model, self._metrics, self._clock = training.model, metrics, clock
-        self._mapper = Mapper(training.settings, training.overlap, training.erasures)
-        self._events.seek(training.manifest.topics)
-        self._control.seek(training.manifest.topics)
+        self._model, self._metrics, self._clock = state.model, metrics, clock
+        self._mapper = Mapper(state.settings, state.overlap, state.erasures)
+        self._events.seek(state.manifest.topics)
+        self._control.seek(state.manifest.topics)
         self.places: dict[str, TopicOffsets] = self._events.places()  # just after the last records that were taken
         self._held: list[Record] = []  # polled, but not yet taken
         self.obstacle: str | None = None  # why the held records wait: the schema registry, or the control topic
         self._ignoring = IgnoringWatch(clock)
         self._source = ""  # of the obstacle
-        self._orders_wait, self._orders = True, Timer(clock, _ORDERS_SECONDS)
+        self._control_waits, self._control_timer = True, Timer(clock, _CONTROL_SECONDS)
         self._reported: tuple[bool, list[str]] = (False, [])
 
     @property
@@ -51,18 +51,18 @@ class TrainerInputs:
     def _outage(self) -> str | None:
         return self._events.outage or self._control.outage
 
-    def take_orders(self) -> list[Record]:
-        if not (self._orders_wait or self._orders.is_due):
+    def take_control(self) -> list[Record]:
+        if not (self._control_waits or self._control_timer.is_due):
             return []
-        self._orders.restart()
-        records = self._control.poll(_POLL_SECONDS / 5 if self._orders_wait else 0.0)
+        self._control_timer.restart()
+        records = self._control.poll(_POLL_SECONDS / 5 if self._control_waits else 0.0)
         self.places |= {topic: place for topic, place in self._control.places().items() if place.topic_id}
         if (lag := self._control.lag()) is not None:
-            self._orders_wait = lag > 0
+            self._control_waits = lag > 0
         return records
 
     def take_events(self) -> Mapped | None:
-        if self._orders_wait:
+        if self._control_waits:
             return None
         records = self._held or self._events.poll(_POLL_SECONDS)
         try:
@@ -105,8 +105,8 @@ class TrainerInputs:
         deadline = self._clock.monotonic() + _MAPPING_SECONDS
         mapped = self._mapper.map(records, lambda: self._clock.monotonic() < deadline)
         if self._relay and mapped.merges:
-            latest = {order.alias: order for _, order in mapped.merges}
-            if orders := [order for order in latest.values() if not is_merged(self._model, order)]:
-                self._relay(orders)
+            latest = {op.alias: op for _, op in mapped.merges}
+            if ops := [op for op in latest.values() if not is_merged(self._model, op)]:
+                self._relay(ops)
             mapped.merges.clear()
         return mapped

@@ -34,28 +34,28 @@ class Erasing:
         self.user_ids: set[str] = set()
         self.times_us: dict[int, int] = {}  # by hash
 
-    def runs(self, orders: Iterable[ControlOp]) -> Iterator[list[ControlOp]]:
+    def runs(self, ops: Iterable[ControlOp]) -> Iterator[list[ControlOp]]:
         """The model must obey each run before the next is taken, as whom an erasure reaches depends on merges."""
         run: list[ControlOp] = []
-        for order in orders:
-            if (time_us := self._erases_at(order)) == NEVER:
-                run.append(order)
+        for op in ops:
+            if (time_us := self._erases_at(op)) == NEVER:
+                run.append(op)
                 continue
-            if run and run[-1].op != "erase":
+            if run and run[-1].action != "erase":
                 yield run
                 run = []
-            for user_id in filter(None, (order.id, order.alias)):
+            for user_id in filter(None, (op.id, op.alias)):
                 if self._erasures.time_us(user_id) < time_us:  # else it is done, and later events must stay
                     self._note(user_id, time_us)
                     run.append(ControlOp("erase", user_id))
         yield run
 
-    def _erases_at(self, order: ControlOp) -> int:
+    def _erases_at(self, op: ControlOp) -> int:
         """A merge from before an erasure of one of its ids shows that the other was the erased person's too."""
-        if order.op != "merge":
-            return order.time_us if order.op == "erase" else NEVER
-        time_us = max(self._erasures.time_us(order.id), self._erasures.time_us(order.alias))
-        return time_us if order.time_us <= time_us else NEVER
+        if op.action != "merge":
+            return op.time_us if op.action == "erase" else NEVER
+        time_us = max(self._erasures.time_us(op.id), self._erasures.time_us(op.alias))
+        return time_us if op.time_us <= time_us else NEVER
 
     def _note(self, user_id: str, time_us: int) -> None:
         texts = self._model.user_ids.texts
@@ -69,46 +69,46 @@ _HEARTBEAT_SECONDS = 1.0
 
 
 class Pipeline:
-    def __init__(self, training: TrainerState, writer: ModelWriter, metrics: TrainerMetrics, clock: Clock) -> None:
-        self._training, self._model, self._writer = training, training.model, writer
+    def __init__(self, state: TrainerState, writer: ModelWriter, metrics: TrainerMetrics, clock: Clock) -> None:
+        self._state, self._model, self._writer = state, state.model, writer
         self._metrics, self._clock = metrics, clock
-        self._client, self._keys = training.checkpoints.client, training.checkpoints.keys
+        self._client, self._keys = state.checkpoints.client, state.checkpoints.keys
         self._factors = FeedBudget(self._model, clock)
         store = ListStore(self._client, self._keys)
-        self._scoreboard = Scoreboard(self._model, training.settings, store, metrics, clock)
+        self._scoreboard = Scoreboard(self._model, state.settings, store, metrics, clock)
         self.feed_bytes = 0
-        tuning = training.learner.tuning
+        tuning = state.learner.tuning
         self._slice_events = max(1, _SLICE_WORK // (tuning.steps_per_event * max(64, tuning.dimensions)))
         self._heartbeat = Timer(clock, _HEARTBEAT_SECONDS)
 
     def learn(self, mapped: Mapped) -> None:
         self._heartbeat.restart()
         start, merges = 0, list[ControlOp]()
-        for place, order in mapped.merges:
-            if merges or not is_merged(self._model, order):
+        for place, op in mapped.merges:
+            if merges or not is_merged(self._model, op):
                 if place > start:
-                    self._obey(merges)
+                    self._apply_ops(merges)
                     self._learn(mapped.events[start:place], mapped.record_times_ms[start:place])
                     start, merges = place, []
-                merges.append(order)
-        self._obey(merges)
+                merges.append(op)
+        self._apply_ops(merges)
         self._learn(mapped.events[start:], mapped.record_times_ms[start:])
         for reason, count in mapped.ignored_reasons.items():
-            self._training.count_ignored(reason, count)
+            self._state.count_ignored(reason, count)
             self._metrics.ignored_reasons.labels(reason).inc(count)
         self._reject(mapped.rejected)
         self._metrics.learned.inc(len(mapped.events))
         self._metrics.ignored.inc(mapped.ignored)
-        self._metrics.note_health(*self._training.learner.take_health())
+        self._metrics.note_health(*self._state.learner.take_health())
 
     def apply_ops(self, records: Sequence[Record]) -> None:
         self._heartbeat.restart()
-        orders, rejected = read_control_ops(records)
-        self._obey(orders)
+        ops, rejected = read_control_ops(records)
+        self._apply_ops(ops)
         if self._keys.shard == 0:  # every shard reads them, and each must count once
             self._reject(rejected)
-            for order in orders:
-                self._metrics.orders.labels(order.op).inc()
+            for op in ops:
+                self._metrics.control_messages.labels(op.action).inc()
 
     def _learn(self, events: Events, record_times_ms: Longs) -> None:
         consumed_at, done = int(self._clock.time()), 0
@@ -120,21 +120,21 @@ class Pipeline:
             done += len(batch.events)
             self._keep_alive()
 
-    def _obey(self, orders: Sequence[ControlOp]) -> None:
-        if not orders:
+    def _apply_ops(self, ops: Sequence[ControlOp]) -> None:
+        if not ops:
             return
-        erasing = Erasing(self._model, self._training.erasures)
-        for run in erasing.runs(orders):
+        erasing = Erasing(self._model, self._state.erasures)
+        for run in erasing.runs(ops):
             for batch in apply_ops(self._model, run):
                 self._pass_on(batch, 0, np.empty(0, np.int64))
                 self._keep_alive()
         if erasing.user_ids:
-            self._training.holds_erased = True
-            self._training.dead_letters.blank(erasing.user_ids, self._writer)
+            self._state.holds_erased = True
+            self._state.dead_letters.blank(erasing.user_ids, self._writer)
             self._writer.defer(partial(record_erasure, self._client, self._keys, erasing.user_ids, erasing.times_us))
 
     def _pass_on(self, batch: Batch, consumed_at: int, record_times_ms: Longs) -> None:
-        self._training.learn(batch)
+        self._state.learn(batch)
         entry = self._model.describe(batch, consumed_at) | self._factors.take(batch.events)
         self.feed_bytes += self._writer.append(entry | {"record_times_ms": record_times_ms})
 
@@ -147,6 +147,6 @@ class Pipeline:
 
     def _reject(self, rejected: Sequence[tuple[Record, RejectedError]]) -> None:
         for record, error in rejected:
-            self._training.reject(record, error)
+            self._state.reject(record, error)
             self._metrics.reasons.labels(error.reason).inc()
         self._metrics.rejected.inc(len(rejected))

@@ -83,47 +83,47 @@ class Trainer(Service):
         writer.claim(head.owner, loading_seconds=size_bytes // _LOADED_BYTES_PER_SECOND)
         head = self._checkpoints.head()
         writer.resume(head)
-        training, metrics = TrainerState(self._settings, self._checkpoints, head.manifest), self._trainer_metrics
+        state, metrics = TrainerState(self._settings, self._checkpoints, head.manifest), self._trainer_metrics
         metrics.loads.inc()
-        metrics.name_model(training.settings)
-        metrics.note_limits(training.settings, training.learner.tuning.capacity)
+        metrics.name_model(state.settings)
+        metrics.note_limits(state.settings, state.learner.tuning.capacity)
         names = self._topics.events.topics
         log.info(
             "Training %s on %s, from %s.",
-            model_title(training.settings, keys.shard),
+            model_title(state.settings, keys.shard),
             f"the topic{'s' * (len(names) > 1)} {', '.join(names)}",
-            f"its checkpoint of {training.model.clock:,} events" if head.manifest else "the start",
+            f"its checkpoint of {state.model.clock:,} events" if head.manifest else "the start",
         )
-        return TrainerLoop(training, writer, self._topics, metrics, self._clock)
+        return TrainerLoop(state, writer, self._topics, metrics, self._clock)
 
 
 class TrainerLoop:
     def __init__(
-        self, training: TrainerState, writer: ModelWriter, topics: Topics, metrics: TrainerMetrics, clock: Clock
+        self, state: TrainerState, writer: ModelWriter, topics: Topics, metrics: TrainerMetrics, clock: Clock
     ) -> None:
-        self._training, self._writer, self._metrics, self._clock = training, writer, metrics, clock
-        self._sources = TrainerInputs(topics, training, metrics, clock)
-        self._pipeline = Pipeline(training, writer, metrics, clock)
-        self._split_watch = SplitWatch(training, metrics, clock)
-        self._checkpoint = Timer(clock, training.settings.checkpoint.interval_seconds)
+        self._state, self._writer, self._metrics, self._clock = state, writer, metrics, clock
+        self._inputs = TrainerInputs(topics, state, metrics, clock)
+        self._pipeline = Pipeline(state, writer, metrics, clock)
+        self._split_watch = SplitWatch(state, metrics, clock)
+        self._checkpoint = Timer(clock, state.settings.checkpoint.interval_seconds)
         self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)
         self._hurry = Timer(clock, _HURRY_SECONDS[0])
-        self._unsaved = self._has_unsaved_orders = False
+        self._unsaved = self._has_unsaved_ops = False
         self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
         self._warned_aliases = 0
-        if not training.is_stored or training.manifest.trained_with != TrainedWith.of(training.settings):
+        if not state.is_stored or state.manifest.trained_with != TrainedWith.of(state.settings):
             self._commit()
 
     @property
     def problem(self) -> str | None:
-        return self._sources.problem
+        return self._inputs.problem
 
     def work(self) -> float:
         # Nothing more is consumed until Redis has taken all that is waiting, so an outage costs no memory.
         self._flush()
         self._consume()
         self._flush()
-        is_hurried = (self._has_unsaved_orders or self._training.holds_erased) and self._hurry.is_due
+        is_hurried = (self._has_unsaved_ops or self._state.holds_erased) and self._hurry.is_due
         if is_hurried or (self._unsaved and (self._checkpoint.is_due or self._pipeline.feed_bytes > _FEED_BYTES)):
             with self._metrics.checkpoint_pause.time():
                 self._commit(is_hurried)
@@ -136,30 +136,30 @@ class TrainerLoop:
             self._mend()
             self._heartbeat.restart()
         self._split_watch.work()
-        self._sources.report()
-        return _RETRY_SECONDS if self._sources.obstacle else 0.0
+        self._inputs.report()
+        return _RETRY_SECONDS if self._inputs.obstacle else 0.0
 
     def finish(self) -> None:
         self._mend()
-        if self._unsaved or self._training.holds_erased:
+        if self._unsaved or self._state.holds_erased:
             self._commit(is_hurried=True)
         self._flush()
         self._writer.release()
 
     def _consume(self) -> None:
-        if records := self._sources.take_orders():
+        if records := self._inputs.take_control():
             self._pipeline.apply_ops(records)
-            self._unsaved = self._has_unsaved_orders = True
+            self._unsaved = self._has_unsaved_ops = True
         try:
-            mapped = self._sources.take_events()
+            mapped = self._inputs.take_events()
         except GapError:
             self.finish()  # Kafka could not give again what was learned since the last checkpoint
             raise
         if mapped:
             self._pipeline.learn(mapped)
         # The places also move with no records: past an accepted gap, or onto a new partition.
-        stored = self._training.manifest.topics
-        if not self._unsaved and (mapped or stored | self._sources.places != stored):
+        stored = self._state.manifest.topics
+        if not self._unsaved and (mapped or stored | self._inputs.places != stored):
             self._checkpoint.restart()
             self._unsaved = True
 
@@ -171,11 +171,11 @@ class TrainerLoop:
             self._commit()
 
     def _commit(self, is_hurried: bool = False) -> None:
-        manifest = self._training.manifest
-        manifest.topics |= self._sources.places
-        manifest.trained_with = TrainedWith.of(self._training.settings)
-        self._training.commit(self._writer, self._clock.time(), may_purge=is_hurried)
-        self._unsaved = self._has_unsaved_orders = self._announced = False
+        manifest = self._state.manifest
+        manifest.topics |= self._inputs.places
+        manifest.trained_with = TrainedWith.of(self._state.settings)
+        self._state.commit(self._writer, self._clock.time(), may_purge=is_hurried)
+        self._unsaved = self._has_unsaved_ops = self._announced = False
         self._pipeline.feed_bytes = 0
         self._grace.restart()
         if is_hurried:
@@ -185,20 +185,20 @@ class TrainerLoop:
     def _flush(self) -> None:
         self._writer.flush()
         if not self._announced:
-            manifest, metrics = self._training.manifest, self._metrics
-            self._sources.copy_to_group(manifest.topics)
+            manifest, metrics = self._state.manifest, self._metrics
+            self._inputs.copy_to_group(manifest.topics)
             metrics.checkpoint_time.set(manifest.saved_at)
             metrics.checkpoint_size.set(manifest.size_bytes)
             metrics.users.set(manifest.counts.users)
             metrics.items.set(manifest.counts.items)
-            metrics.reservoir.set(len(self._training.learner.reservoir))
+            metrics.reservoir.set(len(self._state.learner.reservoir))
             metrics.most_aliases.set(manifest.counts.most_aliases)
             self._warn_of_aliases()
             self._announced = True
 
     def _warn_of_aliases(self) -> None:
         """Once, and again whenever the count has doubled."""
-        counts, model = self._training.manifest.counts, self._training.model
+        counts, model = self._state.manifest.counts, self._state.model
         if counts.most_aliases >= 2 * self._warned_aliases and (warning := counts.alias_warning()):
             log.warning("%s Its id is %r.", warning, model.user_ids.texts[model.aliases.largest()[0]])
             self._warned_aliases = counts.most_aliases
@@ -230,7 +230,7 @@ def _make_service(
 ) -> Iterator[Trainer]:
     with ExitStack() as stack:
         events = stack.enter_context(closing(TopicReader(settings, accept_gap, shard=shard)))
-        control = stack.enter_context(closing(TopicReader(settings, accept_gap=True, of_orders=True)))
+        control = stack.enter_context(closing(TopicReader(settings, accept_gap=True, is_control=True)))
         relay = Relay(ControlSender(settings)) if shard.of > 1 and settings.events.merge_identities else None
         metrics = TrainerMetrics(registry, shard.number if shard.of > 1 else None)
         stack.callback(metrics.remove)

@@ -30,7 +30,7 @@ class TrainerState:
         self._sections = served_sections(self.model) | {LEARNER: self.learner.parts | filters}
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
         self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
-        self.holds_erased = self.manifest.settled_orders < self.manifest.counts.orders  # in old layers or the feed
+        self.holds_erased = self.manifest.settled_ops < self.manifest.counts.ops  # in old layers or the feed
         load(checkpoints, self.manifest.layers, self._sections)
         if manifest is None:
             self.erasures.update(read_erasures(checkpoints.client, checkpoints.keys))
@@ -42,7 +42,7 @@ class TrainerState:
 
     def learn(self, batch: Batch) -> None:
         self.learner.learn(batch)
-        if self.settings.scale.shards > 1 and batch.new_users and not batch.steering:
+        if self.settings.scale.shards > 1 and batch.new_users and not batch.effects:
             user_ids = map(self.model.user_ids.texts.__getitem__, batch.new_users)
             self.manifest.user_sample = extend_user_sample(self.manifest.user_sample, user_ids)
 
@@ -68,12 +68,12 @@ class TrainerState:
         if not writer.takes_delta(sum(array.nbytes for arrays in delta.values() for array in arrays.values())):
             delta = {}
         manifest, counts, model = self.manifest, self.manifest.counts, self.model
-        counts.events, counts.orders = model.clock, model.orders
+        counts.events, counts.ops = model.clock, model.ops
         counts.users, counts.items = model.user_count, len(model.item_ids)
         counts.most_aliases = model.aliases.largest()[1]
         self.holds_erased &= not purge
         if not self.holds_erased:
-            manifest.settled_orders = model.orders
+            manifest.settled_ops = model.ops
         manifest.settings, manifest.saved_at = stored_settings(self.settings), now
         writer.commit(manifest, delta or self._dump(Since.START), not delta, self.dead_letters.take(), purge)
 

@@ -18,7 +18,7 @@ from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.services.trainer.state import TrainerState
 from tests.faults.simulation.parts import ITEMS, Client, Clock, NoOrders, Source, make_records
-from tests.support.stored import training_bytes
+from tests.support.stored import stored_bytes
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ class World:
             lists = [(name, '{"items": []}') for name in names]
         pages = {key.decode() for key in self.server.keys("*:page:*")}
         return Outcome(
-            model=training_bytes(TrainerState(self.settings, self.checkpoints, manifest)),
+            model=stored_bytes(TrainerState(self.settings, self.checkpoints, manifest)),
             counts=manifest.counts,
             dead_letters=self.server.lrange(self.keys.dead_letters, 0, -1),
             lists={name.removeprefix(start): set(json.loads(value)["items"]) for name, value in lists},
