@@ -17,7 +17,7 @@ from bpr_stream.settings import FIXED, Settings
 from bpr_stream.state.blend_schema import FEATURES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SETTINGS = [f"{name}.{key}" for name, section in Settings().model_dump().items() for key in section]
 
 
@@ -110,7 +110,7 @@ def test_links_lead_somewhere_and_python_examples_run(page):
 
 
 def test_the_snippets_are_parts_of_the_programs_that_are_run():
-    text = (ROOT / "docs" / "reading.md").read_text()
+    text = (ROOT / "docs" / "lists.md").read_text().partition("\n## Control messages\n")[0]
     snippets = re.findall(r"\]\(\.\./(examples/\S+)\):\n\n```\w+\n(.*?)```", text, re.DOTALL)
     assert len(snippets) == text.count("```") // 2 > 0
     for path, snippet in snippets:

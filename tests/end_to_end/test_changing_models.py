@@ -1,4 +1,4 @@
-"""The steps of docs/changing-models.md, with `explain` and `doctor` on the way, against real services."""
+"""Changing the model as docs/operating.md says, with `explain` and `doctor` on the way, against real services."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
