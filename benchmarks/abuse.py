@@ -1,4 +1,4 @@
-"""What a crawler and a stuffer do to real users' lists, and what bounding a user's influence costs honest ones."""
+"""Measures how a crawler and click stuffing affect real users' lists, and what the influence limit costs them."""
 
 import math
 import multiprocessing

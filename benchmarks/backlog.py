@@ -14,9 +14,11 @@ ROWS, START, PARTITIONS, SAMPLES = 1_000_000, 500_000, 16, 30_000
 
 
 def recall(log: Log, order: list[int], scored: set[int]) -> float:
-    """Of the same events in every order, so that the orders differ by no sampling noise."""
-    places = {place for place, row in enumerate(order) if row in scored}
-    return recall_at_10(Log(*([column[row] for row in order] for column in log)), start=0, only=places, samples=SAMPLES)
+    """Scores the same events under every ordering, so that no sampling noise separates the results."""
+    indices = {index for index, row in enumerate(order) if row in scored}
+    return recall_at_10(
+        Log(*([column[row] for row in order] for column in log)), start=0, only=indices, samples=SAMPLES
+    )
 
 
 def main() -> None:
@@ -36,7 +38,7 @@ def main() -> None:
     recalls = {name: recall(log, order, scored) for name, order in orders.items()}
     rows = []
     for name, order in orders.items():
-        moved = max(abs(place - row) for place, row in enumerate(order))
+        moved = max(abs(index - row) for index, row in enumerate(order))
         rows.append([name, f"{moved:,}", f"{recalls[name]:.4f}", f"{recalls[name] / recalls['The log']:.1%}"])
     print_table(["Order", "Furthest move, in events", "Recall@10", "Of the log's"], rows)
 

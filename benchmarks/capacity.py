@@ -12,13 +12,13 @@ from benchmarks.stack import deployed, real_broker, started
 from benchmarks.traffic import PARTITIONS, Traffic, backfill, clicks
 
 STEP_SECONDS = 10  # the checkpoint interval
-RATES = range(10_000, 90_001, 5000)  # four halvings find one
+RATES = range(10_000, 90_001, 5000)  # a binary search takes four steps
 OVERLOAD, OVERLOAD_SECONDS = 4, 6
 _MOST_GROWTH = 0.02  # seconds of delay a second; a rate at which it grows faster is not steady
 
 
 def _growth(delays: np.ndarray) -> float:
-    """Between the halves of the run, by their medians, which a checkpoint's pause does not move."""
+    """How fast the delay grows, from the medians of the run's two halves, which a checkpoint's pause does not move."""
     first, second = map(np.median, np.array_split(delays, 2))
     return float(second - first) / (STEP_SECONDS / 2)
 

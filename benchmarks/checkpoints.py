@@ -1,4 +1,4 @@
-"""What a checkpoint costs for so many new events, in models of three sizes. Learning pauses for all of it.
+"""Measures a checkpoint's cost by the number of new events, at three model sizes. Learning pauses for all of it.
 
 python -m benchmarks.checkpoints
 """

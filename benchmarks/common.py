@@ -35,7 +35,7 @@ def cpu_seconds(work) -> float:
 
 
 def medians(*measures, runs: int = 5) -> list[float]:
-    """Each measure's median. They take turns, so that a busy moment hits all alike."""
+    """Each measure's median. The measures run in turn, so that a busy moment affects all alike."""
     results = [[measure() for measure in measures] for _ in range(runs)]
     return [statistics.median(column) for column in zip(*results, strict=True)]
 

@@ -1,4 +1,4 @@
-"""What the quality benchmarks share: logs and trials in, the hits of the model and the baselines out."""
+"""Counts the hits of the model and of the baselines on a log's trials, for the quality benchmarks."""
 
 from dataclasses import replace
 

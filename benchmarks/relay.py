@@ -1,4 +1,4 @@
-"""The least that can stand between Kafka and Redis: it copies each message to its user's key, polling every 10 ms.
+"""A minimal relay that copies each Kafka message to its user's key in Redis, polling every 10 ms.
 
 python -m benchmarks.relay BROKERS TOPIC REDIS_URL
 """

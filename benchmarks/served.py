@@ -1,4 +1,4 @@
-"""Recall of the lists in Redis, through real `train` and `publish` processes, beside the same events' in process."""
+"""Compares the recall of the lists in Redis, from real `train` and `publish` processes, with an in-process model's."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Real `train` processes on a backlog of all of Globo: an event's cost by shards, two trainers, and a take-over."""
+"""Measures real `train` processes on a backlog of all of Globo: CPU per event by shards and trainers, and failover."""
 
 import re
 import signal
@@ -25,7 +25,7 @@ def total(processes: list[Process], pattern: str) -> float:
 
 
 @contextmanager
-def crew(settings: Settings, shards: int, count: int) -> Iterator[tuple[Deployment, list[Process]]]:
+def running_trainers(settings: Settings, shards: int, count: int) -> Iterator[tuple[Deployment, list[Process]]]:
     """Trainers of a new model, once they have shared its shards evenly."""
     own = {"scale.shards": shards, "kafka.group": uuid.uuid4().hex, "checkpoint.interval_seconds": 10}
     with EmbeddedRedis() as redis, Deployment(settings.kafka.brokers[0], settings.kafka.topic, redis.url) as deployment:
@@ -36,7 +36,7 @@ def crew(settings: Settings, shards: int, count: int) -> Iterator[tuple[Deployme
 
 def drain(settings: Settings, events: int, shards: int, count: int) -> tuple[float, float]:
     """CPU microseconds an event, and events a second."""
-    with crew(settings, shards, count) as (_, trainers):
+    with running_trainers(settings, shards, count) as (_, trainers):
         before = total(trainers, LEARNED), total(trainers, CPU), time.monotonic()
         wait_for(lambda: total(trainers, LEARNED) >= 0.9 * events, pause=0.5)  # before any shard has run dry
         after = total(trainers, LEARNED), total(trainers, CPU), time.monotonic()
@@ -46,7 +46,7 @@ def drain(settings: Settings, events: int, shards: int, count: int) -> tuple[flo
 
 def take_over_seconds(settings: Settings, events: int, number: signal.Signals) -> float:
     """From a signal to one of two trainers, until the other has loaded its shards and learns on all four."""
-    with crew(settings, 4, 2) as (deployment, (first, second)):
+    with running_trainers(settings, 4, 2) as (deployment, (first, second)):
         wait_for(lambda: total([first, second], LEARNED) >= 0.3 * events, pause=0.5)
         start = time.monotonic()
         first.send_signal(number)

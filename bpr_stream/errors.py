@@ -1,4 +1,4 @@
-"""The failures that a user can mend. Each message says what is wrong, the value, and the way out."""
+"""Defines the errors that a user can fix. Each message says what is wrong, the value, and the way out."""
 
 
 class BprError(Exception):
@@ -73,7 +73,7 @@ class RegistryError(ServerError):
 
 
 class GapError(ServerError):
-    """Kafka no longer has the records at the model's place in the topic."""
+    """Kafka no longer has the records at the model's stored offsets."""
 
 
 class StoredModelError(BprError):

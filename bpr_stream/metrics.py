@@ -1,4 +1,4 @@
-"""Every metric that the services export. They are updated once a batch, never once an event."""
+"""Declares every metric that the services export. They are updated once a batch, never once an event."""
 
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
@@ -86,7 +86,7 @@ class TrainerMetrics(ServiceMetrics):
         self.trials = self._counter("served_trials_total", "Live events that were scored against the lists in Redis")
         hits = self._counter("served_hits_total", "Trials whose item was in the list's top ten", "list")
         self.served_hits, self.trending_hits = map(hits.labels, ("served", "trending"))
-        self.control_messages = self._counter("orders_total", "Orders read from the control topic", "op")
+        self.control_messages = self._counter("orders_total", "Messages read from the control topic", "op")
         for action in "hide", "show", "erase", "merge":
             self.control_messages.labels(action)
         self.split_users = self._gauge("split_users_ratio", "Share of users with events on more than one shard")
@@ -95,7 +95,7 @@ class TrainerMetrics(ServiceMetrics):
         self.kafka_up = self._gauge("kafka_up", "0 while the broker does not answer")
         self.checkpoint_time = self._gauge("checkpoint_timestamp_seconds", "When the last checkpoint was made")
         self.checkpoint_size = self._gauge("checkpoint_size_bytes", "The snapshot and its deltas")
-        self.checkpoint_pause = self._histogram("checkpoint_pause_seconds", "How long learning paused for one")
+        self.checkpoint_pause = self._histogram("checkpoint_pause_seconds", "How long learning paused to save")
         self.users = self._gauge("users", "Users in the model")
         self.items = self._gauge("items", "Items in the model")
         self.reservoir = self._gauge("reservoir_entries", "Events kept for replay")

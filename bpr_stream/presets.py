@@ -1,4 +1,4 @@
-"""What each value of `events.preset` means: defaults for the `events` settings, and three rules of its format."""
+"""Defines each `events.preset`: defaults for the `events` settings, and rules of that message format."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -25,12 +25,12 @@ class Preset(NamedTuple):
 
 
 def _wrapped(*paths: str) -> tuple[str, ...]:
-    """Also inside Kafka Connect's envelope of `schema` and `payload`."""
+    """The paths, both as they are and inside Kafka Connect's envelope of `schema` and `payload`."""
     return tuple(prefix + path for path in paths for prefix in ("", "payload."))
 
 
 def _columns(*names: str) -> tuple[str, ...]:
-    """In a change event, or in a row that ExtractNewRecordState has flattened."""
+    """The paths to these columns in a change event, or in a row that ExtractNewRecordState has flattened."""
     return _wrapped(*(prefix + name for prefix in ("after.", "") for name in names))
 
 

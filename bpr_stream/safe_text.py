@@ -1,6 +1,7 @@
-"""Takes secrets out of a library's complaint, which may repeat its options or the command line.
+"""Makes text safe to show: masks secrets in error messages, and escapes control characters.
 
-Makes text from events safe to show. Anyone who can produce to the topic wrote it, so it must not steer a display.
+A library's error may repeat its options or the command line. Text from events was written by anyone who can produce
+to the topic, so it must not be able to control a terminal.
 """
 
 import json
@@ -21,7 +22,7 @@ def without_secrets(text: str, options: Mapping[str, str]) -> str:
 
 
 def without_typed_secrets(text: str, arguments: Sequence[str]) -> str:
-    """A mistyped command line puts a secret where any error may quote it, as typed or as `repr` gives it."""
+    """Mask the command line's secrets, as typed or as `repr` gives them. After a typo, any error may quote one."""
     for secret, masked in _typed_secrets(arguments):
         for form in secret, repr(secret)[1:-1], repr(f'"{secret}')[2:-1]:
             text = text.replace(form, masked)
@@ -29,7 +30,7 @@ def without_typed_secrets(text: str, arguments: Sequence[str]) -> str:
 
 
 def _typed_secrets(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each with what stands around it, so that a short password does not blot out the words of the message."""
+    """Each secret and its mask, with the characters around it so that a short password masks no other word."""
     for before, argument in zip(["", *arguments], arguments, strict=False):
         if login := _LOGIN.search(argument):
             yield login[0], "***@"
@@ -45,5 +46,5 @@ def printable(text: str) -> str:
 
 
 def printable_json(text: str) -> str:
-    """The same JSON value, in which controls and marks that reorder text are escapes. Line breaks stay."""
+    """The same JSON value, with control and text-direction characters escaped. Line breaks stay."""
     return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)

@@ -1,4 +1,4 @@
-"""History in, a new model in Redis out. Nothing is written until all is learned, so there is never half a model."""
+"""Learns past events into a new model in Redis. Nothing is written until all is learned, so no model is partial."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -57,7 +57,7 @@ class Backfill:
             raise InputError("Every event is left out by the settings or by an erasure, so no model was stored.")
 
     def store(self, rejected: Mapping[str, int], ignored: int = 0) -> Counts:
-        """Every shard's pages go first. The model exists from the move of shard 0's head, which comes last."""
+        """Write every shard's pages, then their heads. Shard 0's head comes last, and the model exists from then on."""
         first = self._states[0]
         first.manifest.counts.ignored += ignored
         for reason, count in rejected.items():
@@ -94,7 +94,10 @@ def _write_pages(state: TrainerState) -> ModelWriter:
 
 
 def _vacant_head(checkpoints: Checkpoints) -> Head:
-    """As shard 0 has no model, another shard's backfill is what an interrupted one left."""
+    """The shard's head, unless it has a model. A backfill in a shard other than 0 may be overwritten.
+
+    Shard 0 is checked first and stored last, so such a backfill was left by an interrupted run.
+    """
     head, keys = checkpoints.head(), checkpoints.keys
     if head.manifest and not (keys.shard and head.manifest.is_backfilled):
         raise StoredModelError(

@@ -1,7 +1,4 @@
-"""Checks, before orders are sent, that some model reads the control topic that they would go to.
-
-Where some orders end in the control topic in; what they are still waiting for out.
-"""
+"""Checks that some model will read control messages before they are sent, and tracks when they have taken effect."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,32 +17,32 @@ _HEAD = re.compile(r"(?P<prefix>.+):model:\{(?P<name>.+):0\}:head")
 
 
 def check_target(settings: Settings, is_erasure: bool) -> str | None:
-    """Raises SettingsError where the orders would do nothing. Returns a doubt where that cannot be ruled out.
+    """Raise SettingsError if the control messages would do nothing. Return a warning if that cannot be ruled out.
 
-    Only the stored model can tell for sure, but sending orders must also work for those who have no access to Redis.
+    Only the stored model can tell for sure, but sending must also work for those who have no access to Redis.
     """
     kafka, is_named = settings.kafka, settings.is_explicit("kafka.topics")
-    theirs, doubt = _topics_of_model(settings)
+    theirs, reason = _topics_of_model(settings)
     if kafka.topic in theirs:
         return None
-    if theirs and (settings.is_explicit("redis.url") or not is_named):  # else this Redis may be a stranger's
+    if theirs and (settings.is_explicit("redis.url") or not is_named):  # else this Redis may be an unrelated one
         raise SettingsError(
-            f"Nothing was sent: the model {settings.model.name!r} takes its orders from {theirs[0]}.control, not from "
-            f"{kafka.control_topic}. Give --topic {theirs[0]}."
+            f"Nothing was sent: the model {settings.model.name!r} takes its control messages from "
+            f"{theirs[0]}.control, not from {kafka.control_topic}. Give --topic {theirs[0]}."
         )
     admin = KafkaAdmin(settings)
     if obstacle := admin.obstacle():
         raise UnreachableError(obstacle)
     if admin.partition_counts.keys() & {kafka.topic, kafka.control_topic}:
-        return f"Nothing confirms that a model reads {kafka.control_topic}, as {doubt}. Check --topic and --redis."
-    absent = f"Kafka shows no topic {kafka.topic}, and {doubt}."
+        return f"Nothing confirms that a model reads {kafka.control_topic}, as {reason}. Check --topic and --redis."
+    absent = f"Kafka shows no topic {kafka.topic}, and {reason}."
     if is_erasure or not is_named:
         raise SettingsError(f"Nothing was sent: {absent} Give the model's --topic, or its --redis.")
-    return f"{absent} The orders do nothing until a trainer is started on that topic."
+    return f"{absent} The control messages do nothing until a trainer is started on that topic."
 
 
 def _topics_of_model(settings: Settings) -> tuple[list[str], str]:
-    """The topics whose control topic is read, as far as Redis tells; and why it does not name ours."""
+    """The event topics whose control topic is read, according to Redis; and the reason to give if ours is absent."""
     try:
         client = connect(settings, patient=False)
         manifest = Checkpoints(client, Keys(settings)).head().manifest
@@ -66,7 +63,7 @@ def _topics(manifest: Manifest) -> list[str]:
 
 
 def _every_model(client: Client, settings: Settings) -> Iterator[Manifest]:
-    """Under any prefix, as orders name neither a prefix nor a model."""
+    """Every model under any prefix, since a control message names neither a prefix nor a model."""
     for key in client.scan_iter("*:model:{*:0}:head", 10_000):
         with suppress(BprError, *REDIS_ERRORS):
             if found := _HEAD.fullmatch(key.decode(errors="replace")):
@@ -75,12 +72,16 @@ def _every_model(client: Client, settings: Settings) -> Iterator[Manifest]:
 
 
 class ControlProgress:
+    """Tracks whether every shard has applied the control messages up to the offsets `ends`."""
+
     def __init__(self, client: Client, settings: Settings, ends: Mapping[int, int]) -> None:
         self._client, self._settings, self._ends = client, settings, ends
-        self._counts: dict[str, int] = {}  # by a shard's model id: its orders once it had obeyed ours
+        self._counts: dict[
+            str, int
+        ] = {}  # by a shard's model id: its count of control messages once it had applied ours
 
     def obstacle(self) -> str | None:
-        """None once they are in every shard's checkpoint and lists, and what they erased is gone."""
+        """What is still awaited. None once they are in every shard's checkpoint and lists, and erased ids are gone."""
         count = shard_count(self._client, self._settings)
         for number in range(count):
             if obstacle := self._obstacle(Checkpoints(self._client, Keys(self._settings, number))):
@@ -100,5 +101,5 @@ class ControlProgress:
         return None
 
     def _has_read(self, manifest: Manifest) -> bool:
-        place = manifest.topics.get(self._settings.kafka.control_topic)
-        return bool(place and all(place.offsets.get(partition, 0) >= end for partition, end in self._ends.items()))
+        stored = manifest.topics.get(self._settings.kafka.control_topic)
+        return bool(stored and all(stored.offsets.get(partition, 0) >= end for partition, end in self._ends.items()))

@@ -1,1 +1,11 @@
-"""One file for each command. All printing and progress bars live here."""
+"""The command line. All printing and progress bars live here.
+
+main      the entry point, and how errors are shown
+options   shared flags, and where settings come from
+terminal  logs, progress and signals
+text      tables and ages
+files     opens event files and reports on them
+services  `train`, `publish` and `run`
+control   `hide`, `show`, `erase` and `merge`
+the rest  one command each, named as the file is
+"""

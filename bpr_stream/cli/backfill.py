@@ -1,4 +1,4 @@
-"""`backfill`: start a model from history."""
+"""The `backfill` command starts a model from files of past events."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`hide`, `show`, `erase` and `merge`: orders to the model, through the control topic."""
+"""The `hide`, `show`, `erase` and `merge` commands send control messages to the model."""
 
 from __future__ import annotations
 
@@ -90,9 +90,9 @@ def _send(settings: Settings, action: str, ids: Sequence[str], wait: bool, timeo
 
     ops = [checked(ControlOp(action, each, alias)) for each in ids]
     client = connect(settings) if wait else None  # first, so that a wrong address sends nothing
-    doubt, sender = check_target(settings, action == "erase"), ControlSender(settings)
+    warning, sender = check_target(settings, action == "erase"), ControlSender(settings)
     sender.send(ops)
-    sent = f"Sent {len(ids):,} order{'s' * (len(ids) != 1)} to {sender.topic}"
+    sent = f"Sent {len(ids):,} control message{'s' * (len(ids) != 1)} to {sender.topic}"
     progress, deadline = ControlProgress(client, settings, sender.ends), time.monotonic() + timeout
     while wait and ids and (obstacle := progress.obstacle()):
         if time.monotonic() > deadline:
@@ -102,5 +102,5 @@ def _send(settings: Settings, action: str, ids: Sequence[str], wait: bool, timeo
             )
         time.sleep(_POLL_SECONDS)
     click.echo(f"{sent}{', now in effect' * wait}.")
-    if doubt and not wait:
-        click.echo(f"Warning: {doubt}", err=True)
+    if warning and not wait:
+        click.echo(f"Warning: {warning}", err=True)

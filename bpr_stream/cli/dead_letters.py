@@ -1,4 +1,4 @@
-"""`dead-letters`: the latest messages that could not be read."""
+"""The `dead-letters` command prints the latest messages that could not be read."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from bpr_stream.cli.options import with_settings
-from bpr_stream.cli.text import print_table, printable
+from bpr_stream.cli.text import print_table
+from bpr_stream.safe_text import printable
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings

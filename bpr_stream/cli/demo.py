@@ -1,4 +1,4 @@
-"""`demo`: the whole product, with nothing to set up."""
+"""The `demo` command runs the whole product, with nothing to set up."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`doctor`: whether the services can work with these settings, and what to do where they cannot."""
+"""The `doctor` command checks whether the services can work with these settings, and says what to fix."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from bpr_stream.cli.options import with_settings
-from bpr_stream.cli.text import printable
 from bpr_stream.errors import BprError
+from bpr_stream.safe_text import printable
 
 if TYPE_CHECKING:
     from bpr_stream.settings import Settings

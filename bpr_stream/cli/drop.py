@@ -1,4 +1,4 @@
-"""`drop`: a model that nothing uses any more, deleted."""
+"""The `drop` command deletes a model that is no longer in use."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`evaluate`: the model beside baselines, on the user's own files."""
+"""The `evaluate` command compares the model with baselines on the user's own files."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report:
 
 
 def _check_report(report: Path, paths: tuple[Path, ...]) -> None:
-    """Before the replay, which may take minutes."""
+    """Refuse a bad --report path before the replay, which may take minutes."""
     if report.exists() and any(report.samefile(path) or path.resolve() in report.resolve().parents for path in paths):
         raise InputError(f"--report would overwrite the input {report}. Give it a name of its own.")
     if not os.access(report if report.exists() else report.parent, os.W_OK):

@@ -1,4 +1,4 @@
-"""`explain`: why a user has the list that they have."""
+"""The `explain` command shows why each item is in a user's list."""
 
 from __future__ import annotations
 
@@ -46,26 +46,35 @@ def explain(settings: Settings, user: str, as_json: bool) -> None:
         click.echo()
         is_mf = any(each.basis == "mf" for each in explanation.list.items)
         heading = ["#", "ITEM", "SCORE", "NOW", "MOST LIKE" if is_mf else "BECAUSE OF", "SHARES"]
-        print_table([heading, *([str(place), *_cells(each)] for place, each in enumerate(explanation.list.items, 1))])
+        print_table([heading, *([str(rank), *_cells(each)] for rank, each in enumerate(explanation.list.items, 1))])
 
 
-def _summary(told: Explanation) -> list[tuple[str, str]]:
+def _summary(explanation: Explanation) -> list[tuple[str, str]]:
     user = "unknown to the model"
-    if told.known:
-        user = f"{told.events:,} event{'s' * (told.events != 1)}"
-        user += f", the last consumed {ago(time.time() - told.last_event_at)}" if told.last_event_at else ""
-    history = [(each.item or "(evicted)") + " (disliked)" * each.disliked for each in told.history]
-    shard = "" if told.shard is None else f", shard {told.shard}"
-    rows = [("user", f"{told.user}: {user}"), ("model", f"{told.model}: {told.kind}{shard}")]
-    rows += [("account", f"{told.account}, into which this id was merged")] if told.account else []
-    rows += [("aliases", _some(told.aliases))] if told.aliases else []
+    if explanation.known:
+        user = f"{explanation.events:,} event{'s' * (explanation.events != 1)}"
+        user += (
+            f", the last consumed {ago(time.time() - explanation.last_event_at)}" if explanation.last_event_at else ""
+        )
+    history = [(each.item or "(evicted)") + " (disliked)" * each.disliked for each in explanation.history]
+    shard = "" if explanation.shard is None else f", shard {explanation.shard}"
+    rows = [("user", f"{explanation.user}: {user}"), ("model", f"{explanation.model}: {explanation.kind}{shard}")]
+    rows += [("account", f"{explanation.account}, into which this id was merged")] if explanation.account else []
+    rows += [("aliases", _some(explanation.aliases))] if explanation.aliases else []
     rows.append(("history", _some(history) + " (newest first)" * (len(history) > 1)))
-    for cause in dict.fromkeys(told.excluded.values()):
-        rows.append(("excluded", f"{cause}: {_some([item for item, why in told.excluded.items() if why == cause])}"))
-    rows += [("excluded", f"hidden for everyone: {_some(told.hidden)}")] if told.hidden else []
-    rows += [] if told.excluded or told.hidden else [("excluded", "nothing")]
-    rows.append(("list", f"{told.list.source}, written {ago(told.list.age_seconds)}" if told.list else "none"))
-    return rows + [("note", note) for note in told.notes]
+    for cause in dict.fromkeys(explanation.excluded.values()):
+        rows.append(
+            ("excluded", f"{cause}: {_some([item for item, why in explanation.excluded.items() if why == cause])}")
+        )
+    rows += [("excluded", f"hidden for everyone: {_some(explanation.hidden)}")] if explanation.hidden else []
+    rows += [] if explanation.excluded or explanation.hidden else [("excluded", "nothing")]
+    rows.append(
+        (
+            "list",
+            f"{explanation.list.source}, written {ago(explanation.list.age_seconds)}" if explanation.list else "none",
+        )
+    )
+    return rows + [("note", note) for note in explanation.notes]
 
 
 def _some(items: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""`export`: the last checkpoint's item vectors, as a NumPy file."""
+"""The `export` command writes the last checkpoint's item vectors to a NumPy file."""
 
 from __future__ import annotations
 

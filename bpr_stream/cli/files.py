@@ -1,4 +1,4 @@
-"""Opening event files for a command, and telling the user what was made of them."""
+"""Opens event files for a command, and tells the user how they were read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `bpr-stream` command. Commands import their heavy modules when they run, so that --help is instant."""
+"""Defines the `bpr-stream` command. Subcommands import heavy modules only when they run, so --help is instant."""
 
 import atexit
 import gc
@@ -26,7 +26,8 @@ from bpr_stream.cli.terminal import report_error
 from bpr_stream.errors import BprError
 from bpr_stream.safe_text import printable, without_typed_secrets
 
-# More than a batch makes. At Python's 700, batches outlive the young collections and bring on full ones, of 60 ms each.
+# The garbage collector's threshold, set above the number of objects that one batch makes. At Python's default of 700,
+# a batch's objects survive the young collections and cause full ones, of 60 ms each.
 _YOUNG_OBJECTS = 50_000
 
 

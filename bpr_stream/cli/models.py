@@ -1,4 +1,4 @@
-"""`models`: the models under a prefix, and who is at work on them."""
+"""The `models` command lists the models under a prefix, and which are being trained or published."""
 
 from __future__ import annotations
 

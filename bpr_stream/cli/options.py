@@ -1,4 +1,4 @@
-"""The options that commands share. Gathers checked `Settings` from flags, the environment and a TOML file."""
+"""Defines the options that commands share, and builds `Settings` from flags, the environment and a TOML file."""
 
 import functools
 import os
@@ -66,7 +66,7 @@ def with_settings(*shorthands: str) -> Callable[[Command], Command]:
 
 
 def _refuse_redis_urls(values: Iterable[Any]) -> None:
-    """Taken for an id, a URL would be printed or sent in an order, with its password."""
+    """A URL that is mistaken for an id would be printed or sent in a control message, with its password."""
     for value in values:
         if isinstance(value, tuple):
             _refuse_redis_urls(value)
@@ -106,7 +106,10 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _as_typed(key: str, value: Any, typed: Any) -> Any:
-    """`typed` is `value` with its numbers as text. A client's option may be a whole number, such as 1_000_000."""
+    """Where a setting takes text, use `typed`, which is `value` with its numbers as they were written.
+
+    A client option that is a whole number, such as 1_000_000, stays a number.
+    """
     if isinstance(value, dict):
         start = key and f"{key}."
         return {name: _as_typed(start + name, each, typed.get(name, each)) for name, each in value.items()}
@@ -134,7 +137,7 @@ def _split(assignment: str) -> tuple[str, str]:
 
 
 def _value(key: str, text: str) -> Any:
-    """TOML, else text. Where the setting takes text, what only looks like a number or a date stays as typed."""
+    """Parse as TOML, else keep the text. For a text setting, what looks like a number or a date stays as typed."""
     value, kinds = _toml(text, text), _declared_types(key)
     if str not in kinds:
         return value
@@ -164,7 +167,7 @@ def _declared_types(key: str) -> set[Any]:
 
 
 def _types_in(kind: Any) -> Iterator[Any]:
-    """Of a table, only the values count."""
+    """Every type within an annotation. For a dict, that of its keys is left out."""
     origin, arguments = get_origin(kind), get_args(kind)
     yield origin or kind
     if origin is Literal:

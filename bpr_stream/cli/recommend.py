@@ -1,4 +1,4 @@
-"""`recommend`: what an application would read."""
+"""The `recommend` command prints the list that an application would read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`send`: a file's events, a single click or invented traffic, to the topic."""
+"""The `send` command produces a file's events, a single click or invented traffic to the topic."""
 
 from __future__ import annotations
 

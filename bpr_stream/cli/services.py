@@ -1,4 +1,4 @@
-"""`train`, `publish` and `run`: the services, until a signal stops them."""
+"""The `train`, `publish` and `run` commands run the services until a signal stops them."""
 
 from __future__ import annotations
 

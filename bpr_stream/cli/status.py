@@ -1,4 +1,4 @@
-"""`status`: the last checkpoint, described."""
+"""The `status` command describes the last checkpoint."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def status(settings: Settings, as_json: bool) -> None:
     described = msgspec.to_builtins(summed_counts(manifests.values())) | {
         "model": settings.model.name,
         "settings": manifests[0].settings,
-        "topics": _places(manifests.values()),
+        "topics": _topic_offsets(manifests.values()),
         "format": manifests[0].format,
         "saved_at": min(each.saved_at for each in manifests.values()),
         "size_bytes": sum(each.size_bytes for each in manifests.values()),
@@ -48,12 +48,12 @@ def status(settings: Settings, as_json: bool) -> None:
         click.echo(f"Warning: {warning}", err=True)
 
 
-def _places(manifests: Iterable[Manifest]) -> dict[str, dict[str, Any]]:
-    """Every shard reads the control topic, and the slowest counts."""
+def _topic_offsets(manifests: Iterable[Manifest]) -> dict[str, dict[str, Any]]:
+    """The shards' offsets, combined. Every shard reads the control topic, for which the lowest offset is shown."""
     topics: dict[str, dict[str, Any]] = {}
-    for topic, place in (pair for manifest in manifests for pair in manifest.topics.items()):
-        offsets = topics.setdefault(topic, {"topic_id": place.topic_id, "offsets": {}})["offsets"]
-        offsets |= {number: min(offset, offsets.get(number, offset)) for number, offset in place.offsets.items()}
+    for topic, position in (pair for manifest in manifests for pair in manifest.topics.items()):
+        offsets = topics.setdefault(topic, {"topic_id": position.topic_id, "offsets": {}})["offsets"]
+        offsets |= {number: min(offset, offsets.get(number, offset)) for number, offset in position.offsets.items()}
     return topics
 
 
@@ -62,12 +62,14 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "model", f"{status['model']}: {settings['model.kind']}, {settings['model.factors']} factors"
     yield "checkpoint", f"{age:,.0f} s ago, {status['size_bytes'] / 1e6:,.1f} MB"
     by_reason = {"rejected": status["reasons"], "ignored": status["ignored_reasons"]}
-    for name in "events", "ignored", "rejected", "users", "items", *["orders"] * bool(status["orders"]):
+    for name in "events", "ignored", "rejected", "users", "items":
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in by_reason.get(name, {}).items())
         yield name, f"{status[name]:,}" + f" ({reasons})" * bool(reasons)
+    if count := status["orders"]:
+        yield "control", f"{count:,} message{'s' * (count != 1)}"
     for number, counts in enumerate(status["by_shard"] if status["shards"] > 1 else ()):
         text = "{events:,} events, {users:,} users, {items:,} items".format(**counts) if counts else "not started"
         yield f"shard {number}", text
-    for topic, place in status["topics"].items():
-        offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(place["offsets"].items()))
+    for topic, position in status["topics"].items():
+        offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(position["offsets"].items()))
         yield "offsets", f"{topic} {offsets or '(nothing read yet)'}"

@@ -1,4 +1,4 @@
-"""What commands share at the terminal: logs and progress on standard error, and signals."""
+"""Handles what commands share at the terminal: logs and progress on standard error, and signals."""
 
 import faulthandler
 import functools
@@ -59,9 +59,10 @@ def report_error(message: str) -> None:
 
 
 def stop_on_signals(command: Callable[..., None], forced_status: int = 0) -> Callable[..., None]:
-    """Pass a command `stop`, which SIGTERM and SIGINT set. An exception inside a Kafka call would lose its batch.
+    """Pass a command the event `stop`, which SIGTERM and SIGINT set.
 
-    A command that has not ended soon afterwards is cut short, and the process exits with `forced_status`.
+    The signals raise nothing, since an exception inside a Kafka call would lose its batch. A command that has not
+    ended soon afterwards is cut short, and the process exits with `forced_status`.
     """
     first_signal = Lock()
 

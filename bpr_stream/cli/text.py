@@ -1,10 +1,10 @@
-"""Values in, text that is safe for a terminal out."""
+"""Formats tables and ages for the terminal."""
 
 from collections.abc import Sequence
 
 import click
 
-from bpr_stream.safe_text import printable as printable
+from bpr_stream.safe_text import printable
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 

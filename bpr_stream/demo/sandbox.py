@@ -1,4 +1,4 @@
-"""The whole product on one machine: embedded servers, the real services, and a producer that keeps pace with them."""
+"""Runs the real services on embedded servers, with a producer that keeps pace with them."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from bpr_stream.settings import Settings
 # The embedded broker drops all but the last 5 MiB of a partition, read or not. Two batches stay below that.
 BATCH_EVENTS = 2500
 _PARTITIONS = 4
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 class StoppedError(Exception):
@@ -65,19 +65,19 @@ class Sandbox:
         return self._running.registry.get_sample_value(name, labels) or 0.0
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not self._stop.is_set():
             if is_done():
                 return
             if time.monotonic() > deadline:
-                raise ServerError(f"The services made no progress for {_PATIENCE_SECONDS} seconds.")
+                raise ServerError(f"The services made no progress for {_TIMEOUT_SECONDS} seconds.")
             self._stop.wait(0.005)
         raise StoppedError
 
 
 @contextmanager
 def open_sandbox(settings: Settings, stop: Event, announce: Callable[[str], None]) -> Iterator[Sandbox]:
-    """The user's settings apply, but for the servers' addresses and the shape of a message, which is our own."""
+    """Start everything with the user's settings, except for the servers' addresses and the message format."""
     with ExitStack() as stack:
         redis = stack.enter_context(EmbeddedRedis(announce=announce))
         kafka = stack.enter_context(EmbeddedKafka())

@@ -1,7 +1,4 @@
-"""A seeded, invented shop for the demo. A seed in, events out: shoppers browse their favourite departments.
-
-A rate in; the invented shop's clicks out, at that rate, until a stop.
-"""
+"""Generates the demo's events from a seed: invented shoppers who browse their favourite departments."""
 
 import itertools
 import math
@@ -28,7 +25,8 @@ _FAVOURITE_SHARE = 0.85
 _VISIT_EVENTS = 5
 _START_US = 1_772_323_200 * 10**6
 _SHOPPERS = 3000
-_CROWDS = 32
+_COHORTS = 32
+_BATCHES_PER_SECOND = 50
 
 
 def shop_events(count: int = 50_000, shoppers: int = _SHOPPERS, seed: int = 0, first_shopper: int = 0) -> RawEvents:
@@ -55,18 +53,21 @@ def shop_events(count: int = 50_000, shoppers: int = _SHOPPERS, seed: int = 0, f
 
 
 def endless_shop(batch_events: int, seed: int) -> Iterator[RawEvents]:
-    """Crowd after crowd, since one would soon have had every item. Old crowds come back, which bounds the users."""
+    """Endless events from rotating cohorts of shoppers.
+
+    A single cohort would soon have had every item. Old cohorts come back, which bounds the number of users.
+    """
     for number in itertools.count(seed):
-        events = shop_events(seed=number, first_shopper=number % _CROWDS * _SHOPPERS)
+        events = shop_events(seed=number, first_shopper=number % _COHORTS * _SHOPPERS)
         for start in range(0, len(events), batch_events):
             yield events[start : start + batch_events]
 
 
-_BATCHES_PER_SECOND = 50
-
-
 def shop_traffic(events_per_second: float, stop: Event) -> Iterator[RawEvents]:
-    """Send them without their times, which are invented. Time that the caller loses is not made up in a burst."""
+    """Yield clicks at this rate until `stop`. Time that the caller loses is not made up in a burst.
+
+    Their times are invented, so send them without.
+    """
     due_at = time.monotonic()
     # Seeded by the clock, so that a restart does not repeat the same shoppers' clicks.
     for events in endless_shop(math.ceil(events_per_second / _BATCHES_PER_SECOND), seed=int(time.time())):

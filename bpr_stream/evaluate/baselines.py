@@ -1,6 +1,6 @@
-"""What a team could do without us: a log and its trials in, the lists of every baseline at every setting out.
+"""Makes the lists of every baseline, at each of its settings, for a log's trials.
 
-The kernel scores many settings at once, one in each lane.
+The kernel scores many settings at once, one in each SIMD lane.
 """
 
 import math
@@ -21,17 +21,17 @@ from bpr_stream.records import Flags, Floats, Longs, Rows, Vectors, as_vectors, 
 
 _HALF_LIVES = (math.inf, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
 _CHUNK_MOMENTS = 200
-# Times a trend count, these fill a list whose own scores run out.
+# Multiplied by an item's trend count and added to its score, so that trending items fill up a short list.
 _TIE_BREAK, _OWN_TIE_BREAK = 1e-12, np.float32(1e-7)
 
 
 class Counts(NamedTuple):
-    """Each item's count at every rate of decay. The first rates are `_HALF_LIVES`, and the kNN names its own."""
+    """Each item's decayed counts: `trends` at the `_HALF_LIVES`, and `knn_trends` at those of the KNN_SETTINGS."""
 
     trends: Vectors
     knn_trends: Vectors
     last_seen: Longs
-    rates: Vectors  # of those two
+    rates: Vectors  # the decay rates of `trends`, then those of `knn_trends`
 
 
 class Scratch(NamedTuple):
@@ -81,20 +81,20 @@ def _replay(
         for event in range(learned, moment):
             _count(log, counts, event)
         learned = moment
-        stop = log.place_of[moment]
+        stop = log.position_of[moment]
         start = max(log.user_starts[log.users[moment]], stop - capacity)
-        for place in range(start, stop):
-            scratch.own[log.items[place]] += max(log.weights[place], 0.0)
-            if log.excluding[place]:
-                scratch.excluded_at[log.items[place]] = moment
+        for position in range(start, stop):
+            scratch.own[log.items[position]] += max(log.weights[position], 0.0)
+            if log.excluding[position]:
+                scratch.excluded_at[log.items[position]] = moment
         sum_neighbours(knn, log, start, stop, moment)
         _rank(log, counts, knn, scratch, moment, top, number * _LISTS)
 
 
 @step
 def _count(log: Sequences, counts: Counts, event: int) -> None:
-    place = log.place_of[event]
-    item, weight = log.items[place], log.weights[place]
+    position = log.position_of[event]
+    item, weight = log.items[position], log.weights[position]
     if weight > 0:
         age = event - counts.last_seen[item]
         for k, table in enumerate((counts.trends, counts.knn_trends)):

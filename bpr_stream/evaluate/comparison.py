@@ -1,4 +1,4 @@
-"""A log in, the whole comparison out: every method's figures, and a verdict."""
+"""Compares the model with the baselines on a log, and gives every method's figures and a verdict."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A log in; a description of it, and warnings of what will surprise, out. Each says the cause and the way out."""
+"""Describes a log, and warns of what in it may give surprising results, with the cause and the way out."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The item-kNN baseline, at several settings side by side.
+"""Scores items for the item-kNN baseline, at several settings side by side.
 
     C[h, j]  = sum over h and j near each other in one user's events, d steps apart, of step_decay^(d - 1),
                halving with age; a pair in which j came first counts `backward` times as much
@@ -75,31 +75,35 @@ def new_knn(items: int, occurrences: int) -> Knn:
 
 @step
 def sum_neighbours(knn: Knn, log: Sequences, start: int, stop: int, moment: int) -> None:
-    """Fill `knn.sums` for the user whose events so far are at the places from `start` to `stop`."""
+    """Fill `knn.sums` for the user whose events so far are at the positions from `start` to `stop`."""
     rate = load(knn.constants, _RATE)
     for k in range(min(_CONTEXT_ITEMS, stop - start)):
         if log.weights[stop - 1 - k] <= 0:
             continue
         h = log.items[stop - 1 - k]
         scale = load(knn.context_weights, k) / math.sqrt(log.occurred[h] + 1)
-        places = log.occurrences[log.item_starts[h] : log.item_starts[h] + log.occurred[h]]
+        positions = log.occurrences[log.item_starts[h] : log.item_starts[h] + log.occurred[h]]
         exact, done = 4 * knn.exact_occurrences // (4 + k), 0
-        while done < len(places):
-            stride = min(1 + done // exact, len(places) - done)
+        while done < len(positions):
+            stride = min(1 + done // exact, len(positions) - done)
             done += stride
-            prefetch(log.items, places[max(0, len(places) - done - 4 * stride)])
-            _add_window(knn, log, places[len(places) - done], moment, scale * stride, rate)
+            prefetch(log.items, positions[max(0, len(positions) - done - 4 * stride)])
+            _add_window(knn, log, positions[len(positions) - done], moment, scale * stride, rate)
 
 
 @step
-def _add_window(knn: Knn, log: Sequences, place: int, moment: int, scale: Lanes, rate: Lanes) -> None:
+def _add_window(knn: Knn, log: Sequences, position: int, moment: int, scale: Lanes, rate: Lanes) -> None:
     for direction in -1, 1:
-        for other in range(place + direction, place + direction * (_WINDOW_STEPS + 1), direction):
-            if not 0 <= other < len(log.items) or log.owners[other] != log.owners[place] or log.clocks[other] >= moment:
+        for other in range(position + direction, position + direction * (_WINDOW_STEPS + 1), direction):
+            if (
+                not 0 <= other < len(log.items)
+                or log.owners[other] != log.owners[position]
+                or log.clocks[other] >= moment
+            ):
                 break
-            weight = scale * load(knn.step_weights, other - place + _WINDOW_STEPS)
-            weight *= log.weights[place] * max(log.weights[other], np.float32(0))
-            weight *= exp((moment - max(log.clocks[place], log.clocks[other])) * rate)
+            weight = scale * load(knn.step_weights, other - position + _WINDOW_STEPS)
+            weight *= log.weights[position] * max(log.weights[other], np.float32(0))
+            weight *= exp((moment - max(log.clocks[position], log.clocks[other])) * rate)
             store(knn.sums, log.items[other], load(knn.sums, log.items[other]) + weight)
 
 

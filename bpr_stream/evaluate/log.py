@@ -1,4 +1,4 @@
-"""Readable events in, a whole log as compact arrays out."""
+"""Holds a whole log of events as compact arrays."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from bpr_stream.state.ids import Ids
 
 @dataclass(frozen=True, slots=True)
 class Log:
-    """The events that the settings select, oldest first. Its rows are its own: a model may evict and reuse its."""
+    """The events that the settings select, oldest first. It numbers its own rows, since a model may reuse rows."""
 
     user_ids: list[str]
     item_ids: list[str]

@@ -1,4 +1,7 @@
-"""Lists and trials in, figures with intervals out. The bootstrap resamples users, as one user's events are alike."""
+"""Measures recall, nDCG and coverage, with bootstrap intervals.
+
+The bootstrap resamples users, since one user's events are correlated.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +43,7 @@ class Scorer:
         return mean(self._is_head[slots[slots != NO_ROW]])
 
     def interval(self, values: NDArray[Any]) -> Interval:
-        """95% for the mean of one value for each trial. Every call resamples alike."""
+        """The 95% interval for the mean of one value per trial. Every call uses the same resamples."""
         sums, counts = np.bincount(self._user_of, values), np.bincount(self._user_of)
         return _middle([sums[users].sum() / counts[users].sum() for users in self._resamples(_RESAMPLES)])
 

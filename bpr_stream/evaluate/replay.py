@@ -1,4 +1,4 @@
-"""Test, then train: a log and its trials in, the production model's lists out."""
+"""Replays a log through the production model, making each trial's list before its event is learned."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""A comparison in, one self-contained HTML page out."""
+"""Renders a comparison as one self-contained HTML page."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ def render(comparison: Comparison, description: Sequence[str], warnings: Sequenc
 
 
 def _shown(value: object) -> object:
-    """Text that is not yet markup may come from the log."""
+    """Escape unprintable characters in any text that is not yet markup, since it may come from the log."""
     return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 

@@ -1,4 +1,4 @@
-"""A log in, two indexes out: each user's events side by side, and each item's places among those."""
+"""Indexes a log by user and by item, for the baselines' kernels."""
 
 from typing import NamedTuple
 
@@ -9,30 +9,30 @@ from bpr_stream.records import Flags, Floats, Longs, Rows
 
 
 class Sequences(NamedTuple):
-    """An event's *place* is its index once the log is sorted by user. The index covers the future: check `clocks`."""
+    """An event's *position* is its index in the log sorted by user. Future events are included: check `clocks`."""
 
     users: Rows  # by event
-    place_of: Longs  # by event
+    position_of: Longs  # by event
     user_starts: Longs  # by user, and one past the last
-    owners: Rows  # the user, by place, as are the next four
+    owners: Rows  # the user, by position, as are the next four
     items: Rows
     weights: Floats
     excluding: Flags
     clocks: Longs  # the event's index in the log
     item_starts: Longs  # by item, into `occurrences`
-    occurrences: Longs  # the places of each item's positive events, oldest first
+    occurrences: Longs  # the positions of each item's positive events, oldest first
     occurred: Longs  # by item, how many of those have been replayed
 
 
 def new_sequences(log: Log, excluding: Flags) -> Sequences:
     order = np.argsort(log.users, kind="stable")
-    place_of = np.empty(len(log), np.int64)
-    place_of[order] = np.arange(len(log))
+    position_of = np.empty(len(log), np.int64)
+    position_of[order] = np.arange(len(log))
     positive = np.flatnonzero(log.weights > 0)
     by_item = positive[np.argsort(log.items[positive], kind="stable")]
     return Sequences(
         users=log.users,
-        place_of=place_of,
+        position_of=position_of,
         user_starts=np.searchsorted(log.users[order], np.arange(len(log.user_ids) + 1)),
         owners=log.users[order],
         items=log.items[order],
@@ -40,6 +40,6 @@ def new_sequences(log: Log, excluding: Flags) -> Sequences:
         excluding=excluding[order],
         clocks=order,
         item_starts=np.searchsorted(log.items[by_item], np.arange(len(log.item_ids))),
-        occurrences=place_of[by_item],
+        occurrences=position_of[by_item],
         occurred=np.zeros(len(log.item_ids), np.int64),
     )

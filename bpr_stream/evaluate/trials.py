@@ -1,4 +1,4 @@
-"""A log in, the events to score out. Every method is asked the same questions, at the same moments."""
+"""Chooses the events to score, so that every method is tested on the same events at the same moments."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,8 @@ MOST_TRIALS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Trials:
-    events: Longs  # the scored events' places in the log, rising
-    moments: Longs  # lists are made just before the events at these places, for their users; rising
+    events: Longs  # the scored events' indices in the log, rising
+    moments: Longs  # lists are made just before the events at these indices, for their users; rising
     moment_of: Longs  # for each trial, an index into `moments`
     known: Longs  # for each trial, how many of its user's events came before its moment
     scorable: int  # how many events the trials were drawn from
@@ -24,21 +24,21 @@ class Trials:
 
 def choose_trials(log: Log, excluding: Flags, start: int | None = None, most: int = MOST_TRIALS) -> Trials:
     """Events before `start`, by default the first fifth, are learned but not scored."""
-    places = np.arange(len(log))
-    was_excluded = _first_in_group(pair_keys(log), excluding) < places
+    indices = np.arange(len(log))
+    was_excluded = _first_in_group(pair_keys(log), excluding) < indices
     scorable = np.flatnonzero(
-        (log.weights > 0) & ~was_excluded & (places >= (len(log) // 5 if start is None else start))
+        (log.weights > 0) & ~was_excluded & (indices >= (len(log) // 5 if start is None else start))
     )
     events = np.sort(np.random.default_rng(0).choice(scorable, min(most, len(scorable)), replace=False))
 
     # A basket, one user at one time, is scored before any of it is learned. Its row order would leak the answer.
-    ticks = np.cumsum(np.diff(log.times_us, prepend=log.times_us[0]) != 0) if log.has_times else places
+    ticks = np.cumsum(np.diff(log.times_us, prepend=log.times_us[0]) != 0) if log.has_times else indices
     basket_starts = _first_in_group(ticks * len(log.user_ids) + log.users, np.ones(len(log), bool))[events]
     moments, moment_of = np.unique(basket_starts, return_inverse=True)
 
     order = np.argsort(log.users, kind="stable")
     earlier = np.empty(len(log), np.int64)
-    earlier[order] = places - np.searchsorted(log.users[order], log.users[order])
+    earlier[order] = indices - np.searchsorted(log.users[order], log.users[order])
     return Trials(events, moments, moment_of, earlier[basket_starts], len(scorable))
 
 
@@ -47,7 +47,7 @@ def pair_keys(log: Log) -> Longs:
 
 
 def _first_in_group(keys: NDArray[Any], counted: Flags) -> Longs:
-    """For each event, the place of the first counted event with its key; past the end if there is none."""
+    """For each event, the index of the first counted event with its key; past the end if there is none."""
     distinct, group = np.unique(keys, return_inverse=True)
     firsts = np.full(len(distinct), len(keys))
     np.minimum.at(firsts, group[counted], np.flatnonzero(counted))

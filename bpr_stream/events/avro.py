@@ -1,4 +1,4 @@
-"""Avro schemas in; out, a function from a value's bytes to its message, as JSON would have it."""
+"""Decodes Avro values into the plain objects that JSON would give."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -13,11 +13,11 @@ from fastavro.read import LOGICAL_READERS
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.decoding import MAX_MESSAGE_BYTES, too_large
 
-_LENIENT = "bpr-stream-"  # before the name of a logical type that `_convert` reads
+_LENIENT = "bpr-stream-"  # the prefix of logical types that are read through `_convert`
 
 
 def avro_reader(texts: Sequence[str]) -> Callable[[bytes], dict[str, Any]]:
-    """The last text is the message's schema, and may name types of those before it. Raises ValueError."""
+    """A decoder for the last schema in `texts`, which may use types from the earlier ones. Raises ValueError."""
     named: dict[str, Any] = {}
     try:
         *references, root = (json.loads(text, object_hook=_lenient) for text in texts)
@@ -27,7 +27,7 @@ def avro_reader(texts: Sequence[str]) -> Callable[[bytes], dict[str, Any]]:
         wrapper = {"type": "record", "name": "bpr_stream_", "fields": [{"name": "message", "type": root}]}
         schema = fastavro.parse_schema(wrapper, named)
         _takes_bytes(schema, named, {})
-    except Exception as error:  # fastavro has no one type for a bad schema
+    except Exception as error:  # fastavro raises many types for a bad schema
         raise ValueError(str(error)) from None
     return partial(_read, schema)
 
@@ -38,7 +38,7 @@ def _read(schema: Any, value: bytes) -> dict[str, Any]:
     stream = BytesIO(value)
     try:
         message = msgspec.to_builtins(fastavro.schemaless_reader(stream, schema))["message"]
-    except Exception as error:  # nor for bad bytes
+    except Exception as error:  # fastavro raises many types for bad bytes
         raise RejectedError("not_avro", f"The message does not fit its Avro schema: {error!r:.200}.") from None
     if stream.tell() < len(value):
         raise RejectedError("not_avro", "The message goes on past the end of its Avro schema.")
@@ -48,9 +48,9 @@ def _read(schema: Any, value: bytes) -> dict[str, Any]:
 
 
 def _lenient(node: dict[str, Any]) -> dict[str, Any]:
-    """Keep a fault in a field that nobody asks for from failing the whole message.
+    """Rewrite a schema node so that a bad value in an unused field does not fail the whole message.
 
-    Defaults go, as a message that is read by its writer's schema needs none. Times stay numbers.
+    Defaults are dropped, since a message that is read by its writer's schema needs none. Times stay numbers.
     """
     node.pop("default", None)
     logical = node.pop("logicalType", None)
@@ -69,7 +69,10 @@ def _convert(reader: Callable[..., Any], logical: str, value: Any, *schemas: Any
 
 
 def _takes_bytes(kind: Any, named: dict[str, Any], known: dict[str, bool | None]) -> bool:
-    """Whether each value has a byte or more. Refuses the types with which a few bytes could exhaust stack or memory."""
+    """Whether every value of this type takes at least one byte.
+
+    Raises ValueError for types with which a few bytes could exhaust the stack or memory.
+    """
     if isinstance(kind, list):
         for branch in kind:
             _takes_bytes(branch, named, known)

@@ -1,4 +1,4 @@
-"""The control topic's messages: records in, orders out, and the other way."""
+"""Encodes and decodes the control topic's messages: hide, show, erase and merge."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ _LATEST_MS = 10**14
 
 
 def read_control_ops(records: Iterable[Record]) -> tuple[list[ControlOp], list[tuple[Record, RejectedError]]]:
-    """An order's time is its record's. A tombstone, which only makes Kafka forget an order, is passed."""
+    """Each message takes its record's time. Tombstones are skipped: they only make Kafka drop an earlier message."""
     ops, rejected = [], []
     for record in records:
         try:
@@ -26,7 +26,7 @@ def read_control_ops(records: Iterable[Record]) -> tuple[list[ControlOp], list[t
 
 
 def as_message(op: ControlOp) -> tuple[str, bytes]:
-    """The key and the value. Orders that replace one another share a key, so the topic may be compacted."""
+    """The key and the value. Messages that replace one another share a key, so the topic may be compacted."""
     key = {"erase": f"erase:{op.id}", "merge": f"merge:{op.alias}"}.get(op.action, f"item:{op.id}")
     fields = dict(zip(_FIELDS[op.action], (op.id, op.alias), strict=False))
     return key, msgspec.json.encode({"op": op.action} | fields)
@@ -47,6 +47,6 @@ def _read_op(value: bytes) -> ControlOp:
         raise RejectedError("bad_order", f"The op {action!r:.60} is none of {', '.join(_FIELDS)}.")
     for name in _FIELDS[action]:
         if message.get(name) is None:
-            raise RejectedError("bad_order", f"The order {action} needs the field {name!r}.")
+            raise RejectedError("bad_order", f"The control message {action} needs the field {name!r}.")
     first, *others = (to_id(message[name], name) for name in _FIELDS[action])
     return checked(ControlOp(action, first, "".join(others)))

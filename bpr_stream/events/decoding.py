@@ -1,4 +1,4 @@
-"""Messages' bytes in, JSON objects within the limits out."""
+"""Parses messages as JSON objects, within limits on size and depth."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _decode_json = msgspec.json.Decoder().decode
 
 
 def decode_all(values: Sequence[Any], failures: Failures) -> list[Any]:
-    """None stands for a tombstone or a failure. Where all are good, no Python code runs for a small message."""
+    """Decode a batch, with None for each tombstone or failure. Small, valid messages are decoded wholly in C."""
     with suppress(ValueError, TypeError, RecursionError):
         if (largest := max(map(len, values), default=0)) <= MAX_MESSAGE_BYTES:
             messages = list(map(_decode_json, values))
@@ -56,7 +56,7 @@ def too_deep() -> RejectedError:
 
 
 def json_hint(value: bytes) -> str:
-    """A likely reason why this is not JSON, to follow the decoder's own words."""
+    """A likely reason why this is not JSON, to append to the decoder's error."""
     if value[:2] == b"\0\0":
         return ". It begins as a schema registry's messages do; is registry.url set?"
     if match := _NOT_A_NUMBER.search(value):

@@ -1,6 +1,6 @@
-"""Decoded messages in; their events and the identities that they join out, by the `events` settings and the preset.
+"""Extracts events and identity merges from decoded messages, by the `events` settings and the preset.
 
-The work goes column by column, which costs a fraction of a call for each message and field.
+It works on a column at a time, which is much cheaper than a call for each message and field.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,9 @@ _WRAPPED_TOMBSTONE = {"schema": None, "payload": None}  # from older versions of
 
 
 class Join(NamedTuple):
-    place: int  # of its message
+    """A message's statement that the id `former` belongs to `user`."""
+
+    position: int  # of its message in the batch
     user: str
     former: str
     time_us: int
@@ -55,21 +57,21 @@ class EventExtractor:
         """
         messages = self.candidates(messages)
         owners, rows = self.paths.rows(messages)
-        for place in np.flatnonzero(np.bincount(owners) > MAX_ITEMS).tolist():
-            failures[place] = RejectedError("too_many_items", f"The message has more than {MAX_ITEMS:,} items.")
+        for position in np.flatnonzero(np.bincount(owners) > MAX_ITEMS).tolist():
+            failures[position] = RejectedError("too_many_items", f"The message has more than {MAX_ITEMS:,} items.")
         failed: Failures = {}
         types = checked_types(self.paths.values("type", rows), failed)
-        wanted = (self._selection.weigh(types) != 0) & _pass_on(failed, owners, failures)
+        wanted = (self._selection.weigh(types) != 0) & _fail_messages(failed, owners, failures)
         if None in messages:
             wanted &= np.array([message is not None for message in messages])[owners]
         owners, (rows, types) = owners[wanted], _kept(wanted, rows, types)
 
         users, items = (self._ids(role, rows, failed) for role in ("user", "item"))
         times = self._times(rows, times_us[owners], failed)
-        wanted = _pass_on(failed, owners, failures)
+        wanted = _fail_messages(failed, owners, failures)
         users, items, types = _kept(wanted, users, items, types)
-        for place in [place for place in failures if messages[place] == _WRAPPED_TOMBSTONE]:
-            del failures[place]
+        for position in [position for position in failures if messages[position] == _WRAPPED_TOMBSTONE]:
+            del failures[position]
         return RawEvents(users, items, types, times[wanted]), owners[wanted]
 
     def types(self, messages: Column) -> Sequence[str | None]:
@@ -80,15 +82,15 @@ class EventExtractor:
     def joins(self, messages: Column, times_us: Longs, failures: Failures) -> list[Join]:
         joins: list[Join] = []
         for rule in self._preset.identities if self._events.merge_identities else ():
-            places = np.flatnonzero([name in rule.names for name in _at(messages, rule.when)])
-            chosen, failed = [messages[place] for place in places], Failures()
+            positions = np.flatnonzero([name in rule.names for name in _at(messages, rule.when)])
+            chosen, failed = [messages[position] for position in positions], Failures()
             users, formers = (each(_at(chosen, path), _user_id, failed) for path in (rule.user, rule.former))
             owners, rows = self.paths.rows(chosen)
             times = self._times(
-                [rows[row] for row in np.unique(owners, return_index=True)[1]], times_us[places], failed
+                [rows[row] for row in np.unique(owners, return_index=True)[1]], times_us[positions], failed
             )
-            found = map(Join, places.tolist(), users, formers, times.tolist())
-            joins += compress(found, _pass_on(failed, places, failures))
+            found = map(Join, positions.tolist(), users, formers, times.tolist())
+            joins += compress(found, _fail_messages(failed, positions, failures))
         return sorted(
             join for join in joins if join.user != join.former and all(map(self._is_person, (join.user, join.former)))
         )
@@ -112,7 +114,7 @@ def _user_id(value: object) -> str:
     return to_id(value, "user")
 
 
-def _pass_on(failed: Failures, owners: Longs, failures: Failures) -> Flags:
+def _fail_messages(failed: Failures, owners: Longs, failures: Failures) -> Flags:
     """Move the rows' failures to their messages, and say which rows are from messages that have none."""
     for row in sorted(failed):
         failures.setdefault(int(owners[row]), failed.pop(row))

@@ -1,7 +1,4 @@
-"""All that is left of erased users: a hash of each id, and the time up to which its events are ignored.
-
-Where a backfill ended, so that the topic's copies of its events are not learned a second time.
-"""
+"""Filters out events that must not be learned: those of erased users, and those that a backfill already had."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -15,6 +12,8 @@ NEVER = -(2**63)
 
 
 class Erasures:
+    """All that is kept of erased users: a hash of each id, and the time up to which its events are ignored."""
+
     def __init__(self) -> None:
         self._times_us: dict[int, int] = {}
         self._changed: dict[int, int] = {}
@@ -24,7 +23,7 @@ class Erasures:
         return self._times_us.get(_hash(user_id), NEVER) if self._times_us else NEVER
 
     def add(self, user_ids: Sequence[str], time_us: int) -> dict[int, int]:
-        """Returns the hashes with their times."""
+        """Record these users as erased, and return their hashes with their times."""
         added = {_hash(user_id): max(time_us, self.time_us(user_id)) for user_id in user_ids}
         self.update(added)
         return added
@@ -35,10 +34,10 @@ class Erasures:
         self.newest_us = max([self.newest_us, *times_us.values()])
 
     def is_kept(self, users: Sequence[str], times_us: Longs) -> Flags:
-        """Which of these events did not come before their user's erasure."""
+        """Which of these events came after their user's erasure, if there was one."""
         is_kept: Flags = times_us > self.newest_us
-        if len(places := np.flatnonzero(~is_kept)):
-            is_kept[places] = times_us[places] > [self.time_us(users[place]) for place in places.tolist()]
+        if len(indices := np.flatnonzero(~is_kept)):
+            is_kept[indices] = times_us[indices] > [self.time_us(users[index]) for index in indices.tolist()]
         return is_kept
 
     def dump(self, since: Since) -> Arrays:
@@ -50,12 +49,12 @@ class Erasures:
         self._changed = {}
 
 
-def _hash(user_id: str) -> int:
-    return int.from_bytes(hashlib.blake2b(user_id.encode(), digest_size=8).digest())
-
-
 class Overlap:
-    """The newest time in the files, and hashes of the pairs at that time: the topic may have more at it."""
+    """Where a backfill ended, so that the topic's copies of its events are not learned a second time.
+
+    It keeps the files' newest time and hashes of the (user, item) pairs at that time, since the topic may have other
+    events at the same time.
+    """
 
     def __init__(self) -> None:
         self.newest_us: int | None = None
@@ -65,15 +64,15 @@ class Overlap:
         """Note a backfill's next events, which are in time order."""
         if self.newest_us != raw.times_us[-1]:
             self.newest_us, self._pairs = int(raw.times_us[-1]), set()
-        self._pairs.update(_pair(raw, place) for place in np.flatnonzero(raw.times_us == self.newest_us).tolist())
+        self._pairs.update(_pair(raw, index) for index in np.flatnonzero(raw.times_us == self.newest_us).tolist())
 
     def is_new(self, raw: RawEvents) -> Flags:
         """Which events the backfill did not have."""
         if self.newest_us is None:
             return np.ones(len(raw), bool)
         is_new: Flags = raw.times_us > self.newest_us
-        for place in np.flatnonzero(raw.times_us == self.newest_us).tolist():
-            is_new[place] = _pair(raw, place) not in self._pairs
+        for index in np.flatnonzero(raw.times_us == self.newest_us).tolist():
+            is_new[index] = _pair(raw, index) not in self._pairs
         return is_new
 
     def dump(self, since: Since) -> Arrays:
@@ -85,6 +84,10 @@ class Overlap:
         self.newest_us, self._pairs = int(arrays["newest_us"]), set(arrays["pairs"].tolist())
 
 
-def _pair(raw: RawEvents, place: int) -> int:
-    text = raw.users[place].encode() + b"\xff" + raw.items[place].encode()  # no UTF-8 text has that byte
+def _hash(user_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(user_id.encode(), digest_size=8).digest())
+
+
+def _pair(raw: RawEvents, index: int) -> int:
+    text = raw.users[index].encode() + b"\xff" + raw.items[index].encode()  # no UTF-8 text has that byte
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())

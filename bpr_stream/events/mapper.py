@@ -1,4 +1,4 @@
-"""Kafka records in, events out. Each message ends as exactly one of learned, ignored and rejected."""
+"""Maps Kafka records to events. Each message ends as exactly one of learned, ignored and rejected."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpr_stream.errors import IGNORE_REASONS, RejectedError, SettingsError
-from bpr_stream.events.decoding import MAX_MESSAGE_BYTES, MAX_NESTING, decode, decode_all
+from bpr_stream.events.decoding import decode, decode_all
 from bpr_stream.events.extract import EventExtractor, Join
 from bpr_stream.events.filters import Erasures, Overlap
 from bpr_stream.events.selection import Selection
@@ -19,8 +19,6 @@ from bpr_stream.settings import Settings
 
 if TYPE_CHECKING:
     from bpr_stream.events.registry import Registry
-
-__all__ = ["MAX_MESSAGE_BYTES", "MAX_NESTING", "Mapped", "Mapper", "decode"]
 
 _LATEST_MS = 10**14  # a producer may put any 64-bit number in a record
 _PART_BYTES = 2**16  # messages are decoded this much at a time, which stays in the cache and bounds the memory
@@ -32,7 +30,7 @@ _OUTCOMES = (*IGNORE_REASONS, "counted")
 class Mapped:
     events: Events
     record_times_ms: Longs  # for each event
-    records: int  # how many of the given ones, from the first, this covers
+    records: int  # how many of the given records were mapped, counted from the first
     ignored_reasons: dict[str, int]
     rejected: list[tuple[Record, RejectedError]]
     merges: list[tuple[int, ControlOp]]  # each with how many of the events came before it
@@ -44,18 +42,18 @@ class Mapped:
 
 class Mapper:
     def __init__(self, settings: Settings, overlap: Overlap | None = None, erasures: Erasures | None = None) -> None:
-        self._format, self._selection = EventExtractor(settings), Selection(settings)
+        self._extractor, self._selection = EventExtractor(settings), Selection(settings)
         self._overlap, self._erasures = overlap or Overlap(), erasures or Erasures()
         self._registry = _open_registry(settings) if settings.registry.url else None
 
     def message(self, record: Record) -> object:
-        """What the paths are looked up in. Raises RejectedError."""
+        """The decoded message, in which the `events` paths are looked up. Raises RejectedError."""
         return self._registry.decode(record) if self._registry else decode(record.value or b"")
 
     def map(self, records: Sequence[Record], has_time: Callable[[], bool] | None = None) -> Mapped:
-        """Map all the records or, with `has_time`, as many as make a short piece of work, and at least one.
+        """Map all the records or, given `has_time`, only as many as can be done quickly, and at least one.
 
-        Raises RegistryError, and changes nothing, while a schema that it needs cannot be had.
+        Raises RegistryError, and changes nothing, while a schema that it needs is unavailable.
         """
         values = [record.value for record in records]
         times_ms = np.array([record.time_ms for record in records], np.int64)
@@ -69,13 +67,13 @@ class Mapper:
             else:
                 messages = decode_all(values[start:stop], failures)
             count = start + len(messages)
-            found = self._format.joins(messages, times_us[start:count], failures)
-            raw, owners = self._format.events(messages, times_us[start:count], failures)
+            found = self._extractor.joins(messages, times_us[start:count], failures)
+            raw, owners = self._extractor.events(messages, times_us[start:count], failures)
             raws.append(raw)
             sources.append(owners + start)
-            joins += [join._replace(place=join.place + start) for join in found if join.place not in failures]
-            rejected += [(records[start + place], failures[place]) for place in sorted(failures)]
-            failed += [start + place for place in failures]
+            joins += [join._replace(position=join.position + start) for join in found if join.position not in failures]
+            rejected += [(records[start + position], failures[position]) for position in sorted(failures)]
+            failed += [start + position for position in failures]
             if has_time and (count < stop or sum(map(len, raws)) >= _ENOUGH_EVENTS or not has_time()):
                 break
         raw, owners = _concatenated(raws), np.concatenate(sources)
@@ -92,7 +90,10 @@ class Mapper:
             count,
             ignored,
             rejected,
-            [(int(owners.searchsorted(join.place)), _no_later(join.op, int(times_us[join.place]))) for join in joins],
+            [
+                (int(owners.searchsorted(join.position)), _no_later(join.op, int(times_us[join.position])))
+                for join in joins
+            ],
         )
 
 
@@ -107,7 +108,7 @@ def _open_registry(settings: Settings) -> "Registry":
 def _count_ignored(
     values: list[bytes | None], owners: Longs, outcomes: dict[str, Flags], rejected: list[int]
 ) -> dict[str, int]:
-    """Messages by reason. `outcomes` flags events; of those that a message's events have, the last one counts."""
+    """Count ignored messages by reason. `outcomes` flags events; a message takes the last outcome that any has."""
     codes = np.full(len(values), _OUTCOMES.index("event_type"))
     if None in values:
         codes[[value is None for value in values]] = _OUTCOMES.index("tombstone")

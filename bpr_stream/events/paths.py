@@ -1,4 +1,4 @@
-"""Decoded messages in; a row for each item that they name, and the rows' values at the `events` paths, out.
+"""Looks up the `events` paths in decoded messages, with one row for each item that a message names.
 
 A path is names joined by dots. `[*]` goes through an array, `[0]` takes one element, and `["a.b"]` quotes a name.
 """
@@ -16,7 +16,7 @@ from bpr_stream.records import Longs
 
 Column = list[Any]
 Steps = tuple[Any, ...]  # names and positions
-Scope = tuple[Steps, ...]  # the way to each array that a path goes through, from an element of the one before
+Scope = tuple[Steps, ...]  # the steps to each array on a path, starting from an element of the array before
 
 _STEP = re.compile(r'(?:^|(?<=.)\.)([^.\[]+)|\["([^"]*)"\]|(?<=.)\[(\*|[0-9]{1,9})\]', re.DOTALL)
 
@@ -60,24 +60,24 @@ def first(rows: Column, routes: Sequence[Steps]) -> Column:
         return [None] * len(rows)
     values = follow(rows, routes[0])
     if not all(values):
-        holes = [place for place, value in enumerate(values) if value is None or value == ""]
-        for place, value in zip(holes, first([rows[place] for place in holes], routes[1:]), strict=True):
-            values[place] = value
+        holes = [index for index, value in enumerate(values) if value is None or value == ""]
+        for index, value in zip(holes, first([rows[index] for index in holes], routes[1:]), strict=True):
+            values[index] = value
     return values
 
 
 def first_id(rows: Column, routes: Sequence[Steps]) -> Column:
     """As `first`, but a placeholder counts only where no route has a real id."""
     values = first(rows, routes)
-    if len(routes) > 1 and (places := list(compress(count(), map(is_placeholder, values)))):
-        for place, value in zip(places, first_id([rows[place] for place in places], routes[1:]), strict=True):
+    if len(routes) > 1 and (indices := list(compress(count(), map(is_placeholder, values)))):
+        for index, value in zip(indices, first_id([rows[index] for index in indices], routes[1:]), strict=True):
             if value is not None and not is_placeholder(value):
-                values[place] = value
+                values[index] = value
     return values
 
 
 class Paths:
-    """The item's paths decide a message's rows. Other roles may go through the same arrays, and then keep in step."""
+    """The paths of every role. The item's decide a message's rows; others in the same array read the same element."""
 
     def __init__(self, texts: Mapping[str, Sequence[str]]) -> None:
         paths = {role: [parse(text, f"events.{role}") for text in each] for role, each in texts.items()}
@@ -103,29 +103,29 @@ class Paths:
             return owners, messages
         roots = [{(): message} for message in messages]
         groups, pending = [[root] for root in roots], owners.tolist()
-        named: set[int] = set()  # messages with an item, be it a placeholder
+        named: set[int] = set()  # messages with an item, even a placeholder
         for path in self._items:
-            places, rows = _open([roots[place] for place in pending], pending, path.scope)
+            indices, rows = _open([roots[index] for index in pending], pending, path.scope)
             values = first(rows, [(path.scope, *path.steps)])
-            held = [(place, value) for place, value in zip(places, values, strict=True) if value is not None]
-            real = {place for place, value in held if not is_placeholder(value)}
-            found = {place: list[Any]() for place, _ in held if place in real or place not in named}
+            held = [(index, value) for index, value in zip(indices, values, strict=True) if value is not None]
+            real = {index for index, value in held if not is_placeholder(value)}
+            found = {index: list[Any]() for index, _ in held if index in real or index not in named}
             named.update(found)
-            for place, row, item in zip(places, rows, self.values("item", rows), strict=True):
-                if place in found and item is not None:
-                    found[place].append(row)
-                    groups[place] = found[place]
-            pending = [place for place in pending if place not in real]
+            for index, row, item in zip(indices, rows, self.values("item", rows), strict=True):
+                if index in found and item is not None:
+                    found[index].append(row)
+                    groups[index] = found[index]
+            pending = [index for index in pending if index not in real]
         return owners.repeat(list(map(len, groups))), [row for group in groups for row in group]
 
     def values(self, role: str, rows: Column) -> Column:
         return (first_id if role in ("user", "item") else first)(rows, self._routes[role])
 
 
-def _open(rows: Column, places: list[int], scope: Scope) -> tuple[list[int], Column]:
-    """A row for each element of the scope's innermost array, with the place of the row that it came from."""
+def _open(rows: Column, indices: list[int], scope: Scope) -> tuple[list[int], Column]:
+    """A row for each element of the scope's innermost array, with the index of the row that it came from."""
     for depth, steps in enumerate(scope):
         arrays = [array if type(array) is list else () for array in follow(rows, (scope[:depth], *steps))]
-        places = [place for place, array in zip(places, arrays, strict=True) for _ in array]
+        indices = [index for index, array in zip(indices, arrays, strict=True) for _ in array]
         rows = [row | {scope[: depth + 1]: each} for row, array in zip(rows, arrays, strict=True) for each in array]
-    return places, rows
+    return indices, rows

@@ -1,6 +1,7 @@
-"""Records that name a schema in; their messages out, as JSON would have them. Needs the `registry` extra.
+"""Decodes records that name a schema in a schema registry. Needs the `registry` extra.
 
-Only the registry's own word that it has no such schema rejects a record. Any other failure is a RegistryError.
+A record is rejected only if the registry answers that it has no such schema. Any other failure of the registry is a
+RegistryError.
 """
 
 import re
@@ -25,8 +26,8 @@ Reader = Callable[[bytes], dict[str, Any]]
 _HEADER = "__value_schema_id"
 _ID_BYTES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
 _NO_SUCH_SCHEMA = 40403
-# A schema that the registry lacks is not asked for again so soon. It may have been registered since for a record that
-# is newer than the question, but not for an older one.
+# How long to remember that the registry lacks a schema. For a record that is newer than our request, the schema may
+# have been registered since; for an older record it cannot have been.
 _UNKNOWN_SECONDS = {"newer": 1.0, "older": 60.0}
 _MOST_UNKNOWN = 10_000
 _DEFAULTS = {"timeout": 2, "max.retries": 0}  # the trainer retries, and keeps up its heartbeat meanwhile
@@ -82,8 +83,8 @@ class Registry:
             if schema.schema_str is None:
                 raise ValueError("its answer holds no schema")
             texts = self._with_references(schema, set()) if schema.schema_type == "AVRO" else []
-        except Exception as error:  # the client passes on whatever HTTP, TLS, OAuth or a strange answer raises
-            self._client.clear_caches()  # type: ignore[no-untyped-call]  # it keeps strange answers too
+        except Exception as error:  # the client passes on whatever HTTP, TLS, OAuth or a malformed answer raises
+            self._client.clear_caches()  # type: ignore[no-untyped-call]  # it caches malformed answers too
             raise self._failure(key, error) from None
         try:
             if schema.schema_type not in ("AVRO", "JSON"):
@@ -93,7 +94,7 @@ class Registry:
             return partial(_refuse, f"The message's schema, {key}, cannot be used: {error!s:.200}.")
 
     def _with_references(self, schema: Schema, seen: set[tuple[Any, Any]]) -> list[str]:
-        """Its text, after those of the schemas that it needs."""
+        """The texts of the schemas that this one refers to, followed by its own."""
         texts: list[str] = []
         for reference in schema.references or ():
             version: Any = reference.subject, reference.version

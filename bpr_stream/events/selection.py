@@ -1,4 +1,4 @@
-"""Readable events in, the events to learn out: the settings weigh them and leave some out, wherever they came from."""
+"""Weighs events by their type and leaves out those that the settings ignore, for Kafka and files alike."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -74,7 +74,7 @@ def compare_types(seen: Counter[str | None], settings: Settings) -> str:
 
 
 def refuse_if_all_left_out(batches: Iterable[RawEvents], settings: Settings) -> None:
-    """Reads only as far as the first event that the settings keep."""
+    """Raise InputError if the settings keep no event. Reads only as far as the first one that they keep."""
     selection, seen = Selection(settings), Counter[str | None]()
     for raw in batches:
         if selection.apply(raw)[1].any():

@@ -1,7 +1,4 @@
-"""Reads times as databases, spreadsheets and programs print them, for files and messages alike.
-
-Tells whether events' times look misread, by one test for files and topics.
-"""
+"""Reads times as databases, spreadsheets and programs print them, and warns of times that look misread."""
 
 import re
 from contextlib import suppress
@@ -27,9 +24,23 @@ _MAX_CHARACTERS = 200
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: nth for nth, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, 9)}
 
+_EARLIEST_US = int(np.datetime64("1990", "us").astype(np.int64))
+_DAY_US = 24 * 3600 * 10**6  # a time with no zone may be that far ahead of UTC
+_ODD_SHARE = 0.1  # a smaller share of odd times is blamed on clients' clocks
+
+_FILE_ADVICE = (
+    "If they are dates such as 20260314 or 20260314200500, --set 'files.time_format=%Y%m%d' or "
+    "'files.time_format=%Y%m%d%H%M%S'. If they are a spreadsheet's day numbers, export them as dates. "
+    "If they are no times, name the right column with --set events.timestamp=COLUMN."
+)
+_TOPIC_ADVICE = (
+    "If they are day numbers, such as a DATE from Debezium, or dates such as 20260314, name another field with "
+    "--set events.timestamp=PATH, or use each record's own time with --set 'events.timestamp=[]'."
+)
+
 
 def match_time(cell: object) -> re.Match[str] | None:
-    """The groups a, b and c are the date's three parts, as they stand."""
+    """Match a written date or time. The groups a, b and c are the date's three parts, in the order written."""
     if isinstance(cell, str) and len(cell) <= _MAX_CHARACTERS:
         return _MOMENT.fullmatch(" ".join(cell.split()))
     return None
@@ -41,7 +52,7 @@ def needs_order(match: re.Match[str]) -> bool:
 
 
 def readings(match: re.Match[str]) -> dict[str, date]:
-    """The date that the three parts make in each order in which they make one."""
+    """The date that the three parts give under each of the ORDERS that makes a valid one."""
     return _readings(*match.group(*"abc"))
 
 
@@ -73,21 +84,6 @@ def _clock(match: re.Match[str]) -> str:
     if match["half"] and hour <= 12:
         hour = hour % 12 + (12 if match["half"].lower() == "pm" else 0)
     return f"{hour:02}:{match['minute'] or '00'}{match['seconds'] or ':00'}{match['offset'] or ''}"
-
-
-_EARLIEST_US = int(np.datetime64("1990", "us").astype(np.int64))
-_DAY_US = 24 * 3600 * 10**6  # a time with no zone may be that far ahead of UTC
-_ODD_SHARE = 0.1  # fewer are put down to some clients' clocks
-
-_FILE_ADVICE = (
-    "If they are dates such as 20260314 or 20260314200500, --set 'files.time_format=%Y%m%d' or "
-    "'files.time_format=%Y%m%d%H%M%S'. If they are a spreadsheet's day numbers, export them as dates. "
-    "If they are no times, name the right column with --set events.timestamp=COLUMN."
-)
-_TOPIC_ADVICE = (
-    "If they are day numbers, such as a DATE from Debezium, or dates such as 20260314, name another field with "
-    "--set events.timestamp=PATH, or use each record's own time with --set 'events.timestamp=[]'."
-)
 
 
 def is_implausible(times_us: Longs | int, now_us: float) -> Flags:

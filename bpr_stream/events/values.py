@@ -1,7 +1,4 @@
-"""The contract's rules for single values: a decoded JSON value in, an id, a type or a time out.
-
-A column of unchecked values in, from messages or from a file; checked ones out, and what failed where.
-"""
+"""Checks and converts ids, event types and timestamps from messages or files, singly or a column at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -30,6 +27,12 @@ _PLACEHOLDERS = frozenset(
         *("(not set)", "[object object]", "00000000-0000-0000-0000-000000000000", "0" * 32),
     }
 )
+
+# The first failure of each row, by the row's index.
+Failures = dict[int, RejectedError]
+
+_NO_TIME = -(2**63)
+_SPAN_PARTS = [attrgetter(name) for name in ("days", "seconds", "microseconds")]
 
 
 def is_placeholder(id_: object) -> bool:
@@ -100,15 +103,8 @@ def _unix_us(number: float) -> int:
     raise OverflowError
 
 
-# The first failure of each row, by the row's index.
-Failures = dict[int, RejectedError]
-
-_NO_TIME = -(2**63)
-_SPAN_PARTS = [attrgetter(name) for name in ("days", "seconds", "microseconds")]
-
-
 def each(cells: Iterable[Any], convert: Callable[[Any], Any], failures: Failures, empty: Any = None) -> list[Any]:
-    """`empty` stands for None, and for a cell that fails."""
+    """Convert each cell. None gives `empty`; so does a cell that fails, whose error goes into `failures`."""
     values: list[Any] = []
     for cell in cells:
         try:
@@ -120,7 +116,7 @@ def each(cells: Iterable[Any], convert: Callable[[Any], Any], failures: Failures
 
 
 def joined(cells: Sequence[Any]) -> str:
-    """The cells as one text, or nothing unless every one is text and not empty. A quick test of a column."""
+    """The cells concatenated, or "" unless all are non-empty text. A quick test of a whole column."""
     try:
         return "".join(cells) if all(cells) else ""
     except TypeError:
@@ -128,7 +124,7 @@ def joined(cells: Sequence[Any]) -> str:
 
 
 def checked_ids(cells: Sequence[Any], role: str, failures: Failures, missing: str) -> Sequence[Any]:
-    """`missing` is the detail for a cell with no value."""
+    """A column of ids. `missing` is the error text for a cell with no value."""
     if cells and type(cells[0]) is int and set(map(type, cells)) == {int}:
         cells = list(map(str, cells))
     if joined(cells) and max(map(len, cells)) <= MAX_ID_BYTES // 4:  # no character takes over four bytes
@@ -140,7 +136,7 @@ def checked_ids(cells: Sequence[Any], role: str, failures: Failures, missing: st
 
 
 def checked_times(cells: Sequence[Any], otherwise_us: Longs, failures: Failures) -> Longs:
-    """`otherwise_us` is for the cells with no value. A column of one usual form is read as a whole."""
+    """A column of times; `otherwise_us` fills the empty cells. A column in one common form is converted at once."""
     kinds = set(map(type, cells))
     with suppress(ValueError, TypeError, OverflowError):
         if kinds <= {NoneType}:
@@ -152,7 +148,7 @@ def checked_times(cells: Sequence[Any], otherwise_us: Longs, failures: Failures)
             if scale and to_time_us(high) == high * scale:  # both ends have one unit
                 return numbers * scale
         elif kinds == {str}:
-            # A time with no zone cannot be subtracted, and that covers any text of digits which passes for a date.
+            # A time with no zone raises here and takes the slow path. So do digits that only look like a date.
             spans = list(map(sub, map(datetime.fromisoformat, cells), repeat(EPOCH)))
             days, seconds, rest = (np.fromiter(map(part, spans), np.int64, len(spans)) for part in _SPAN_PARTS)
             return (days * 86_400 + seconds) * 1_000_000 + rest

@@ -1,4 +1,4 @@
-"""A file's column names and the settings in; the columns that hold the user, item, type and time out."""
+"""Chooses the columns of a file that hold the user, the item, the event type and the time."""
 
 import json
 import re
@@ -42,7 +42,7 @@ _SPELLINGS = {
         "collectortstamp",
     ),
 }
-# Not taken unasked, but worth naming where a row has no user.
+# Never chosen automatically, but suggested where a row has no user.
 _OTHER_USER = ".*(anonymous|anon|cookie|session|device|guest)(id)?"
 
 
@@ -50,31 +50,31 @@ class NoColumnError(InputError):
     """A column that must be there is not. In a text file, a later row may yet be the header."""
 
 
-def choose(own: Sequence[str], settings: Settings, place: str, folders: Iterable[str] = ()) -> Choice:
+def choose(own: Sequence[str], settings: Settings, location: str, folders: Iterable[str] = ()) -> Choice:
     """Take the columns that the settings name, and find the others by their usual spellings.
 
     The columns in the names of the file's `folders` come after its `own`.
     """
     known = set(map(_plain, own))
     names = [*own, *("" if _plain(name) in known else name for name in folders)]
-    named = {role: _named(role, names, settings, place) for role in ROLES if _is_set(role, settings)}
+    named = {role: _named(role, names, settings, location) for role in ROLES if _is_set(role, settings)}
     taken = {position for positions in named.values() for position in positions}
     free = ["" if position in taken else name for position, name in enumerate(names)]
     found = {role: _spelled_own_first(role, free, len(own), settings) for role in ROLES if role not in named}
     for role in REQUIRED:
         if found.get(role) == []:
             raise NoColumnError(
-                f"{place}: no column looks like the {role}. The columns are {_listing(names)}. "
+                f"{location}: no column looks like the {role}. The columns are {_listing(names)}. "
                 f"Name it, or give its number from 1, with --set events.{role}=COLUMN."
             )
     for role, positions in found.items():
         if len(positions) > 1:
-            raise _ambiguous(role, names, positions, place)
+            raise _ambiguous(role, names, positions, location)
     return {role: positions for role in ROLES if (positions := (named | found)[role])}
 
 
 def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> str:
-    """For rows with no id: how to fall back on another column, if one looks fit."""
+    """Advice for rows with no id: how to fall back on another column, if one looks suitable."""
     others = [
         name
         for position, name in enumerate(names)
@@ -100,7 +100,7 @@ def _is_set(role: str, settings: Settings) -> bool:
     return settings.is_explicit(f"events.{role}")
 
 
-def _named(role: str, names: Sequence[str], settings: Settings, place: str) -> list[int]:
+def _named(role: str, names: Sequence[str], settings: Settings, location: str) -> list[int]:
     keys: tuple[str, ...] = settings.value(f"events.{role}")
     positions = []
     for key in keys:
@@ -111,25 +111,25 @@ def _named(role: str, names: Sequence[str], settings: Settings, place: str) -> l
             if not matches and _plain(key):
                 matches = [position for position, name in enumerate(names) if _plain(name) == _plain(key)]
         if len(matches) > 1:
-            raise _ambiguous(role, names, matches, place)
+            raise _ambiguous(role, names, matches, location)
         positions += matches
     if keys and not positions:
         none = "" if role in REQUIRED else f", or do without by --set 'events.{role}=[]'"
         raise NoColumnError(
-            f"{place}: events.{role} is {_listing(keys)}, but the columns are {_listing(names)}. "
+            f"{location}: events.{role} is {_listing(keys)}, but the columns are {_listing(names)}. "
             f"Name one, or give its number from 1, with --set events.{role}=COLUMN{none}."
         )
     return positions
 
 
 def _spelled_own_first(role: str, names: Sequence[str], own: int, settings: Settings) -> list[int]:
-    """A folder's `date` must not displace the file's exact times, but its `event` does beat a `rating`."""
+    """Prefer the file's columns: a folder's `date` must not displace exact times. But its `event` beats a `rating`."""
     inside, anywhere = _spelled(role, names[:own], settings), _spelled(role, names, settings)
     return inside if inside and (role != "type" or inside[0] in anywhere) else anywhere
 
 
 def _spelled(role: str, names: Sequence[str], settings: Settings) -> list[int]:
-    """The setting's default comes first, as it is the field that a message would be read by."""
+    """The columns with a usual name for the role. The setting's default name is tried first, as for a message."""
     plain = [_plain(name) for name in names]
     for pattern in (*settings.value(f"events.{role}"), *_SPELLINGS[role]):
         if matches := [position for position, name in enumerate(plain) if re.fullmatch(pattern, name)]:
@@ -141,11 +141,11 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _ambiguous(role: str, names: Sequence[str], positions: list[int], place: str) -> InputError:
+def _ambiguous(role: str, names: Sequence[str], positions: list[int], location: str) -> InputError:
     rivals = [names[position] for position in positions]
     keys = rivals if len(set(rivals)) == len(rivals) else [str(position + 1) for position in positions]
     ways = " or ".join(f"--set {shlex.quote(f'events.{role}={key}')}" for key in keys[:5])
-    return InputError(f"{place}: the {role} could be any of {_listing(rivals)}. Choose with {ways}.")
+    return InputError(f"{location}: the {role} could be any of {_listing(rivals)}. Choose with {ways}.")
 
 
 def _listing(names: Sequence[str], most: int = 30) -> str:

@@ -1,7 +1,7 @@
-"""A CSV or TSV file in; its header and its numbered rows out.
+"""Reads the header and the numbered rows of a CSV or TSV file.
 
 DuckDB finds the separator. The standard library splits the cells, because DuckDB's reader gives no line
-numbers and, where it pads short rows, drops all that follows an unclosed quote without a word.
+numbers and, where it pads short rows, drops all that follows an unclosed quote silently.
 """
 
 import csv
@@ -27,7 +27,7 @@ from bpr_stream.settings import Settings
 _HEAD_ROWS = 50  # the header is among these
 # `csv` splits on one character only. This one stands in for a longer separator, as UTF-8 cannot hold it.
 _STAND_IN = "\ud800"
-# A title misleads the first, cells that hold lists the second, and quoted TSV the third.
+# Each mode can be misled: the first by a title line, the second by cells that hold lists, the third by quoted TSV.
 _SNIFF_MODES = ("ignore_errors = true", "strict_mode = true", "null_padding = true, strict_mode = false")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
@@ -72,7 +72,8 @@ class CsvSource:
             self._note_possible_header(*head[0])
 
     def _note_possible_header(self, line: int, cells: list[str]) -> None:
-        """Ids and times often begin with a digit. Names do not, but for the 0, 1, 2 that pandas writes."""
+        """Warn if the first row may be a header."""
+        # Ids and times often begin with a digit. Names do not, except for the 0, 1, 2 that pandas writes.
         taken = {role: cells[at[0]] for role, at in self.choice.items() if at[0] < len(cells)}
         is_counting = cells == [str(position) for position in range(len(cells))]
         if is_counting or not any(cell[:1].isdigit() for cell in taken.values()):
@@ -84,7 +85,7 @@ class CsvSource:
             )
 
     def _note_swallowed_rows(self, lines: Sequence[int], rows: list[list[str]]) -> None:
-        """A stray quote opens a cell that runs to the next one, over lines that are each as wide as a row."""
+        """Warn if a stray quote seems to have opened a cell that spans several lines, each as wide as a row."""
         for line, cells in zip(lines, rows, strict=True):
             parts = _LINE_BREAK.split(self._separator.join(cells))
             whole = sum(part.count(self._separator) == len(self.names) - 1 for part in parts)
@@ -143,7 +144,7 @@ class CsvSource:
             while True:
                 first = reader.line_num + 1
                 rows: list[list[str]] = []
-                rows.extend(islice(reader, CHUNK_ROWS))  # keeps the rows before an error, to place it
+                rows.extend(islice(reader, CHUNK_ROWS))  # keeps the rows before an error, to find its line
                 if not rows:
                     return
                 if long:
@@ -172,7 +173,7 @@ class CsvSource:
                     if "timestamp" in spelled or spelled >= set(REQUIRED):
                         return line, cells, choose(cells, settings, f"{self.path}, line {line}", self._folders)
                     break
-            # The commonest width, so that one stray separator does not make room for itself.
+            # The commonest width, so that one row with a stray separator does not add a column.
             widths = [len(cells) for _, cells in head]
             width = max(*numbers.values(), max(widths, key=widths.count))
             names = [f"column {nth}" for nth in range(1, min(width, max(widths)) + 1)]

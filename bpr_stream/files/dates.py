@@ -1,4 +1,4 @@
-"""A time cell in, Unix microseconds out: the contract's forms, and those of databases and spreadsheets."""
+"""Converts a file's time cells to Unix microseconds: ISO 8601, Unix time, and what databases and spreadsheets write."""
 
 import re
 import shlex
@@ -23,7 +23,7 @@ class DateOrders:
         self.possible = set(ORDERS)
         self._path = path
         # For two orders, the first date that they read differently.
-        self._doubts: dict[tuple[str, str], tuple[int, re.Match[str]]] = {}
+        self._ambiguities: dict[tuple[str, str], tuple[int, re.Match[str]]] = {}
         for line, cell in cells:
             match = match_time(cell)
             if not match or not needs_order(match) or not (days := readings(match)):
@@ -37,15 +37,15 @@ class DateOrders:
             self.possible &= days.keys()
             for one, other in combinations(sorted(self.possible), 2):
                 if days[one] != days[other]:
-                    self._doubts.setdefault((one, other), (line, match))
+                    self._ambiguities.setdefault((one, other), (line, match))
 
     def settle(self, others: Iterable["DateOrders"]) -> str:
-        """A file of one day's events cannot tell, so it follows the other files where they agree."""
+        """Choose this file's order. If its own dates cannot tell, as with one day's events, follow the other files."""
         orders = self.possible.intersection(*(other.possible for other in others)) or self.possible
-        doubts = [doubt for pair, doubt in self._doubts.items() if orders.issuperset(pair)]
-        if not doubts:
+        ambiguities = [example for pair, example in self._ambiguities.items() if orders.issuperset(pair)]
+        if not ambiguities:
             return min(orders)
-        line, match = doubts[0]
+        line, match = ambiguities[0]
         firsts = " or ".join(_ORDER_NAMES[order] for order in sorted(orders))
         ways = " or ".join(
             f"--set {shlex.quote(f'files.time_format={_format(match, order)}')}" for order in sorted(orders)

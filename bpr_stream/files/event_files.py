@@ -1,4 +1,4 @@
-"""Event files in, as people have them; checked events out, oldest first, in bounded memory."""
+"""Reads event files of any supported format, and yields their checked events oldest first, in bounded memory."""
 
 import glob
 import re
@@ -51,7 +51,7 @@ class EventFiles:
 
     `columns` gives, for each file, the column taken for each role. `rows` counts the readable rows, and
     `rejections` the others by reason. Without a time column `has_times` is false and every time is 0.
-    `ignored` counts the messages, in files that are read by paths, that are no events. `warnings` says what may
+    `ignored` counts the JSON messages that the preset or the weights leave out. `warnings` says what may
     have been misread. A folder among the paths stands for the files in it.
     """
 
@@ -132,7 +132,7 @@ class EventFiles:
         spool.unlink()
 
     def _spool(self, columns: list[Column], out: BinaryIO) -> None:
-        """A file of JSON is the quickest way from lists into DuckDB that needs no data-frame library."""
+        """Append to a JSON file, the quickest way from lists into DuckDB that needs no data-frame library."""
         users, items, types, times = columns
         chunk = {"start": self.rows, "users": users, "items": items, "types": types, "times": times}
         line = msgspec.json.encode(chunk)
@@ -246,7 +246,7 @@ def _csv_warnings(sources: list[Source]) -> Iterator[str]:
 
 
 def _missed_times(source: Source, now_us: float) -> Iterator[str]:
-    """Name the columns that were not taken, though their first cells are times."""
+    """Warn of unused columns whose first cells look like times."""
     taken = {position for positions in source.choice.values() for position in positions}
     free = [position for position in range(len(source.names)) if position not in taken][:_SAMPLED_COLUMNS]
     if not free or not (chunk := next(source.chunks(free, lambda *_: None), None)):

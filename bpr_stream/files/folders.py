@@ -18,7 +18,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 class Found(NamedTuple):
     files: list[Path]
-    empty: list[Path]  # left out, and not one of the empty parts that Spark writes as a matter of course
+    empty: list[Path]  # left out; the empty part files that Spark routinely writes are not listed
 
 
 def find_files(paths: Sequence[Path]) -> Found:

@@ -1,9 +1,4 @@
-"""A file of JSON lines in; its fields, named `a.b` where nested, and its numbered rows out.
-
-Lines are decoded as Kafka's messages are, so that a value means the same in both.
-
-A file with a topic's messages, one a line, in; a row for each of their events out, by the trainer's rules.
-"""
+"""Reads files of JSON lines. They are decoded as Kafka's messages are, so that a value means the same in both."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,11 +24,16 @@ from bpr_stream.settings import Settings
 _MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
 _MAX_DEPTH = 16
 _DECODER = msgspec.json.Decoder()
+_CHUNK_LINES = 100
+_SAMPLE_CHUNKS = 10
+_NO_TIME = -(2**63)  # numpy's NaT
 
 Keys = tuple[str, ...]
 
 
 class JsonSource:
+    """One event a line, with its fields as columns. A nested field is named `a.b`."""
+
     def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
         self.path = path
         self._fields = self._find_fields(progress)
@@ -95,19 +95,45 @@ class JsonSource:
         return [keys for keys in fields if keys not in parents or (len(keys) == 1 and keys[0] in plain)]
 
 
-def _follow(value: Any, keys: Keys) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+class MessageSource:
+    """One Kafka message a line, read by the trainer's rules, with a row for each of its events.
 
+    `ignored` counts the lines of the last pass that gave no row and were not rejected.
+    """
 
-_CHUNK_LINES = 100
-_SAMPLE_CHUNKS = 10
-_NO_TIME = -(2**63)  # numpy's NaT
+    def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
+        self.path, self._extractor, self.ignored = path, EventExtractor(settings), 0
+        self.names = [" or ".join(settings.value(f"events.{role}")) for role in ROLES]
+        self.choice = {role: [position] for position, role in enumerate(ROLES) if self.names[position]}
+        for lines, (times,) in self.chunks([ROLES.index("timestamp")], lambda *_: None):
+            if any(times):
+                return
+            progress(f"Looking for times in {path}: {lines[-1]:,} lines")
+        self.choice.pop("timestamp", None)
+
+    def types(self) -> Counter[str | None]:
+        """The types in the file's first lines, whether they count or not."""
+        sample = islice(_messages(self.path), _SAMPLE_CHUNKS)
+        return Counter(name for _, messages, _ in sample for name in self._extractor.types(messages))
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        self.ignored = 0
+        for lines, messages, failures in _messages(self.path):
+            raw, owners = self._extractor.events(messages, np.full(len(lines), _NO_TIME), failures)
+            for index in sorted(failures):
+                reject(lines[index], failures[index].reason, str(failures[index]))
+            self.ignored += len(lines) - len(failures) - len(np.unique(owners))
+            if len(raw):
+                times = [
+                    None if time == "NaT" else time
+                    for time in raw.times_us.astype("datetime64[us]").astype(str).tolist()
+                ]
+                columns = raw.users, raw.items, raw.types, times
+                yield [lines[index] for index in owners.tolist()], [columns[position] for position in positions]
 
 
 def needs_paths(settings: Settings) -> bool:
-    """Whether the settings say more of a JSON line than the names of columns can."""
+    """Whether the settings use a preset or an array path, which plain column names cannot express."""
     paths = [path for role in ROLES for path in settings.value(f"events.{role}")]
     return bool(settings.events.preset) or any("[" in path for path in paths)
 
@@ -125,38 +151,10 @@ def preset_advice(path: Path, settings: Settings) -> str:
     return f"The lines fit the {best} preset: --set events.preset={best}." if best else ""
 
 
-class MessageSource:
-    """`ignored` counts the lines that gave no row and were not rejected, in the last pass."""
-
-    def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
-        self.path, self._format, self.ignored = path, EventExtractor(settings), 0
-        self.names = [" or ".join(settings.value(f"events.{role}")) for role in ROLES]
-        self.choice = {role: [position] for position, role in enumerate(ROLES) if self.names[position]}
-        for lines, (times,) in self.chunks([ROLES.index("timestamp")], lambda *_: None):
-            if any(times):
-                return
-            progress(f"Looking for times in {path}: {lines[-1]:,} lines")
-        self.choice.pop("timestamp", None)
-
-    def types(self) -> Counter[str | None]:
-        """The types in the file's first lines, whether they count or not."""
-        sample = islice(_messages(self.path), _SAMPLE_CHUNKS)
-        return Counter(name for _, messages, _ in sample for name in self._format.types(messages))
-
-    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
-        self.ignored = 0
-        for lines, messages, failures in _messages(self.path):
-            raw, owners = self._format.events(messages, np.full(len(lines), _NO_TIME), failures)
-            for place in sorted(failures):
-                reject(lines[place], failures[place].reason, str(failures[place]))
-            self.ignored += len(lines) - len(failures) - len(np.unique(owners))
-            if len(raw):
-                times = [
-                    None if time == "NaT" else time
-                    for time in raw.times_us.astype("datetime64[us]").astype(str).tolist()
-                ]
-                columns = raw.users, raw.items, raw.types, times
-                yield [lines[place] for place in owners.tolist()], [columns[position] for position in positions]
+def _follow(value: Any, keys: Keys) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _messages(path: Path) -> Iterator[tuple[list[int], list[Any], Failures]]:

@@ -1,4 +1,4 @@
-"""A Parquet file in; its columns, named `a.b` where nested, and its numbered rows out, as JSON has values."""
+"""Reads a Parquet file's numbered rows, with values as JSON would give them. A nested column is named `a.b`."""
 
 import glob
 import shutil
@@ -31,7 +31,7 @@ _AS_TEXT = ("timestamp", "date", "time", "uuid")
 class ParquetSource:
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.path, self._db, self._scratch = path, db, scratch
-        # DuckDB is shown a name of ours, as it would take the user's for a pattern or an address.
+        # DuckDB gets a path of our own, since it could take the user's for a glob pattern or a URL.
         if is_gzip(path):
             with open_bytes(path) as stream, scratch.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)

@@ -1,7 +1,4 @@
-"""What every file format is reduced to: numbered rows of cells, and the count of rows that were refused.
-
-A source's rows in, chunks of checked columns out. Every row that is left out is reported.
-"""
+"""Defines the numbered rows that every file format yields, checks their cells, and reports each row left out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +13,7 @@ from bpr_stream.files.columns import REQUIRED, ROLES, Choice
 from bpr_stream.files.folders import folder_columns
 
 MAX_EXAMPLES = 5
-# Enough to spread the cost of a call, and few enough that the garbage collector stays asleep.
+# Enough to spread the cost of a call, and few enough that the garbage collector rarely runs.
 CHUNK_ROWS = 500
 
 # Takes the line, the reason and the detail.
@@ -108,7 +105,7 @@ def _first(columns: list[Column], role: str) -> Column:
 
 
 def _times(cells: Column, read_time: Callable[[object], int], failures: Failures) -> Column:
-    """Whole Unix times of one unit, the common case, need only their two ends read with care."""
+    """Convert a column of times. For whole Unix times of one unit, the common case, only the extremes are checked."""
     if joined(cells).encode().isdigit() or set(map(type, cells)) == {int}:
         with suppress(ValueError, RejectedError):
             numbers = list(map(int, cells))

@@ -1,7 +1,4 @@
-"""A local file in, gzipped or not; its bytes, or its checked lines of UTF-8, out.
-
-A file with one id a line in, the ids out.
-"""
+"""Reads a local file, gzipped or not, as bytes, as checked lines of UTF-8, or as a list of ids."""
 
 import csv
 import gzip
@@ -17,7 +14,7 @@ from bpr_stream.errors import InputError
 from bpr_stream.events.values import to_id
 
 MAX_LINE_BYTES = 2**20
-# In characters, and so few that only a block's last line can pass the limit.
+# In characters. It is small enough that only a block's last line can exceed the limit.
 _BLOCK = MAX_LINE_BYTES // 4
 _AS_CSV = "Save the sheet with the events as CSV UTF-8."
 _EXPORT = "Export it as Parquet, CSV or JSON lines."
@@ -37,6 +34,7 @@ _OTHER_KINDS = (
     (rb"ARROW1\0", "an Arrow file", _EXPORT),
     (rb"SQLite format 3\0", "an SQLite database", _EXPORT),
 )
+_ONE_CELL = re.compile(r'"(?:[^"]|"")*"|[^",;\t][^,;\t]*')
 
 
 def is_gzip(path: Path) -> bool:
@@ -63,7 +61,7 @@ def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
 
 
 def read_start(path: Path) -> bytes:
-    """The first bytes of a file. One of a known kind that is not read is refused by that kind."""
+    """The first bytes of a file. A known but unsupported kind of file is refused by name."""
     with open_bytes(path) as stream:
         start = stream.read(4096)
     for pattern, kind, way in _OTHER_KINDS:
@@ -101,18 +99,15 @@ def _blocks(path: Path) -> Iterator[list[str]]:
             yield lines
 
 
-def not_text(place: str) -> InputError:
+def not_text(location: str) -> InputError:
     return InputError(
-        f"{place}: this is not UTF-8 text. Save it as CSV UTF-8, JSON lines or Parquet, plain or gzipped, "
+        f"{location}: this is not UTF-8 text. Save it as CSV UTF-8, JSON lines or Parquet, plain or gzipped, "
         "or convert it with `iconv -f ENCODING -t UTF-8`."
     )
 
 
-_ONE_CELL = re.compile(r'"(?:[^"]|"")*"|[^",;\t][^,;\t]*')
-
-
 def read_ids(path: Path, role: str) -> list[str]:
-    """Spaces around an id, and empty cells after it, do not count. Quotes keep them, and allow separators."""
+    """One id a line. Outer spaces and trailing empty cells are dropped; quotes keep spaces and allow separators."""
     ids = []
     for number, line in enumerate(read_lines(path), 1):
         if not (text := line.strip().rstrip(",;\t ")):
@@ -125,5 +120,5 @@ def read_ids(path: Path, role: str) -> list[str]:
                 )
             ids.append(to_id(next(csv.reader([text]))[0], role))
         except (InputError, csv.Error) as error:
-            raise InputError(f"{path}, line {number}: {error} No order was sent.") from None
+            raise InputError(f"{path}, line {number}: {error} No control message was sent.") from None
     return ids

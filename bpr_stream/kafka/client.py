@@ -1,4 +1,4 @@
-"""Settings in, Kafka clients out; and what the cluster says of a topic."""
+"""Creates Kafka clients from the settings, and asks the cluster about its topics."""
 
 import logging
 import re
@@ -66,24 +66,24 @@ def in_background(call: Callable[[], None]) -> Future[None]:
 
 
 def close_consumer(consumer: Consumer) -> None:
-    """librdkafka waits for the group's coordinator as it closes, for ever if that broker is gone. We do not."""
+    """Close with a time limit: librdkafka waits for the group's coordinator, for ever if that broker is gone."""
     wait([in_background(consumer.close)], _CLOSE_SECONDS)
 
 
 class KafkaAdmin:
     def __init__(self, settings: Settings, shard: tuple[int, int] = (0, 1)) -> None:
-        """Surveys cover the partitions p with p % S == s, of the shard (s, S)."""
+        """For the shard (s, S), `describe_topic` covers the partitions p with p % S == s."""
         self.address, self._shard = ",".join(settings.kafka.brokers), shard
         self._last_problem: str | None = None
         self._is_login_refused = False
         self.partition_counts: dict[str, int] = {}  # by topic, as of the last `obstacle`
-        required = {"error_cb": self._note, "allow.auto.create.topics": False}
+        required = {"error_cb": self._on_error, "allow.auto.create.topics": False}
         self._admin = new_client(AdminClient, settings, required=required)
         level = settings.kafka.options.get("isolation.level")
         self._isolation = IsolationLevel[level.get_secret_value().upper() if level else "READ_COMMITTED"]
 
     def obstacle(self) -> str | None:
-        """Connect, or say after some seconds why that fails. Raises ServerError if the login is refused."""
+        """Connect and return None, or after some seconds the reason for failing. A refused login raises ServerError."""
         for seconds in _CONNECT_SECONDS:
             try:
                 topics = self._admin.list_topics(timeout=seconds).topics
@@ -96,7 +96,7 @@ class KafkaAdmin:
         return f"Cannot reach Kafka at {self.address}: {problem}"
 
     def create_if_absent(self, name: str, partitions: int, config: dict[str, str]) -> None:
-        """Where that is not allowed, the broker may still create the topic at its first message."""
+        """Create the topic. If this user may not, the broker may still create it at its first message."""
         if obstacle := self.obstacle():
             raise UnreachableError(obstacle)
         if name not in self.partition_counts:
@@ -105,12 +105,12 @@ class KafkaAdmin:
                 time.sleep(0.01)
 
     def problem(self) -> str | None:
-        """The client's latest complaint, if it has made one since the last answer."""
+        """The client's latest error, if there has been one since Kafka last answered."""
         self._admin.poll(0)
         return self._last_problem
 
     def describe_topic(self, name: str) -> Iterator[TopicState | None]:
-        """None for as long as answers are awaited, then the topic's state. Raises KafkaException."""
+        """Yield None while waiting for Kafka, then the topic's state. Raises KafkaException."""
         self._admin.poll(0)
         topics = TopicCollection([name])
         answer = yield from self._ask(
@@ -121,7 +121,7 @@ class KafkaAdmin:
         led = [TopicPartition(name, partition.id) for partition in ours if partition.leader]
         ends = yield from self._ask(name, lambda: self._ends(led))
         ranges = {}
-        for number in (place.partition for place in led):
+        for number in (each.partition for each in led):
             low, high = ends[number, "low"], ends[number, "high"]
             if not (low.exception() or high.exception()):
                 ranges[number] = range(low.result().offset, max(low.result().offset, high.result().offset))
@@ -152,12 +152,12 @@ class KafkaAdmin:
         ask = partial(self._admin.list_offsets, isolation_level=self._isolation, request_timeout=REQUEST_SECONDS)
         specs = {"low": OffsetSpec.earliest(), "high": OffsetSpec.latest()} if partitions else {}
         return {
-            (place.partition, end): answer
+            (each.partition, end): answer
             for end, spec in specs.items()
-            for place, answer in ask(dict.fromkeys(partitions, spec)).items()
+            for each, answer in ask(dict.fromkeys(partitions, spec)).items()
         }
 
-    def _note(self, error: KafkaError) -> None:
+    def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_problem = re.sub(r"^\S+: | \(after .*", "", error.str())
             self._is_login_refused = error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str()

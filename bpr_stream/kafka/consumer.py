@@ -1,4 +1,4 @@
-"""Kafka topics in, their records out in time order. Offsets come from the checkpoint, never from the group."""
+"""Reads Kafka topics in time order, from the checkpoint's offsets and never from the consumer group's."""
 
 import contextlib
 import re
@@ -20,9 +20,9 @@ from bpr_stream.settings import Settings
 
 CONSUME_RECORDS = 500  # larger calls are slower, through Python's garbage collector
 _POLL_RECORDS, _POLL_CONTROL = 4000, 500
-_RECORD_BYTES = 4096  # towards the end of one fetch, a larger record counts as several
+_RECORD_BYTES = 4096  # a larger record counts as several towards the limit of one fetch
 _BUFFERED_RECORDS, _BUFFERED_BYTES = 200_000, 2**26  # over all partitions; one that is past its share is paused
-_PATIENCE_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
+_LAG_WAIT_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
 
 TUNING = {
     "fetch.queue.backoff.ms": 10,
@@ -39,7 +39,7 @@ class TopicReader:
     def __init__(
         self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1), is_control: bool = False
     ) -> None:
-        """Of a shard's partitions of the events; or of the control topic, which need not exist."""
+        """Reads one shard's partitions of the event topics or, with `is_control`, the control topic (if it exists)."""
         self.topics = (settings.kafka.control_topic,) if is_control else tuple(dict.fromkeys(settings.kafka.topics))
         self._merge, self._delivered_at = Merge(), 0.0
         self._poll_records = _POLL_CONTROL if is_control else _POLL_RECORDS
@@ -57,21 +57,21 @@ class TopicReader:
 
     @property
     def missing_topics(self) -> list[str] | None:
-        """Those that do not exist yet; None until Kafka has answered for all."""
+        """The topics that do not exist yet; None until Kafka has answered for all."""
         exists = {topic: cursor.watch.exists for topic, cursor in self._cursors.items()}
         return None if None in exists.values() else [topic for topic in exists if not exists[topic]]
 
-    def seek(self, places: Mapping[str, TopicOffsets]) -> None:
-        """Start again from a checkpoint's places. A topic that has none starts at its earliest offsets."""
+    def seek(self, positions: Mapping[str, TopicOffsets]) -> None:
+        """Start again from a checkpoint's offsets. A topic that has none starts at its earliest offsets."""
         self._unassign()
         for topic, cursor in self._cursors.items():
-            cursor.seek(places.get(topic))
+            cursor.seek(positions.get(topic))
         self._merge.buffers.clear()
 
     def poll(self, wait_seconds: float) -> list[Record]:
-        """The next records. At a gap that is not accepted, every call raises GapError and `places` stay before it."""
+        """The next records. At a gap that is not accepted, every call raises GapError and the offsets stay put."""
         for cursor in self._cursors.values():
-            if not cursor.gap and (state := cursor.watch.news(is_expected=bool(cursor.start.topic_id))):
+            if not cursor.gap and (state := cursor.watch.poll(is_expected=bool(cursor.start.topic_id))):
                 self._follow(cursor, state)
             if cursor.gap:
                 raise GapError(
@@ -87,17 +87,17 @@ class TopicReader:
         return records
 
     def places(self) -> dict[str, TopicOffsets]:
-        """Just after the last record that `poll` returned."""
-        return {topic: cursor.place() for topic, cursor in self._cursors.items()}
+        """Each topic's offsets, just after the last record that `poll` returned."""
+        return {topic: cursor.position() for topic, cursor in self._cursors.items()}
 
     def lag(self) -> int | None:
         """Records that wait to be polled; None where that is not known."""
         return None if self.outage or self.missing_topics is None else sum(map(Cursor.unread, self._cursors.values()))
 
-    def copy_to_group(self, places: Mapping[str, TopicOffsets]) -> None:
-        """For lag tools only, so a failure does not matter."""
-        ours = [topic for topic in self.topics if topic in places]
-        offsets = [TopicPartition(topic, *pair) for topic in ours for pair in places[topic].offsets.items()]
+    def copy_to_group(self, positions: Mapping[str, TopicOffsets]) -> None:
+        """Commit the offsets to the consumer group. Only lag monitors read them, so a failure does not matter."""
+        ours = [topic for topic in self.topics if topic in positions]
+        offsets = [TopicPartition(topic, *pair) for topic in ours for pair in positions[topic].offsets.items()]
         with contextlib.suppress(KafkaException):
             if offsets and not self.outage:
                 self._consumer.commit(offsets=offsets, asynchronous=True)
@@ -118,7 +118,7 @@ class TopicReader:
             pass
 
     def _fetch(self, wait_seconds: float) -> None:
-        if self._is_refused():  # the buffers, which may hold the last copies of records, run empty first
+        if self._is_refused():  # drain the buffers first: they may hold the last copies of records
             time.sleep(wait_seconds)
             return
         # A partial batch would wait for the whole time-out, so only the first record is waited for.
@@ -131,7 +131,7 @@ class TopicReader:
         for topic, number, run in _runs(messages):
             if run[0].error() is not None:
                 for message in run:
-                    self._note(topic, number, message)
+                    self._handle_error(topic, number, message)
                 continue
             times = map(itemgetter(1), map(Message.timestamp, run))
             fields: Any = (times, repeat(number), map(Message.offset, run), map(Message.value, run), repeat(topic))
@@ -142,7 +142,7 @@ class TopicReader:
             partition.high = self._consumer.get_watermark_offsets(TopicPartition(topic, number), cached=True)[1]
         return max(len(messages), size_bytes // _RECORD_BYTES)
 
-    def _note(self, topic: str, number: int, message: Any) -> None:
+    def _handle_error(self, topic: str, number: int, message: Any) -> None:
         error = message.error()
         if error.fatal():
             raise ServerError(f"Cannot go on reading from Kafka: {error.str()}")
@@ -151,9 +151,9 @@ class TopicReader:
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             truncated = re.search(r"truncation detected.* end offset is (\d+)", error.str())
             self._cursors[topic].refused[number] = int(truncated[1]) if truncated else None
-            self._cursors[topic].watch.doubt()
+            self._cursors[topic].watch.invalidate()
         elif error.code() == KafkaError._PARTITION_EOF:
-            # The end for now, which lies past any markers and aborted records, and before an open transaction.
+            # The current end: past any transaction markers and aborted records, and before an open transaction.
             partition = self._cursors[topic].partitions[number]
             partition.fetched = partition.high = max(partition.fetched, message.offset())
 
@@ -165,7 +165,7 @@ class TopicReader:
         lagging = [] if self._is_refused() else [key for key, p in self._partitions().items() if p.fetched < p.end]
         if all(self._merge.buffers[key] for key in lagging):
             self._delivered_at = now
-        elif now - self._delivered_at > _PATIENCE_SECONDS:
+        elif now - self._delivered_at > _LAG_WAIT_SECONDS:
             lagging = []
         return self._merge.take(self._poll_records, lagging)
 
@@ -182,7 +182,7 @@ class TopicReader:
     def _follow(self, cursor: Cursor, state: TopicState) -> None:
         if state.partitions - state.ranges.keys():
             if cursor.is_recreated(state):
-                cursor.watch.doubt(delay_seconds=0.2)  # its leaders are still being chosen
+                cursor.watch.invalidate(delay_seconds=0.2)  # its leaders are still being chosen
         else:
             is_stale = cursor.is_recreated(state) and cursor.partitions
             if is_stale or (cursor.refused and not any(self._merge.buffers.values())):
@@ -193,7 +193,7 @@ class TopicReader:
         cursor.note_ends(state)
 
     def _restart(self) -> None:
-        """Of every topic, as they share the client's queue."""
+        """Unassign every topic, since they all share the client's queue."""
         self._unassign()
         for cursor in self._cursors.values():
             cursor.restart()
@@ -201,7 +201,7 @@ class TopicReader:
 
 
 def _runs(messages: list[Message]) -> Iterator[tuple[Any, Any, list[Message]]]:
-    """Neighbours that share a topic and a partition, and are all records or all errors."""
+    """Split messages into consecutive runs that share a topic and a partition, and are all records or all errors."""
     kinds, start = map(type, map(Message.error, messages)), 0
     keys = zip(map(Message.topic, messages), map(Message.partition, messages), kinds, strict=True)
     for (topic, number, _), run in groupby(keys):

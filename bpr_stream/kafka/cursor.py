@@ -1,7 +1,4 @@
-"""How far one topic has been fetched, and where to go on when Kafka says that it has changed.
-
-Asks after the topic every second, since outages, new partitions and a re-created topic do not show in records.
-"""
+"""Tracks how far one topic has been fetched, and where to continue when the topic changes."""
 
 import logging
 import time
@@ -16,36 +13,113 @@ from bpr_stream.kafka.gaps import NO_TOPIC_ID, TopicState, is_recreated, resume
 from bpr_stream.kafka.merge import Merge
 from bpr_stream.records import TopicOffsets
 
+log = logging.getLogger("bpr_stream.ingest.cursor")
 watch_log = logging.getLogger("bpr_stream.ingest.watch")
 
 _PROBE_SECONDS = 1.0
-_STALL_SECONDS = 2.0  # after this long without a call, the topic may be another one, or far ahead
+_STALL_SECONDS = 2.0  # after this long without a call, the topic may have been re-created, or be far ahead
+
+
+@dataclass(slots=True)
+class Partition:
+    fetched: int  # the offset after the last record that was buffered
+    described_end: int
+    high: int = 0  # fresher than `described_end`, but it counts the records that an open transaction holds back
+    paused: bool = False
+
+    @property
+    def end(self) -> int:
+        return max(self.fetched, self.described_end, self.high)
+
+
+class Cursor:
+    def __init__(self, topic: str, watch: "TopicWatch", merge: Merge, accept_gap: bool) -> None:
+        self.topic, self.watch, self._merge, self._accept_gap = topic, watch, merge, accept_gap
+        self.seek(None)
+
+    def seek(self, start: TopicOffsets | None) -> None:
+        self.start = start or TopicOffsets("", {})
+        self.partitions: dict[int, Partition] = {}
+        self.refused: dict[int, int | None] = {}  # partitions that refused a fetch, and where each was truncated
+        self.gap, self._truncated, self._unread = "", dict[int, int](), 0
+        self.watch.invalidate()
+        self.watch.exists = None
+
+    def restart(self) -> None:
+        """Go back to the first buffered record. Keep the truncations and the unread count, which Kafka won't repeat."""
+        truncated = self._truncated | {number: end for number, end in self.refused.items() if end is not None}
+        unread = self.unread() or self._unread
+        self.seek(self.position())
+        self._truncated, self._unread = truncated, unread
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its buffered records are surely this topic's, or the topic is known not to exist yet."""
+        return self.watch.is_current or self.watch.exists is False
+
+    def position(self) -> TopicOffsets:
+        offsets = {
+            number: records[0].offset if (records := self._merge.buffers[self.topic, number].records) else each.fetched
+            for number, each in self.partitions.items()
+        }
+        return TopicOffsets(self.start.topic_id, self.start.offsets | offsets)
+
+    def unread(self) -> int:
+        offsets = self.position().offsets
+        return sum(partition.end - offsets[number] for number, partition in self.partitions.items())
+
+    def is_recreated(self, state: TopicState) -> bool:
+        return is_recreated(self.start, state.topic_id)
+
+    def adopt(self, state: TopicState) -> dict[int, int]:
+        """Take on the partitions not yet assigned, and return their start offsets: none at a gap that is refused."""
+        ranges = {number: state.ranges[number] for number in state.partitions - self.partitions.keys()}
+        for number in () if self.is_recreated(state) else ranges.keys() & self._truncated.keys():
+            start = ranges[number].start  # it may have grown again since it was truncated
+            ranges[number] = range(start, max(start, self._truncated[number]))
+        if not ranges and self.start.topic_id != NO_TOPIC_ID:  # else take the id that an upgraded broker may give
+            return {}
+        start_at, gap = resume(self.start, state.topic_id, ranges, self._unread)
+        if gap and not self._accept_gap:
+            self.gap = gap
+            return {}
+        if gap:
+            log.warning("The topic %s %s. The trainer accepts the gap.", self.topic, gap)
+        self.start, self._truncated, self._unread = start_at, {}, 0
+        self.partitions |= {number: Partition(start_at.offsets[number], held.stop) for number, held in ranges.items()}
+        return {number: start_at.offsets[number] for number in ranges}
+
+    def note_ends(self, state: TopicState) -> None:
+        for number in self.partitions.keys() & state.ranges.keys():
+            self.partitions[number].described_end = state.ranges[number].stop
 
 
 class TopicWatch:
+    """Describes a topic every second, since records do not show outages, new partitions or a re-created topic."""
+
     def __init__(self, admin: KafkaAdmin, topic: str, is_optional: bool) -> None:
         self._admin, self._topic, self._is_optional = admin, topic, is_optional
         self._is_forbidden = False
         self.outage: str | None = None
         self.exists: bool | None = None
         self._called_at = time.monotonic()
-        self.doubt()
+        self.invalidate()
 
     @property
-    def is_sure(self) -> bool:
-        """Whether the last answer can be taken to hold for records that arrive now."""
+    def is_current(self) -> bool:
+        """Whether Kafka's last answer is recent enough to hold for records that arrive now."""
         return self._is_answered and time.monotonic() - self._called_at <= _STALL_SECONDS
 
-    def doubt(self, delay_seconds: float = 0.0) -> None:
-        """Trust nothing until a question that is asked after this delay has its answer."""
+    def invalidate(self, delay_seconds: float = 0.0) -> None:
+        """Discard the last answer, and ask again after this delay."""
         self._is_answered = False
         self._probe: Iterator[TopicState | None] | None = None
         self._probe_at = time.monotonic() + delay_seconds
 
-    def news(self, is_expected: bool) -> TopicState | None:
-        """The topic's state, whenever an answer has come. Never blocks. `is_expected` says that it has existed."""
+    def poll(self, is_expected: bool) -> TopicState | None:
+        """The topic's state if a new answer has come. Never blocks. `is_expected` says that the topic has existed."""
         if time.monotonic() - self._called_at > _STALL_SECONDS:
-            self.doubt()
+            self.invalidate()
         self._called_at = now = time.monotonic()
         if now < self._probe_at:
             return None
@@ -71,7 +145,7 @@ class TopicWatch:
             if not self._is_optional:
                 raise refusal from None
             if not self._is_forbidden:
-                watch_log.warning("%s Until then, no order to hide, show, erase or merge is obeyed.", refusal)
+                watch_log.warning("%s Until then, no control message (hide, show, erase, merge) is applied.", refusal)
             self.outage, self.exists, self._is_forbidden = None, False, True
         elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             self.outage = self._unavailable(self._admin.problem() or error.str())
@@ -82,80 +156,3 @@ class TopicWatch:
 
     def _unavailable(self, cause: str) -> str:
         return f"Kafka at {self._admin.address} is unavailable: {cause}"
-
-
-log = logging.getLogger("bpr_stream.ingest.cursor")
-
-
-@dataclass(slots=True)
-class Partition:
-    fetched: int  # the offset after the last record that was buffered
-    described_end: int
-    high: int = 0  # fresher than `described_end`, but it counts the records that an open transaction holds back
-    paused: bool = False
-
-    @property
-    def end(self) -> int:
-        return max(self.fetched, self.described_end, self.high)
-
-
-class Cursor:
-    def __init__(self, topic: str, watch: TopicWatch, merge: Merge, accept_gap: bool) -> None:
-        self.topic, self.watch, self._merge, self._accept_gap = topic, watch, merge, accept_gap
-        self.seek(None)
-
-    def seek(self, place: TopicOffsets | None) -> None:
-        self.start = place or TopicOffsets("", {})
-        self.partitions: dict[int, Partition] = {}
-        self.refused: dict[int, int | None] = {}  # partitions that refused a fetch, and where each was truncated
-        self.gap, self._truncated, self._unread = "", dict[int, int](), 0
-        self.watch.doubt()
-        self.watch.exists = None
-
-    def restart(self) -> None:
-        """Go back to the first buffered record, and remember what a new assignment could not find out again."""
-        truncated = self._truncated | {number: end for number, end in self.refused.items() if end is not None}
-        unread = self.unread() or self._unread
-        self.seek(self.place())
-        self._truncated, self._unread = truncated, unread
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether its buffered records are surely this topic's, or the topic is known not to exist yet."""
-        return self.watch.is_sure or self.watch.exists is False
-
-    def place(self) -> TopicOffsets:
-        offsets = {
-            number: records[0].offset if (records := self._merge.buffers[self.topic, number].records) else each.fetched
-            for number, each in self.partitions.items()
-        }
-        return TopicOffsets(self.start.topic_id, self.start.offsets | offsets)
-
-    def unread(self) -> int:
-        offsets = self.place().offsets
-        return sum(partition.end - offsets[number] for number, partition in self.partitions.items())
-
-    def is_recreated(self, state: TopicState) -> bool:
-        return is_recreated(self.start, state.topic_id)
-
-    def adopt(self, state: TopicState) -> dict[int, int]:
-        """The offsets to read the partitions from that are not read yet. At a gap, none, unless gaps are accepted."""
-        ranges = {number: state.ranges[number] for number in state.partitions - self.partitions.keys()}
-        for number in () if self.is_recreated(state) else ranges.keys() & self._truncated.keys():
-            start = ranges[number].start  # it may have grown again since it was truncated
-            ranges[number] = range(start, max(start, self._truncated[number]))
-        if not ranges and self.start.topic_id != NO_TOPIC_ID:  # else take the id that an upgraded broker may give
-            return {}
-        place, gap = resume(self.start, state.topic_id, ranges, self._unread)
-        if gap and not self._accept_gap:
-            self.gap = gap
-            return {}
-        if gap:
-            log.warning("The topic %s %s. The trainer accepts the gap.", self.topic, gap)
-        self.start, self._truncated, self._unread = place, {}, 0
-        self.partitions |= {number: Partition(place.offsets[number], held.stop) for number, held in ranges.items()}
-        return {number: place.offsets[number] for number in ranges}
-
-    def note_ends(self, state: TopicState) -> None:
-        for number in self.partitions.keys() & state.ranges.keys():
-            self.partitions[number].described_end = state.ranges[number].stop

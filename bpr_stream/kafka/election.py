@@ -1,4 +1,7 @@
-"""A consumer group as an election: whoever Kafka gives partition s of the topic trains shard s. It reads nothing."""
+"""Assigns shards to trainers through a consumer group.
+
+The member that Kafka gives partition s of the topic trains shard s. The group reads no records.
+"""
 
 import time
 from typing import Any
@@ -28,11 +31,11 @@ class Election:
         self.problem: str | None = "starting"
 
     def shards(self, wait_seconds: float) -> set[Shard]:
-        """The last assignment holds until the next, so a shard that stays does not pause for a rebalance."""
+        """This member's shards. The last assignment holds during a rebalance, so a shard that stays does not pause."""
         if not self._has_joined and not self._join():
             time.sleep(wait_seconds)
         elif (message := self._consumer.poll(wait_seconds)) and (error := message.error()):
-            self._note(error)
+            self._raise_if_fatal(error)
         return self._shards
 
     def close(self) -> None:
@@ -63,7 +66,7 @@ class Election:
         consumer.assign(idle)
         consumer.pause(idle)
 
-    def _note(self, error: KafkaError) -> None:
+    def _raise_if_fatal(self, error: KafkaError) -> None:
         refusals = (KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.INVALID_SESSION_TIMEOUT)
         if error.fatal() or error.code() in refusals:
             raise ServerError(f"Cannot share the shards through the Kafka group {self._group}: {error.str()}")

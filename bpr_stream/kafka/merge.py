@@ -1,4 +1,4 @@
-"""Runs of records from single partitions in, one stream by (record time, topic, partition, offset) out.
+"""Merges the partitions' records into one stream, ordered by (record time, topic, partition, offset).
 
 A backlog arrives in long runs from one partition. Learned in that order, it would distort the trend and the
 negatives.
@@ -27,7 +27,7 @@ class Buffer:
         return len(self.records)
 
     def add(self, records: list[Record], now_ms: int) -> int:
-        """Returns their size in bytes.
+        """Append records, and return their size in bytes.
 
         A record dated after `now_ms` is due at once: waiting for its turn would hold up its whole partition.
         """
@@ -70,4 +70,4 @@ class Merge:
         taken = np.bincount(np.arange(len(counts)).repeat(counts)[order])
         for buffer, count in zip(filled.values(), taken.tolist(), strict=False):
             buffer.drop(count)
-        return [records[place] for place in order.tolist()]
+        return [records[index] for index in order.tolist()]

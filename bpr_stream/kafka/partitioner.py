@@ -1,4 +1,4 @@
-"""A user's id in, the partition to which a Kafka producer sends their events out."""
+"""Computes the partition to which a Kafka producer sends a user's events."""
 
 import struct
 import zlib

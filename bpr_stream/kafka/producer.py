@@ -1,7 +1,4 @@
-"""Events in, messages on the topic out: the contract's plain format, keyed by user.
-
-Orders in, messages on the control topic out.
-"""
+"""Sends events to the event topic, in the default JSON format and keyed by user, and messages to the control topic."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -24,6 +21,7 @@ TUNING = {
     "delivery.timeout.ms": 30_000,
     "topic.metadata.propagation.max.ms": 10_000,
 }
+_RELAY_SECONDS = 2
 
 
 class _Message(msgspec.Struct, omit_defaults=True):
@@ -35,7 +33,7 @@ class _Message(msgspec.Struct, omit_defaults=True):
 
 @contextmanager
 def fatal_errors() -> Iterator[None]:
-    """A producer raises these from any call. One that may write to no topic at all gets no further than its id."""
+    """Report a producer's fatal errors, which any call may raise: as when it may write to no topic and gets no id."""
     try:
         yield
     except KafkaException as error:
@@ -51,7 +49,7 @@ class EventProducer:
         self._topic = settings.kafka.topic
         self._failure: KafkaError | None = None
         self._failed = self._sent = 0
-        required = {"on_delivery": self._note, "delivery.report.only.error": True}
+        required = {"on_delivery": self._on_delivery, "delivery.report.only.error": True}
         self._producer = new_client(Producer, settings, TUNING, required)
 
     @fatal_errors()
@@ -60,7 +58,7 @@ class EventProducer:
         moments = events.times_us.astype("datetime64[us]").astype(str).tolist()
         for user, item, name, moment in zip(events.users, events.items, events.types, moments, strict=True):
             value = msgspec.json.encode(_Message(user, item, name, f"{moment}Z" if with_times else None))
-            while not self._try(value, user):
+            while not self._try_produce(value, user):
                 self._producer.poll(0.01)
                 self._check()
         self._producer.poll(0)
@@ -73,7 +71,7 @@ class EventProducer:
             pass
         self._check()
 
-    def _try(self, value: bytes, key: str) -> bool:
+    def _try_produce(self, value: bytes, key: str) -> bool:
         try:
             self._producer.produce(self._topic, value, key)
         except BufferError:
@@ -81,7 +79,7 @@ class EventProducer:
         self._sent += 1
         return True
 
-    def _note(self, error: KafkaError | None, message: Any) -> None:
+    def _on_delivery(self, error: KafkaError | None, message: Any) -> None:
         self._failure, self._failed = self._failure or error, self._failed + 1
 
     def _check(self) -> None:
@@ -93,33 +91,30 @@ class EventProducer:
             )
 
 
-_RELAY_SECONDS = 2
-
-
 class ControlSender:
     def __init__(self, settings: Settings) -> None:
         self.topic, self._admin = settings.kafka.control_topic, KafkaAdmin(settings)
-        self.ends: dict[int, int] = {}  # by partition: the offset after the last order that Kafka has confirmed
+        self.ends: dict[int, int] = {}  # by partition: the offset after the last message that Kafka has confirmed
         self._failure: KafkaError | None = None
         self._settings = settings
         self._producer: Producer | None = None
 
     def send(self, ops: Iterable[ControlOp]) -> None:
-        """Return once Kafka has them all. An order with no time is dated now."""
+        """Return once Kafka has them all. A message with no time is dated now."""
         if self._producer is None:
-            # One partition keeps all orders in sequence, and compaction keeps them for a rebuild.
+            # One partition keeps all control messages in sequence, and compaction keeps them for a rebuild.
             self._admin.create_if_absent(self.topic, 1, {"cleanup.policy": "compact"})
-            self._producer = new_client(Producer, self._settings, TUNING, {"on_delivery": self._note})
+            self._producer = new_client(Producer, self._settings, TUNING, {"on_delivery": self._on_delivery})
         try:
             self._produce(self._producer, ops)
         except KafkaException as error:  # as when this user may write to no topic at all
             self._failure = error.args[0]
         failure, self._failure = self._failure, None
         if failure:
-            self._producer = None  # it may be of no more use
+            self._producer = None  # it may be unusable now
             raise ServerError(
-                f"Kafka did not take every order for the topic {self.topic}: {failure.str()}. Check that the topic "
-                "exists and that this user may write to it. Orders are safe to repeat."
+                f"Kafka did not take every control message for the topic {self.topic}: {failure.str()}. Check that "
+                "the topic exists and that this user may write to it. Control messages are safe to repeat."
             )
 
     def _produce(self, producer: Producer, ops: Iterable[ControlOp]) -> None:
@@ -133,7 +128,7 @@ class ControlSender:
         while producer.flush(0.2):
             pass
 
-    def _note(self, error: KafkaError | None, message: Any) -> None:
+    def _on_delivery(self, error: KafkaError | None, message: Any) -> None:
         if error:
             self._failure = error
         else:
@@ -141,14 +136,14 @@ class ControlSender:
 
 
 class Relay:
-    """Sends orders for a trainer, which must keep up its heartbeat and so cannot wait long for Kafka."""
+    """Sends control messages for a trainer, which must keep up its heartbeat and so cannot wait long for Kafka."""
 
     def __init__(self, sender: ControlSender) -> None:
         self._sender = sender
         self._sending: tuple[Future[None], set[ControlOp]] | None = None
 
     def __call__(self, ops: Sequence[ControlOp]) -> None:
-        """Raises ServerError unless Kafka soon has them all. The next call takes up the wait."""
+        """Raises ServerError unless Kafka confirms them all soon. The next call goes on waiting for the same send."""
         self._sending = self._sending or (in_background(lambda: self._sender.send(ops)), set(ops))
         sending, sent = self._sending
         if wait([sending], _RELAY_SECONDS).not_done:

@@ -1,4 +1,4 @@
-"""A topic in, a few of its latest records out. It joins no group, commits nothing and creates no topic."""
+"""Fetches a few of a topic's latest records, without joining a group, committing or creating the topic."""
 
 import time
 from collections.abc import Mapping
@@ -43,8 +43,8 @@ def latest_records(settings: Settings, topic: str, ranges: Mapping[int, range]) 
             elif error or message.offset() not in waiting.get(number, ()):
                 waiting.pop(number, None)
             else:
-                place = message.timestamp()[1], number, message.offset()
-                records.append(Record(*place, message.value(), topic, message.headers()))
+                position = message.timestamp()[1], number, message.offset()
+                records.append(Record(*position, message.value(), topic, message.headers()))
     if waiting and not records:
         raise ServerError(f"Cannot read the topic {topic}: {problem}. Check that this user may read it.")
     return sorted(records, key=lambda record: (record.time_ms, record.offset), reverse=True)

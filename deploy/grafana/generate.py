@@ -1,4 +1,4 @@
-"""The panels in, Grafana's JSON out. Run `python -m deploy.grafana.generate` after a change, and commit both."""
+"""Writes the dashboard's JSON from the panels. Run `python -m deploy.grafana.generate` after a change; commit both."""
 
 import itertools
 from pathlib import Path

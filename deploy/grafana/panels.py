@@ -1,4 +1,4 @@
-"""What the dashboard shows: rows of panels, each with its queries, its unit and what bad looks like.
+"""Defines the dashboard's rows of panels, each with its queries, its unit and what a bad reading looks like.
 
 Only `bpr_model_info` names the model, so every query takes that label from it. A series has no shard label where
 its model has one shard: the empty alternative in `shard=~"$shard|"` lets it through.
@@ -28,7 +28,7 @@ def with_model(role: str, query: str) -> str:
 
 
 def active(role: str, query: str) -> str:
-    """A standby's gauges are zero, or stand where they were when it was displaced."""
+    """Keep only active services: a standby's gauges are zero, or frozen at the moment when it was displaced."""
     return with_model(role, f"({query}) and on (job, instance, shard) bpr_{role}_active == 1")
 
 
@@ -162,7 +162,7 @@ TRAFFIC = [
         {"{{model}} {{reason}}": rate("trainer", chosen("bpr_ignored_total"), "model, reason")},
     ),
     Panel(
-        "Orders",
+        "Control messages",
         units.OpsPerSecond,
         "Read from the control topic. Bad: none after you have sent some, or a burst that nobody meant to send.",
         {"{{model}} {{op}}": rate("trainer", chosen("bpr_orders_total"), "model, op")},

@@ -2,8 +2,9 @@
 groups:
   - name: bpr-stream
     rules:
-      # Only bpr_model_info names the model, and standbys export gauges that no longer move. These two say who is at
-      # work on which model. Like the series that they are matched with, they have no shard label if there is one shard.
+      # Only bpr_model_info names the model, and standbys export gauges that no longer move. These two rules say which
+      # process is active for which model. Like the series that they are matched with, they have no shard label if
+      # there is one shard.
       - record: bpr:active_trainer
         expr: |
           (bpr_trainer_active == 1)

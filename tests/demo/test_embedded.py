@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import redis
-from confluent_kafka import Consumer, Producer, TopicCollection, TopicPartition
+from confluent_kafka import TopicCollection
 from confluent_kafka.admin import AdminClient
 
 from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis, install
@@ -64,21 +64,6 @@ def test_the_broker_describes_its_topics_and_keeps_quiet(capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_the_broker_keeps_its_records_through_an_outage():
-    with EmbeddedKafka() as kafka:
-        port = kafka.brokers.split(":")[1]
-        kafka.create_topic("clicks", 1)
-        with Producer({"bootstrap.servers": kafka.brokers}) as producer:
-            producer.produce("clicks", b"before")
-            producer.flush(10)
-        kafka.set_down()
-        assert not is_listening(port)
-        kafka.set_up()
-        with Consumer({"bootstrap.servers": kafka.brokers, "group.id": "test"}) as consumer:
-            consumer.assign([TopicPartition("clicks", 0, 0)])
-            assert consumer.poll(10).value() == b"before"
-
-
 def test_the_broker_refuses_misuse_before_it_reaches_c():
     with EmbeddedKafka() as kafka:
         kafka.create_topic("clicks", 1)
@@ -87,7 +72,7 @@ def test_the_broker_refuses_misuse_before_it_reaches_c():
         with pytest.raises(ValueError, match="at least one partition"):
             kafka.create_topic("views", 0)
     with pytest.raises(RuntimeError, match="with"):
-        kafka.set_down()
+        kafka.create_topic("views", 1)
 
 
 def test_redis_serves_on_loopback_and_leaves_nothing(capfd):
@@ -120,7 +105,7 @@ def test_redis_restarts_in_place_with_what_it_was_asked_to_save(extra_args, end,
         assert (server.url, command(server, "GET", "key")) == (url, survivor)
 
 
-def test_a_paused_redis_still_stops_in_good_order():
+def test_a_paused_redis_still_stops_cleanly():
     with EmbeddedRedis("--save", "3600 1") as server:
         command(server, "SET", "key", "value")
         os.kill(server.pid, signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""Orders through the real control topic, to real services."""
+"""Control messages through the real control topic, to real services."""
 
 import json
 import signal
@@ -57,7 +57,7 @@ def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     assert json.loads(shop.redis.get("bpr:similar:sku-0"))["source"] == "similar"
 
     (tmp_path / "sold-out.csv").write_bytes(f'\ufeff{first}\r\n\r\n"{second}",\r\nnot-yet\r\n'.encode())
-    assert "3 orders" in shop.run("hide", "--file", tmp_path / "sold-out.csv", "--wait").stdout
+    assert "3 control messages" in shop.run("hide", "--file", tmp_path / "sold-out.csv", "--wait").stdout
     found = lists(shop)
     assert len(found) == 313
     assert all(len(items) == 5 and not {first, second} & {*items} for items in found.values())
@@ -134,7 +134,7 @@ def test_an_erasure_outlasts_kills_and_holds_for_a_backfill(shop, tmp_path):
 
 
 @pytest.mark.long
-def test_orders_go_ahead_of_a_backlog_and_bad_ones_are_counted(shop, real_broker):
+def test_control_messages_go_ahead_of_a_backlog_and_bad_ones_are_counted(shop, real_broker):
     real_broker.create_topic(f"{shop.topic}.control", 2)
     bad = [
         b"\xff",

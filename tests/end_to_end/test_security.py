@@ -153,7 +153,7 @@ def test_a_sender_that_may_not_write_says_so(kafka, login, topic):
 
 @pytest.mark.long
 @pytest.mark.parametrize("command", ["erase", "hide"])
-def test_orders_without_the_right_to_write_say_so(kafka, login, topic, command):
+def test_control_messages_without_the_right_to_write_say_so(kafka, login, topic, command):
     kafka.allow("bpr", "READ", [topic])
     done = run(command, "x", env=environment(login("bpr"), "unused"))
     [message] = done.stderr.splitlines()

@@ -80,7 +80,7 @@ def test_shards_move_when_a_trainer_joins_is_killed_or_hangs(shop, data_dir):
     assert shop.status()["events"] == len(pairs)
 
 
-def test_trending_orders_and_commands_span_the_shards(shop, tmp_path):
+def test_trending_control_messages_and_commands_span_the_shards(shop, tmp_path):
     left, right = users_on(0, 40), users_on(1, 40)
     (account,), (cookie,) = users_on(0, 1, "jane.doe-"), users_on(1, 1, "cookie-")
     click(shop, [(users[k % 3], item) for users in (left, right) for k, item in enumerate(ITEMS)])

@@ -38,7 +38,7 @@ def test_a_count_of_days_that_puts_live_events_before_the_backfill(shop, tmp_pat
     assert shop.status()["ignored_reasons"] == {"before_backfill": 1}
 
 
-def test_orders_for_a_topic_that_no_model_reads_are_not_sent(shop, real_broker):
+def test_control_messages_for_a_topic_that_no_model_reads_are_not_sent(shop, real_broker):
     shop.produce(clicks(0, 10))
     trainer = shop.start("train")
     trainer.wait_for(lambda: trainer.metric("bpr_items") == 10)

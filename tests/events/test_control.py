@@ -1,4 +1,4 @@
-"""Orders as messages, files of ids, and what is kept of an erasure."""
+"""Control messages, files of ids, and what is kept of an erasure."""
 
 import numpy as np
 import pytest
@@ -16,16 +16,16 @@ def record(value):
 
 
 @pytest.mark.parametrize(
-    "order", [ControlOp("hide", "007"), ControlOp("erase", 'a "b"\n'), ControlOp("merge", "ann", "🍪")]
+    "op", [ControlOp("hide", "007"), ControlOp("erase", 'a "b"\n'), ControlOp("merge", "ann", "🍪")]
 )
-def test_an_order_comes_back_with_its_records_time(op):
+def test_a_control_message_comes_back_with_its_records_time(op):
     assert read_control_ops([record(as_message(op)[1]), record(None)]) == ([op._replace(time_us=5000)], [])
 
 
 @pytest.mark.parametrize(
     "value", [b"[]", b'{"op": ["hide"]}', b'{"op": "hide", "user": "u"}', b'{"op": "merge", "user": "u", "from": 1.5}']
 )
-def test_a_malformed_order_is_rejected(value):
+def test_a_malformed_control_message_is_rejected(value):
     ops, [(_, error)] = read_control_ops([record(value)])
     assert (ops, error.reason) == ([], "bad_order")
 

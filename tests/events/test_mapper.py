@@ -4,7 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from bpr_stream.events.mapper import MAX_MESSAGE_BYTES, MAX_NESTING, Mapper
+from bpr_stream.events.decoding import MAX_MESSAGE_BYTES, MAX_NESTING
+from bpr_stream.events.mapper import Mapper
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
 

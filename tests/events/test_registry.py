@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpr_stream.errors import RegistryError, SettingsError
-from bpr_stream.events.mapper import MAX_MESSAGE_BYTES, Mapper
+from bpr_stream.events.decoding import MAX_MESSAGE_BYTES
+from bpr_stream.events.mapper import Mapper
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
 from tests.support.registry import SchemaRegistry, avro

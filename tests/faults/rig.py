@@ -81,7 +81,7 @@ class Rig(Deployment):
         return TrainerState(Settings(), self.checkpoints, self.checkpoints.manifest())
 
     def assert_as_calm(self):
-        """The stored model is, byte for byte, what learning the log in one go makes."""
+        """The stored model is, byte for byte, what learning the log in one go with no faults makes."""
         calm = Stored(self.server.url, prefix=f"calm-{len(self.users)}")
         calm.learn(self.users, self.items)
         assert stored_bytes(self.stored()) == stored_bytes(calm.state)

@@ -17,7 +17,7 @@ EVENTS = 30_000
 def test_no_event_moves_further_than_those_of_its_millisecond(real_broker, topic, monkeypatch, fill):
     # Small fetches and buffers make this backlog behave as a long one: partitions arrive in runs, and are paused.
     monkeypatch.setattr(consumer, "_BUFFERED_RECORDS", 1)
-    monkeypatch.setattr(consumer, "_PATIENCE_SECONDS", 120)
+    monkeypatch.setattr(consumer, "_LAG_WAIT_SECONDS", 120)
     real_broker.create_topic(topic, 8)
     with Topic(real_broker, topic) as events:
         fill(events, [f"u{row % 997}" for row in range(EVENTS)], ["item"] * EVENTS)

@@ -29,7 +29,7 @@ def test_a_new_model_starts_at_the_earliest_offset_and_a_stored_one_counts_what_
     events.write(0, range(10))
     first = events.reader()
     assert read(first, 10) == [*range(10)]
-    place = first.places()
+    position = first.places()
 
     real_broker.add_partitions(events.name, 3)
     events.write(0, range(10, 50))
@@ -38,10 +38,10 @@ def test_a_new_model_starts_at_the_earliest_offset_and_a_stored_one_counts_what_
 
     real_broker.expire(events.name, 0, before=40)
     real_broker.expire(events.name, 2, before=7)
-    stored = events.reader(place)
+    stored = events.reader(position)
     assert "missing 37 records (30 in partition 0, 7 in partition 2)" in refusal(stored)
-    assert stored.places() == place
-    for reader in events.reader(), events.reader(place, accept_gap=True):
+    assert stored.places() == position
+    for reader in events.reader(), events.reader(position, accept_gap=True):
         assert sorted(read(reader, 13)) == [*range(40, 50), 57, 58, 59]
 
 
@@ -65,7 +65,7 @@ def test_a_recreated_topic_that_is_already_longer_than_the_old_one(events, real_
     events.write(0, range(10))
     strict, lenient = events.reader(), events.reader(accept_gap=True)
     assert read(strict, 10) == read(lenient, 10)
-    place, stalled_at = strict.places(), time.monotonic()
+    position, stalled_at = strict.places(), time.monotonic()
 
     real_broker.delete_topic(events.name)
     wait_for(lambda: not lenient.poll(0.05) and "no longer has the topic" in (lenient.outage or ""))
@@ -76,10 +76,10 @@ def test_a_recreated_topic_that_is_already_longer_than_the_old_one(events, real_
 
     assert read(lenient, 30) == [*range(100, 130)]
     assert lenient.places()[events.name].offsets == {0: 30}
-    for reader in strict, events.reader(place):
+    for reader in strict, events.reader(position):
         assert "re-created" in refusal(reader)
-        assert reader.places() == place
-    assert read(events.reader(place, accept_gap=True), 30) == [*range(100, 130)]
+        assert reader.places() == position
+    assert read(events.reader(position, accept_gap=True), 30) == [*range(100, 130)]
 
 
 def test_only_committed_records_are_read_and_the_lag_reaches_zero(events):

@@ -1,4 +1,4 @@
-"""Redis fails under one real process, which has to live through it all. Each test leaves it in good order."""
+"""Redis fails under one real process, which has to live through it all. Each test leaves it healthy."""
 
 import time
 import uuid

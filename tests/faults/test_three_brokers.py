@@ -31,7 +31,7 @@ def is_in_sync(node, deployment):
     return all(len(partition.isrs) == 3 for topic in ours for partition in topic.partitions.values())
 
 
-def test_events_and_orders_flow_again_whichever_broker_is_killed(nodes, topic, redis_url):
+def test_events_and_control_messages_flow_again_whichever_broker_is_killed(nodes, topic, redis_url):
     nodes[0].create_topic(topic, 3)
     with Deployment(",".join(node.brokers for node in nodes), topic, redis_url) as deployment:
         deployment.produce(clicks(0, 100))

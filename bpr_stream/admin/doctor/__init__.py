@@ -1,1 +1,9 @@
-"""The checks of `doctor`: settings in, findings out. None of them writes to Redis or Kafka."""
+"""The checks of `doctor`. None of them writes to Redis or Kafka.
+
+checks          runs them all
+findings        the result of a check
+redis_checks    the Redis servers
+model_checks    the stored model and its services
+kafka_checks    the brokers and topics
+mapping_checks  how real messages map to events
+"""

@@ -1,4 +1,4 @@
-"""Every check, in the order that they are shown. One that fails skips only those that need it."""
+"""Runs every check, in the order that they are shown. A failure skips only the checks that depend on it."""
 
 from collections.abc import Iterator
 
@@ -18,10 +18,10 @@ def examine(settings: Settings) -> Iterator[Finding]:
     except BprError as error:
         yield Finding("redis", "failed", str(error))
         yield from skipped([*JUDGES, *StoredChecks.NAMES], "Redis")
-        places, filters = [], (Overlap(), Erasures())
+        positions, filters = [], (Overlap(), Erasures())
     else:
         yield from check_servers(client)
         stored = StoredChecks(client, settings)
         yield from stored.run()
-        places, filters = stored.places, stored.filters
-    yield from check_source(settings, places or [{}] * settings.scale.shards, filters)
+        positions, filters = stored.places, stored.filters
+    yield from check_source(settings, positions or [{}] * settings.scale.shards, filters)

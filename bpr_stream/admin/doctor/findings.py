@@ -1,4 +1,4 @@
-"""What a check finds, and the guard that turns its error into a finding, so that the next check still runs."""
+"""Defines a check's result, and turns a check's error into one so that the next check still runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The checks of Kafka, and of the topic against the model's place in it."""
+"""Checks the Kafka brokers, and each topic against the model's stored offsets."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,9 +20,9 @@ _WAYS_OUT = {
 
 
 def check_source(
-    settings: Settings, places: Sequence[Mapping[str, TopicOffsets]], filters: Filters
+    settings: Settings, positions: Sequence[Mapping[str, TopicOffsets]], filters: Filters
 ) -> Iterator[Finding]:
-    """`places` has, for each shard, where it stands in each topic."""
+    """`positions` has each shard's stored offsets, by topic."""
     try:
         admin = KafkaAdmin(settings)
         if obstacle := admin.obstacle():
@@ -33,13 +33,13 @@ def check_source(
         return
     yield Finding("broker", "ok", f"Kafka at {admin.address} answers.")
     for topic in dict.fromkeys(settings.kafka.topics):
-        own = [each.get(topic, TopicOffsets("", {})) for each in places]
+        own = [each.get(topic, TopicOffsets("", {})) for each in positions]
         yield from _check_topic(settings, admin, topic, own, filters)
     yield attempt("orders", _check_control, admin, settings.kafka.control_topic)
 
 
 def _check_topic(
-    settings: Settings, admin: KafkaAdmin, topic: str, places: list[TopicOffsets], filters: Filters
+    settings: Settings, admin: KafkaAdmin, topic: str, positions: list[TopicOffsets], filters: Filters
 ) -> Iterator[Finding]:
     try:
         if (state := _describe_topic(admin, topic)) is None:
@@ -48,7 +48,7 @@ def _check_topic(
         yield Finding("topic", "failed", str(error))
         yield from skipped(["mapping"], f"the topic {topic}")
         return
-    yield Finding("topic", *_leaderless(topic, state) or _judge(topic, state, places))
+    yield Finding("topic", *_leaderless(topic, state) or _judge(topic, state, positions))
     try:
         yield check_mapping(settings, topic, latest_records(settings, topic, state.ranges), filters)
     except BprError as error:
@@ -56,17 +56,17 @@ def _check_topic(
 
 
 def _check_control(admin: KafkaAdmin, topic: str) -> Verdict:
-    """A trainer takes no event until it knows that no order waits."""
+    """The control topic must answer: a trainer reads no event until it knows that no control message is waiting."""
     if (state := _describe_topic(admin, topic)) is None:
-        return "ok", f"The topic {topic} does not exist, so there is no order yet."
+        return "ok", f"The topic {topic} does not exist, so there is no control message yet."
     return _leaderless(topic, state) or ("ok", f"The topic {topic} answers.")
 
 
 def _describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
     """None if the topic does not exist."""
-    describe_topic = admin.describe_topic(topic)
+    answers = admin.describe_topic(topic)
     try:
-        while (state := next(describe_topic)) is None:
+        while (state := next(answers)) is None:
             time.sleep(0.01)
     except KafkaException as error:
         cause = error.args[0]
@@ -86,17 +86,17 @@ def _leaderless(topic: str, state: TopicState) -> Verdict | None:
     return None
 
 
-def _judge(topic: str, state: TopicState, places: list[TopicOffsets]) -> Verdict:
+def _judge(topic: str, state: TopicState, positions: list[TopicOffsets]) -> Verdict:
     unread, count = 0, len(state.partitions)
     text = f"The topic {topic} has {count} partition{'s' * (count != 1)}"
-    if count < len(places):
-        return "failed", f"{text}, too few for {len(places)} shards. Add partitions, or lower scale.shards."
-    for shard, place in enumerate(places):
-        ranges = {number: held for number, held in state.ranges.items() if number % len(places) == shard}
-        start, gap = resume(place, state.topic_id, ranges)
+    if count < len(positions):
+        return "failed", f"{text}, too few for {len(positions)} shards. Add partitions, or lower scale.shards."
+    for shard, position in enumerate(positions):
+        ranges = {number: held for number, held in state.ranges.items() if number % len(positions) == shard}
+        start, gap = resume(position, state.topic_id, ranges)
         if gap:
             return "failed", f"The topic {topic} {gap}. Train with --accept-gap, or under another model.name."
         unread += sum(held.stop - start.offsets[number] for number, held in ranges.items())
-    if count % len(places):
-        return "warning", f"{text}, which {len(places)} shards share unevenly. A new topic should have a multiple."
+    if count % len(positions):
+        return "warning", f"{text}, which {len(positions)} shards share unevenly. A new topic should have a multiple."
     return "ok", f"{text}. Records not yet saved: {unread:,}."

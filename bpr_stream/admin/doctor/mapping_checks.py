@@ -1,4 +1,4 @@
-"""Real records in, what the mapping makes of them out. Of other fields only names show: they may be secret."""
+"""Checks how a topic's latest records map to events. Unmapped fields may be secret, so only their names are shown."""
 
 import time
 from collections import Counter
@@ -72,7 +72,7 @@ def _moment(time_us: int) -> str:
 
 
 def _types(settings: Settings, mapper: Mapper, records: Sequence[Record]) -> Iterator[str]:
-    """Also of the ignored messages, as `events.weights` has to name them."""
+    """Count the event types, including those of ignored messages, since `events.weights` has to name them."""
     paths = EventExtractor(settings).paths
     owners, rows = paths.rows(each(records, mapper.message, {}))
     by_message = dict(zip(owners.tolist(), paths.values("type", rows), strict=True))

@@ -1,4 +1,4 @@
-"""The checks of Redis itself. A cluster is as healthy as the worst of its primaries."""
+"""Checks the Redis servers. A cluster is as healthy as the worst of its primaries."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,7 +20,7 @@ class Server(NamedTuple):
 
 def check_servers(client: Client) -> Iterator[Finding]:
     servers: dict[str, Server] = {}
-    yield attempt("redis", _meet, client, servers)
+    yield attempt("redis", _check_connection, client, servers)
     if not servers:
         yield from skipped(JUDGES, "INFO")
         return
@@ -28,8 +28,8 @@ def check_servers(client: Client) -> Iterator[Finding]:
         yield worst({name: attempt(check, judge, server) for name, server in servers.items()}, "primaries")
 
 
-def _meet(client: Client, servers: dict[str, Server]) -> Verdict:
-    """Fills in `servers`, if all tell their INFO."""
+def _check_connection(client: Client, servers: dict[str, Server]) -> Verdict:
+    """Check the connection and the versions. Fills in `servers` if every primary answers INFO."""
     where = f"Redis at {address(client)}"
     try:
         servers |= {name: Server(each, each.info()) for name, each in primaries(client).items()}

@@ -1,4 +1,4 @@
-"""A script: `download.py SPEC` installs a conda-forge package into ./prefix, with its caches beside that.
+"""Installs a conda-forge package into ./prefix, with its caches beside that. Run it as `download.py SPEC`.
 
 It runs as a process of its own because rattler's threads cannot be cancelled: after Ctrl-C they go on
 writing, and panic when the interpreter exits.

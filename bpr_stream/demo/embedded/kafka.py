@@ -1,4 +1,4 @@
-"""A Kafka broker inside this process: librdkafka's mock cluster, which other processes can use as well.
+"""Runs a Kafka broker inside this process: librdkafka's mock cluster, which other processes can use as well.
 
 It speaks the real protocol but keeps only the last 5 MiB of a partition, read or not, so a producer has to
 keep pace with its consumer. confluent-kafka does not wrap the cluster's controls, hence ctypes.
@@ -27,8 +27,6 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "rd_kafka_mock_cluster_bootstraps": (c_char_p, [c_void_p]),
     "rd_kafka_mock_set_controller_id": (None, [c_void_p, c_int32]),
     "rd_kafka_mock_topic_create": (c_int, [c_void_p, c_char_p, c_int, c_int]),
-    "rd_kafka_mock_broker_set_down": (c_int, [c_void_p, c_int32]),
-    "rd_kafka_mock_broker_set_up": (c_int, [c_void_p, c_int32]),
 }
 
 
@@ -75,23 +73,12 @@ class EmbeddedKafka:
             raise ValueError(f"A topic needs at least one partition, not {partitions}.")
         if name in self._topics:  # the cluster would keep both, under one name
             raise ValueError(f"Topic {name!r} exists already.")
-        self._control("rd_kafka_mock_topic_create", name.encode(), partitions, 1)
-        self._topics.add(name)
-
-    def set_down(self) -> None:
-        """Drop every connection and refuse new ones. The records stay."""
-        self._control("rd_kafka_mock_broker_set_down", _BROKER_ID)
-
-    def set_up(self) -> None:
-        """Accept connections again, on the same port."""
-        self._control("rd_kafka_mock_broker_set_up", _BROKER_ID)
-
-    def _control(self, function: str, *arguments: bytes | int) -> None:
         if self._cluster is None:
             raise RuntimeError("EmbeddedKafka runs only inside its `with` block.")
         library = _load_librdkafka()
-        if code := getattr(library, function)(self._cluster, *arguments):
+        if code := library.rd_kafka_mock_topic_create(self._cluster, name.encode(), partitions, 1):
             raise ServerError(f"The embedded broker refused: {library.rd_kafka_err2str(code).decode()}.")
+        self._topics.add(name)
 
 
 @cache

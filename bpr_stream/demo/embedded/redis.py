@@ -1,4 +1,4 @@
-"""A real Redis or Valkey server on a free loopback port, with its files in a temporary folder."""
+"""Runs a real Redis or Valkey server on a free loopback port, with its files in a temporary folder."""
 
 import shutil
 import tempfile
@@ -86,7 +86,7 @@ class EmbeddedRedis:
         raise ServerError(f"{self._program} did not start. It said: {last_words}")
 
     def stop(self) -> None:
-        """Shut down in good order, saving if the server is set to."""
+        """Shut down cleanly, saving if the server is set to."""
         if self._process is not None:
             self._process.stop()
             self._process = None

@@ -66,7 +66,7 @@ class Source:
         pass
 
 
-class NoOrders(Source):
+class NoControlMessages(Source):
     def __init__(self):
         super().__init__(list, int)
 

@@ -1,4 +1,4 @@
-"""Seeds in, schedules of faults out, each run and compared with a calm run."""
+"""Makes schedules of faults from seeds, runs each, and compares it with a calm run, which has no faults."""
 
 import random
 from collections import Counter

@@ -1,4 +1,4 @@
-"""One schedule: a seed and the faults to inject in, what Redis holds once all is calm again out."""
+"""Runs one schedule of faults from a seed, and returns what Redis holds once the services have recovered."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ from bpr_stream.services.reader.service import Reader
 from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.services.trainer.state import TrainerState
-from tests.faults.simulation.parts import ITEMS, Client, Clock, NoOrders, Source, make_records
+from tests.faults.simulation.parts import ITEMS, Client, Clock, NoControlMessages, Source, make_records
 from tests.support.stored import stored_bytes
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,11 @@ class World:
         if role == "trainer":
             source = Source(lambda: RECORDS[: self._published], self._batch_size)
             service = Trainer(
-                self.settings, client, Topics(source, NoOrders()), TrainerMetrics(CollectorRegistry()), self.clock
+                self.settings,
+                client,
+                Topics(source, NoControlMessages()),
+                TrainerMetrics(CollectorRegistry()),
+                self.clock,
             )
         else:
             service = Reader(self.settings, client, ReaderMetrics(CollectorRegistry()), self.clock)
