@@ -21,7 +21,7 @@ def compare() -> list[Comparison]:
     def rate(url: str) -> float:
         with connect(Settings().replace({"redis.url": url})) as client:
             store = ListStore(client, keys)
-            store.claim()
+            store.ownership.claim()
             return BATCHES * BATCH_LISTS / sum(cpu_seconds(partial(store.write, batch)) for batch in batches)
 
     with Cluster() as cluster, EmbeddedRedis() as server:

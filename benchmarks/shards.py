@@ -10,11 +10,9 @@ from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Scorer
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.kafka.partitioner import partition_of
-from bpr_stream.learn.kinds import new_learner
+from bpr_stream.kinds import kind_of
 from bpr_stream.recommend.cross_shard import joint_trending, trend_report
-from bpr_stream.recommend.rank import Ranker
 from bpr_stream.records import NO_ROW, Events, TrendReport
-from bpr_stream.state.model import Model
 
 LOGS = {"Globo": "globo", "MovieTweetings": "movietweetings", "Retail": "online-retail", "ML-100K": "ml-100k"}
 COUNTS, TRIALS = (2, 4, 16), 100_000
@@ -26,8 +24,9 @@ class Shard:
     def __init__(self, log: Log, places: np.ndarray, of: int) -> None:
         settings = DEFAULTS.replace({"scale.shards": of})
         self._log, self._places, self._learned = log, places, 0
-        self.model = Model(settings)
-        self._learner, self._ranker = new_learner(self.model, settings), Ranker(self.model, settings)
+        kind = kind_of(settings)
+        self.model = kind.new_model(settings)
+        self._learner, self.ranker = kind.learner(self.model), kind.ranker(self.model)
 
     def learn_until(self, moment: int) -> None:
         log, places = self._log, self._places[self._learned : self._places.searchsorted(moment)]
@@ -40,18 +39,18 @@ class Shard:
     def personal(self, user_id: str) -> list[str] | None:
         if user_id not in self.model.user_ids:
             return None
-        (rows,) = self._ranker.personal(self.model.user_ids.find([user_id]), LIST_ITEMS).items
+        (rows,) = self.ranker.personal(self.model.user_ids.find([user_id]), LIST_ITEMS).items
         return [self.model.item_ids.texts[row] for row in rows[rows != NO_ROW]]
 
     def report(self, others: list[TrendReport]) -> TrendReport:
-        return trend_report(self.model, self._ranker, LIST_ITEMS, others)
+        return trend_report(self.ranker, LIST_ITEMS, others)
 
 
 def trending(shards: list[Shard], moment: int) -> list[str]:
     for shard in shards:
         shard.learn_until(moment)
     nominations = [shard.report([]) for shard in shards]
-    return joint_trending(shards[0].model, [shard.report(nominations) for shard in shards], LIST_ITEMS)[0]
+    return joint_trending(shards[0].ranker, [shard.report(nominations) for shard in shards], LIST_ITEMS)[0]
 
 
 def sharded_hits(log: Log, trials: Trials, count: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A streaming recommender: implicit feedback in, fresh top-N lists out."""
+"""A streaming recommender, which turns implicit feedback into fresh top-N lists."""
 
 from typing import TYPE_CHECKING
 

@@ -95,6 +95,7 @@ class TrainerMetrics(ServiceMetrics):
         self.kafka_up = self._gauge("kafka_up", "0 while the broker does not answer")
         self.checkpoint_time = self._gauge("checkpoint_timestamp_seconds", "When the last checkpoint was made")
         self.checkpoint_size = self._gauge("checkpoint_size_bytes", "The snapshot and its deltas")
+        self.format = self._gauge("model_format", "The stored format that the trainer writes")
         self.checkpoint_pause = self._histogram("checkpoint_pause_seconds", "How long learning paused to save")
         self.users = self._gauge("users", "Users in the model")
         self.items = self._gauge("items", "Items in the model")

@@ -1,4 +1,4 @@
-"""The learner and the ranker of the services, in process: ids in, lists of ids out."""
+"""The public Python interface: the services' own learner and ranker, in the caller's process."""
 
 import operator
 import warnings
@@ -12,12 +12,11 @@ from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError
 from bpr_stream.events.selection import Selection, compare_types
 from bpr_stream.events.values import is_placeholder, to_id, to_type
-from bpr_stream.learn.kinds import new_learner
-from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.kinds import kind_of
+from bpr_stream.recommend.rank import lists_of_ids
 from bpr_stream.records import NO_ROW, ControlOp, Events, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.control import apply_ops
-from bpr_stream.state.model import Model
 from bpr_stream.state.table import Part, Since, dump_parts, restore_parts
 
 Id = str | int
@@ -32,9 +31,9 @@ class Recommender:
 
     def __init__(self, settings: Mapping[str, Any] | Settings | None = None) -> None:
         self.settings = settings if isinstance(settings, Settings) else Settings.parse(settings or {})
-        self._model = Model(self.settings)
-        self._learner = new_learner(self._model, self.settings)
-        self._ranker = Ranker(self._model, self.settings)
+        kind = kind_of(self.settings)
+        self._model = kind.new_model(self.settings)
+        self._learner, self._ranker = kind.learner(self._model), kind.ranker(self._model)
         self._selection = Selection(self.settings)
 
     def learn(self, users: Iterable[Id], items: Iterable[Id], types: Iterable[str | None] | None = None) -> None:

@@ -92,7 +92,7 @@ class HistoryPart(NamedTuple):
 
 
 class ControlOp(NamedTuple):
-    """`hide` or `show` an item, `erase` a user, or `merge` the id `alias` into a user."""
+    """What a control message asks for: `hide` or `show` an item, `erase` a user, or `merge` `alias` into a user."""
 
     action: str
     id: str
@@ -101,7 +101,7 @@ class ControlOp(NamedTuple):
 
 
 class Record(msgspec.Struct, gc=False):
-    """A Kafka message and its place. The garbage collector does not track it, as a backlog buffers very many."""
+    """A Kafka message and its offset. The garbage collector does not track it, as a backlog buffers very many."""
 
     time_ms: int
     partition: int

@@ -1,4 +1,4 @@
-"""Every setting, with its default, its bounds and its meaning. Nested mappings in, checked `Settings` out."""
+"""Every setting, with its default and its bounds. docs/reference.md has their meanings."""
 
 import re
 from collections.abc import Callable, Mapping

@@ -28,7 +28,7 @@ def new(kind):
 
 
 def live(model, seed):
-    """Events with evictions, every order and every kind of list. Returns the lists."""
+    """Events with evictions, every control message and every kind of list. Returns the lists."""
     model.learn(["walker"] * 3, ["i0", "i1", "i2"])
     model.learn(*stream(400, users=70, seed=seed))
     model.hide(f"i{seed}", f"i{seed + 4}", "unmet")

@@ -1,7 +1,4 @@
-"""A user's id in; the list that Redis holds for them, explained by the model with its latest events, out.
-
-A user's id in; an up-to-date copy of the shard that serves them, and their row in it, out.
-"""
+"""Explains the list that Redis holds for a user, by an up-to-date replica of the shard that serves them."""
 
 import time
 from contextlib import suppress
@@ -20,7 +17,8 @@ from bpr_stream.explain.history import (
     history_of,
     take_history,
 )
-from bpr_stream.explain.reasons import Reason, reasons_by_counts, reasons_for
+from bpr_stream.explain.reasons import Reason
+from bpr_stream.kinds import kind_of
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.feed import FeedBrokenError
@@ -48,7 +46,7 @@ class Found(NamedTuple):
 
 
 def find_user(settings: Settings, client: Client, user_id: str, shard: int | None, notes: list[str]) -> Found:
-    """In the shard that wrote their list; with none, in the one that had their latest event, else the first."""
+    """Look in the shard that wrote their list; with no list, in the one that had their latest event, else the first."""
     stores = [Checkpoints(client, keys) for keys in shards_of(client, settings)]
     started = [store for store in stores if store.head().manifest] or stores[:1]
     chosen = [store for store in started if store.keys.shard == shard] or started
@@ -76,7 +74,8 @@ def _latest(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> R
             replica = Replica(settings, checkpoints, head, head.manifest or checkpoints.manifest())
             try:
                 while replica.feed.sequence < head.sequence:
-                    list(replica.read(0))
+                    for entry in replica.feed.read(0):
+                        replica.apply(entry)
             except FeedBrokenError as error:
                 if loads_left and checkpoints.head().position != head.position:
                     continue
@@ -142,7 +141,7 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
     return Explanation(
         user=user_id,
         model=settings.model.name,
-        kind=model.kind,
+        kind=settings.model.kind,
         shard=replica.checkpoints.keys.shard if settings.scale.shards > 1 else None,
         known=known,
         account=None if account == user_id else account,
@@ -159,11 +158,12 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
 
 def _reasons(client: Client, found: Found, published: PublishedList, has_history: bool) -> list[Reason]:
     model, settings = found.replica.model, found.replica.settings
+    explainer = kind_of(settings).explainer
     is_joint = published.source == "trending" and settings.scale.shards > 1
     if is_joint and (reports := ShardExchange(client, Keys(settings)).trends()):
-        return reasons_by_counts(model, [*reports.values()], published.items)
+        return explainer.of_joint_trending(model, [*reports.values()], published.items)
     user = found.user if published.source == "personal" and has_history else NO_ROW
-    return reasons_for(model, settings, user, published.items, found.is_joined)
+    return explainer(model, user, len(published.items), found.is_joined).explain(published.items)
 
 
 def _of_maker(settings: Settings, client: Client, published: PublishedList | None) -> Settings:

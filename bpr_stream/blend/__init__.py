@@ -1,1 +1,6 @@
-"""The last stage of `context`: a user in, candidates and their features out. Learner and ranker both use it."""
+"""The last stage of the kind `context`: it gathers a user's candidates and describes them, for learner and ranker.
+
+workspace     the buffers, and what is worked out once for each user
+candidates    where candidates come from
+features      what is known of a candidate and of its user
+"""

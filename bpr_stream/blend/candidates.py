@@ -1,4 +1,4 @@
-"""Where candidates come from. Each source adds to `desk.sheet.items[count:]`, and returns the new count."""
+"""Gathers a user's candidates. Each source adds to `scoring.candidates.items[count:]`, and returns the new count."""
 
 import numpy as np
 

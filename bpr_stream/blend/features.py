@@ -1,6 +1,6 @@
 """What the blend knows of a candidate (features) and of a user (gates). Their scales keep each near 1.
 
-To add one, name it in `state.weights`, write its function here, and give it a plain twin in the tests.
+CONTRIBUTING.md says how to add one.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""What is worked out once for a user, before any candidate is looked at."""
+"""The buffers that scoring works in, and what is worked out once for a user before any candidate is looked at."""
 
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ def _shares(decay: float) -> Floats:
 
 _NEAR_SHARES, _FAR_SHARES = _shares(0.7), _shares(0.97)
 
-# What the present user has to do with an item. All notes are blank between queries.
+# What the present user has to do with an item. It is blank between queries.
 ITEM_SCRATCH = np.dtype(
     [
         ("near", np.float32),  # its weight as a neighbour of the user's latest items
@@ -41,7 +41,7 @@ ITEM_SCRATCH = np.dtype(
         ("own_events", np.int32),
         ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
         ("is_taken", np.bool_),  # excluded, or a candidate already
-        ("is_hidden", np.bool_),  # and so taken even in a blank note
+        ("is_hidden", np.bool_),  # and so taken even between queries
     ],
     align=True,
 )
@@ -56,7 +56,7 @@ class Candidates(NamedTuple):
 
 
 class ScoringView(NamedTuple):
-    """The model as the blend reads it, the sheet that it fills in, and scratch space."""
+    """The model as the blend reads it, the candidates that it fills in, and scratch space."""
 
     facts: Facts
     v: Vectors
@@ -75,7 +75,7 @@ class Query(NamedTuple):
     events: int  # the user's, ever
     idle_events: int  # everyone's, since the user's last
     context_size: int
-    neighbours: int  # how many of `desk.neighbours` are filled in
+    neighbours: int  # how many of `scoring.neighbours` are filled in
     x: Lanes
     x_lasting: Lanes
     x_lifelong: Lanes
@@ -84,7 +84,7 @@ class Query(NamedTuple):
 
 
 class ScoringBuffers:
-    """Owns the arrays of a desk."""
+    """Owns the arrays behind a ScoringView."""
 
     def __init__(self, model: Model, repeats: int) -> None:
         self._model, self._repeats, self._item_scratch = model, repeats, Table(ITEM_SCRATCH)
@@ -106,7 +106,7 @@ class ScoringBuffers:
         self._item_scratch.grow(len(flags))
         self._item_scratch.data["is_taken"] = self._item_scratch.data["is_hidden"] = flags
 
-    def scoring(self) -> ScoringView:
+    def view(self) -> ScoringView:
         model = self._model
         self._item_scratch.grow(model.items.size)
         v, scratch = model.item_factors.view.data, self._item_scratch.view.data

@@ -21,19 +21,21 @@ def export(settings: Settings, out: Path, shard: int) -> None:
     """Write the last checkpoint's item_ids and item_factors."""
     import numpy as np
 
+    from bpr_stream.kinds import kind_of
     from bpr_stream.persist.connection import connect
     from bpr_stream.persist.manifest import FACTORS, FACTS
     from bpr_stream.persist.shards import checkpoints_of_shards, no_such_shard
-    from bpr_stream.services.sections import load
-    from bpr_stream.state.model import Model
 
     shards = checkpoints_of_shards(connect(settings), settings)
     if shard >= len(shards):
         raise no_such_shard(settings.model.name, len(shards), shard)
     checkpoints = shards[shard]
     manifest = checkpoints.manifest()
-    model = Model(manifest.for_reading(settings))
-    load(checkpoints, manifest.layers, {FACTS: {"item_ids": model.item_ids}, FACTORS: model.factor_parts})
+    settings = manifest.for_reading(settings)
+    model = kind_of(settings).new_model(settings)
+    checkpoints.load(
+        manifest.format, manifest.layers, {FACTS: {"item_ids": model.item_ids}, FACTORS: model.factor_parts}
+    )
     rows = model.item_ids.used_rows()
     ids, factors = (
         np.array(model.item_ids.texts, str)[rows],

@@ -1,1 +1,8 @@
-"""What every numba kernel is built from: the decorators, vector lanes and random numbers."""
+"""The building blocks of the numba kernels.
+
+jit           the decorators `kernel` and `step`, and the cache of compiled code
+lanes         a row of float32 values as one SIMD value
+vectors, maths, rng     dot products, exp and ln, and random numbers
+scan          searching an array many values at a time
+top, select_best        the best n of many scored items: sorted in a heap, or unsorted and faster
+"""

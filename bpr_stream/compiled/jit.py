@@ -6,6 +6,7 @@ more than the arithmetic: callers pass scratch space in.
 
 import functools
 import hashlib
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,31 +21,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
-COMPILED_SOURCES = (
-    "records.py",
-    *(f"{name}/**/*.py" for name in ["compiled", "state", "blend", "learn", "recommend", "evaluate"]),
-)
-
-
-def _cache_folders() -> list[Path]:
-    """Where kernels may be cached, best first.
-
-    numba misses edits to a step in another file, so each state of the compiled sources has its own folder.
-    """
-    paths = sorted(path for pattern in COMPILED_SOURCES for path in _PACKAGE.glob(pattern))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths))
-    parents = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
-    parents.append(_PACKAGE / "__pycache__")
-    if (users_cache := Path(user_cache_dir("bpr-stream"))).is_absolute():  # with no home, it starts with a bare "~"
-        parents.append(users_cache)
-    return [parent / f"kernels-{digest.hexdigest()[:16]}" for parent in parents]
-
-
-_CACHE_FOLDERS = _cache_folders()
+_IMPORT = re.compile(rb"^from bpr_stream\.([\w.]+) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
-    for folder in _CACHE_FOLDERS:
+    for folder in _cache_folders(Path(function.__code__.co_filename)):
         with _caching_only_in(folder), suppress(RuntimeError):  # numba's answer to a folder that it cannot write to
             return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     _warn_of_no_cache()
@@ -53,6 +34,39 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def sources_of(path: Path) -> set[Path]:
+    """The file, and each file of this package that it imports at its top level, directly or through others."""
+    found, waiting = set[Path](), [path]
+    while waiting:
+        if (source := waiting.pop()) not in found and source.is_file():
+            found.add(source)
+            waiting += (_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in _IMPORT.findall(_read(source)))
+    return found
+
+
+@functools.cache
+def _cache_folders(path: Path) -> list[Path]:
+    """Where this file's kernels may be cached, best first.
+
+    numba misses edits to a step or a constant in another file, so each state of the sources has its own folder.
+    """
+    digest = hashlib.sha256(b"".join(map(_read, sorted(sources_of(path)))))
+    return [parent / f"kernels-{digest.hexdigest()[:16]}" for parent in _cache_parents()]
+
+
+def _cache_parents() -> list[Path]:
+    parents = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
+    parents.append(_PACKAGE / "__pycache__")
+    if (users_cache := Path(user_cache_dir("bpr-stream"))).is_absolute():  # with no home, it starts with a bare "~"
+        parents.append(users_cache)
+    return parents
+
+
+@functools.cache
+def _read(path: Path) -> bytes:
+    return path.read_bytes()
 
 
 @contextmanager
@@ -69,7 +83,7 @@ def _caching_only_in(folder: Path) -> Iterator[None]:
 
 @functools.cache
 def _warn_of_no_cache() -> None:
-    tried = " or ".join(str(folder.parent) for folder in _CACHE_FOLDERS)
+    tried = " or ".join(map(str, _cache_parents()))
     message = (
         f"Cannot write to {tried}, so every start compiles the kernels again, for half a minute or more. "
         "Set NUMBA_CACHE_DIR to a folder that this user can write to."

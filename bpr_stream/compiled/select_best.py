@@ -1,4 +1,4 @@
-"""Scored items in, the best few out, in no order. Halving a range of scores finds them sooner than a heap would."""
+"""Picks the best few of some scored items, in no order. Halving a range of scores is faster here than a heap."""
 
 from typing import Any, NamedTuple
 

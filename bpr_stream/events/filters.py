@@ -81,7 +81,8 @@ class Overlap:
         return {"newest_us": np.array(self.newest_us), "pairs": np.array(sorted(self._pairs), np.uint64)}
 
     def restore(self, arrays: Arrays) -> None:
-        self.newest_us, self._pairs = int(arrays["newest_us"]), set(arrays["pairs"].tolist())
+        if arrays:  # only a snapshot of a backfilled model has any
+            self.newest_us, self._pairs = int(arrays["newest_us"]), set(arrays["pairs"].tolist())
 
 
 def _hash(user_id: str) -> int:

@@ -1,1 +1,6 @@
-"""A model and a user in; what the model holds of them, and why it scores items as it does, out."""
+"""Tells what a model holds of a user, and why it scores items as it does.
+
+reasons       the reason for each item of a list
+terms         a score, split into one term for each feature
+history       a user's history, aliases and excluded items, by id
+"""

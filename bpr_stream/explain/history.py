@@ -1,4 +1,4 @@
-"""A user's row in; their history, and the items that are kept out of their list, out."""
+"""Reads a user's history, their aliases and the items that are kept out of their list."""
 
 from dataclasses import dataclass
 

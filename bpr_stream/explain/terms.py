@@ -1,8 +1,6 @@
-"""A user and any items in, the terms of their scores out: one row an item, and one column a feature.
+"""Splits a user's scores into their terms, with a row for each item and a column for each feature.
 
 It runs the ranker's own kernels and knows no feature by name, so a new feature is explained with no change here.
-
-The ranker's two scores, left as their terms: one record of FEATURES for each item, which adds up to its score.
 """
 
 from collections.abc import Callable
@@ -19,7 +17,6 @@ from bpr_stream.compiled.lanes import load, store
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.explain.history import entries_of
 from bpr_stream.records import NO_ROW, Floats, Records, Rows
-from bpr_stream.state.batch import ControlEffects
 from bpr_stream.state.blend_schema import FEATURES
 from bpr_stream.state.history import FLAG_BITS, recent_items
 from bpr_stream.state.leaders import HEAD_START
@@ -40,11 +37,11 @@ class Terms:
     def __init__(self, model: Model, user: int, repeats: int) -> None:
         rows = model.item_ids.find([_BLANK_ID])
         model.item_ids.admit([_BLANK_ID], rows)
-        model.apply_effects(ControlEffects())  # which gives the new id its row in every table
+        model.grow()
         self._model, self._user, self._blank = model, user, int(rows[0])
         buffers = ScoringBuffers(model, repeats)
         buffers.hide(model.hidden.flags)
-        self._scoring = buffers.scoring()
+        self._scoring = buffers.view()
 
     def candidates(self) -> list[int]:
         return list(self._blend(self._scoring))
@@ -86,7 +83,7 @@ def _columns(shares: Records) -> Floats:
 
 @kernel
 def blend_shares(scoring: ScoringView, weights: Records, u: Any, shares: Records) -> int:
-    """shares[n] = weight x feature, for the candidate `desk.sheet.items[n]`. Returns how many candidates there are."""
+    """shares[n] = weight x feature, for the user's n-th candidate. Returns how many candidates there are."""
     open_head(scoring)
     count = fill_features(scoring, u)
     mixed = gated_weights(weights, scoring.candidates)

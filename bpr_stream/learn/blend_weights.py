@@ -1,10 +1,8 @@
-"""Learning the blend's weights, by the BPR criterion: events in, lessons taken, weights updated.
+"""Learns the blend's weights by the BPR criterion, with the online Newton step, as they are few and correlated.
 
-A lesson is a user's sheet, filled in just before one of their events. Its positives are the candidates that they
-choose in the next few events of that run, a run being one user's consecutive events. A chosen item that was no
-candidate is never added: the blend has to rank the sheets that it will really get.
-
-The online Newton step, for the blend's few, strongly correlated weights. A gradient in, weights updated.
+An example is a user's candidates, gathered just before one of their events. Its positives are the candidates that
+they choose in the next few events of that run, a run being one user's consecutive events. A chosen item that was no
+candidate is never added: the blend has to rank the candidates that it will really get.
 """
 
 from typing import Any, NamedTuple
@@ -26,54 +24,11 @@ from bpr_stream.state.table import CHANGED, Part, SmallTable, View
 _FEATURES = FEATURES.itemsize // 4
 _WEIGHTS = _FEATURES * len(GATES)
 _FIRST_STEP = 0.3
-_DRIFT = 1e-7  # keeps the steps from shrinking to nothing, so that the weights can follow a change
+_STEP_GROWTH = 1e-7  # keeps the steps from shrinking to nothing, so that the weights can follow a change
 _G, _K = 0, 1
 
-
-class NewtonView(NamedTuple):
-    steps: Vectors  # the matrix P
-    whole: Vectors  # scratch: g and k
-    by_gate: Vectors  # the same memory, in rows of one gate
-
-
-class Newton:
-    def __init__(self) -> None:
-        self.steps = SmallTable(row_type(_WEIGHTS), _WEIGHTS)
-        self.steps.data["values"] = _FIRST_STEP * np.eye(_WEIGHTS)
-        scratch = np.zeros((2, _WEIGHTS), np.float32)
-        self.view = NewtonView(self.steps.data, as_vectors(scratch), as_vectors(scratch.reshape(-1, _FEATURES)))
-
-
-@step
-def newton_step(newton: NewtonView, weights: View, gates: Floats, gradient: Lanes) -> None:
-    """With g = gates x gradient:  k = P g;  d = 1 + g . k;  weights += k / d;  P += drift I - k k' / d."""
-    for gate in range(len(gates)):
-        store(newton.by_gate, gate, gates[gate] * gradient)
-    k = zeros(newton.steps)
-    for a in range(_WEIGHTS):
-        k += newton.whole[_G].values[a] * load(newton.steps, a)
-    store(newton.whole, _K, k)
-    d = 1 + dot(load(newton.whole, _G), k)
-    if not d > 0.99:  # rounding has cost P its positive definiteness
-        _restart(newton)
-        return
-    for gate in range(len(gates)):
-        store(weights.data, gate, bounded(load(weights.data, gate) + (1 / d) * load(newton.by_gate, len(gates) + gate)))
-        weights.changed[gate] = CHANGED
-    for a in range(_WEIGHTS):
-        store(newton.steps, a, load(newton.steps, a) - (newton.whole[_K].values[a] / d) * k)
-        newton.steps[a].values[a] += _DRIFT * (newton.steps[a].values[a] < _FIRST_STEP)
-
-
-@step
-def _restart(newton: NewtonView) -> None:
-    for a in range(_WEIGHTS):
-        store(newton.steps, a, 0.0)
-        newton.steps[a].values[a] = _FIRST_STEP
-
-
-# For lessons at the start of a run, and inside one. One in `period` is taken: it starts at the first figure, grows
-# by one every `slowing` chances, and stops at the second. A young model needs lessons; an old one needs speed.
+# For examples at the start of a run, and inside one. One in `period` is taken: it starts at the first figure, grows
+# by one every `slowing` chances, and stops at the second. A young model needs examples; an old one needs speed.
 _PERIODS = np.array([(1, 32), (4, 64)])
 _SLOWING = np.array([5000, 10_000])
 _POSITIVE_EVENTS = np.array([8, 2])
@@ -82,13 +37,19 @@ OPEN_EXAMPLE = np.dtype(
     [
         ("chances", np.int64, (2,)),
         ("user", np.int64),  # of the present run, plus 1
-        ("candidates", np.int64),  # 0 between lessons
+        ("candidates", np.int64),  # 0 between examples
         ("events_left", np.int64),
         ("is_chosen", np.uint8, (MOST_CANDIDATES,)),
         ("scores", np.float32, (MOST_CANDIDATES,)),
     ],
     align=True,
 )
+
+
+class NewtonView(NamedTuple):
+    steps: Vectors  # the matrix P
+    whole: Vectors  # scratch: g and k
+    by_gate: Vectors  # the same memory, in rows of one gate
 
 
 class BlendView(NamedTuple):
@@ -109,11 +70,11 @@ class BlendLearner:
         }
 
     def end_run(self) -> None:
-        """Let no later event join the open lesson, whose rows may have passed to other ids."""
+        """Let no later event join the open example, whose rows may have passed to other ids."""
         self._example.data["user"] = 0
 
     def view(self) -> BlendView:
-        return BlendView(self._buffers.scoring(), self._model.blend_weights.view, self._example.data, self._newton.view)
+        return BlendView(self._buffers.view(), self._model.blend_weights.view, self._example.data, self._newton.view)
 
 
 @step
@@ -174,3 +135,39 @@ def ascent(candidates: Candidates, example: Any) -> Lanes:
                 gain = exp(scores[j] - top) / partition / (1 + exp(scores[i] - scores[j]))
                 gradient += gain * (features_of(candidates, i) - features_of(candidates, j))
     return gradient
+
+
+class Newton:
+    def __init__(self) -> None:
+        self.steps = SmallTable(row_type(_WEIGHTS), _WEIGHTS)
+        self.steps.data["values"] = _FIRST_STEP * np.eye(_WEIGHTS)
+        scratch = np.zeros((2, _WEIGHTS), np.float32)
+        self.view = NewtonView(self.steps.data, as_vectors(scratch), as_vectors(scratch.reshape(-1, _FEATURES)))
+
+
+@step
+def newton_step(newton: NewtonView, weights: View, gates: Floats, gradient: Lanes) -> None:
+    """With g = gates x gradient:  k = P g;  d = 1 + g . k;  weights += k / d;  P += growth I - k k' / d."""
+    for gate in range(len(gates)):
+        store(newton.by_gate, gate, gates[gate] * gradient)
+    k = zeros(newton.steps)
+    for a in range(_WEIGHTS):
+        k += newton.whole[_G].values[a] * load(newton.steps, a)
+    store(newton.whole, _K, k)
+    d = 1 + dot(load(newton.whole, _G), k)
+    if not d > 0.99:  # rounding has cost P its positive definiteness
+        _restart(newton)
+        return
+    for gate in range(len(gates)):
+        store(weights.data, gate, bounded(load(weights.data, gate) + (1 / d) * load(newton.by_gate, len(gates) + gate)))
+        weights.changed[gate] = CHANGED
+    for a in range(_WEIGHTS):
+        store(newton.steps, a, load(newton.steps, a) - (newton.whole[_K].values[a] / d) * k)
+        newton.steps[a].values[a] += _STEP_GROWTH * (newton.steps[a].values[a] < _FIRST_STEP)
+
+
+@step
+def _restart(newton: NewtonView) -> None:
+    for a in range(_WEIGHTS):
+        store(newton.steps, a, 0.0)
+        newton.steps[a].values[a] = _FIRST_STEP

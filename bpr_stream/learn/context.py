@@ -1,4 +1,4 @@
-"""The learner of `context`: events in, examples drawn from a ring of the latest events and applied."""
+"""The learner of the kind `context`. It draws examples from a ring of the latest events, and takes a step on each."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
 from bpr_stream.learn.ring_index import RingIndex
 from bpr_stream.records import Flags, Records, Rows
-from bpr_stream.settings import Settings
 from bpr_stream.state.batch import Join
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, prefetch_latest, recent_items, repeat_rule
@@ -48,14 +47,14 @@ class ContextLearner(Learner):
         learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=3, negative_window=15_000
     )
 
-    def __init__(self, model: Model, settings: Settings) -> None:
-        super().__init__(model, settings)
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + self.tuning.negative_window)
         self._by_user = RingIndex(self.reservoir)
         self._sums = self.parts["adagrad"] = Table(np.float32)
         self._plan = self.parts["plan"] = SmallTable(np.int32, _PLANNED)
-        self._blend = BlendLearner(model, repeat_rule(settings.lists.repeats))
+        self._blend = BlendLearner(model, repeat_rule(model.settings.lists.repeats))
         self.parts |= self._blend.parts
         self._example = new_example()
 
@@ -78,9 +77,9 @@ class ContextLearner(Learner):
     def replay(self, steps: int) -> None:
         _take_steps(self._workspace(0), steps, False)
 
-    def _workspace(self, update: int) -> Workspace:
+    def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
-        ring = self.reservoir.view(update)
+        ring = self.reservoir.view(arrivals)
         self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the ring may have shrunk
         return Workspace(
             self.model.facts,
@@ -111,7 +110,7 @@ def _learn(work: Workspace, blend: BlendView, events: Records) -> None:
         if event.weight > 0 and facts.items.data[event.item].count == 1:
             _start_item(work, event.item)
         if chance < share:
-            # In an upheaval, what Adagrad has summed says little: let the item move as a new one would.
+            # During drift, what Adagrad has summed says little: let the item move as a new one would.
             work.sums.data[event.item] *= exp(-_DRIFT_FORGETTING * drift(facts.totals[0]))
             work.sums.changed[event.item] = CHANGED
             push_latest(work.ring, event, position)

@@ -1,4 +1,4 @@
-"""LearnBPR's update for `context`, where x(u, i) = x . v_i. One example in, item vectors updated by Adagrad."""
+"""LearnBPR's update for the kind `context`, where x(u, i) = x . v_i. It moves the items' vectors by Adagrad."""
 
 from typing import Any, NamedTuple
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from bpr_stream.learn.reservoir import Reservoir
 from bpr_stream.records import Flags, Records
-from bpr_stream.settings import Settings
 from bpr_stream.state.batch import Batch, Join
 from bpr_stream.state.eviction import flags_of
 from bpr_stream.state.model import Model
@@ -44,7 +43,8 @@ class Learner(ABC):
 
     reservoir: Reservoir
 
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model) -> None:
+        settings = model.settings
         rate, regularization = settings.model.learning_rate, settings.model.regularization
         self.model, defaults = model, self._defaults(settings.scale.shards)
         self.tuning = Tuning(
@@ -64,7 +64,7 @@ class Learner(ABC):
         return self.DEFAULTS
 
     def learn(self, batch: Batch) -> None:
-        """Observe and learn a batch that the model has admitted or obeyed."""
+        """Observe and learn a batch that the model has just taken."""
         if len(batch.gone_users) or len(batch.gone_items):
             model = self.model
             self._forget(

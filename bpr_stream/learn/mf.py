@@ -1,4 +1,4 @@
-"""BPR-MF as Rendle et al. wrote it, on a stream: events in, bootstrap triples drawn and applied in blocks."""
+"""BPR-MF as Rendle et al. wrote it, on a stream. Bootstrap triples are drawn and applied in blocks."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
 from bpr_stream.records import Records, Rows
-from bpr_stream.settings import Settings
 from bpr_stream.state.batch import Join
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
 from bpr_stream.state.history import has_had, may_have_had
@@ -36,8 +35,8 @@ class Sampler(NamedTuple):
 class MfLearner(Learner):
     DEFAULTS = Tuning(learning_rate=0.05, regularization=0.01, capacity=1_000_000, steps_per_event=16)
 
-    def __init__(self, model: Model, settings: Settings) -> None:
-        super().__init__(model, settings)
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
         self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity)
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
         self._doubted, self._group = np.zeros(len(self._triples), np.int32), new_group()
@@ -56,9 +55,9 @@ class MfLearner(Learner):
         users, items = self.model.user_factors.view, self.model.item_factors.view
         _replay(self._sampler(0), users, items, steps, self.tuning, self._health)
 
-    def _sampler(self, update: int) -> Sampler:
+    def _sampler(self, arrivals: int) -> Sampler:
         scratch = self._triples, self._doubted, self._group
-        return Sampler(self.model.facts, self.reservoir.view(update), self._generator.data, *scratch)
+        return Sampler(self.model.facts, self.reservoir.view(arrivals), self._generator.data, *scratch)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""LearnBPR's update for matrix factorisation, where x(u, i) = p_u . q_i. Triples in, factors updated."""
+"""LearnBPR's update for matrix factorisation, where x(u, i) = p_u . q_i."""
 
 from typing import NamedTuple
 

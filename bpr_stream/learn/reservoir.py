@@ -40,11 +40,11 @@ class Reservoir:
     def __len__(self) -> int:
         return int(self._counts["filled"][0])
 
-    def view(self, update: int = 0) -> ReservoirView:
+    def view(self, arrivals: int = 0) -> ReservoirView:
         """The kernels' view, with room for that many more events."""
         if self._layout != self._capacity:
             self._lay_out(np.ones(len(self), bool))
-        self.entries.grow(min(len(self) + update, self._capacity))
+        self.entries.grow(min(len(self) + arrivals, self._capacity))
         return ReservoirView(*self.entries.view, self._counts, self._capacity)
 
     def dump(self, since: Since) -> Arrays:

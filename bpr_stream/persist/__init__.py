@@ -1,1 +1,13 @@
-"""The life of a model in Redis: named arrays in, checkpoints and the feed out."""
+"""Everything that is kept in Redis.
+
+connection, keys        the client, and the name of every key
+codec, manifest         named arrays as bytes, and the record that makes them a checkpoint
+migrations    the stored formats, and how arrays of an older one are upgraded
+checkpoint, feed        reading a checkpoint, and the entries after it
+ownership     one writer at a time
+model_writer  every write of a trainer, in order
+dead_letters, erased    rejected messages, and what an erasure leaves
+lists, list_ownership   the public lists, and the reader's hold on them
+shards, shard_exchange  a model as the sum of its shards, and what their readers tell each other
+models        listing and deleting the models under a prefix
+"""

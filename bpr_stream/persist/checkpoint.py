@@ -1,6 +1,6 @@
-"""Reading a checkpoint: Redis in, its manifest and its layers of named arrays out."""
+"""Reads a checkpoint from Redis: its head, its manifest, and its layers of named arrays."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from bpr_stream.errors import StoredModelError
@@ -8,7 +8,10 @@ from bpr_stream.persist.codec import WRONG_CHECKSUM, is_intact, unpack
 from bpr_stream.persist.connection import Client, address
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Layer, Manifest, NewerFormatError
-from bpr_stream.records import Arrays
+from bpr_stream.persist.migrations import parts_added_after, upgrade
+from bpr_stream.state.table import MissingArrayError, Part, restore_parts
+
+Sections = Mapping[str, Mapping[str, Part]]  # parts by name, by the section that holds them
 
 # A script, as a full Redis refuses MULTI even where it only reads.
 _HEAD = """
@@ -66,16 +69,17 @@ class Checkpoints:
             f"{self.keys.prefix!r}. Start `bpr-stream train`, or check --redis, --prefix and model.name."
         )
 
-    def read(self, layers: Iterable[Layer], sections: Iterable[str]) -> Iterator[Arrays]:
-        """The arrays of each of these sections, layer by layer, oldest first."""
+    def load(self, version: int, layers: Iterable[Layer], sections: Sections) -> None:
+        """Restore these parts from layers of that format, oldest first."""
+        absent = parts_added_after(version)
         for layer in layers:
-            for section in sections:
+            for section, parts in sections.items():
                 sealed = b"".join(self._pages(layer, section))
                 try:
-                    arrays = unpack(sealed)
-                except StoredModelError as error:
+                    stored = {name: part for name, part in parts.items() if name not in absent}
+                    restore_parts(stored, upgrade(unpack(sealed), version))
+                except (StoredModelError, MissingArrayError) as error:
                     raise self._damaged(self.keys.page(layer.name, section, "*"), str(error)) from None
-                yield arrays
 
     def verify(self, layers: Iterable[Layer]) -> None:
         """Read every page, and refuse a wrong checksum."""

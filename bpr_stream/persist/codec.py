@@ -1,4 +1,4 @@
-"""Named plain arrays to bytes and back: a CRC-32, then MessagePack of {name: [dtype, shape, data]}."""
+"""Turns named arrays into bytes and back: a CRC-32, then MessagePack of {name: [dtype, shape, data]}."""
 
 import zlib
 from collections.abc import Iterator

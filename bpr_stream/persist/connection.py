@@ -1,4 +1,4 @@
-"""Settings in, a client of one Redis or of a Redis Cluster out.
+"""Connects to one Redis or to a Redis Cluster, and hides the differences between them.
 
 A service's client never retries, so that the service can report an outage and stop during one. It does follow a
 cluster's redirections. A command's client also waits for a cluster to mend, so every write must be safe to repeat.

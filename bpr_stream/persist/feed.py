@@ -1,4 +1,4 @@
-"""Following the feed: a Redis Stream in, its entries out, in order and with no gap."""
+"""Follows the feed, a Redis Stream of what the trainer has done since its checkpoint, in order and with no gap."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,8 @@ from bpr_stream.persist.codec import unpack
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Layer
-from bpr_stream.records import Arrays
+from bpr_stream.persist.migrations import upgrade
+from bpr_stream.state.feed_entry import FeedEntry
 
 _ENTRIES_PER_READ = 64
 
@@ -20,13 +21,14 @@ class FeedBrokenError(Exception):
 
 
 class Feed:
-    def __init__(self, client: Client, keys: Keys, head: Head) -> None:
-        self._client, self._key = client, keys.feed
+    def __init__(self, client: Client, keys: Keys, head: Head, version: int) -> None:
+        """Start at the head's checkpoint, which has the format `version`."""
+        self._client, self._key, self._version = client, keys.feed, version
         self.owner, self.sequence = head.owner, head.position
         self._written = head.sequence  # the feed is known to have reached this far
 
-    def read(self, wait_seconds: float) -> Iterator[Arrays | Layer]:
-        """The next entries: the arrays of a batch, or the layer of a checkpoint.
+    def read(self, wait_seconds: float) -> Iterator[FeedEntry | Layer]:
+        """The next entries: a batch, or the layer of a checkpoint.
 
         An entry counts as read once the caller asks for the one after it.
         """
@@ -39,8 +41,10 @@ class Feed:
                 raise FeedBrokenError("another trainer has taken over")
             if entry_id != b"%d-0" % (self.sequence + 1):
                 raise FeedBrokenError("the feed has a gap")
+            if fields.get(b"format", b"1") != b"%d" % self._version:  # the first release gave no number
+                raise FeedBrokenError("the trainer writes another format")
             try:
-                entry = unpack(fields[b"arrays"]) if b"arrays" in fields else _layer(fields[b"layer"])
+                entry = self._decode(fields)
             except (StoredModelError, KeyError, msgspec.DecodeError):
                 raise FeedBrokenError("an entry of the feed is damaged") from None
             yield entry
@@ -52,6 +56,7 @@ class Feed:
             raise FeedBrokenError("the model in Redis was replaced or rewound")
         self._written = head.sequence
 
-
-def _layer(text: bytes) -> Layer:
-    return msgspec.json.decode(text, type=Layer)
+    def _decode(self, fields: dict[bytes, bytes]) -> FeedEntry | Layer:
+        if b"arrays" in fields:
+            return FeedEntry.from_arrays(upgrade(unpack(fields[b"arrays"]), self._version))
+        return msgspec.json.decode(fields[b"layer"], type=Layer)

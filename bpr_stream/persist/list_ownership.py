@@ -79,7 +79,7 @@ class ListOwnership:
         self._write(changes, send)
 
     def published(self, model_id: str) -> tuple[int, int]:
-        """The lists reflect this model's events up to this clock, and this many of its orders."""
+        """The lists reflect this model's events up to this clock, and this many of its control messages."""
         marks = [self._client.hmget(key, "model_id", "clock", "orders") for key in self._held]
         if any(stored_id != model_id.encode() for stored_id, _, _ in marks):
             return 0, 0

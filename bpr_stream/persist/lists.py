@@ -1,4 +1,4 @@
-"""The public lists in Redis, and the reader's record of how far it has published."""
+"""Reads and writes the public lists."""
 
 from collections.abc import Iterable, Sequence
 
@@ -55,12 +55,3 @@ class ListStore:
         """The ids in some keys that start so, and the cursor of the next ones, which is 0 at both ends."""
         cursor, keys = scan(self._client, cursor, start)
         return cursor, [key.decode(errors="replace").removeprefix(start) for key in keys]
-
-    def claim(self) -> None:
-        self.ownership.claim()
-
-    def published(self, model_id: str) -> tuple[int, int]:
-        return self.ownership.published(model_id)
-
-    def mark_published(self, model_id: str, clock: int, ops: int = 0) -> None:
-        self.ownership.mark_published(model_id, clock, ops)

@@ -6,10 +6,10 @@ import msgspec
 
 from bpr_stream.errors import SettingsError, StoredModelError
 from bpr_stream.persist.codec import seal, unseal
+from bpr_stream.persist.migrations import newest_format
 from bpr_stream.records import TopicOffsets
 from bpr_stream.settings import FIXED, Settings
 
-FORMAT = 1
 _MANY_ALIASES = 100  # more than one person's browsers and devices
 
 # The sections of a layer. The reader follows the first from the feed, and never loads the last.
@@ -57,7 +57,7 @@ class TrainedWith(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, kw_only=True):
-    format: int = FORMAT
+    format: int = msgspec.field(default_factory=newest_format)  # of every layer, and of the feed after them
     model_id: str  # random: tells a rebuilt model from the one that had its name
     settings: dict[str, Any]  # the fixed ones, and those that the reader must share with the trainer
     counts: Counts
@@ -67,7 +67,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     # Neither the checkpoint nor the feed holds an id that one of this many control messages erased.
     settled_ops: int = msgspec.field(default=0, name="settled_orders")
     is_backfilled: bool = False
-    user_sample: list[int] = []  # with several shards: see `ingest.user_sample`
+    user_sample: list[int] = []  # with several shards: see `shards.split_share`
     trained_with: TrainedWith | None = None
 
     def __post_init__(self) -> None:
@@ -90,10 +90,10 @@ class Manifest(msgspec.Struct, kw_only=True):
         body = unseal(sealed)
         try:
             version = msgspec.json.decode(body, type=_Versioned).format
-            if version > FORMAT:
+            if version > newest_format():
                 raise NewerFormatError(
-                    f"The model in Redis has format {version}, but this bpr-stream reads up to format {FORMAT}. "
-                    "Upgrade bpr-stream, or choose another model.name to start afresh."
+                    f"The model in Redis has format {version}, but this bpr-stream reads up to format "
+                    f"{newest_format()}. Upgrade bpr-stream, or choose another model.name to start afresh."
                 )
             return msgspec.json.decode(body, type=Manifest)
         except msgspec.DecodeError as error:
@@ -123,7 +123,7 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 class NewerFormatError(StoredModelError):
-    pass
+    """A later version of bpr-stream has stored the model."""
 
 
 class _Versioned(msgspec.Struct):

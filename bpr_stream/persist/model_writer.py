@@ -2,8 +2,7 @@
 
 Writes wait in an outbox until `flush`. Each is one script that checks the owner's token and the sequence number,
 so after any error the same write can be sent again: if the first try did land, the second changes nothing.
-
-The trainer's writes, as Lua scripts. Each answers 'ok', 'displaced' or 'rewound'.
+A script answers 'ok', 'displaced' or 'rewound'.
 
 A full Redis refuses a script only at its first write, and only if that may take memory. So each is all or nothing,
 and those that begin by deleting run even then.
@@ -21,10 +20,13 @@ from bpr_stream.persist.codec import pack
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Layer, Manifest
+from bpr_stream.persist.migrations import newest_format
 from bpr_stream.persist.ownership import LUA_FENCE, LUA_NOW, Ownership
 from bpr_stream.records import Arrays
 
 DEAD_LETTERS = 1000
+_PAGE_BYTES = 2**20 - 64  # a value of 1 MiB or more falls into the allocator's next size
+_MOST_LAYERS = 256
 
 # KEYS: head, feed, pages. ARGV: token, then the sequence that the writer has reached.
 _GUARD = f"""{LUA_NOW}{LUA_FENCE}
@@ -36,7 +38,7 @@ local following = string.format('%d', sequence + 1)
 
 # The feed past the checkpoint is void: its events will be learned again. The new entry wakes the reader.
 # ARGV[3] is the owner to replace, and ARGV[5] the seconds that loading may take, with no heartbeat.
-CLAIM = f"""{LUA_NOW}
+_CLAIM = f"""{LUA_NOW}
 local head = redis.call('HMGET', KEYS[1], 'owner', 'sequence', 'manifest')
 if head[1] == ARGV[1] then return 'ok' end
 if (head[1] or '') ~= ARGV[3] or (head[3] and ARGV[4] == 'new') then return 'displaced' end
@@ -48,15 +50,15 @@ redis.call('HSET', KEYS[1], 'heartbeat', now + tonumber(ARGV[5]))
 return 'ok'
 """
 
-HEARTBEAT = _GUARD + "redis.call('HSET', KEYS[1], 'heartbeat', now) return 'ok'"
+_HEARTBEAT = _GUARD + "redis.call('HSET', KEYS[1], 'heartbeat', now) return 'ok'"
 
-APPEND = f"""{_GUARD}
-redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'arrays', ARGV[3])
+_APPEND = f"""{_GUARD}
+redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'arrays', ARGV[3], 'format', ARGV[4])
 redis.call('HSET', KEYS[1], 'sequence', following, 'heartbeat', now)
 return 'ok'
 """
 
-PUT_PAGE = f"""{_GUARD}
+_PUT_PAGE = f"""{_GUARD}
 redis.call('SET', KEYS[4], ARGV[3])
 redis.call('SADD', KEYS[3], KEYS[4])
 redis.call('HSET', KEYS[1], 'heartbeat', now)
@@ -65,7 +67,8 @@ return 'ok'
 
 # KEYS[4] is the dead letters, and the rest are the new pages, which a failover may have lost.
 # ARGV[5] says to delete all other pages, and the feed: a Stream that is only trimmed keeps some of the trimmed bytes.
-COMMIT = f"""{_GUARD}
+# ARGV[6] is the format, and the rest are new dead letters.
+_COMMIT = f"""{_GUARD}
 local is_new = {{}}
 for k = 5, #KEYS do
     if redis.call('EXISTS', KEYS[k]) == 0 then return 'rewound' end
@@ -77,15 +80,15 @@ if ARGV[5] == '1' then
     end
     redis.call('UNLINK', KEYS[2])
 end
-for k = 6, #ARGV do redis.call('LPUSH', KEYS[4], ARGV[k]) end
+for k = 7, #ARGV do redis.call('LPUSH', KEYS[4], ARGV[k]) end
 redis.call('LTRIM', KEYS[4], 0, {DEAD_LETTERS - 1})
-redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'layer', ARGV[4])
+redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'layer', ARGV[4], 'format', ARGV[6])
 redis.call('HSET', KEYS[1], 'sequence', following, 'position', following, 'manifest', ARGV[3], 'heartbeat', now)
 return 'ok'
 """
 
 # KEYS[4] and the rest are pages to delete. ARGV[3] is the first entry of the feed to keep.
-PRUNE = f"""{_GUARD}
+_PRUNE = f"""{_GUARD}
 for k = 4, #KEYS do
     redis.call('UNLINK', KEYS[k])
     redis.call('SREM', KEYS[3], KEYS[k])
@@ -94,10 +97,6 @@ redis.call('XTRIM', KEYS[2], 'MINID', ARGV[3])
 redis.call('HSET', KEYS[1], 'heartbeat', now)
 return 'ok'
 """
-
-
-_PAGE_BYTES = 2**20 - 64  # a value of 1 MiB or more falls into the allocator's next size
-_MOST_LAYERS = 256
 
 
 class ModelWriter:
@@ -114,21 +113,21 @@ class ModelWriter:
 
         A standby allows `loading_seconds` more than usual for the first heartbeat.
         """
-        self._run(CLAIM, 0, (), previous_owner, "new" if only_if_new else "any", loading_seconds)
+        self._run(_CLAIM, 0, (), previous_owner, "new" if only_if_new else "any", loading_seconds)
 
     def resume(self, head: Head) -> None:
         self._sequence = self._position = head.position
         self._layers = head.manifest.layers if head.manifest else []
 
     def takes_delta(self, size_bytes: int = 0) -> bool:
-        """Not one that is half a snapshot by itself, nor one with which the deltas would outgrow their snapshot."""
+        """False for a delta of half a snapshot's size, and where the deltas would outgrow their snapshot."""
         sizes = [layer.size_bytes for layer in self._layers]
         return 0 < len(sizes) < _MOST_LAYERS and size_bytes + max(size_bytes, sum(sizes[1:])) < sizes[0]
 
     def append(self, arrays: Arrays) -> int:
         """Add an entry to the feed, and return its size in bytes."""
         sealed = pack(arrays)
-        self._queue(APPEND, (), sealed)
+        self._queue(_APPEND, (), sealed, newest_format())
         self._sequence += 1
         return len(sealed)
 
@@ -152,12 +151,14 @@ class ModelWriter:
             pages[section] = -(-len(sealed) // _PAGE_BYTES)
             for number in range(pages[section]):
                 page_keys.append(self._keys.page(name, section, number))
-                self._queue(PUT_PAGE, (page_keys[-1],), sealed[number * _PAGE_BYTES :][:_PAGE_BYTES])
+                self._queue(_PUT_PAGE, (page_keys[-1],), sealed[number * _PAGE_BYTES :][:_PAGE_BYTES])
         layer = Layer(name, pages, size_bytes)
         previous_layers, previous_position = self._layers, self._position
         manifest.layers = self._layers = [layer] if snapshot else [*self._layers, layer]
         keys = (self._keys.dead_letters, *page_keys)
-        self._queue(COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), b"%d" % purge, *dead_letters)
+        self._queue(
+            _COMMIT, keys, manifest.encode(), msgspec.json.encode(layer), int(purge), manifest.format, *dead_letters
+        )
         self._position = self._sequence = self._sequence + 1
         self._outbox.append(partial(self._prune, self._sequence, previous_layers + self._layers, previous_position))
 
@@ -172,7 +173,7 @@ class ModelWriter:
         return key
 
     def heartbeat(self) -> None:
-        self._queue(HEARTBEAT, ())
+        self._queue(_HEARTBEAT, ())
 
     def defer(self, write: Callable[[], None]) -> None:
         """Put another write, which must be safe to repeat, before the next checkpoint."""
@@ -205,9 +206,9 @@ class ModelWriter:
         """Delete the feed before `position`, and all pages of other layers: a crash may have left some."""
         needed = set(self._checkpoints.page_keys(kept))
         unneeded = {key.decode() for key in self._client.smembers(self._keys.pages)} - needed
-        self._run(PRUNE, sequence, tuple(unneeded), position)
+        self._run(_PRUNE, sequence, tuple(unneeded), position)
 
-    def _queue(self, script: str, keys: tuple[str, ...], *args: bytes | memoryview) -> None:
+    def _queue(self, script: str, keys: tuple[str, ...], *args: bytes | memoryview | int) -> None:
         self._outbox.append(partial(self._run, script, self._sequence, keys, *args))
 
     def _run(self, script: str, sequence: int, keys: tuple[str, ...], *args: bytes | memoryview | str | int) -> None:

@@ -1,7 +1,4 @@
-"""The models under a prefix: which there are, and who is at work on them.
-
-Deleting a model from Redis: its private keys, and the lists that it made.
-"""
+"""Lists the models under a prefix with who is at work on them, and deletes a model's keys and lists."""
 
 import re
 from collections import defaultdict
@@ -22,13 +19,15 @@ from bpr_stream.persist.ownership import LUA_NOW, SILENCE_SECONDS
 from bpr_stream.persist.shards import shard_count
 from bpr_stream.settings import Settings
 
-_SCANNED_KEYS = 1000
+_BATCH_KEYS = 1000
 
 # KEYS[1] is an owner's hash, which may be damaged.
-LUA_ALIVE = f"""{LUA_NOW}
+_ALIVE = f"""{LUA_NOW}
 local alive = now - (tonumber(redis.pcall('HGET', KEYS[1], 'heartbeat')) or 0) < {SILENCE_SECONDS}
 """
-_IS_ALIVE = LUA_ALIVE + "return alive"
+_IS_ALIVE = _ALIVE + "return alive"
+_DROP = _ALIVE + "if alive then return 0 end for k = 2, #KEYS do redis.call('UNLINK', KEYS[k]) end return 1"
+_DELETE_IF_SAME = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('UNLINK', KEYS[1]) or 0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +106,7 @@ def summarise(client: Client, settings: Settings, shards: Iterable[int]) -> Summ
 
 
 def keys_under(client: Client, start: str) -> Iterator[bytes]:
-    yield from client.scan_iter(re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*", _SCANNED_KEYS)
+    yield from client.scan_iter(re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*", _BATCH_KEYS)
 
 
 def maker_of(value: bytes | None) -> str | None:
@@ -117,14 +116,8 @@ def maker_of(value: bytes | None) -> str | None:
         return None
 
 
-_BATCH_KEYS = 1000
-
-_DROP = LUA_ALIVE + "if alive then return 0 end for k = 2, #KEYS do redis.call('UNLINK', KEYS[k]) end return 1"
-_DELETE_IF_SAME = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('UNLINK', KEYS[1]) or 0"
-
-
 def drop_shard(client: Client, keys: Keys, private: list[bytes]) -> bool:
-    """Unless a trainer is at work. Merged users' parts, which may be millions, go first; then the rest at once."""
+    """Delete these keys, unless a trainer is at work. Merged users' parts, which may be millions, go first."""
     person = keys.person("").encode()
     parts, rest = ([key for key in private if key.startswith(person) == flag] for flag in (True, False))
     batches = [*(parts[start : start + _BATCH_KEYS] for start in range(0, len(parts), _BATCH_KEYS)), rest]

@@ -1,10 +1,4 @@
-"""A model as the sum of its shards. Shard 0's checkpoint says how many there are.
-
-Tells whether shards see the same users, as they do when events are not keyed by user.
-
-Each shard keeps the lowest hashes of its users' ids. Up to the lowest of the shards' highest, all have sampled the
-same ids, so one that appears twice is a user whose history is split.
-"""
+"""Reads a model as the sum of its shards. Shard 0's checkpoint says how many there are."""
 
 import heapq
 import zlib
@@ -18,9 +12,12 @@ from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import Counts, Manifest
 from bpr_stream.settings import Settings
 
+_SAMPLE_SIZE = 128
+_LEAST_SPLIT_SHARE = 0.05
+
 
 def shard_count(client: Client, settings: Settings) -> int:
-    """The stored model's or, until there is one, the settings'."""
+    """That of the stored model or, until there is one, that of the settings."""
     manifest = Checkpoints(client, Keys(settings)).head().manifest
     return manifest.shards if manifest else settings.scale.shards
 
@@ -32,7 +29,7 @@ def checkpoints_of_shards(client: Client, settings: Settings) -> list[Checkpoint
 
 
 def manifests_of_shards(client: Client, settings: Settings) -> dict[int, Manifest]:
-    """Those that exist, of as many shards as the settings say."""
+    """The manifests that exist, of as many shards as the settings say."""
     heads = (Checkpoints(client, Keys(settings, number)).head() for number in range(settings.scale.shards))
     return {number: head.manifest for number, head in enumerate(heads) if head.manifest}
 
@@ -53,7 +50,7 @@ def no_such_shard(model: str, count: int, number: int) -> SettingsError:
 
 
 def summed_counts(manifests: Iterable[Manifest]) -> Counts:
-    """Every shard obeys every order, so those are not added up."""
+    """Every shard applies every control message, so those are not added up."""
     total, reasons, ignored_reasons = Counts(), Counter[str](), Counter[str]()
     for counts in (manifest.counts for manifest in manifests):
         for name in "events", "ignored", "rejected", "users", "items":
@@ -66,24 +63,24 @@ def summed_counts(manifests: Iterable[Manifest]) -> Counts:
     return total
 
 
-_SIZE = 128
-_LEAST_SHARE = 0.05
-
-
 def extend_user_sample(sample: Sequence[int], user_ids: Iterable[str]) -> list[int]:
-    return heapq.nsmallest(_SIZE, {*sample, *(zlib.crc32(user_id.encode()) for user_id in user_ids)})
+    return heapq.nsmallest(_SAMPLE_SIZE, {*sample, *(zlib.crc32(user_id.encode()) for user_id in user_ids)})
 
 
 def split_share(samples: Iterable[Sequence[int]]) -> float:
-    """The share of users who have had events on more than one shard."""
+    """The share of users who have had events on more than one shard, as happens when events are not keyed by user.
+
+    Each shard keeps the lowest hashes of its users' ids. Up to the lowest of the shards' highest, all have sampled the
+    same ids, so one that appears twice is a user whose history is split.
+    """
     samples = list(samples)
-    limit = min((sample[-1] for sample in samples if len(sample) == _SIZE), default=2**32)
+    limit = min((sample[-1] for sample in samples if len(sample) == _SAMPLE_SIZE), default=2**32)
     shards = Counter(value for sample in samples for value in sample if value <= limit)
     return sum(count > 1 for count in shards.values()) / max(1, len(shards))
 
 
 def split_warning(share: float) -> str | None:
-    if share < _LEAST_SHARE:
+    if share < _LEAST_SPLIT_SHARE:
         return None
     return (
         f"About {share:.0%} of users have had events on more than one shard, so their histories are split and their "

@@ -1,8 +1,8 @@
-"""The trending list of several shards: a newcomer's list from a small model that holds the counts of them all.
+"""The lists that need what several shards know. Items go by id here, as their rows differ between shards.
 
-That model is ranked like any other, so nothing here knows a feature or a gate. Items go by id, as rows differ.
-
-Joins the parts of a history that several shards have. Their rows cannot be compared, so it goes by item id.
+A merged user may have history on any shard, so the parts are joined and ranked as a guest's. The trending list is a
+newcomer's list from a small model that holds every shard's counts. That model is ranked like any other, so nothing
+here knows a feature or a gate.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +20,8 @@ from bpr_stream.state.history import FLAG_BITS, FORGOTTEN
 from bpr_stream.state.leaders import fill_boards
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import ITEM, as_of, pooled
+
+_SPARE_NOMINEES = 20
 
 
 def history_part(model: Model, user: int) -> HistoryPart:
@@ -40,11 +42,9 @@ def joined_histories(model: Model, people: Iterable[Sequence[HistoryPart]]) -> t
     return np.array([len(each) for each in histories], np.int32), np.concatenate(histories)
 
 
-_SPARE_NOMINEES = 20
-
-
-def trend_report(model: Model, ranker: Ranker, n: int, others: Iterable[TrendReport]) -> TrendReport:
+def trend_report(ranker: Ranker, n: int, others: Iterable[TrendReport]) -> TrendReport:
     """This shard's best items for a newcomer, and what it knows of every shard's best."""
+    model = ranker.model
     (best,), texts = ranker.trending(n + _SPARE_NOMINEES).items, model.item_ids.texts
     nominees = [texts[row] for row in best[best != NO_ROW].tolist()]
     rows = model.item_ids.find([*{*nominees, *chain.from_iterable(other.nominees for other in others)}])
@@ -59,7 +59,7 @@ def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
 
     Its settings, totals and hidden items are those of `model`. There must be a report.
     """
-    joint, known = Model(model.settings), [item for report in reports for item in report.known]
+    joint, known = Model(model.settings, model.tables), [item for report in reports for item in report.known]
     ids = sorted(set(known))
     joint.item_ids.admit(ids, joint.item_ids.find(ids))
     joint.apply_effects(ControlEffects(hidden=[item for item in ids if item in model.hidden.ids]))
@@ -73,9 +73,9 @@ def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
     return joint
 
 
-def joint_trending(model: Model, reports: Sequence[TrendReport], n: int) -> tuple[list[str], list[float]]:
-    joint = joint_model(model, reports)
-    ((items, scores),) = lists_of_ids(Ranker(joint, joint.settings).trending(n), joint.item_ids.texts)
+def joint_trending(ranker: Ranker, reports: Sequence[TrendReport], n: int) -> tuple[list[str], list[float]]:
+    joint = joint_model(ranker.model, reports)
+    ((items, scores),) = lists_of_ids(type(ranker)(joint).trending(n), joint.item_ids.texts)
     return list(items), list(scores)
 
 

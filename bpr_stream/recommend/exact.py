@@ -20,7 +20,7 @@ _CENTRE_ITEMS = 512
 _ROUNDING = np.float32(1e-4)  # more than float32 can lose in a score, as a share of the size of its terms
 
 
-class _Catalogue(NamedTuple):
+class _Items(NamedTuple):
     v: Vectors
     bias: Floats
     radii: Floats  # |v_i - m|
@@ -42,8 +42,8 @@ def search(
     radii, lengths = np.empty_like(bias), np.linalg.norm(queries["values"], axis=1)
     _measure_radii(v, as_vectors(centre), radii)
     bases = (queries["values"] * centre).sum(axis=1) + _ROUNDING * lengths * np.linalg.norm(centre)
-    catalogue = _Catalogue(v, bias, radii, _highest_first(lengths.mean() * radii + bias))
-    _scan(_Queries(queries, users, lengths, bases), catalogue, history, repeats, top)
+    items = _Items(v, bias, radii, _highest_first(lengths.mean() * radii + bias))
+    _scan(_Queries(queries, users, lengths, bases), items, history, repeats, top)
 
 
 def _highest_first(bounds: Floats) -> Rows:
@@ -62,32 +62,32 @@ def _measure_radii(v: Vectors, centre: Vectors, radii: Floats) -> None:
 
 
 @kernel
-def _scan(queries: _Queries, catalogue: _Catalogue, history: HistoryView, repeats: int, top: Top) -> None:
-    for first in range(0, len(catalogue.order), _BLOCK_ITEMS):
-        block = catalogue.order[first : first + _BLOCK_ITEMS]
-        radius, bias = _ceilings(catalogue, block)
+def _scan(queries: _Queries, items: _Items, history: HistoryView, repeats: int, top: Top) -> None:
+    for first in range(0, len(items.order), _BLOCK_ITEMS):
+        block = items.order[first : first + _BLOCK_ITEMS]
+        radius, bias = _ceilings(items, block)
         for row in range(len(queries.users)):
             if queries.bases[row] + queries.lengths[row] * radius + bias >= top.scores[row, 0]:
-                _offer_block(queries, row, catalogue, block, history, repeats, top)
+                _offer_block(queries, row, items, block, history, repeats, top)
     for row in range(len(queries.users)):
         sort_best_first(top, row)
 
 
 @step
-def _ceilings(catalogue: _Catalogue, block: Rows) -> tuple[np.float32, np.float32]:
+def _ceilings(items: _Items, block: Rows) -> tuple[np.float32, np.float32]:
     radius, bias = np.float32(0), np.float32(-np.inf)
     for i in block:
-        radius, bias = max(radius, catalogue.radii[i]), max(bias, catalogue.bias[i])
+        radius, bias = max(radius, items.radii[i]), max(bias, items.bias[i])
     return radius + _ROUNDING * radius, bias + _ROUNDING * abs(bias)
 
 
 @step
 def _offer_block(
-    queries: _Queries, row: int, catalogue: _Catalogue, block: Rows, history: HistoryView, repeats: int, top: Top
+    queries: _Queries, row: int, items: _Items, block: Rows, history: HistoryView, repeats: int, top: Top
 ) -> None:
     query, worst = load(queries.vectors, row), top.scores[row, 0]
     for i in block:
-        score = dot(query, load(catalogue.v, i)) + catalogue.bias[np.uint32(i)]
+        score = dot(query, load(items.v, i)) + items.bias[np.uint32(i)]
         if score >= worst and not is_excluded(history, queries.users[row], i, repeats):
             offer(top, row, i, score)
             worst = top.scores[row, 0]

@@ -1,4 +1,4 @@
-"""Settings in, running services out: each in its own thread, behind one metrics port."""
+"""Starts the services of one process, each in its own thread, behind one metrics port."""
 
 import logging
 from collections.abc import Collection, Iterator

@@ -7,8 +7,9 @@ from threading import Event
 from typing import Protocol
 
 from bpr_stream.metrics import ServiceMetrics
-from bpr_stream.persist.checkpoint import SupersededError
-from bpr_stream.persist.connection import REDIS_ERRORS, Client, address, recover
+from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.connection import REDIS_ERRORS, address, recover
+from bpr_stream.persist.manifest import NewerFormatError
 from bpr_stream.persist.ownership import DisplacedError, RewoundError, is_vacant
 from bpr_stream.settings import Settings
 
@@ -38,7 +39,7 @@ class ActiveLoop(Protocol):
 
 
 class Worker(Protocol):
-    """A service, or a crew of them."""
+    """A service, or a supervisor of several."""
 
     NAME: str
 
@@ -58,11 +59,13 @@ def model_title(settings: Settings, shard: int) -> str:
 class Service(ABC):
     NAME: str
 
-    def __init__(self, client: Client, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
-        self._client, self._owner_key, self._metrics, self._clock = client, owner_key, metrics, clock
+    def __init__(self, checkpoints: Checkpoints, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
+        self._checkpoints, self._client, self._owner_key = checkpoints, checkpoints.client, owner_key
+        self._metrics, self._clock = metrics, clock
         self._loop: ActiveLoop | None = None
         self._standing_by = False
         self._outage: str | None = None
+        self._unreadable: str | None = None  # why the stored model cannot be read by this version
         self._backoff_seconds = _BACKOFF_SECONDS[0]
         self.stepped_at = clock.monotonic()
 
@@ -72,8 +75,9 @@ class Service(ABC):
     @property
     def problem(self) -> str | None:
         """Why the service is not ready, if it is not."""
-        loop = self._loop
-        return self._outage or (loop.problem if loop else None if self._standing_by else "starting")
+        if loop := self._loop:
+            return self._outage or loop.problem
+        return self._outage or (self._unreadable if self._standing_by else "starting")
 
     @property
     def is_active(self) -> bool:
@@ -117,6 +121,8 @@ class Service(ABC):
     def _step(self) -> float:
         try:
             if self._loop is None:
+                self._checkpoints.head()  # a standby too must notice a format that it cannot read
+                self._unreadable = None
                 if self._standing_by and not is_vacant(self._client, self._owner_key):
                     return _STANDBY_SECONDS
                 self._standing_by = False  # first, as a claim that times out may have landed
@@ -125,6 +131,11 @@ class Service(ABC):
         except DisplacedError:
             log.warning("Another %s has taken over. This one writes nothing, and stands by until it stops.", self.NAME)
             self._loop, self._standing_by = None, True
+        except NewerFormatError as error:
+            if not self._unreadable:
+                log.warning("%s The %s writes nothing, and stands by.", error, self.NAME)
+            self._loop, self._standing_by, self._unreadable = None, True, str(error)
+            return _STANDBY_SECONDS
         except (RewoundError, SupersededError):
             log.warning("Redis was flushed or went back to an older state. The %s starts again from it.", self.NAME)
             self._loop = None

@@ -1,15 +1,14 @@
-"""One step of a model's life, as rows; and the named arrays by which a copy of the model follows it."""
+"""One step in the life of a model: some events or some control messages, with ids replaced by rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from bpr_stream.records import Arrays, Records, Rows
+from bpr_stream.records import Records, Rows
 from bpr_stream.state.facts import EVENT
-from bpr_stream.state.table import named, within
 
 
 def no_rows() -> Rows:
@@ -17,7 +16,7 @@ def no_rows() -> Rows:
 
 
 class ControlEffects(msgspec.Struct, frozen=True):
-    """What some orders do, besides freeing rows."""
+    """What some control messages do, besides freeing rows."""
 
     ops: int = msgspec.field(default=0, name="orders")
     hidden: Sequence[str] = ()
@@ -36,7 +35,7 @@ class Join(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Events or orders, the rows that were made for them, and the rows that were freed just before."""
+    """Events or control messages, the rows that were made for them, and the rows that were freed just before."""
 
     events: Records = field(default_factory=lambda: np.empty(0, EVENT))
     new_users: Sequence[int] = ()
@@ -44,27 +43,11 @@ class Batch:
     gone_users: Rows = field(default_factory=no_rows)
     gone_items: Rows = field(default_factory=no_rows)
     effects: ControlEffects | None = None
-    joins: Sequence[Join] = ()  # for the learner only, so they are not dumped
-
-    def dump(self) -> Arrays:
-        """All but the new rows, which travel with their ids."""
-        arrays = named("events", {name: self.events[name] for name in EVENT.names or ()})
-        if self.effects:
-            arrays["steering"] = np.frombuffer(msgspec.msgpack.encode(self.effects), np.uint8)
-        return arrays | {"gone_users": self.gone_users, "gone_items": self.gone_items}
-
-    @classmethod
-    def restore(cls, arrays: Arrays) -> Self:
-        events = np.empty(len(arrays["events.user"]), EVENT)
-        for name, column in within("events", arrays).items():
-            events[name] = column
-        effects = msgspec.msgpack.decode(arrays["steering"].data, type=ControlEffects) if "steering" in arrays else None
-        new = arrays["user_ids.rows"].tolist(), arrays["item_ids.rows"].tolist()
-        return cls(events, *new, arrays["gone_users"].copy(), arrays["gone_items"].copy(), effects)
+    joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 
 
 class Change(NamedTuple):
-    """A batch that a copy has followed, and the ids that had its freed rows."""
+    """A batch that a replica has followed, and the ids that had its freed rows."""
 
     batch: Batch
     gone_users: list[str]

@@ -8,7 +8,7 @@ import numpy as np
 from bpr_stream.records import Records
 from bpr_stream.state.trend import HALF_LIVES, T3K
 
-# Each has a function of its name in `blend.features`.
+# Each has a function of its name in `blend.features`. A change to these names takes a new stored format.
 _SCALARS = (
     *("context", "lasting", "lifelong", "latest", "near", "far", "stage", "arrival"),
     *("had", "often", "lately", "repeatability"),

@@ -1,4 +1,4 @@
-"""Orders in, a changed model and the batches that describe the change out. Each order is safe to repeat."""
+"""Applies control messages to a model, and describes each change as a batch. Each message is safe to repeat."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby

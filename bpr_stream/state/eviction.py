@@ -1,4 +1,4 @@
-"""Who goes when a table is full, and the removal of every reference to them, so that their rows can be used again."""
+"""Chooses who leaves a full model, and removes every reference to them, so that their rows can be used again."""
 
 import numpy as np
 

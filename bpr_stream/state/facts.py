@@ -43,13 +43,13 @@ class Facts(NamedTuple):
     history: HistoryView
     items: View
     totals: Records
-    leaders: Records  # empty for `mf`, as are the neighbours
+    leaders: Records  # empty in a model with no blend, as are the neighbours
     neighbours: View
 
 
 @step
 def influence_of(facts: Facts, event: Any) -> float:
-    """Of an event that is about to be observed. A dislike has none."""
+    """The influence of an event that is about to be observed. A dislike has none."""
     repeats = times_had(facts.history, event.user, event.item)
     return influence(facts.history.users[event.user], facts.totals[0], repeats) if event.weight > 0 else 0.0
 

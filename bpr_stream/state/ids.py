@@ -1,13 +1,12 @@
 """The two-way map between users' ids and our dense rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 
-import msgspec
 import numpy as np
 
 from bpr_stream.records import NO_ROW, Arrays, Rows
-from bpr_stream.state.table import Since
+from bpr_stream.state.table import Since, packed, unpacked
 
 
 class Ids:
@@ -29,6 +28,9 @@ class Ids:
     def find(self, ids: Sequence[str]) -> Rows:
         """Each id's row, or NO_ROW. Reading never makes a row."""
         return np.fromiter(map(self._rows.get, ids, repeat(NO_ROW)), np.int32, len(ids))
+
+    def at(self, rows: Iterable[int]) -> list[str]:
+        return [self.texts[row] for row in rows]
 
     def has_any(self, ids: Sequence[str]) -> bool:
         return not self._rows.keys().isdisjoint(ids)
@@ -58,7 +60,7 @@ class Ids:
 
     def release(self, rows: Rows) -> list[str]:
         """Free these rows, and return the ids that had them."""
-        texts = [self.texts[row] for row in rows.tolist()]
+        texts = self.at(rows.tolist())
         if self._free or len(self._rows) == len(self.texts):
             self._free = sorted(self._free + rows.tolist(), reverse=True)
         for row, text in zip(rows.tolist(), texts, strict=True):
@@ -68,16 +70,17 @@ class Ids:
 
     def dump(self, since: Since) -> Arrays:
         changed, self._changed = self._changed, bytearray(len(self.texts))
-        return self.dump_rows(range(len(changed)) if since is Since.START else np.flatnonzero(changed).tolist())
-
-    def dump_rows(self, rows: Sequence[int]) -> Arrays:
-        packed = msgspec.msgpack.encode([self.texts[row] for row in rows])
-        return {"rows": np.array(rows, np.int32), "texts": np.frombuffer(packed, np.uint8)}
+        rows = range(len(changed)) if since is Since.START else np.flatnonzero(changed).tolist()
+        return {"rows": np.array(rows, np.int32), "texts": packed(self.at(rows))}
 
     def restore(self, arrays: Arrays) -> None:
-        rows, texts = arrays["rows"].tolist(), msgspec.msgpack.decode(arrays["texts"].data)
-        for row in arrays["rows"][arrays["rows"] < len(self.texts)].tolist():
-            self._rows.pop(self.texts[row], None)
+        self.put(arrays["rows"].tolist(), unpacked(arrays["texts"], list[str]))
+
+    def put(self, rows: Sequence[int], texts: Sequence[str]) -> None:
+        """Give these rows the ids that they have in another copy. An empty text frees its row."""
+        for row in rows:
+            if row < len(self.texts):
+                self._rows.pop(self.texts[row], None)
         self.texts += [""] * (max(rows, default=NO_ROW) + 1 - len(self.texts))
         self._changed += bytes(len(self.texts) - len(self._changed))
         for row, text in zip(rows, texts, strict=True):

@@ -4,8 +4,6 @@
 
 `repeats` is how often the user's history already holds the item, and `load` is their count of events, halving every
 100,000 of everyone's. The allowance is 1,000, or ten times the median load where even ordinary users are that busy.
-
-The median of how many other users' events pass between two of one user's.
 """
 
 import math
@@ -17,7 +15,7 @@ from bpr_stream.compiled.maths import exp
 _HALF_AT_REPEATS = 3.0
 _LOAD_RATE = math.log(2) / 100_000
 _LEAST_ALLOWANCE, _MEDIANS_ALLOWED = 1000.0, 10.0
-_MEDIAN_STEP = 1.001
+_MEDIAN_STEP, _WAIT_STEP = 1.001, 1.005
 
 
 @step
@@ -38,12 +36,12 @@ def _next_load(user: Any, totals: Any) -> Any:
     return user.load * exp((user.last_seen - totals.clock) * _LOAD_RATE) + 1
 
 
-_WAIT_STEP = 1.005
-
-
 @step
 def add_wait(user: Any, totals: Any) -> None:
-    """Move the median towards this user's wait. Call it before the clock moves on for their event."""
+    """Move the median wait towards this user's. A wait is the number of others' events between two of one user's.
+
+    Call it before the clock moves on for their event.
+    """
     if user.total:
         change = _WAIT_STEP if totals.clock - user.last_seen > totals.median_wait else 1 / _WAIT_STEP
         totals.median_wait = max(0.0, (totals.median_wait + 1) * change - 1)

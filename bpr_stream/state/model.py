@@ -1,30 +1,41 @@
-"""All that a list is made from: ids, facts and factors. Events go in as batches of rows."""
+"""The state that lists are made from: ids, facts and factors. It changes one batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bpr_stream.records import LINE_VALUES, Arrays, Events, Rows, row_type
-from bpr_stream.settings import Settings
+from bpr_stream.records import LINE_VALUES, Arrays, Events, Longs, Rows, row_type
 from bpr_stream.state.aliases import Aliases
 from bpr_stream.state.batch import Batch, Change, ControlEffects, Join, no_rows
 from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
 from bpr_stream.state.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
+from bpr_stream.state.feed_entry import FeedEntry
 from bpr_stream.state.hidden import HiddenItems
 from bpr_stream.state.history import History
 from bpr_stream.state.ids import Ids
 from bpr_stream.state.leaders import LEADERS
 from bpr_stream.state.neighbours import NEIGHBOURS
-from bpr_stream.state.table import Part, SmallTable, Table, named, within
+from bpr_stream.state.table import Part, SmallTable, Table
 from bpr_stream.state.trend import ITEM
+
+if TYPE_CHECKING:  # so that a new setting does not make every kernel compile again
+    from bpr_stream.settings import Settings
 
 _BATCH_EVENTS = 8192
 
 
+class OptionalTables(NamedTuple):
+    """The tables that only some kinds of model fill. The others leave them empty."""
+
+    user_factors: bool = False
+    blend: bool = False  # the leader boards and the neighbours, which give the blend its candidates
+
+
 class Model:
-    def __init__(self, settings: Settings) -> None:
-        self.kind, self.dimensions = settings.model.kind, settings.model.factors
+    def __init__(self, settings: "Settings", tables: OptionalTables) -> None:
+        self.tables, self.dimensions = tables, settings.model.factors
         self.settings, self._limits = settings, settings.limits
         width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
         self.user_ids, self.item_ids = Ids(), Ids()
@@ -33,11 +44,11 @@ class Model:
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)
         self.totals = SmallTable(TOTALS, 1)
-        self.leaders = SmallTable(LEADERS, int(self.kind == "context"))
-        self.neighbours = Table(NEIGHBOURS)  # stays empty for `mf`
+        self.leaders = SmallTable(LEADERS, int(tables.blend))
+        self.neighbours = Table(NEIGHBOURS)
         self.consumed_at = Table(np.uint32)  # by user, in Unix seconds; only a list's expiry depends on it
         self.item_factors = Table(row_type(width))
-        self.user_factors = Table(row_type(width))  # stays empty for `context`
+        self.user_factors = Table(row_type(width))
         self.blend_weights = Table(FEATURES, len(GATES))
         self.blend_weights.data[:] = first_weights()
 
@@ -70,12 +81,12 @@ class Model:
 
     @property
     def ops(self) -> int:
-        """How many it has obeyed."""
+        """How many control messages have been applied."""
         return int(self._ops.data[0])
 
     @property
     def user_count(self) -> int:
-        """Those with a history, so not the aliases."""
+        """The users who have a history, which leaves out aliases."""
         return int(np.count_nonzero(self.history.users.data["total"]))
 
     @property
@@ -107,30 +118,30 @@ class Model:
             yield batch
             start, gone = start + count, (no_rows(), no_rows())
 
-    def describe(self, batch: Batch, consumed_at: int) -> Arrays:
-        """What a copy of this model needs in order to `follow` the batch."""
-        return (
-            batch.dump()
-            | named("user_ids", self.user_ids.dump_rows(batch.new_users))
-            | named("item_ids", self.item_ids.dump_rows(batch.new_items))
-            | {"consumed_at": np.array(consumed_at)}
-        )
+    def describe(
+        self, batch: Batch, consumed_at: int, record_times_ms: Longs, factors: Mapping[str, Arrays]
+    ) -> FeedEntry:
+        """The entry by which a replica can `follow` the batch that this model has just taken."""
+        user_ids, item_ids = self.user_ids.at(batch.new_users), self.item_ids.at(batch.new_items)
+        return FeedEntry(batch, user_ids, item_ids, consumed_at, record_times_ms, factors)
 
-    def follow(self, arrays: Arrays) -> Change:
-        """Observe a batch that another model has described."""
-        batch = Batch.restore(arrays)
-        gone_items = [self.item_ids.texts[row] for row in batch.gone_items.tolist()]
+    def follow(self, entry: FeedEntry) -> Change:
+        """Make the change that the trainer's model has made."""
+        batch = entry.batch
+        gone_items = self.item_ids.at(batch.gone_items.tolist())
         gone_users = self.evict(batch.gone_users, batch.gone_items)
-        self.user_ids.restore(within("user_ids", arrays))
-        self.item_ids.restore(within("item_ids", arrays))
-        self._prepare(batch, int(arrays["consumed_at"]))
+        self.user_ids.put(batch.new_users, entry.new_user_ids)
+        self.item_ids.put(batch.new_items, entry.new_item_ids)
+        self._prepare(batch, entry.consumed_at)
         observe_all(self.facts, batch.events)
         if batch.effects:
             self.apply_effects(batch.effects)
+        for name, arrays in entry.factors.items():
+            self.factor_parts[name].restore(arrays)
         return Change(batch, gone_users, gone_items)
 
     def apply_effects(self, effects: ControlEffects) -> list[Join]:
-        self._grow()
+        self.grow()
         self._ops.data[0] += effects.ops
         if effects.hidden:
             self.hidden.hide(effects.hidden)
@@ -166,13 +177,23 @@ class Model:
         self.totals.data["user_left_at"] = self.clock
         return self.user_ids.release(users)
 
+    def grow(self) -> None:
+        """Give every id its row in each table."""
+        users, items = len(self.user_ids.texts), len(self.item_ids.texts)
+        self.history.users.grow(users)
+        self.consumed_at.grow(users)
+        self.user_factors.grow(users if self.tables.user_factors else 0)
+        self.items.grow(items)
+        self.neighbours.grow(items if self.tables.blend else 0)
+        self.item_factors.grow(items)
+
     def _merge(self, account: int, alias: int) -> Join | None:
         """Events have no times here, so the history of whichever id was active last goes after the other."""
         users, pair = self.history.users.data, np.array([account, alias], np.int32)
         self.aliases.join(account, alias)
         join = None
         if users["total"][alias]:
-            if self.kind == "mf":
+            if self.tables.user_factors:
                 mean = np.average(self.user_factors.data["values"][pair], 0, users["total"][pair])
                 self.user_factors.put(account, (mean,))
             self.consumed_at.put(account, self.consumed_at.data[pair].max())
@@ -187,19 +208,10 @@ class Model:
     def _clear_users(self, users: Rows) -> None:
         forget_users(self.facts, users)
         self.consumed_at.clear(users)
-        self.user_factors.clear(users if self.kind == "mf" else no_rows())
+        self.user_factors.clear(users if self.tables.user_factors else no_rows())
 
     def _prepare(self, batch: Batch, consumed_at: int) -> None:
-        self._grow()
+        self.grow()
         self.hidden.note_new(batch.new_items)
         self.history.reserve(batch.events["user"])
         self.consumed_at.put(batch.events["user"], consumed_at)
-
-    def _grow(self) -> None:
-        users, items = len(self.user_ids.texts), len(self.item_ids.texts)
-        self.history.users.grow(users)
-        self.consumed_at.grow(users)
-        self.user_factors.grow(users if self.kind == "mf" else 0)
-        self.items.grow(items)
-        self.neighbours.grow(items if self.kind == "context" else 0)
-        self.item_factors.grow(items)

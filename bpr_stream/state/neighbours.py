@@ -1,7 +1,7 @@
 """Co-visitation: for each item, a fixed number of the items that users chose near it, with weights.
 
 A row forgets as it is added to, not as time passes, so a rare item keeps its neighbours however busy the site is.
-It forgets far faster during an upheaval, when users stop going where the rows say.
+It forgets far faster during drift, when users stop going where the rows say.
 """
 
 from typing import Any

@@ -1,19 +1,21 @@
-"""Growing arrays that know which of their rows changed. Tables go out and come back as named plain arrays."""
+"""Growing arrays that know which of their rows have changed, and how any part of a model is saved as named arrays."""
 
 import enum
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bpr_stream.records import Arrays
 
 _CACHE_LINE_BYTES = 64
+_Value = TypeVar("_Value")
 
 
 class Since(enum.IntFlag):
-    """Which rows to take. A row has one mark for each of the two ways out of the trainer."""
+    """Which rows to save: all, or those that have changed since the last checkpoint or the last feed entry."""
 
     START = 0
     CHECKPOINT = 1
@@ -21,6 +23,10 @@ class Since(enum.IntFlag):
 
 
 CHANGED = int(Since.CHECKPOINT | Since.FEED)
+
+
+class MissingArrayError(Exception):
+    """What was saved lacks a part, or one of a part's fields."""
 
 
 class Part(Protocol):
@@ -39,7 +45,7 @@ class View(NamedTuple):
 
 
 class Table:
-    """Rows of one type. A structured type is stored field by field, so fields can come and go."""
+    """Rows of one type. A structured type is stored field by field, by name."""
 
     def __init__(self, dtype: DTypeLike, size: int = 0, derived: tuple[str, ...] = ()) -> None:
         self._dtype = np.dtype(dtype)
@@ -109,6 +115,15 @@ class SmallTable(Table):
         return np.arange(self.size)
 
 
+def packed(value: object) -> NDArray[np.uint8]:
+    """Texts and small records as an array of MessagePack, so that they can be saved with the tables."""
+    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
+
+
+def unpacked(array: NDArray[np.uint8], shape: type[_Value]) -> _Value:
+    return msgspec.msgpack.decode(array.data, type=shape)
+
+
 def named(name: str, arrays: Arrays) -> Arrays:
     return {f"{name}.{key}": array for key, array in arrays.items()}
 
@@ -124,5 +139,7 @@ def dump_parts(parts: Mapping[str, Part], since: Since) -> Arrays:
 
 def restore_parts(parts: Mapping[str, Part], arrays: Arrays) -> None:
     for name, part in parts.items():
-        if own := within(name, arrays):
-            part.restore(own)
+        try:
+            part.restore(within(name, arrays))
+        except KeyError as error:
+            raise MissingArrayError(f"it lacks the array {name}.{error.args[0]}") from None

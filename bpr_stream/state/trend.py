@@ -1,4 +1,4 @@
-"""What each item's events add up to. Time is the clock: the number of events so far, never the time of day."""
+"""Each item's decaying event counts. Time is the clock: the number of events so far, never the time of day."""
 
 import math
 from typing import Any

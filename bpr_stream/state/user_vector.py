@@ -1,4 +1,4 @@
-"""A user as `context` sees them: a weighted sum of their latest items' vectors."""
+"""The vector of a user in the kind `context`: a weighted sum of their latest items' vectors."""
 
 import numpy as np
 

@@ -35,7 +35,7 @@ class Case(NamedTuple):
     ids=["no repeats", "repeats", "repeats by type", "short histories"],
 )
 def cases(request):
-    """The sheets and lists of an unknown user, of one with only a dislike, and of others from idle to busy."""
+    """The candidates and lists of an unknown user, of one with only a dislike, and of others from idle to busy."""
     repeats, capacity = request.param
     events = [*mixed_events(4000, 300, 2500, seed=4), Event(DISLIKER, 0, "hide"), Event(NEWEST, 1, "buy")]
     recommender, past = learned(events, capacity, repeats)
@@ -43,7 +43,7 @@ def cases(request):
     counts = {item: past.trend_counts(item) for item in past.clicks}
     v, weights = model.item_factors.data["values"].astype(float), model.blend_weights.data.copy()
     for user in model.user_ids.find(list(map(str, ["unknown", DISLIKER, NEWEST, 0, 1, 2, *range(3, 300, 25)]))):
-        top, scoring = ranker.personal(np.array([user], np.int32), LIST_LENGTH), ranker._buffers.scoring()
+        top, scoring = ranker.personal(np.array([user], np.int32), LIST_LENGTH), ranker._buffers.view()
         count, candidates = fill_features(scoring, int(user)), scoring.candidates
         assert not any(scoring.scratch[name].any() for name in scoring.scratch.dtype.names)
         found = candidates.items[:count].tolist(), candidates.features[:count].copy(), candidates.gates.copy()

@@ -3,7 +3,6 @@
 import json
 import time
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 from prometheus_client import CollectorRegistry
@@ -11,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.cli.main import cli
 from bpr_stream.errors import BprError
 from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.records import ControlOp, Events
+from bpr_stream.records import ControlOp
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.state.control import apply_ops
 from tests.support.models import stream
@@ -45,11 +44,7 @@ def publish(shop):
 
 def feed(shop, user, item):
     """An event that is in no checkpoint."""
-    one, model, now = np.ones(1, np.float32), shop.state.model, int(time.time())
-    for batch in model.admit(Events([user], [item], one, one == 0, np.zeros(1, np.int64)), now):
-        shop.state.learner.learn(batch)
-        shop.writer.append(model.describe(batch, now) | {"record_times_ms": np.zeros(1, np.int64)})
-    shop.writer.flush()
+    shop.feed([user], [item], int(time.time()))
 
 
 @pytest.mark.parametrize(("user", "source"), [("u1", "personal"), ("stranger", "trending")])

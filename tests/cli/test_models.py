@@ -33,9 +33,9 @@ def list_of(model):
 
 def write_list(model, user):
     store = ListStore(model.client, model.keys)
-    store.claim()
+    store.ownership.claim()
     store.write([(model.keys.user(user), list_of(model), None)])
-    store.mark_published(model.state.manifest.model_id, 0)
+    store.ownership.mark_published(model.state.manifest.model_id, 0, 0)
     return store
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 
 from bpr_stream.compiled import jit
@@ -95,7 +96,17 @@ def test_with_no_writable_folder_kernels_are_compiled_in_memory_and_one_line_say
     assert "Set NUMBA_CACHE_DIR" in warning
 
 
-def test_every_file_that_kernels_inline_is_in_the_digest():
-    inlined = {path for path in PACKAGE.rglob("*.py") if re.search("@(step|intrinsic|overload)", path.read_text())}
-    assert inlined
-    assert inlined <= {path for pattern in jit.COMPILED_SOURCES for path in PACKAGE.glob(pattern)}
+def test_an_edit_to_a_file_that_the_kernel_does_not_use_keeps_its_cache(install):
+    install.run()
+    (install.package / "compiled" / "other.py").write_text("from bpr_stream.compiled.jit import step")
+    assert install.run() == ("1 cached", "")
+
+
+def test_a_kernels_digest_covers_all_that_its_file_imports():
+    graph = grimp.build_graph("bpr_stream", exclude_type_checking_imports=True, cache_dir=None)
+    files = [path for path in PACKAGE.rglob("*.py") if "\n@kernel" in path.read_text()]
+    assert files
+    for path in files:
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        imported = {PACKAGE.parent / f"{each.replace('.', '/')}.py" for each in graph.find_upstream_modules(name)}
+        assert jit.sources_of(path) == {path, *imported}

@@ -6,7 +6,7 @@ import pytest
 from bpr_stream import Recommender
 from bpr_stream.blend.workspace import MOST_CANDIDATES
 from bpr_stream.explain.history import PastEvent, exclusions_of, history_of
-from bpr_stream.explain.reasons import reasons_for
+from bpr_stream.kinds import kind_of
 from bpr_stream.state.history import repeat_rule
 from bpr_stream.state.user_vector import SHARES
 from tests.support.models import stream
@@ -25,7 +25,8 @@ def row_of(recommender, user):
 
 
 def explained(recommender, user, items):
-    return reasons_for(recommender._model, recommender.settings, row_of(recommender, user), items)
+    explainer = kind_of(recommender.settings).explainer
+    return explainer(recommender._model, row_of(recommender, user), len(items)).explain(items)
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,7 @@ def damaged(stored):
 
 
 def newer(stored):
-    stored.state.manifest.format = 99
-    stored.commit()
+    stored.stamp_format(99)
     return "has format 99.*Upgrade"
 
 
@@ -39,9 +38,16 @@ def test_every_command_refuses(broker, redis_url, tmp_path, harm):
     stored.commit()
     stored.client.set("bpr:user:u1", "an old list")
     message = harm(stored)
-    commands = [["train", "--kafka", broker.brokers], ["publish"], ["status"], ["export", tmp_path / "items.npz"]]
+    services = [["train", "--kafka", broker.brokers, "--metrics-port", 0], ["publish", "--metrics-port", 0]]
+    commands = [*services, ["status"], ["export", tmp_path / "items.npz"]]
     with ExitStack() as stack:
-        for process in [stack.enter_context(Process(*command, "--redis", redis_url)) for command in commands]:
+        processes = [stack.enter_context(Process(*command, "--redis", redis_url)) for command in commands]
+        for process in [processes.pop(0) for _ in services if harm is newer]:
+            process.wait_for_log(f"{message}.*writes nothing, and stands by")
+            status, why = process.get("/readyz")
+            assert (status, "has format 99" in why) == (503, True)
+            assert process.stop() == 0
+        for process in processes:
             assert (process.wait(), process.stdout) == (1, "")
             assert re.match(f"Error: .*{message}", process.stderr.splitlines()[-1])
             assert "Traceback" not in process.stderr

@@ -69,11 +69,6 @@ def page(stored):
     return sorted(stored.client.keys("*:page:*"))[0]
 
 
-def newer_format(stored):
-    stored.state.manifest.format = 99
-    stored.commit()
-
-
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
@@ -82,7 +77,7 @@ def newer_format(stored):
         (lambda stored: stored.client.delete(stored.keys.head), r"\S+:head: it is missing"),
         (lambda stored: stored.client.set(stored.keys.head, "text"), r"\S+:head: WRONGTYPE"),
         (lambda stored: stored.client.hset(stored.keys.head, "manifest", "{}"), "checksum is wrong"),
-        (newer_format, "format 99.*Upgrade"),
+        (lambda stored: stored.stamp_format(99), "format 99.*Upgrade"),
     ],
 )
 def test_a_damaged_model_is_refused_with_its_cause(redis_url, harm, message):

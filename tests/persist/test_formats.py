@@ -4,17 +4,23 @@ import msgspec
 import pytest
 import redis
 
+from bpr_stream.admin.explain_user import explain_user
 from bpr_stream.persist.codec import seal, unseal
-from bpr_stream.persist.manifest import FORMAT
+from bpr_stream.persist.dead_letters import read_dead_letters
+from bpr_stream.persist.migrations import newest_format
+from bpr_stream.persist.shards import summed_counts
+from bpr_stream.settings import Settings
 from tests.support.fixture import lists_of, restore
 from tests.support.models import KINDS, stream
 from tests.support.stored import Stored, stored_bytes
 
+VERSIONS = range(1, newest_format() + 1)
+
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", VERSIONS)
 def test_each_format_opens_with_its_lists_and_goes_on_learning(redis_url, version, kind):
-    lists = restore(redis.Redis.from_url(redis_url), version)[kind]
+    lists = restore(redis.Redis.from_url(redis_url), version)["lists"][kind]
     stored = Stored(redis_url, prefix=kind)
     state, model = stored.state, stored.state.model
     assert (model.kind, model.clock, state.manifest.topics["events"].offsets) == (kind, 2000, {0: 1200, 1: 800})
@@ -26,6 +32,43 @@ def test_each_format_opens_with_its_lists_and_goes_on_learning(redis_url, versio
     stored.learn(*stream(300, seed=1))
     stored.commit()
     assert stored_bytes(Stored(redis_url, prefix=kind).state) == stored_bytes(state)
+
+
+def assert_explained_as(client, expected):
+    for user, then in expected.items():
+        now = msgspec.to_builtins(explain_user(Settings(), client, user))
+        for name in "known", "account", "aliases", "events", "last_event_at", "excluded", "hidden", "shard":
+            assert now[name] == then[name], (user, name)
+        assert [(e["item"], e["disliked"]) for e in now["history"]] == [tuple(e.values())[:2] for e in then["history"]]
+        scores = ([item["score_now"] for item in told["list"]["items"]] for told in (now, then))
+        assert next(scores) == pytest.approx(next(scores), abs=1e-3), user
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_site_of_each_format_opens_whole_and_is_the_same_after_its_upgrade(redis_url, version):
+    """Format 1's was written by the first release."""
+    client = redis.Redis.from_url(redis_url)
+    site = restore(client, version, "-site")
+    assert (site["explained"]["u1"]["account"], site["explained"]["u2"]["known"]) == ("u3", False)
+    assert_explained_as(client, site["explained"])
+
+    shards = [Stored(redis_url, shard=number) for number in range(2)]
+    before = [stored_bytes(shard.state) for shard in shards]
+    for shard in shards:
+        shard.commit()
+    states = [Stored(redis_url, shard=number).state for number in range(2)]
+    assert [stored_bytes(state) for state in states] == before
+    for state in states:
+        assert (state.manifest.format, state.manifest.is_backfilled) == (newest_format(), True)
+        assert version == newest_format() or len(state.manifest.layers) == 1
+        assert state.overlap.newest_us == (1_700_000_000 + 1999) * 10**6
+        assert state.erasures.time_us("u2") > state.overlap.newest_us
+    counts = msgspec.to_builtins(summed_counts(state.manifest for state in states))
+    for name in "events", "users", "items", "rejected", "orders":
+        assert counts[name] == site["status"][name] > 0
+    assert sum(sum(state.manifest.topics["events"].offsets.values()) for state in states) == 402
+    assert [each.value for shard in shards for each in read_dead_letters(client, shard.keys)] == ["not JSON"]
+    assert_explained_as(client, site["explained"])
 
 
 def test_a_model_that_names_no_shards_is_one_shard(redis_url):

@@ -32,7 +32,7 @@ def open_client(url):
 
 def reader(client):
     store = ListStore(client, KEYS)
-    store.claim()
+    store.ownership.claim()
     return store
 
 
@@ -81,20 +81,20 @@ def test_a_write_waits_for_a_slot_that_migrates_and_then_follows_it(redis_cluste
 def test_a_failover_takes_the_mark_back_with_the_lists_of_any_primary(redis_cluster, client):
     store = reader(client)
     write(store, "kept")
-    store.mark_published("model", 1)
+    store.ownership.mark_published("model", 1, 0)
     first = redis_cluster.primary_of(KEYS.reader)
     key = next(key for key in map(KEYS.user, USERS) if redis_cluster.primary_of(key) is not first)
     redis_cluster.cut_replica(key)
     write(store, "lost")
-    store.mark_published("model", 2)
+    store.ownership.mark_published("model", 2, 0)
     redis_cluster.fail_over(key)
     with pytest.raises(REDIS_ERRORS) as outage:
-        store.mark_published("model", 3)
+        store.ownership.mark_published("model", 3, 0)
     recover(client, outage.value)
     with pytest.raises(RewoundError):
-        store.mark_published("model", 3)
+        store.ownership.mark_published("model", 3, 0)
     assert set(listed(store)) == {"kept", "lost"}
-    assert reader(client).published("model")[0] == 1
+    assert reader(client).ownership.published("model")[0] == 1
 
 
 def test_a_scan_finds_the_lists_of_every_primary(client):

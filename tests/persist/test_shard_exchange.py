@@ -68,10 +68,7 @@ def test_a_part_that_a_lagging_reader_wrote_after_the_erasure_goes_when_it_catch
     model, client, key = stored.state.model, stored.client, stored.keys.person("ann")
 
     def pass_on(batches):
-        for batch in batches:
-            stored.state.learn(batch)
-            times = {"record_times_ms": np.zeros(len(batch.events), np.int64)}
-            stored.writer.append(model.describe(batch, 2_000_000_000) | times)
+        stored.pass_on(batches)
         stored.commit()
 
     def new_reader():

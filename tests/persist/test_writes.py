@@ -25,7 +25,7 @@ def server():
 
 def reader(client):
     store = ListStore(client, KEYS)
-    store.claim()
+    store.ownership.claim()
     return store
 
 
@@ -69,7 +69,7 @@ def test_a_reader_can_start_and_delete_lists_on_a_full_redis(server):
     write(reader(client), "a")
     client.config_set("maxmemory", 1)
     store = reader(client)
-    store.mark_published("model", 1)
+    store.ownership.mark_published("model", 1, 0)
     with pytest.raises(redis.OutOfMemoryError):
         write(store, "b")
     store.delete([KEYS.user("u")])
@@ -97,7 +97,7 @@ def test_a_reader_notices_that_only_its_own_last_write_was_lost(redis_url):
     write(store, "a")
     client.restore(KEYS.reader, 0, before, replace=True)
     with pytest.raises(RewoundError):
-        store.mark_published("model", 1)
+        store.ownership.mark_published("model", 1, 0)
 
 
 def test_a_standby_allows_time_for_loading_and_none_after_a_release(redis_url):

@@ -1,11 +1,11 @@
 import json
 import logging
+import subprocess
+import sys
 
-import numpy as np
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.records import Events
 from bpr_stream.services.reader.service import Reader
 from tests.support.models import stream
 from tests.support.stored import Stored
@@ -29,12 +29,7 @@ def test_a_click_does_not_wait_for_the_users_of_a_backfill_and_a_restart_loses_n
     stored = backfilled(redis_url)
     reader, _ = new_reader(stored)
     reader.step()
-    model = stored.state.model
-    for batch in model.admit(
-        Events(["late"], ["i1"], np.ones(1, np.float32), np.zeros(1, bool), np.zeros(1, np.int64)), 2_000_000_000
-    ):
-        stored.state.learner.learn(batch)
-        stored.writer.append(model.describe(batch, 2_000_000_000) | {"record_times_ms": np.zeros(1, np.int64)})
+    stored.feed(["late"], ["i1"])
     stored.commit()
     reader.step()
     assert stored.client.exists("bpr:user:late")
@@ -77,3 +72,10 @@ def test_a_start_and_a_new_trainer_are_one_line_each(redis_url, caplog):
         "Publishing the model 'default', from 1,000 events.",
         "The reader loads the model again: another trainer has taken over.",
     ]
+
+
+def test_a_reader_loads_neither_kafka_nor_a_learner():
+    program = "import sys, bpr_stream.services.process; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "bpr_stream.kinds" in loaded
+    assert [name for name in loaded if name.startswith(("confluent_kafka", "bpr_stream.learn"))] == []

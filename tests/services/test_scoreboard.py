@@ -3,6 +3,7 @@ import pytest
 import redis
 from prometheus_client import CollectorRegistry
 
+from bpr_stream.kinds import kind_of
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
@@ -10,7 +11,6 @@ from bpr_stream.records import Events
 from bpr_stream.services.trainer.scoreboard import Scoreboard
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import observe_all
-from bpr_stream.state.model import Model
 from tests.faults.simulation.parts import Clock
 
 
@@ -18,9 +18,13 @@ class Rig:
     def __init__(self, url, settings=None):
         settings = Settings().replace(settings or {})
         self.client, self.keys, self.clock = redis.Redis.from_url(url), Keys(settings), Clock()
-        self.model, self.store, self.registry = Model(settings), ListStore(self.client, self.keys), CollectorRegistry()
+        self.model, self.store, self.registry = (
+            kind_of(settings).new_model(settings),
+            ListStore(self.client, self.keys),
+            CollectorRegistry(),
+        )
         self.board = Scoreboard(self.model, settings, self.store, TrainerMetrics(self.registry), self.clock)
-        self.store.claim()
+        self.store.ownership.claim()
 
     def publish(self, user, items, model="default"):
         key = self.keys.user(user) if user else self.keys.trending

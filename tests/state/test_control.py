@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from bpr_stream import BprError, Recommender
-from bpr_stream.recommend.rank import Ranker
+from bpr_stream.kinds import kind_of
 from bpr_stream.records import ControlOp, RawEvents
 from bpr_stream.state.control import apply_ops
-from bpr_stream.state.model import Model
+from bpr_stream.state.feed_entry import FeedEntry
 from bpr_stream.state.table import Since, dump_parts, restore_parts
 from tests.support.models import KINDS, parts, state_bytes, stream, trained
 
@@ -114,16 +114,17 @@ def test_an_alias_stays_as_long_as_its_account_and_merges_keep_to_the_limit():
 
 
 @for_kinds
-def test_a_follower_and_a_restored_copy_give_the_same_lists_after_any_orders(kind):
+def test_a_replica_and_a_restored_copy_give_the_same_lists_after_any_control_messages(kind):
     recommender = Recommender({"model": {"kind": kind}, "limits": {"max_users": 30, "max_items": 100}})
     model, settings, chance = recommender._model, recommender.settings, np.random.default_rng(0)
-    replica, restored = Model(settings), Recommender(settings)
-    rankers = recommender._ranker, Ranker(replica, settings)
+    replica, restored = kind_of(settings).new_model(settings), Recommender(settings)
+    rankers = recommender._ranker, kind_of(settings).ranker(replica)
 
     def pass_on(batches):
         for batch in batches:
             recommender._learner.learn(batch)
-            replica.follow(model.describe(batch, 0))
+            entry = model.describe(batch, 0, np.zeros(len(batch.events), np.int64), {})
+            replica.follow(FeedEntry.from_arrays(entry.to_arrays()))
 
     for turn in range(40):
         users, items = stream(50, seed=turn)

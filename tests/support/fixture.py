@@ -1,43 +1,53 @@
-"""Small stored models of each format version, made from synthetic events, which every later version must open.
+"""Stored models of each format, made from synthetic events, which every later version must open.
 
-`python -m tests.support.fixture` adds the current format's file. It never replaces one.
+A format has two files. One has a small model of each kind. The other has a whole site, made through the commands alone:
+two shards, a backfill, live events, hides, merges and erasures. `python -m tests.support.fixture` adds the files that
+are missing. It never replaces one.
 """
 
 import gzip
+import json
+import tempfile
+import time
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.persist.manifest import FORMAT
-from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.kinds import kind_of
+from bpr_stream.persist.migrations import newest_format
+from bpr_stream.recommend.rank import lists_of_ids
 from bpr_stream.records import ControlOp, TopicOffsets
 from bpr_stream.state.control import apply_ops
+from tests.support.kafka import ApacheKafka
 from tests.support.models import KINDS, stream
+from tests.support.processes import Deployment
+from tests.support.released import released_environment
 from tests.support.stored import Stored
 
 FOLDER = Path(__file__).parents[1] / "fixtures"
 USERS = ["u3", "u4", "u5"]
+SITE_USERS = ["u1", "u2", "u3", "u4", "u5", "u6", "u7", "u8", "stranger"]
 
 
-def path_of(version):
-    return FOLDER / f"format-{version}.msgpack.gz"
+def path_of(version, name=""):
+    return FOLDER / f"format-{version}{name}.msgpack.gz"
 
 
 def lists_of(state):
     """For each of USERS, the scores of their best items."""
     model = state.model
-    top = Ranker(model, state.settings).personal(model.user_ids.find(USERS), 10)
+    top = kind_of(state.settings).ranker(model).personal(model.user_ids.find(USERS), 10)
     return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model.item_ids.texts)]
 
 
-def restore(client, version):
-    """Put the fixture's keys into Redis, each kind of model under its own prefix. Returns their lists by kind."""
-    fixture = msgspec.msgpack.decode(gzip.decompress(path_of(version).read_bytes()))
+def restore(client, version, name=""):
+    """Put the fixture's keys into Redis. Returns what its own version said of them."""
+    fixture = msgspec.msgpack.decode(gzip.decompress(path_of(version, name).read_bytes()))
     for command in fixture["commands"]:
         client.execute_command(*command)
-    return fixture["lists"]
+    return fixture
 
 
 def _store(url, kind):
@@ -65,6 +75,14 @@ def _command(client, key):
             return ["SET", key, client.get(key)]
         case b"set":
             return ["SADD", key, *sorted(client.smembers(key))]
+        case b"zset":
+            return [
+                "ZADD",
+                key,
+                *chain.from_iterable(pair[::-1] for pair in client.zrange(key, 0, -1, withscores=True)),
+            ]
+        case b"list":
+            return ["RPUSH", key, *client.lrange(key, 0, -1)]
         case b"stream":
             ((entry, fields),) = client.xrevrange(key, count=1)
             return ["XADD", key, entry, *chain.from_iterable(fields.items())]
@@ -72,14 +90,60 @@ def _command(client, key):
             return ["HSET", key, *chain.from_iterable(client.hgetall(key).items())]
 
 
+def _commands(client):
+    return [_command(client, key) for key in sorted(client.keys())]
+
+
+def _small_models(url):
+    """Each kind under its own prefix."""
+    made = {kind: _store(url, kind) for kind in KINDS}
+    return {"commands": _commands(made["mf"][0].client), "lists": {kind: lists for kind, (_, lists) in made.items()}}
+
+
+def _site(url, env):
+    users, items = stream(2400, users=150, items=120)
+    with (
+        ApacheKafka() as broker,
+        Deployment(broker.brokers, "events", url) as site,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        broker.create_topic("events", 2)
+        rows = (
+            f"{user},{item},{1_700_000_000 + k}\n"
+            for k, (user, item) in enumerate(zip(users, items[:2000], strict=False))
+        )
+        (history := Path(folder, "history.csv")).write_text("user,item,timestamp\n" + "".join(rows))
+        site.run("backfill", history, settings={"scale.shards": 2}, env=env)
+        service = site.start("run", env=env)
+        site.produce([*({"user": u, "item": i} for u, i in zip(users[2000:], items[2000:], strict=True)), b"not JSON"])
+        status = lambda: json.loads(site.run("status", "--json", env=env).stdout)  # noqa: E731
+        service.wait_for(lambda: status()["events"] == len(users))
+        for command in (
+            ("hide", "i0", "unmet"),
+            ("merge", "u3", "--from=u1"),
+            ("merge", "u4", "--from=u6"),
+            ("erase", "u2"),
+        ):
+            site.run(*command, "--wait", env=env)
+        site.produce([{"user": "u5", "item": "i1"}])  # so that a shard has a delta
+        service.wait_for(lambda: status()["events"] == len(users) + 1)
+        time.sleep(3)  # for the shards to exchange their trends
+        assert service.stop() == 0
+        told = {user: json.loads(site.run("explain", user, "--json", env=env).stdout) for user in SITE_USERS}
+        return {"commands": _commands(site.redis), "status": status(), "explained": told}
+
+
 def main():
-    with EmbeddedRedis() as server:
-        made = {kind: _store(server.url, kind) for kind in KINDS}
-        client = made["mf"][0].client
-        commands = [_command(client, key) for key in sorted(client.keys())]
-    fixture = {"commands": commands, "lists": {kind: lists for kind, (_, lists) in made.items()}}
-    with path_of(FORMAT).open("xb") as file:
-        file.write(gzip.compress(msgspec.msgpack.encode(fixture)))
+    newest = newest_format()
+    makers = {
+        path_of(newest): _small_models,
+        path_of(newest, "-site"): lambda url: _site(url, {}),
+        path_of(1, "-site"): lambda url: _site(url, released_environment()),
+    }
+    for path, make in makers.items():
+        if not path.exists():
+            with EmbeddedRedis() as server:
+                path.write_bytes(gzip.compress(msgspec.msgpack.encode(make(server.url))))
 
 
 if __name__ == "__main__":

@@ -2,24 +2,29 @@
 
 import time
 
+import msgspec
 import numpy as np
 
 from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.codec import seal, unseal
 from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.records import Events
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
+from bpr_stream.state.control import apply_ops
 from bpr_stream.state.table import Since, dump_parts
+
+CONSUMED_AT = 2_000_000_000
 
 
 class Stored:
     """Takes over the model in Redis, or starts one."""
 
-    def __init__(self, url, settings=None, prefix="bpr"):
+    def __init__(self, url, settings=None, prefix="bpr", shard=0):
         self.settings = Settings.parse(settings or {}).replace({"redis.prefix": prefix})
-        self.client, self.keys = connect(self.settings.replace({"redis.url": url})), Keys(self.settings)
+        self.client, self.keys = connect(self.settings.replace({"redis.url": url})), Keys(self.settings, shard)
         self.checkpoints, self.writer = Checkpoints(self.client, self.keys), ModelWriter(self.client, self.keys)
         self.writer.claim(self.checkpoints.head().owner)
         head = self.checkpoints.head()
@@ -27,14 +32,39 @@ class Stored:
         self.state = TrainerState(self.settings, self.checkpoints, head.manifest)
 
     def learn(self, users, items):
+        for batch in self._admit(users, items, CONSUMED_AT):
+            self.state.learn(batch)
+
+    def feed(self, users, items, consumed_at=CONSUMED_AT):
+        """Learn, and tell readers through the feed."""
+        self.pass_on(self._admit(users, items, consumed_at), consumed_at)
+
+    def apply(self, *ops):
+        self.pass_on(apply_ops(self.state.model, ops))
+
+    def pass_on(self, batches, consumed_at=CONSUMED_AT):
+        for batch in batches:
+            self.state.learn(batch)
+            factors = {
+                name: table.dump_rows(np.arange(table.size)) for name, table in self.state.model.factor_parts.items()
+            }
+            entry = self.state.model.describe(batch, consumed_at, np.zeros(len(batch.events), np.int64), factors)
+            self.writer.append(entry.to_arrays())
+        self.writer.flush()
+
+    def _admit(self, users, items, consumed_at):
         count = len(users)
         events = Events(users, items, np.ones(count, np.float32), np.zeros(count, bool), np.zeros(count, np.int64))
-        for batch in self.state.model.admit(events, consumed_at=2_000_000_000):
-            self.state.learn(batch)
+        return self.state.model.admit(events, consumed_at)
 
     def commit(self):
         self.state.commit(self.writer, time.time())
         self.writer.flush()
+
+    def stamp_format(self, version):
+        """Make the checkpoint claim that format."""
+        manifest = msgspec.json.decode(unseal(self.client.hget(self.keys.head, "manifest"))) | {"format": version}
+        self.client.hset(self.keys.head, "manifest", seal(msgspec.json.encode(manifest)))
 
 
 def stored_bytes(state):

@@ -10,10 +10,10 @@ from bpr_stream.persist.connection import Client
 from bpr_stream.persist.erased import read_erasures
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.manifest import LEARNER
+from bpr_stream.persist.migrations import newest_format
 from bpr_stream.persist.models import shards_of, state_of, stored_shards
 from bpr_stream.persist.shards import refuse_half_a_backfill, split_share, split_warning
 from bpr_stream.records import TopicOffsets
-from bpr_stream.services.sections import load
 from bpr_stream.settings import Settings
 
 
@@ -51,7 +51,9 @@ class StoredChecks:
                     store.verify(manifest.layers)
                     if not store.keys.shard:
                         overlap, erasures = self.filters
-                        load(store, manifest.layers, {LEARNER: {"overlap": overlap, "erasures": erasures}})
+                        store.load(
+                            manifest.format, manifest.layers, {LEARNER: {"overlap": overlap, "erasures": erasures}}
+                        )
                 model, events = manifest.for_training(self._settings).model, events + manifest.counts.events
         if None in manifests:
             stored = self._settings.replace({"scale.shards": len(shards)})
@@ -62,7 +64,10 @@ class StoredChecks:
             return "warning", " ".join(warnings)
         described = f"{model.kind}, {model.factors} factors, {events:,} events"
         described += f" on {len(shards)} shards" * (len(shards) > 1)
-        return "ok", f"The model {name!r} is whole, and fits the settings: {described}."
+        oldest = min(manifest.format for manifest in manifests if manifest)
+        upgrade = f", which a trainer of this version upgrades to {newest_format()}" * (oldest < newest_format())
+        stored_as = f"It has format {oldest}{upgrade}."
+        return "ok", f"The model {name!r} is whole, and fits the settings: {described}. {stored_as}"
 
     def _services(self, keys: Keys) -> Verdict:
         state = state_of(self._client, keys)

@@ -1,7 +1,4 @@
-"""What every kind of list needs: the model, its ranker, and the way from ranked rows to Redis.
-
-The reader's model and lists in, the gauges that describe them out: coverage and the blend's weights.
-"""
+"""What every kind of list needs: the model, its ranker, the way to Redis, and the gauges that describe the lists."""
 
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -9,10 +6,11 @@ from typing import Protocol
 import numpy as np
 
 from bpr_stream.compiled.top import Top
+from bpr_stream.kinds import kind_of
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.persist.shard_exchange import FencedShardExchange
-from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.recommend.rank import lists_of_ids
 from bpr_stream.records import NO_ROW, Records, Rows
 from bpr_stream.services.reader.replica import Replica
 from bpr_stream.services.service import Clock, Timer
@@ -23,6 +21,8 @@ from bpr_stream.state.table import Table
 from bpr_stream.state.trend import HALF_LIVES
 
 SCORE_DECIMALS = 4
+_REPORT_SECONDS = 2.0
+_COVERAGE_SECONDS = 3600
 
 
 class Lists(Protocol):
@@ -36,14 +36,14 @@ class Lists(Protocol):
         """Returns how many lists were written."""
 
     def delete(self, owner_ids: Sequence[str], /) -> None:
-        """Those of these ids that should have no list."""
+        """Delete the lists of those among these ids that should have none."""
 
 
 class ListContext:
     def __init__(self, replica: Replica, store: ListStore, metrics: ReaderMetrics, clock: Clock) -> None:
         self.model, self.settings, self.keys = replica.model, replica.settings, replica.checkpoints.keys
         self.store, self.metrics, self.clock = store, metrics, clock
-        self.ranker, self.gauges = Ranker(self.model, self.settings), ListGauges(self.model, metrics, clock)
+        self.ranker, self.gauges = kind_of(self.settings).ranker(self.model), ListGauges(self.model, metrics, clock)
         is_sharded = self.settings.scale.shards > 1
         self.exchange = (
             FencedShardExchange(replica.checkpoints.client, self.keys, store.ownership) if is_sharded else None
@@ -53,10 +53,6 @@ class ListContext:
         name, now = self.settings.model.name, round(self.clock.time(), 3)
         lists = lists_of_ids(top, self.model.item_ids.texts, SCORE_DECIMALS)
         return [PublishedList(items, scores, source, name, now, self.keys.shard) for items, scores in lists]
-
-
-_REPORT_SECONDS = 2.0
-_COVERAGE_SECONDS = 3600
 
 
 class ListGauges:
@@ -77,7 +73,7 @@ class ListGauges:
         self._report.restart()
         listed = int(np.count_nonzero(self._listed_at.data > self._clock.time() - _COVERAGE_SECONDS))
         self._metrics.coverage.set(min(1, listed / max(1, len(self._model.item_ids))))  # some may have been evicted
-        if self._model.kind == "context":
+        if self._model.tables.blend:
             for feature, weights in _by_feature(self._model.blend_weights.data):
                 for gate, weight in zip(GATES, weights, strict=True):
                     self._metrics.blend_weight.labels(feature, gate).set(weight)

@@ -1,9 +1,4 @@
-"""Refreshes idle users' lists as the trend moves, on a budget.
-
-After a hide or a show, once round every list of a kind: idle users' lists must change too.
-
-Users or items that have left the model in, their lists out of Redis.
-"""
+"""Background work on lists that no event touches: as the trend moves, after a hide or a show, and when owners leave."""
 
 import math
 from collections import deque
@@ -17,9 +12,12 @@ from bpr_stream.services.reader.context import ListContext, Lists
 from bpr_stream.services.reader.user_lists import UserLists
 
 _BATCH_USERS = 32  # few, as a click that comes meanwhile has to wait for them
+_BATCH_IDS = 2000
 
 
 class Sweep:
+    """Refreshes idle users' lists in turn, within a share of the reader's time."""
+
     def __init__(self, context: ListContext, lists: UserLists) -> None:
         self._context, self._lists, self._users = context, lists, context.model.history.users
         self._share, self._allowed_at, self._cursor = context.settings.lists.sweep_cpu_share, 0.0, 0
@@ -59,7 +57,7 @@ class RewriteAll:
 
     @property
     def ops(self) -> int | None:
-        """How many of the model's orders it has nothing more to do for; None for all."""
+        """How many of the model's control messages it has nothing more to do for; None for all."""
         return self._requests[0][1] if self._requests else None
 
     def request(self, ops_before: int) -> None:
@@ -90,9 +88,6 @@ class RemoveHidden(RewriteAll):
         lists, hidden = self._lists, self._context.model.hidden.ids
         values = self._context.store.get([lists.key(lists.ids.texts[row]) for row in rows.tolist()])
         return rows.compress([bool(value and hidden.has_any(value.items)) for value in values])
-
-
-_BATCH_IDS = 2000
 
 
 class ListDeletions:

@@ -18,7 +18,7 @@ _BATCH_USERS = 256
 _OVERDUE_USERS = 128
 
 
-class _Chore(Protocol):
+class _Task(Protocol):
     @property
     def due_at(self) -> float: ...
 
@@ -29,9 +29,9 @@ class _Chore(Protocol):
 class ListScheduler:
     def __init__(self, replica: Replica, context: ListContext) -> None:
         self._replica, self._context, self._model = replica, context, replica.model
-        clock, ops = context.store.published(replica.model_id)
+        clock, ops = context.store.ownership.published(replica.model_id)
         has_missed_ops = ops != self._model.ops
-        clock = max(0, clock - has_missed_ops)  # orders do not move the clock
+        clock = max(0, clock - has_missed_ops)  # control messages do not move the clock
 
         self._users, self._trending = UserLists(context), TrendingList(context)
         has_similar = context.keys.shard == 0 and context.settings.lists.similar_cpu_share > 0
@@ -44,20 +44,18 @@ class ListScheduler:
             self._deletions.append(ListDeletions(self._similar, context.store, clock, int(totals["item_left_at"])))
         self._hiding, self._showing = ([kind(context, lists) for lists in kinds] for kind in (RemoveHidden, RewriteAll))
         self._sweep = Sweep(context, self._users)
-        self._reserved_work: list[_Chore] = [self._trending, *self._hiding, *self._showing]
-        self._idle_work: list[_Chore] = [self._sweep, self._similar] if self._similar else [self._sweep]
+        self._urgent_work: list[_Task] = [self._trending, *self._hiding, *self._showing]
+        self._idle_work: list[_Task] = [self._sweep, self._similar] if self._similar else [self._sweep]
 
         # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
         self._queue, self._overdue, missed = UserQueue(), UserQueue(), replica.users_seen_after(clock)
         self._overdue.add(missed.users, missed.clocks, missed.record_times_ms)
-        self._unpublished_ops: deque[tuple[int, int]] = (
-            deque()
-        )  # the clock at some orders, and how many came before them
+        self._unpublished_ops: deque[tuple[int, int]] = deque()  # a clock, and the ops before it
         if has_missed_ops:
             self._apply_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
 
     def note(self, update: FeedUpdate | None) -> None:
-        """The model has changed, by these events or orders if by any."""
+        """The model has changed, by these events or control messages, or else by new factors."""
         self._trending.is_stale = True
         self._sweep.restart()
         if not update:
@@ -73,7 +71,7 @@ class ListScheduler:
                 self._apply_effects(change.batch.effects)
 
     def published(self) -> tuple[int, int]:
-        """A reader that starts after this one has nothing to do up to this clock, and for this many orders."""
+        """A reader that starts after this one has nothing to do up to this clock, and for this many ops."""
         waiting = [clock - 1 for queue in (self._queue, self._overdue) if (clock := queue.oldest_clock()) is not None]
         clock = min([self._model.clock, *waiting, *(each.published_clock for each in self._deletions if each)])
         while self._unpublished_ops and self._unpublished_ops[0][0] <= clock:
@@ -84,23 +82,30 @@ class ListScheduler:
         return max(0, min(clock, self._replica.saved_clock)), min(ops)
 
     def idle_seconds(self) -> float:
-        """How long it is until `work` has something to do."""
+        """How long it is until there is something to write."""
         if self._queue or self._overdue or any(self._deletions):
             return 0.0
         return max(
-            0.0, min(chore.due_at for chore in self._reserved_work + self._idle_work) - self._context.clock.monotonic()
+            0.0, min(task.due_at for task in self._urgent_work + self._idle_work) - self._context.clock.monotonic()
         )
 
-    def work(self) -> None:
+    def write_urgent_lists(self) -> None:
         for deletions in self._deletions:  # first, as it makes room in Redis
             deletions.work()
-        for chore in self._reserved_work:
-            chore.work()
-        if self._queue or self._overdue:
-            self._publish_waiting(self._queue, _BATCH_USERS)
-            self._publish_waiting(self._overdue, _OVERDUE_USERS)
-        else:
-            min(self._idle_work, key=lambda chore: chore.due_at).work()
+        for task in self._urgent_work:
+            task.work()
+
+    def write_waiting_users(self) -> bool:
+        """Returns whether any user was waiting."""
+        has_waiting = bool(self._queue or self._overdue)
+        self._publish_waiting(self._queue, _BATCH_USERS)
+        self._publish_waiting(self._overdue, _OVERDUE_USERS)
+        return has_waiting
+
+    def write_idle_lists(self) -> None:
+        min(self._idle_work, key=lambda task: task.due_at).work()
+
+    def report(self) -> None:
         self._context.gauges.work()
         self._context.metrics.queue_depth.set(len(self._queue) + len(self._overdue))
         self._context.metrics.events.set(self._model.clock)

@@ -1,9 +1,4 @@
-"""The reader: a model in Redis in, top-N lists in Redis out. It needs no Kafka and learns nothing.
-
-Compiles or loads the reader's kernels on a toy model, so that no click has to wait for them.
-
-Settings in, a reader for each shard that this process publishes out.
-"""
+"""The reader of one shard, and how a process gets a reader for each shard that it publishes."""
 
 import logging
 import time
@@ -14,14 +9,15 @@ from functools import cache
 import numpy as np
 from prometheus_client import CollectorRegistry
 
+from bpr_stream.kinds import kind_of
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import REDIS_ERRORS, Client
 from bpr_stream.persist.feed import FeedBrokenError
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore
+from bpr_stream.persist.manifest import NewerFormatError
 from bpr_stream.persist.shards import no_such_shard
-from bpr_stream.recommend.rank import Ranker
 from bpr_stream.records import Events, Shard
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.replica import Replica
@@ -30,25 +26,26 @@ from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, model
 from bpr_stream.services.supervisor import ShardSupervisor
 from bpr_stream.settings import Settings
 from bpr_stream.state.facts import observe_all
-from bpr_stream.state.model import Model
-
-
-@cache
-def warm_up(kind: str, factors: int) -> None:
-    settings = Settings().replace({"model.kind": kind, "model.factors": factors})
-    model = Model(settings)
-    event = Events(["user"], ["item"], np.ones(1, np.float32), np.zeros(1, np.bool_), np.zeros(1, np.int64))
-    for batch in model.admit(event, 0):
-        observe_all(model.facts, batch.events)
-    ranker = Ranker(model, settings)
-    ranker.personal(np.zeros(1, np.int32), 1)  # runs out of candidates, and so searches the catalogue too
-    ranker.trending(1)
-
 
 log = logging.getLogger("bpr_stream.services.reader")
 
 _WAIT_SECONDS = 0.1
 _CHECK_SECONDS = 0.5
+_ASK_SECONDS = 0.5
+
+
+@cache
+def warm_up(kind_name: str, factors: int) -> None:
+    """Compile or load the reader's kernels on a toy model, so that no click has to wait for them."""
+    settings = Settings().replace({"model.kind": kind_name, "model.factors": factors})
+    kind = kind_of(settings)
+    model = kind.new_model(settings)
+    event = Events(["user"], ["item"], np.ones(1, np.float32), np.zeros(1, np.bool_), np.zeros(1, np.int64))
+    for batch in model.admit(event, 0):
+        observe_all(model.facts, batch.events)
+    ranker = kind.ranker(model)
+    ranker.personal(np.zeros(1, np.int32), 1)  # runs out of candidates, and so searches every item too
+    ranker.trending(1)
 
 
 class Reader(Service):
@@ -57,8 +54,8 @@ class Reader(Service):
     def __init__(
         self, settings: Settings, client: Client, metrics: ReaderMetrics, clock: Clock = time, shard: int = 0
     ) -> None:
-        self._checkpoints = Checkpoints(client, Keys(settings, shard))
-        super().__init__(client, self._checkpoints.keys.reader, metrics, clock)
+        keys = Keys(settings, shard)
+        super().__init__(Checkpoints(client, keys), keys.reader, metrics, clock)
         self._settings, self._reader_metrics = settings, metrics
         metrics.name_model(settings)
 
@@ -84,21 +81,7 @@ class ReaderLoop:
         if replica is None:
             return _WAIT_SECONDS
         wait_seconds = min(self._scheduler.idle_seconds(), _WAIT_SECONDS)
-        try:
-            if not self._broken:
-                self._follow(replica, wait_seconds)
-            if self._check.is_due:
-                head = self._checkpoints.head()
-                replica.feed.check(head)
-                self._warn(head.manifest.repeats_warning(self._settings) if head.manifest else None)
-        except FeedBrokenError as error:
-            if not self._broken:
-                log.info("The reader loads the model again: %s.", error)
-            self._broken, self.problem = True, f"waiting for a checkpoint: {error}"
-        if self._check.is_due:
-            self._mark(replica)
-            self._check.restart()
-        self._scheduler.work()
+        self._publish_updates(replica, wait_seconds)
         return wait_seconds if self._broken else 0.0
 
     def finish(self) -> None:
@@ -106,9 +89,37 @@ class ReaderLoop:
             self._mark(self._replica)
             self._store.ownership.release()
 
-    def _follow(self, replica: Replica, wait_seconds: float) -> None:
-        for update in replica.read(wait_seconds):
-            self._scheduler.note(update)
+    def _publish_updates(self, replica: Replica, wait_seconds: float) -> None:
+        """The path of an event through the reader."""
+        scheduler = self._scheduler
+        with self._noting_a_broken_feed():
+            for entry in () if self._broken else replica.feed.read(wait_seconds):
+                update = replica.apply(entry)  # the facts, and the factors that came with them
+                scheduler.note(update)  # the event's user joins the queue
+        if self._check.is_due:
+            self._check_head(replica)
+        scheduler.write_urgent_lists()  # deletions, the trending list, and what control messages have changed
+        if not scheduler.write_waiting_users():  # ranked, and written to each user's key
+            scheduler.write_idle_lists()
+        scheduler.report()
+
+    def _check_head(self, replica: Replica) -> None:
+        head = self._checkpoints.head()
+        with self._noting_a_broken_feed():
+            replica.feed.check(head)
+            self._warn(head.manifest.repeats_warning(self._settings) if head.manifest else None)
+        self._mark(replica)
+        self._check.restart()
+
+    @contextmanager
+    def _noting_a_broken_feed(self) -> Iterator[None]:
+        """The reader goes on with the replica that it has, until it can load a later checkpoint."""
+        try:
+            yield
+        except FeedBrokenError as error:
+            if not self._broken:
+                log.info("The reader loads the model again: %s.", error)
+            self._broken, self.problem = True, f"waiting for a checkpoint: {error}"
 
     def _load(self) -> None:
         head, old = self._checkpoints.head(), self._replica
@@ -131,7 +142,7 @@ class ReaderLoop:
         except SupersededError:
             return
         if old is None:  # only now, so that a reader with nothing to publish displaces nobody
-            self._store.claim()
+            self._store.ownership.claim()
         scheduler = ListScheduler(replica, ListContext(replica, self._store, self._metrics, self._clock))
         self._replica, self._scheduler, self._broken, self.problem = replica, scheduler, False, None
         self._check.expire()  # the mark may be ahead of this copy, and must come down before any list is written
@@ -147,16 +158,13 @@ class ReaderLoop:
         self._warning = warning
 
     def _mark(self, replica: Replica) -> None:
-        self._store.mark_published(replica.model_id, *self._scheduler.published())
-
-
-_ASK_SECONDS = 0.5
+        self._store.ownership.mark_published(replica.model_id, *self._scheduler.published())
 
 
 def readers(
     settings: Settings, client: Client, registry: CollectorRegistry, chosen: Collection[int]
 ) -> ShardSupervisor:
-    """Of the chosen shards or, if none is, of all."""
+    """The readers of the chosen shards or, if none is chosen, of all."""
 
     @contextmanager
     def make_service(shard: Shard) -> Iterator[Reader]:
@@ -181,7 +189,7 @@ class _StoredShards:
     def shards(self, wait_seconds: float) -> set[Shard]:
         time.sleep(wait_seconds)
         if self._ask.is_due:
-            with suppress(*REDIS_ERRORS):  # the readers report it
+            with suppress(NewerFormatError, *REDIS_ERRORS):  # the readers report it
                 manifest = self._checkpoints.head().manifest
                 self._count = manifest.shards if manifest else self._count
             self._ask.restart()

@@ -1,4 +1,4 @@
-"""`bpr:similar:<id>`, on a budget: first the items that have no list, then the busiest and longest waiting."""
+"""Writes `bpr:similar:<id>` on a budget: first the items that have no list, then the busiest and longest waiting."""
 
 import math
 from collections.abc import Sequence

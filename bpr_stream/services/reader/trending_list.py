@@ -1,4 +1,4 @@
-"""`bpr:trending`: the model's list for a newcomer or, with several shards, the sum of their counts."""
+"""Writes `bpr:trending`: the model's list for a newcomer or, with several shards, that of their summed counts."""
 
 import math
 
@@ -15,7 +15,7 @@ class TrendingList:
     def __init__(self, context: ListContext) -> None:
         self._context, self._model, self._size = context, context.model, context.settings.lists.size
         self._allowed_at, self.is_stale = 0.0, True
-        self.ops = 0  # how many of the model's the list reflects
+        self.ops = 0  # how many control messages the list reflects
 
     @property
     def due_at(self) -> float:
@@ -40,7 +40,7 @@ class TrendingList:
 
     def _joined(self, exchange: FencedShardExchange) -> PublishedList:
         context, others = self._context, exchange.others_trends()
-        exchange.put_trends(own := trend_report(self._model, context.ranker, self._size, others))
-        items, scores = joint_trending(self._model, [own, *others], self._size)
+        exchange.put_trends(own := trend_report(context.ranker, self._size, others))
+        items, scores = joint_trending(context.ranker, [own, *others], self._size)
         rounded, now = [round(score, SCORE_DECIMALS) for score in scores], round(context.clock.time(), 3)
         return PublishedList(items, rounded, "trending", context.settings.model.name, now)

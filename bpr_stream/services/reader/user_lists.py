@@ -1,4 +1,4 @@
-"""User rows in, `bpr:user:<id>` out. An account's latest aliases get the same list under their own ids."""
+"""Writes `bpr:user:<id>`. An account's latest aliases get the same list under their own ids."""
 
 from collections.abc import Sequence
 

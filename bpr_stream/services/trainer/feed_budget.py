@@ -1,11 +1,11 @@
-"""Which changed factors ride in the feed, ahead of the checkpoint that carries them all."""
+"""Chooses which changed factors go into the feed, ahead of the checkpoint that carries them all."""
 
 import numpy as np
 
 from bpr_stream.records import Arrays, Records
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.state.model import Model
-from bpr_stream.state.table import Since, named
+from bpr_stream.state.table import Since
 
 _BYTES_PER_SECOND = 1_000_000
 _SEARCH_SECONDS = 0.1
@@ -20,12 +20,12 @@ class FeedBudget:
         self._search = Timer(clock, _SEARCH_SECONDS)
         self._cursors = dict.fromkeys(model.factor_parts, 0)
 
-    def take(self, events: Records) -> Arrays:
+    def take(self, events: Records) -> dict[str, Arrays]:
         now = self._clock.monotonic()
         self._bytes = min(self._bytes + (now - self._filled_at) * _BYTES_PER_SECOND, _BYTES_PER_SECOND)
         self._filled_at = now
         own = {"user_factors": events["user"], "item_factors": events["item"]}
-        search, arrays = self._search.is_due, Arrays()
+        search, tables = self._search.is_due, {}
         if search:
             self._search.restart()
         for name, table in self._model.factor_parts.items():
@@ -43,8 +43,8 @@ class FeedBudget:
                 table.forget(others, Since.FEED)
                 self._cursors[name] = int(others[-1]) + 1 if len(others) else 0
                 rows = np.concatenate([rows, others])
-            arrays |= named(name, table.dump_rows(rows))
-        return arrays
+            tables[name] = table.dump_rows(rows)
+        return tables
 
     def _affordable(self, row_bytes: int) -> int:
         return int(self._bytes // row_bytes)

@@ -1,7 +1,4 @@
-"""Warns when a trainer ignores all its live traffic or misreads its times. Both would look like a healthy site.
-
-Says, in the log and in a metric, when a model's shards have users in common.
-"""
+"""Warns of input that looks healthy but is not: all of it ignored, its times misread, or users split over shards."""
 
 import logging
 from collections import Counter
@@ -17,7 +14,9 @@ from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.state import TrainerState
 
 log = logging.getLogger("bpr_stream.services.ignoring")
+split_log = logging.getLogger("bpr_stream.services.split_watch")
 
+_SPLIT_SECONDS = 2.0
 _LIVE_SECONDS = 600
 _PATIENCE_SECONDS = 3
 _LONG_RUN = 1000  # once live events have been learned, a few ignored messages in a row are normal
@@ -60,11 +59,6 @@ class IgnoringWatch:
                 *(f"{count:,}", reason, IGNORE_REASONS[reason]),
             )
             self._has_warned = True
-
-
-split_log = logging.getLogger("bpr_stream.services.split_watch")
-
-_SPLIT_SECONDS = 2.0
 
 
 class SplitWatch:

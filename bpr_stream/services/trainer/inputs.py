@@ -1,4 +1,4 @@
-"""A trainer's topics in; orders and mapped events out. No event is taken while an order waits."""
+"""Reads a trainer's topics and keeps their offsets. No event is taken while a control message waits."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Live events in, trials and hits out: was the item in the list that an application would have read before it?
+"""Counts how often a live event's item was in the list that an application would have read just before it.
 
 The trainer keeps the score. It meets an event before any list can reflect it, and it goes on when the reader stops.
 """
@@ -40,7 +40,7 @@ class Scoreboard:
             self._try(events[places[~was_excluded]])
 
     def _sample(self, places: Longs) -> Longs:
-        """By chance, as taking each second's first events would favour the lists that had time to settle."""
+        """Sample by chance, as taking each second's first events would favour the lists that had time to settle."""
         if self._second.is_due:
             self._second.restart()
             self._this_second, self._last_second = 0, self._this_second

@@ -1,7 +1,4 @@
-"""The trainer of one shard: records from Kafka in; the feed and checkpoints in Redis out.
-
-Settings in, the trainers of one process out: of the only shard, or of those that Kafka's group gives it.
-"""
+"""The trainer of one shard, and how a process gets its trainers: for the only shard, or those that Kafka gives it."""
 
 import logging
 import time
@@ -21,7 +18,7 @@ from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import REDIS_ERRORS, Client
 from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.manifest import TrainedWith
+from bpr_stream.persist.manifest import NewerFormatError, TrainedWith
 from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.ownership import is_vacant
 from bpr_stream.persist.shards import refuse_half_a_backfill
@@ -39,11 +36,13 @@ log = logging.getLogger("bpr_stream.services.trainer")
 
 _HEARTBEAT_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
+_HANDOVER_SECONDS = 3
 _GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
 _LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
 _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
 
-# Orders bring a checkpoint forward, and an erasure makes it a snapshot. The larger the model, the rarer that may be.
+# A control message brings a checkpoint forward, and an erasure makes it a snapshot. The larger the model, the rarer
+# that may be.
 _HURRY_SECONDS = (0.3, 40.0)
 _HURRIED_BYTES_PER_SECOND = 4 * 10**6
 
@@ -67,9 +66,9 @@ class Trainer(Service):
         shard: int = 0,
     ) -> None:
         self._settings, self._topics, self._trainer_metrics = settings, topics, metrics
-        self._checkpoints = Checkpoints(client, Keys(settings, shard))
+        keys = Keys(settings, shard)
         metrics.name_model(settings)
-        super().__init__(client, self._checkpoints.keys.head, metrics, clock)
+        super().__init__(Checkpoints(client, keys), keys.head, metrics, clock)
 
     def _take_over(self) -> ActiveLoop:
         head, keys = self._checkpoints.whole_head(), self._checkpoints.keys
@@ -103,7 +102,7 @@ class TrainerLoop:
     ) -> None:
         self._state, self._writer, self._metrics, self._clock = state, writer, metrics, clock
         self._inputs = TrainerInputs(topics, state, metrics, clock)
-        self._pipeline = Pipeline(state, writer, metrics, clock)
+        self._pipeline = Pipeline(self._inputs, state, writer, metrics, clock)
         self._split_watch = SplitWatch(state, metrics, clock)
         self._checkpoint = Timer(clock, state.settings.checkpoint.interval_seconds)
         self._heartbeat, self._grace = Timer(clock, _HEARTBEAT_SECONDS), Timer(clock, _GRACE_SECONDS)
@@ -111,6 +110,7 @@ class TrainerLoop:
         self._unsaved = self._has_unsaved_ops = False
         self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
         self._warned_aliases = 0
+        # Before any feed entry, so that a reader never meets an entry in another format than its checkpoint's.
         if not state.is_stored or state.manifest.trained_with != TrainedWith.of(state.settings):
             self._commit()
 
@@ -147,19 +147,16 @@ class TrainerLoop:
         self._writer.release()
 
     def _consume(self) -> None:
-        if records := self._inputs.take_control():
-            self._pipeline.apply_ops(records)
+        if self._pipeline.consume_control():
             self._unsaved = self._has_unsaved_ops = True
         try:
-            mapped = self._inputs.take_events()
+            has_consumed = self._pipeline.consume_events()
         except GapError:
             self.finish()  # Kafka could not give again what was learned since the last checkpoint
             raise
-        if mapped:
-            self._pipeline.learn(mapped)
-        # The places also move with no records: past an accepted gap, or onto a new partition.
+        # The offsets also move with no records: past an accepted gap, or onto a new partition.
         stored = self._state.manifest.topics
-        if not self._unsaved and (mapped or stored | self._inputs.places != stored):
+        if not self._unsaved and (has_consumed or stored | self._inputs.places != stored):
             self._checkpoint.restart()
             self._unsaved = True
 
@@ -189,6 +186,7 @@ class TrainerLoop:
             self._inputs.copy_to_group(manifest.topics)
             metrics.checkpoint_time.set(manifest.saved_at)
             metrics.checkpoint_size.set(manifest.size_bytes)
+            metrics.format.set(manifest.format)
             metrics.users.set(manifest.counts.users)
             metrics.items.set(manifest.counts.items)
             metrics.reservoir.set(len(self._state.learner.reservoir))
@@ -197,20 +195,19 @@ class TrainerLoop:
             self._announced = True
 
     def _warn_of_aliases(self) -> None:
-        """Once, and again whenever the count has doubled."""
+        """Warn once, and again whenever the count has doubled."""
         counts, model = self._state.manifest.counts, self._state.model
         if counts.most_aliases >= 2 * self._warned_aliases and (warning := counts.alias_warning()):
             log.warning("%s Its id is %r.", warning, model.user_ids.texts[model.aliases.largest()[0]])
             self._warned_aliases = counts.most_aliases
 
 
-_HANDOVER_SECONDS = 3
-
-
 @contextmanager
 def trainers(settings: Settings, client: Client, registry: CollectorRegistry, accept_gap: bool) -> Iterator[Worker]:
-    manifest = Checkpoints(client, Keys(settings)).head().manifest
-    stored = manifest.for_training(settings) if manifest else settings
+    stored = settings
+    with suppress(NewerFormatError):  # the trainer reports it, and stands by
+        if manifest := Checkpoints(client, Keys(settings)).head().manifest:
+            stored = manifest.for_training(settings)
     # Explicit from here on, so that a model which appears meanwhile with another count is refused.
     settings = settings.replace({"scale.shards": stored.scale.shards})
     if (obstacle := KafkaAdmin(settings).obstacle()) and not _may_wait_for_kafka(settings, client):
@@ -240,7 +237,7 @@ def _make_service(
 
 
 def _await_handover(client: Client, keys: Keys) -> None:
-    """A moment for the shard's last trainer to save its work, which would else be done again."""
+    """Give the shard's last trainer a moment to save its work, which would otherwise be done again."""
     deadline = time.monotonic() + _HANDOVER_SECONDS
     with suppress(*REDIS_ERRORS):
         while time.monotonic() < deadline and not is_vacant(client, keys.head, _HANDOVER_SECONDS):
@@ -248,7 +245,7 @@ def _await_handover(client: Client, keys: Keys) -> None:
 
 
 def _may_wait_for_kafka(settings: Settings, client: Client) -> bool:
-    """Only for a model that has read these topics, and never in the place of a trainer that is at work."""
+    """True only for a model that has read these topics, and never in the place of a trainer that is at work."""
     keys = Keys(settings)
     manifest = Checkpoints(client, keys).head().manifest
     read = {topic for topic, place in manifest.topics.items() if place.topic_id} if manifest else set()

@@ -1,21 +1,20 @@
-"""A shard's model in training, with its counts: batches in, checkpoints out."""
+"""One shard's model in training, with its learner and counts. It is loaded from a checkpoint and saved as one."""
 
 import secrets
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.filters import Erasures, Overlap
-from bpr_stream.learn.kinds import new_learner
-from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.kinds import kind_of
+from bpr_stream.persist.checkpoint import Checkpoints, Sections
 from bpr_stream.persist.dead_letters import DeadLetters
 from bpr_stream.persist.erased import read_erasures
-from bpr_stream.persist.manifest import LEARNER, Counts, Manifest, stored_settings
+from bpr_stream.persist.manifest import FACTORS, FACTS, LEARNER, Counts, Manifest, stored_settings
+from bpr_stream.persist.migrations import newest_format
 from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.shards import extend_user_sample
 from bpr_stream.records import Arrays, Record
-from bpr_stream.services.sections import load, served_sections
 from bpr_stream.settings import Settings
 from bpr_stream.state.batch import Batch
-from bpr_stream.state.model import Model
 from bpr_stream.state.table import Part, Since, dump_parts
 
 
@@ -23,27 +22,32 @@ class TrainerState:
     def __init__(self, settings: Settings, checkpoints: Checkpoints, manifest: Manifest | None) -> None:
         """Continue the manifest's model, or start a new one."""
         self.settings, self.checkpoints = manifest.for_training(settings) if manifest else settings, checkpoints
-        self.model = Model(self.settings)
-        self.learner = new_learner(self.model, self.settings)
+        kind = kind_of(self.settings)
+        self.model = kind.new_model(self.settings)
+        self.learner = kind.learner(self.model)
         self.overlap, self.erasures = Overlap(), Erasures()
         filters: dict[str, Part] = {"overlap": self.overlap, "erasures": self.erasures}
-        self._sections = served_sections(self.model) | {LEARNER: self.learner.parts | filters}
+        self._sections: Sections = {
+            FACTS: self.model.fact_parts,
+            FACTORS: self.model.factor_parts,
+            LEARNER: self.learner.parts | filters,
+        }
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
         self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
         self.holds_erased = self.manifest.settled_ops < self.manifest.counts.ops  # in old layers or the feed
-        load(checkpoints, self.manifest.layers, self._sections)
+        checkpoints.load(self.manifest.format, self.manifest.layers, self._sections)
         if manifest is None:
             self.erasures.update(read_erasures(checkpoints.client, checkpoints.keys))
 
     @property
     def is_stored(self) -> bool:
-        """Whether Redis holds this model under its present settings."""
-        return self.manifest.settings == stored_settings(self.settings)
+        """Whether Redis holds this model under its present settings and format. If not, a snapshot comes next."""
+        return self.manifest.format == newest_format() and self.manifest.settings == stored_settings(self.settings)
 
     def learn(self, batch: Batch) -> None:
         self.learner.learn(batch)
         if self.settings.scale.shards > 1 and batch.new_users and not batch.effects:
-            user_ids = map(self.model.user_ids.texts.__getitem__, batch.new_users)
+            user_ids = self.model.user_ids.at(batch.new_users)
             self.manifest.user_sample = extend_user_sample(self.manifest.user_sample, user_ids)
 
     def count_ignored(self, reason: str, count: int) -> None:
@@ -74,7 +78,7 @@ class TrainerState:
         self.holds_erased &= not purge
         if not self.holds_erased:
             manifest.settled_ops = model.ops
-        manifest.settings, manifest.saved_at = stored_settings(self.settings), now
+        manifest.format, manifest.settings, manifest.saved_at = newest_format(), stored_settings(self.settings), now
         writer.commit(manifest, delta or self._dump(Since.START), not delta, self.dead_letters.take(), purge)
 
     def _dump(self, since: Since) -> dict[str, Arrays]:

@@ -1,0 +1,96 @@
+"""The stored formats, and the steps that bring what an older one stored up to date.
+
+Whatever changes what is stored adds an entry to FORMATS. An entry is never edited once it is released, and uses nothing
+of the present model, so that it goes on meaning the same.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bpr_stream.records import Arrays
+
+_FIRST_NEWTON_STEP = 0.3
+
+
+class Blend(NamedTuple):
+    """The names of a blend's weights, in their stored order."""
+
+    features: tuple[str, ...]
+    gates: tuple[str, ...]
+    trends: int = 8  # the feature `trends` has this many values, and every other has one
+
+    def weights(self) -> list[tuple[str, str, int]]:
+        """What each row and column of the Newton matrix stands for."""
+        values = [(name, k) for name in self.features for k in range(self.trends if name == "trends" else 1)]
+        return [(gate, *value) for gate in self.gates for value in values]
+
+    def plus(self, *features: str) -> "Blend":
+        return self._replace(features=(*self.features, *features))
+
+
+class Format(NamedTuple):
+    blend: Blend
+    new_parts: tuple[str, ...] = ()  # the parts that earlier formats lack, and that start empty
+    # Upgrades what the format before this one stored: one section of a snapshot or a delta, or one entry of the feed.
+    step: Callable[[Arrays], Arrays] = lambda arrays: arrays
+
+
+_FIRST_BLEND = Blend(
+    features=(
+        *("trends", "context", "lasting", "lifelong", "latest", "near", "far", "stage", "arrival"),
+        *("had", "often", "lately", "repeatability"),
+    ),
+    gates=("always", "newcomer", "experience", "session", "focus"),
+)
+
+# The first is format 1.
+FORMATS = [
+    Format(_FIRST_BLEND),
+]
+
+
+def newest_format() -> int:
+    """The one that this version writes."""
+    return len(FORMATS)
+
+
+def parts_added_after(version: int) -> set[str]:
+    return {name for later in FORMATS[version:] for name in later.new_parts}
+
+
+def upgrade(arrays: Arrays, version: int) -> Arrays:
+    """Bring arrays of that format to the newest."""
+    for earlier, later in zip(FORMATS[version - 1 :], FORMATS[version:], strict=False):
+        arrays = later.step(arrays)
+        if later.blend != earlier.blend:
+            arrays = _match_blend(dict(arrays), earlier.blend, later.blend)
+    return arrays
+
+
+def _match_blend(arrays: Arrays, old: Blend, new: Blend) -> Arrays:
+    """What was learned of a feature or a gate stays with its name. A new one starts at zero."""
+    for table in "blend_weights", "features":  # the second describes the candidates of the example that is open
+        if (rows := arrays.get(f"{table}.rows")) is not None:
+            for name in set(new.features) - set(old.features):
+                arrays[f"{table}.{name}"] = np.zeros(len(rows), np.float32)
+    for table in "blend_weights", "gates":  # each has a row for a gate
+        if f"{table}.rows" in arrays:
+            rows = _positions([old.gates[row] for row in arrays[f"{table}.rows"]], new.gates)
+            arrays[f"{table}.rows"] = rows
+            del arrays[f"{table}.size"]
+            arrays |= {name: array[rows >= 0] for name, array in arrays.items() if name.startswith(f"{table}.")}
+            arrays[f"{table}.size"] = np.array(len(new.gates))
+    if "newton.values" in arrays:
+        before = _positions(new.weights(), old.weights())
+        kept, size = np.flatnonzero(before >= 0), len(before)
+        matrix = _FIRST_NEWTON_STEP * np.eye(size, dtype=np.float32)
+        matrix[np.ix_(kept, kept)] = arrays["newton.values"][np.ix_(before[kept], before[kept])]
+        arrays |= {"newton.values": matrix, "newton.rows": np.arange(size), "newton.size": np.array(size)}
+    return arrays
+
+
+def _positions(names: Sequence[object], among: Sequence[object]) -> np.typing.NDArray[np.int32]:
+    """Where each name stands among the others, or -1."""
+    return np.array([among.index(name) if name in among else -1 for name in names], np.int32)

@@ -1,0 +1,66 @@
+"""One entry of the feed: all that a replica needs in order to follow one batch of the trainer's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bpr_stream.records import Arrays, Longs
+from bpr_stream.state.batch import Batch, ControlEffects
+from bpr_stream.state.facts import EVENT
+from bpr_stream.state.table import named, packed, unpacked, within
+
+_FACTOR_TABLES = ("item_factors", "user_factors", "blend_weights")
+
+
+@dataclass(frozen=True, slots=True)
+class FeedEntry:
+    batch: Batch
+    new_user_ids: Sequence[str]  # of the batch's new rows
+    new_item_ids: Sequence[str]
+    consumed_at: int  # in Unix seconds
+    record_times_ms: Longs  # of each event's record in Kafka; 0 if unknown
+    factors: Mapping[str, Arrays]  # some changed rows, by table
+
+    def to_arrays(self) -> Arrays:
+        """The names are part of the stored format."""
+        batch = self.batch
+        arrays = {
+            **named("events", {name: batch.events[name] for name in EVENT.names or ()}),
+            "gone_users": batch.gone_users,
+            "gone_items": batch.gone_items,
+            "user_ids.rows": np.array(batch.new_users, np.int32),
+            "user_ids.texts": packed(self.new_user_ids),
+            "item_ids.rows": np.array(batch.new_items, np.int32),
+            "item_ids.texts": packed(self.new_item_ids),
+            "consumed_at": np.array(self.consumed_at),
+            "record_times_ms": self.record_times_ms,
+        }
+        if batch.effects:
+            arrays["steering"] = packed(batch.effects)
+        for table, rows in self.factors.items():
+            arrays |= named(table, rows)
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        events = np.empty(len(arrays["events.user"]), EVENT)
+        for name in EVENT.names or ():
+            events[name] = arrays[f"events.{name}"]
+        batch = Batch(
+            events,
+            new_users=arrays["user_ids.rows"].tolist(),
+            new_items=arrays["item_ids.rows"].tolist(),
+            gone_users=arrays["gone_users"].copy(),
+            gone_items=arrays["gone_items"].copy(),
+            effects=unpacked(arrays["steering"], ControlEffects) if "steering" in arrays else None,
+        )
+        return cls(
+            batch,
+            new_user_ids=unpacked(arrays["user_ids.texts"], list[str]),
+            new_item_ids=unpacked(arrays["item_ids.texts"], list[str]),
+            consumed_at=int(arrays["consumed_at"]),
+            record_times_ms=arrays["record_times_ms"],
+            factors={table: rows for table in _FACTOR_TABLES if (rows := within(table, arrays))},
+        )
