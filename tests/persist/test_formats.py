@@ -23,7 +23,8 @@ def test_each_format_opens_with_its_lists_and_goes_on_learning(redis_url, versio
     lists = restore(redis.Redis.from_url(redis_url), version)["lists"][kind]
     stored = Stored(redis_url, prefix=kind)
     state, model = stored.state, stored.state.model
-    assert (model.kind, model.clock, state.manifest.topics["events"].offsets) == (kind, 2000, {0: 1200, 1: 800})
+    assert (state.settings.model.kind, model.clock) == (kind, 2000)
+    assert state.manifest.topics["events"].offsets == {0: 1200, 1: 800}
     assert lists_of(state) == [pytest.approx(each, rel=1e-3, abs=1e-5) for each in lists]
     assert ("i0" in model.hidden.ids, "u2" in model.user_ids, state.erasures.time_us("u2")) == (True, False, 10**15)
     assert model.aliases.accounts(model.user_ids.find(["u1"])) == model.user_ids.find(["u3"])
@@ -40,6 +41,9 @@ def assert_explained_as(client, expected):
         for name in "known", "account", "aliases", "events", "last_event_at", "excluded", "hidden", "shard":
             assert now[name] == then[name], (user, name)
         assert [(e["item"], e["disliked"]) for e in now["history"]] == [tuple(e.values())[:2] for e in then["history"]]
+        assert now["list"]["source"] == then["list"]["source"] == ("personal" if then["known"] else "trending")
+        if not then["known"]:
+            continue  # the joint trending list is explained by the readers' reports, which are no part of a model
         scores = ([item["score_now"] for item in told["list"]["items"]] for told in (now, then))
         assert next(scores) == pytest.approx(next(scores), abs=1e-3), user
 

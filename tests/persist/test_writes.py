@@ -83,7 +83,7 @@ def test_a_displaced_reader_neither_writes_nor_deletes(redis_url):
     for change in (
         lambda: write(old, "old"),
         lambda: old.delete([KEYS.user("u")]),
-        lambda: old.mark_published("model", 1),
+        lambda: old.ownership.mark_published("model", 1, 0),
     ):
         with pytest.raises(DisplacedError):
             change()
