@@ -11,8 +11,9 @@ from bpr_stream.evaluate.measures import Scorer
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.kafka.partitioner import partition_of
 from bpr_stream.kinds import kind_of
-from bpr_stream.recommend.cross_shard import joint_trending, trend_report
+from bpr_stream.recommend.cross_shard import trend_report
 from bpr_stream.records import NO_ROW, Events, TrendReport
+from tests.support.models import joint_trending, main_request
 
 LOGS = {"Globo": "globo", "MovieTweetings": "movietweetings", "Retail": "online-retail", "ML-100K": "ml-100k"}
 COUNTS, TRIALS = (2, 4, 16), 100_000
@@ -39,11 +40,11 @@ class Shard:
     def personal(self, user_id: str) -> list[str] | None:
         if user_id not in self.model.user_ids:
             return None
-        (rows,) = self.ranker.personal(self.model.user_ids.find([user_id]), LIST_ITEMS).items
+        (rows,) = self.ranker.personal(self.model.user_ids.find([user_id]), main_request(self.model, LIST_ITEMS)).items
         return [self.model.item_ids.texts[row] for row in rows[rows != NO_ROW]]
 
     def report(self, others: list[TrendReport]) -> TrendReport:
-        return trend_report(self.ranker, LIST_ITEMS, others)
+        return trend_report(self.ranker, [main_request(self.model, LIST_ITEMS)], others)
 
 
 def trending(shards: list[Shard], moment: int) -> list[str]:

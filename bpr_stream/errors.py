@@ -29,6 +29,8 @@ REJECT_REASONS = [
     "bad_type",
     "bad_timestamp",
     "bad_order",
+    "bad_field",
+    "catalogue_full",
 ]
 
 # Why a readable message gives no event, and what to do where that was not meant. The names label a metric.
@@ -50,6 +52,10 @@ class RejectedError(InputError):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+
+
+class RuleError(BprError, ValueError):
+    """A rule of a list names a field that no item has, or does not suit the field's type."""
 
 
 class ServerError(BprError):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -13,11 +13,17 @@ MAX_ID_BYTES = 256
 NO_ROW = -1
 LINE_VALUES = 16  # float32 values in a cache line; factors are padded with zeros to whole lines
 
+# Which of a user's own items a list may hold. The last also leaves out every item that they have not had.
+REPEAT_NONE, REPEAT_BY_TYPE, REPEAT_ALL, REPEAT_ONLY = range(4)
+HAD_RULES = {"never": REPEAT_NONE, "allowed": REPEAT_ALL, "only": REPEAT_ONLY}  # by the setting `had`
+
+FieldType = Literal["tags", "text", "number", "boolean", "time"]
 Arrays = dict[str, NDArray[Any]]
 Floats = NDArray[np.float32]
 Rows = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
 Records = NDArray[Any]  # a structured array
 Vectors = NDArray[Any]  # an array of `row_type`
 
@@ -40,12 +46,13 @@ class RawEvents:
     items: Sequence[str]
     types: Sequence[str | None]
     times_us: Longs  # Unix time in microseconds
+    markets: Sequence[str | None] = ()  # each one's value at the path that `lists.match` names; empty with no such path
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, part: slice) -> Self:
-        return type(self)(self.users[part], self.items[part], self.types[part], self.times_us[part])
+        return type(self)(self.users[part], self.items[part], self.types[part], self.times_us[part], self.markets[part])
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +64,19 @@ class Events:
     weights: Floats
     repeatable: Flags  # whether `lists.repeats` names the event's type
     times_us: Longs
+    markets: Sequence[str | None] = ()
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, part: slice) -> Self:
         return type(self)(
-            self.users[part], self.items[part], self.weights[part], self.repeatable[part], self.times_us[part]
+            self.users[part],
+            self.items[part],
+            self.weights[part],
+            self.repeatable[part],
+            self.times_us[part],
+            self.markets[part],
         )
 
 
@@ -98,6 +111,14 @@ class ControlOp(NamedTuple):
     id: str
     alias: str = ""
     time_us: int = 0
+
+
+class ItemUpdate(NamedTuple):
+    """What one catalogue topic now says of an item."""
+
+    id: str
+    fields: dict[str, Any] | None  # None removes them
+    part: int = 0  # the topic's position in `catalogue.topic`
 
 
 class Record(msgspec.Struct, gc=False):

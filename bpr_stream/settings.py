@@ -1,13 +1,25 @@
 """Every setting, with its default and its bounds. docs/reference.md has their meanings."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 
 from bpr_stream.errors import SettingsError
 from bpr_stream.presets import PRESETS
+from bpr_stream.records import HAD_RULES, REPEAT_ALL, REPEAT_BY_TYPE, REPEAT_NONE, FieldType
+from bpr_stream.rules import MAIN, Reservation, Rules, parse_where
 
 # Stored with a model, which cannot be continued under other values.
 FIXED = ("model.kind", "model.factors", "model.seed", "scale.shards")
@@ -50,6 +62,13 @@ def _with_whole_password(url: SecretStr) -> SecretStr:
     return url
 
 
+def _checked_where(where: dict[str, Any]) -> dict[str, Any]:
+    parse_where(where)
+    return where
+
+
+Where = Annotated[dict[str, Any], AfterValidator(_checked_where)]
+ListName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=100)]
 Url = Annotated[SecretStr, AfterValidator(_with_whole_password)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^[^{}\s]+$", max_length=200)]  # braces would move Redis's hash tag
@@ -75,12 +94,113 @@ class ReservoirSettings(Section):
     steps_per_event: int | None = Field(default=None, ge=1, le=10_000)
 
 
-class ListSettings(Section):
+class ReserveSettings(Section):
+    slots: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_listed)] = Field(min_length=1)
+    where: Where = Field(min_length=1)
+
+
+class RuleSettings(Section):
+    """What both `[lists]` and a named list may set."""
+
     size: int = Field(default=20, ge=1, le=10_000)
+    where: Where = {}
+    max_per: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = {}
+    match: dict[str, str] = Field(default={}, max_length=1)
+    reserve: tuple[ReserveSettings, ...] = Field(default=(), max_length=10)
+    had: Literal["never", "allowed", "only"] | None = None
+    novelty: float = Field(default=0, ge=0, le=1)
+    same: Texts = ()
+
+    @model_validator(mode="after")
+    def _reserves_each_slot_once(self) -> Self:
+        slots = [slot for each in self.reserve for slot in each.slots]
+        if twice := next((slot for slot in slots if slots.count(slot) > 1), None):
+            raise ValueError(f"reserve names the slot {twice} twice")
+        return self
+
+
+class NamedListSettings(RuleSettings):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    targets: Annotated[tuple[Literal["user", "trending", "similar"], ...], BeforeValidator(_listed)] = Field(
+        default=("user", "trending"), alias="for", min_length=1
+    )
+    per: str | None = None
+
+    @model_validator(mode="after")
+    def _has_no_idle_rule(self) -> Self:
+        for rule, target in ("per", "trending"), ("same", "similar"):
+            if getattr(self, rule) and target not in self.targets:
+                raise ValueError(f'{rule} applies only to a list that has "{target}" in `for`')
+        return self
+
+
+class ListSettings(RuleSettings):
     repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
     ttl_seconds: int = Field(default=30 * 24 * 3600, ge=1, le=10**10)
     sweep_cpu_share: float = Field(default=0.1, ge=0, le=1)
     similar_cpu_share: float = Field(default=0.1, ge=0, le=1)
+    named: dict[ListName, NamedListSettings] = Field(default={}, max_length=50)
+
+    @model_validator(mode="after")
+    def _has_one_market_path(self) -> Self:
+        if len(paths := self._market_paths()) > 1:
+            raise ValueError(f"a user has one market, so every `match` needs the same path, not {' and '.join(paths)}")
+        return self
+
+    @property
+    def market_path(self) -> str | None:
+        """Where an event has the value that `match` compares."""
+        return next(iter(self._market_paths()), None)
+
+    @cached_property
+    def rules(self) -> dict[str, Rules]:
+        """Each list's, by its name. The first is MAIN."""
+        return {MAIN: self._rules(MAIN, None)} | {name: self._rules(name, own) for name, own in self.named.items()}
+
+    @property
+    def main(self) -> Rules:
+        return self.rules[MAIN]
+
+    @cached_property
+    def had_modes(self) -> list[str]:
+        """The values of `had` that named lists need, and that the main list's blend does not serve."""
+        used = {rules.repeats for rules in self.rules.values()} - {self.main.repeats}
+        return [name for name, repeats in HAD_RULES.items() if repeats in used]
+
+    def _market_paths(self) -> list[str]:
+        return sorted({path for each in (self, *self.named.values()) for path in each.match.values()})
+
+    def _rules(self, name: str, own: NamedListSettings | None) -> Rules:
+        both = self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set}) if own else self
+        repeats = REPEAT_ALL if self.repeats is True else REPEAT_BY_TYPE if self.repeats else REPEAT_NONE
+        return Rules(
+            name=name,
+            size=both.size,
+            targets=own.targets if own else Rules().targets,
+            where=parse_where(self.where) + parse_where(own.where if own else {}),
+            max_per=tuple(both.max_per.items()),
+            match=next(iter(both.match), None),
+            reserve=tuple(Reservation(tuple(sorted(each.slots)), parse_where(each.where)) for each in both.reserve),
+            repeats=HAD_RULES[both.had] if both.had else repeats,
+            novelty=both.novelty,
+            per=own.per if own else None,
+            same=both.same,
+        )
+
+
+class FieldSettings(Section):
+    path: Texts = ()  # none: the field's own name
+    type: FieldType | None = None
+    learn: bool = True
+
+
+class CatalogueSettings(Section):
+    topic: Annotated[tuple[Topic, ...], BeforeValidator(_topics)] = Field(default=(), max_length=10)
+    item: Texts = Field(default=("item",), min_length=1)
+    preset: Literal["debezium"] | None = None
+    fields: dict[str, FieldSettings] = {}
+    complete: bool = False
 
 
 class HistorySettings(Section):
@@ -163,6 +283,7 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
     lists: ListSettings = ListSettings()
+    catalogue: CatalogueSettings = CatalogueSettings()
     history: HistorySettings = HistorySettings()
     limits: LimitSettings = LimitSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -173,12 +294,15 @@ class Settings(Section):
     redis: RedisSettings = RedisSettings()
     metrics: MetricsSettings = MetricsSettings()
     scale: ScaleSettings = ScaleSettings()
+    logs: LogSettings = LogSettings()
 
     @property
     def consumer_group(self) -> str:
         return self.kafka.group or f"{self.redis.prefix}.{self.model.name}"
 
-    logs: LogSettings = LogSettings()
+    @property
+    def catalogue_topics(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.catalogue.topic)) or (f"{self.kafka.topic}.catalogue",)
 
     @classmethod
     def parse(cls, nested: Mapping[str, Any]) -> Self:
@@ -205,17 +329,32 @@ class Settings(Section):
         return self.parse(nested)
 
 
+def declared_type(path: Sequence[str], into_arrays: bool = True) -> Any:
+    """The annotation of the setting at this path, through sections, tables and arrays of tables. None if unknown."""
+    kind: Any = Settings
+    for name in path:
+        if get_origin(kind) is dict:
+            kind = get_args(kind)[1]
+        elif get_origin(kind) is tuple:
+            kind = get_args(kind)[0] if into_arrays else None
+        else:
+            fields = getattr(kind, "model_fields", {})
+            kind = {field.alias or each: field.annotation for each, field in fields.items()}.get(name)
+    return kind
+
+
 def _describe(error: ValidationError) -> str:
     """Name the first bad setting. Its value is shown only where it cannot be a secret."""
     problem = error.errors()[0]
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
-        known: Any = Settings.model_fields[path[0]].annotation if len(path) > 1 else Settings
+        known = declared_type(path[:-1])
         if len(path) == 1 and isinstance(problem["input"], Mapping):
             path += list(problem["input"])[:1]
         names = [field.alias or name for name, field in known.model_fields.items()]
         return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(names)}."
-    key = ".".join(path[:3] if path[1:2] in (["weights"], ["options"]) else path[:2]) or "settings"
+    depth = next((depth for depth in range(len(path), 0, -1) if declared_type(path[:depth], into_arrays=False)), 0)
+    key = ".".join(path[:depth]) or "settings"
     secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options", "registry."))
-    shown = "" if secret else f" ({problem['input']!r})"
-    return f"Bad value for {key}{shown}: {problem['msg']}."
+    shown = "" if secret else f" ({problem['input']!r:.200})"
+    return f"Bad value for {key}{shown}: {problem['msg'].removeprefix('Value error, ')}."

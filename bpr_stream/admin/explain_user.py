@@ -27,10 +27,10 @@ from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.persist.models import shards_of
 from bpr_stream.persist.shard_exchange import ShardExchange
 from bpr_stream.recommend.cross_shard import history_part, joined_histories
+from bpr_stream.recommend.rank import Request
 from bpr_stream.records import NO_ROW
 from bpr_stream.services.reader.replica import Replica
 from bpr_stream.settings import Settings
-from bpr_stream.state.history import repeat_rule
 
 _LOADS = 3
 
@@ -149,7 +149,7 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
         events=events,
         last_event_at=int(model.consumed_at.data[user]) if events else None,
         history=history_of(model, user),
-        excluded=exclusions_of(model, user, repeat_rule(settings.lists.repeats)),
+        excluded=exclusions_of(model, user, settings.lists.main.repeats),
         hidden=hidden_of(model),
         notes=notes,
         list=explained,
@@ -159,11 +159,12 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
 def _reasons(client: Client, found: Found, published: PublishedList, has_history: bool) -> list[Reason]:
     model, settings = found.replica.model, found.replica.settings
     explainer = kind_of(settings).explainer
+    request = Request(len(published.items), settings.lists.main.of_target("user"), time.time())
     is_joint = published.source == "trending" and settings.scale.shards > 1
     if is_joint and (reports := ShardExchange(client, Keys(settings)).trends()):
-        return explainer.of_joint_trending(model, [*reports.values()], published.items)
+        return explainer.of_joint_trending(model, [*reports.values()], request, published.items)
     user = found.user if published.source == "personal" and has_history else NO_ROW
-    return explainer(model, user, len(published.items), found.is_joined).explain(published.items)
+    return explainer(model, user, request, found.is_joined).explain(published.items)
 
 
 def _of_maker(settings: Settings, client: Client, published: PublishedList | None) -> Settings:

@@ -2,22 +2,32 @@
 
 import numpy as np
 
-from bpr_stream.blend.workspace import HABIT_CANDIDATES, HEAD_CANDIDATES, NEIGHBOUR_CANDIDATES, Query, ScoringView
+from bpr_stream.blend.workspace import (
+    HABIT_CANDIDATES,
+    HEAD_CANDIDATES,
+    MOST_CANDIDATES,
+    NEIGHBOUR_CANDIDATES,
+    Query,
+    ScoringView,
+)
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
 from bpr_stream.compiled.select_best import keep_best
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.records import NO_ROW
-from bpr_stream.state.history import REPEAT_NONE, liked_item, span
+from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY
+from bpr_stream.state.history import liked_item, span
 from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.trend import T3K, prior_of
 
 
 @step
 def gather(scoring: ScoringView, query: Query) -> int:
-    """No source offers what is excluded, or what an earlier one has taken."""
-    count = leaders(scoring, 0)
+    """No source offers what is excluded or not allowed, or what an earlier one has taken."""
+    is_own_only = scoring.repeats == REPEAT_ONLY
+    count = 0 if is_own_only else leaders(scoring, 0)
     count = habits(scoring, query, count)
+    if is_own_only:
+        return count
     count = neighbours(scoring, query, count)
     return head(scoring, query, count)
 
@@ -38,9 +48,9 @@ def habits(scoring: ScoringView, query: Query, count: int) -> int:
     size, (start, stop) = 0, span(scoring.facts.history, query.user)
     for place in range(start, stop):
         item = liked_item(scoring.facts.history.entries[place])
-        if item != NO_ROW and scoring.scratch[item].own_age == stop - place:
+        if item != NO_ROW and scoring.scratch[item].own_age == stop - place and _is_allowed(scoring, item):
             size = _offer(scoring, size, item, scoring.scratch[item].own_events + 25 / (10 + stop - place))
-    return _take_best(scoring, size, HABIT_CANDIDATES, count)
+    return _take_best(scoring, size, MOST_CANDIDATES if scoring.repeats == REPEAT_ONLY else HABIT_CANDIDATES, count)
 
 
 @step
@@ -49,7 +59,8 @@ def neighbours(scoring: ScoringView, query: Query, count: int) -> int:
     size = 0
     for item in scoring.neighbours[: query.neighbours]:
         scratch = scoring.scratch[np.uint32(item)]
-        size = _offer(scoring, size, item, scratch.near + scratch.far)
+        if _is_allowed(scoring, item):
+            size = _offer(scoring, size, item, scratch.near + scratch.far)
     return _take_best(scoring, size, NEIGHBOUR_CANDIDATES, count)
 
 
@@ -65,8 +76,11 @@ def head(scoring: ScoringView, query: Query, count: int) -> int:
 
 
 @step
-def open_head(scoring: ScoringView) -> None:
-    """Work out the head's trend priors, in `head_trends[0]`, which all queries share until the next event."""
+def open_head(scoring: ScoringView, popularity: float) -> None:
+    """Work out the head's trend priors, in `head_trends[0]`, which all queries share until the next event.
+
+    `popularity` scales them, and is 1 unless a list asks for novelty.
+    """
     members, clock = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP], scoring.facts.totals[0].clock
     for place in range(len(members)):
         item = scoring.facts.items.data[max(0, members[place] - 1)]
@@ -76,7 +90,12 @@ def open_head(scoring: ScoringView) -> None:
         )
     lines, count = as_lines(scoring.head_trends)
     for k in range(count):
-        store(lines, k, prior_of(load(lines, k), load(lines, count + k)))
+        store(lines, k, popularity * prior_of(load(lines, k), load(lines, count + k)))
+
+
+@step
+def _is_allowed(scoring: ScoringView, item: int) -> bool:
+    return len(scoring.allowed) == 0 or bool(scoring.allowed[np.uint32(item)])
 
 
 @step

@@ -13,8 +13,7 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
 from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.records import Records, as_vectors
-from bpr_stream.state.history import REPEAT_NONE
+from bpr_stream.records import REPEAT_NONE, Records, as_vectors
 from bpr_stream.state.trend import T30K, trend_count, trend_counts
 
 # The slowest trends are alike on all but the longest streams, so they share one say between them.

@@ -20,6 +20,8 @@ from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
 NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES = 32, 40, 48
 MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES
 
+EVERY_ITEM = np.zeros(0, np.bool_)
+
 _NEIGHBOURED_ITEMS, _LIFELONG_ITEMS = 20, 128
 _ROW_PRIOR = np.float32(3)  # added to a row's sum, so that a row of few events says little
 
@@ -41,7 +43,6 @@ ITEM_SCRATCH = np.dtype(
         ("own_events", np.int32),
         ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
         ("is_taken", np.bool_),  # excluded, or a candidate already
-        ("is_hidden", np.bool_),  # and so taken even between queries
     ],
     align=True,
 )
@@ -61,6 +62,7 @@ class ScoringView(NamedTuple):
     facts: Facts
     v: Vectors
     repeats: int
+    allowed: Flags  # by item, or empty if all are. The leader boards in `facts` must hold only allowed items.
     candidates: Candidates
     scratch: Records
     neighbours: Rows
@@ -86,8 +88,8 @@ class Query(NamedTuple):
 class ScoringBuffers:
     """Owns the arrays behind a ScoringView."""
 
-    def __init__(self, model: Model, repeats: int) -> None:
-        self._model, self._repeats, self._item_scratch = model, repeats, Table(ITEM_SCRATCH)
+    def __init__(self, model: Model) -> None:
+        self._model, self._item_scratch = model, Table(ITEM_SCRATCH)
         self.candidate_parts = {
             "candidates": SmallTable(np.int32, MOST_CANDIDATES),
             "features": SmallTable(FEATURES, MOST_CANDIDATES),
@@ -101,16 +103,10 @@ class ScoringBuffers:
             new_pool(max(_NEIGHBOURED_ITEMS * SLOTS, HEAD_STOP, model.history.capacity)),
         )
 
-    def hide(self, flags: Flags) -> None:
-        """Keep these items, and no others, from being candidates."""
-        self._item_scratch.grow(len(flags))
-        self._item_scratch.data["is_taken"] = self._item_scratch.data["is_hidden"] = flags
-
-    def view(self) -> ScoringView:
-        model = self._model
-        self._item_scratch.grow(model.items.size)
-        v, scratch = model.item_factors.view.data, self._item_scratch.view.data
-        return ScoringView(model.facts, v, self._repeats, self._candidates, scratch, *self._scratch)
+    def view(self, facts: Facts, repeats: int, allowed: Flags = EVERY_ITEM) -> ScoringView:
+        self._item_scratch.grow(self._model.items.size)
+        v, scratch = self._model.item_factors.view.data, self._item_scratch.view.data
+        return ScoringView(facts, v, repeats, allowed, self._candidates, scratch, *self._scratch)
 
 
 @step
@@ -151,7 +147,7 @@ def close_query(scoring: ScoringView, query: Query, count: int) -> None:
 
 @step
 def _blank(scratch: Any) -> None:
-    scratch.near, scratch.far, scratch.own_events, scratch.own_age, scratch.is_taken = 0.0, 0.0, 0, 0, scratch.is_hidden
+    scratch.near, scratch.far, scratch.own_events, scratch.own_age, scratch.is_taken = 0.0, 0.0, 0, 0, False
 
 
 @step

@@ -85,7 +85,7 @@ def gather(
     typed = [(key, _value(key, text)) for key, text in (*_variables(environment), *map(_split, assignments))]
     for key, value in (*typed, *flags.items()):
         if value is not None:
-            *tables, name = key.split(".", 2)  # the rest is one key: `kafka.options.sasl.username`
+            *tables, name = _steps(key)
             node = nested
             for table in tables:
                 if not isinstance(node.get(table), dict):
@@ -93,6 +93,11 @@ def gather(
                 node = node[table]
             node[name] = value
     return nested
+
+
+def _steps(key: str) -> list[str]:
+    """The names that lead to a setting. Those of options and of event types may hold dots themselves."""
+    return key.split(".", 2 if key.startswith((*_OPTIONS_KEY, "events.weights.")) else -1)
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -157,12 +162,9 @@ def _declared_types(key: str) -> set[Any]:
     """The types that the setting may have or hold. There are none for an unknown one, which `Settings` refuses."""
     from pydantic import SecretStr
 
-    from bpr_stream.settings import Settings
+    from bpr_stream.settings import declared_type
 
-    kind: Any = Settings
-    for name in key.split(".", 2):
-        fields = {field.alias or each: field.annotation for each, field in getattr(kind, "model_fields", {}).items()}
-        kind = get_args(kind)[1] if get_origin(kind) is dict else fields.get(name)
+    kind = declared_type(_steps(key))
     return {str if each is SecretStr else each for each in _types_in(kind)}
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bpr_stream.engine import Engine
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
-from bpr_stream.recommender import Recommender
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.settings import Settings
 
@@ -15,7 +15,7 @@ _CHUNK_EVENTS = 50_000
 
 def model_lists(log: Log, trials: Trials, settings: Settings, advance: Callable[[int], None]) -> Rows:
     """One list of the log's item rows for each moment. `advance` is told how many events have been learned."""
-    model, item_rows = Recommender(settings), {item: row for row, item in enumerate(log.item_ids)}
+    model, item_rows = Engine(settings), {item: row for row, item in enumerate(log.item_ids)}
     lists, learned = np.full((len(trials.moments), LIST_ITEMS), NO_ROW, np.int32), 0
     for number, moment in enumerate(trials.moments.tolist()):
         for start in range(learned, moment, _CHUNK_EVENTS):

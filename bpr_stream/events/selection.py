@@ -44,9 +44,10 @@ class Selection:
         if self._repeatable:
             repeatable = np.fromiter(map(self._repeatable.__contains__, raw.types), bool, count)
         if kept.all():
-            return Events(raw.users, raw.items, weights, repeatable, raw.times_us), kept
+            return Events(raw.users, raw.items, weights, repeatable, raw.times_us, raw.markets), kept
         users, items = (list(compress(ids, kept.tolist())) for ids in (raw.users, raw.items))
-        return Events(users, items, weights[kept], repeatable[kept], raw.times_us[kept]), kept
+        markets = list(compress(raw.markets, kept.tolist()))
+        return Events(users, items, weights[kept], repeatable[kept], raw.times_us[kept], markets), kept
 
 
 def left_out_message(seen: Counter[str | None], settings: Settings) -> str:

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 
-from bpr_stream.compiled.top import Top
 from bpr_stream.explain.history import entries_of, exclusions_of
 from bpr_stream.explain.terms import NAMES, Scorer, Terms
 from bpr_stream.recommend.cross_shard import joint_model
-from bpr_stream.recommend.rank import ContextRanker, MfRanker
+from bpr_stream.recommend.rank import ContextRanker, MfRanker, Ranker, Request
 from bpr_stream.records import NO_ROW, Floats, Rows, TrendReport
-from bpr_stream.state.history import liked_item, repeat_rule
+from bpr_stream.state.history import liked_item
 from bpr_stream.state.model import Model
 from bpr_stream.state.user_vector import CONTEXT_ITEMS
 
@@ -33,26 +33,38 @@ Shares = tuple[dict[str, Floats], Floats]  # each feature's share of each score,
 
 
 class Explainer(ABC):
-    """Explains one user's list of `size` items. The model must be a copy, as for `Terms`.
+    """Explains one user's list, made for that request. The model must be a copy, as for `Terms`.
 
     NO_ROW is the user of the trending list. A guest is ranked by their history alone.
     """
 
-    def __init__(self, model: Model, user: int, size: int, is_guest: bool = False) -> None:
+    RANKER: ClassVar[type[Ranker]]
+
+    def __init__(self, model: Model, user: int, request: Request, is_guest: bool = False) -> None:
         self._model, self._user, self._is_guest = model, user, is_guest
-        top, repeats = self._rank(size), repeat_rule(model.settings.lists.repeats)
+        ranker, users = self.RANKER(model), np.array([user], np.int32)
+        markets = model.markets.of(users)
+        if user == NO_ROW:
+            top = ranker.trending(request)
+        elif is_guest:
+            top = ranker.for_guests(*model.history.read(users), request, markets)
+        else:
+            top = ranker.personal(users, request)
+        self._request = ranker.checked(request).narrowed(*ranker.market_filters(request.rules, int(markets[0])))
         self._now, self._scores_now = top.items[0][top.items[0] != NO_ROW], top.scores[0]
-        self._excluded = exclusions_of(model, user, repeats)
-        self._terms = Terms(model, user, repeats)
+        self._excluded = exclusions_of(model, user, request.rules.repeats)
+        self._terms = Terms(model, user, self._request)
         recent = map(liked_item, entries_of(model, user)[:CONTEXT_ITEMS].tolist())
         self._recent = [item for item in dict.fromkeys(recent) if item != NO_ROW]
 
     @classmethod
-    def of_joint_trending(cls, model: Model, reports: Sequence[TrendReport], listed: Sequence[str]) -> list[Reason]:
+    def of_joint_trending(
+        cls, model: Model, reports: Sequence[TrendReport], request: Request, listed: Sequence[str]
+    ) -> list[Reason]:
         """Explain the trending list of several shards, by the model that their reports add up to."""
         joint = joint_model(model, reports)
         joint.hidden.hide([item for item in listed if item in model.hidden.ids])  # also those that nobody reports now
-        reasons = cls(joint, NO_ROW, len(listed)).explain(listed)
+        reasons = cls(joint, NO_ROW, request).explain(listed)
         for reason in reasons:
             if reason.score_now is not None:
                 reason.basis = "counts"
@@ -73,10 +85,6 @@ class Explainer(ABC):
         return reasons
 
     @abstractmethod
-    def _rank(self, size: int) -> Top:
-        """The user's list as it would be made now."""
-
-    @abstractmethod
     def _basis(self, place: int, row: int, is_listed_now: bool) -> str:
         """Which score put the item at that place."""
 
@@ -87,7 +95,7 @@ class Explainer(ABC):
     def _why_unscored(self, text: str, row: int) -> str | None:
         if text in self._model.hidden.ids:
             return "hidden"
-        if row == NO_ROW or not self._model.items.data["count"][row]:
+        if row == NO_ROW or not (self._model.items.data["count"][row] or self._model.catalogue.entry(row)):
             return "unknown"
         return "excluded" if text in self._excluded else None
 
@@ -105,12 +113,11 @@ class Explainer(ABC):
 
 
 class ContextExplainer(Explainer):
+    RANKER = ContextRanker
+
     @cached_property
     def _candidates(self) -> set[int]:
         return set(self._terms.candidates())
-
-    def _rank(self, size: int) -> Top:
-        return ContextRanker(self._model).personal(np.array([self._user], np.int32), size)
 
     def _basis(self, place: int, row: int, is_listed_now: bool) -> str:
         was_candidate = place < len(self._candidates) and not is_listed_now  # they come first in a list
@@ -120,25 +127,19 @@ class ContextExplainer(Explainer):
         return {"blend": partial(self._split, self._terms.of_blend), "factors": self._past_candidates}
 
     def _past_candidates(self, items: Rows) -> Shares:
-        """All these scores are moved by one shift, so that they go on from the last candidate's."""
+        """These scores are shifted, so that they go on from the last candidate's."""
         shares, pulls = self._split(self._terms.of_factors, items)
-        count = len(self._candidates)
-        if 0 < count < len(self._now):
-            shift = self._scores_now[count - 1] - self._terms.of_factors(self._now[count : count + 1]).sum()
-            shares["shift"] = np.full(len(items), shift)
+        is_past = ~np.isin(self._now, list(self._candidates))
+        if is_past.any() and not is_past.all():
+            past = self._now[is_past]
+            shifts = self._scores_now[: len(self._now)][is_past] - self._terms.of_factors(past).sum(axis=1)
+            by_item = dict(zip(past.tolist(), shifts.tolist(), strict=True))
+            shares["shift"] = np.array([by_item.get(item, shifts[0]) for item in items.tolist()], np.float32)
         return shares, pulls
 
 
 class MfExplainer(Explainer):
-    def _rank(self, size: int) -> Top:
-        ranker, users = MfRanker(self._model), np.array([self._user], np.int32)
-        if self._user == NO_ROW:
-            return ranker.trending(size)
-        return (
-            ranker.for_guests(*self._model.history.read(users), size)
-            if self._is_guest
-            else ranker.personal(users, size)
-        )
+    RANKER = MfRanker
 
     def _basis(self, place: int, row: int, is_listed_now: bool) -> str:
         return "factors" if self._user == NO_ROW or self._is_guest else "mf"

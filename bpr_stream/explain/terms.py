@@ -4,25 +4,29 @@ It runs the ranker's own kernels and knows no feature by name, so a new feature 
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from bpr_stream.blend.candidates import open_head
-from bpr_stream.blend.features import features_of, fill_features, gated_weights
-from bpr_stream.blend.workspace import MOST_CANDIDATES, ScoringBuffers, ScoringView
+from bpr_stream.blend.features import features_of, fill_features
+from bpr_stream.blend.workspace import MOST_CANDIDATES, ScoringView
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import load, store
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.explain.history import entries_of
-from bpr_stream.records import NO_ROW, Floats, Records, Rows
+from bpr_stream.recommend.novelty import weights_with_novelty
+from bpr_stream.recommend.rank import ContextRanker, Request
+from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Floats, Records, Rows, Vectors
 from bpr_stream.state.blend_schema import FEATURES
+from bpr_stream.state.facts import Facts
 from bpr_stream.state.history import FLAG_BITS, recent_items
 from bpr_stream.state.leaders import HEAD_START
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import T3K, trend_prior
-from bpr_stream.state.user_vector import context_vector
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
 
 NAMES = FEATURES.names or ()
 
@@ -34,30 +38,37 @@ Scorer = Callable[[Rows], Floats]
 class Terms:
     """The model gains a blank item, with no vector, neighbours or events. So give it a copy that learns no more."""
 
-    def __init__(self, model: Model, user: int, repeats: int) -> None:
+    def __init__(self, model: Model, user: int, request: Request) -> None:
+        """The request must be checked, and have the filters of the user's market."""
         rows = model.item_ids.find([_BLANK_ID])
         model.item_ids.admit([_BLANK_ID], rows)
         model.grow()
         self._model, self._user, self._blank = model, user, int(rows[0])
-        buffers = ScoringBuffers(model, repeats)
-        buffers.hide(model.hidden.flags)
-        self._scoring = buffers.view()
+        self._request, self._novelty = request, float(request.rules.novelty)
+
+    @cached_property
+    def _blend_inputs(self) -> tuple[ScoringView, Records]:
+        return ContextRanker(self._model).blend_of(self._model.history.view, self._request)
 
     def candidates(self) -> list[int]:
-        return list(self._blend(self._scoring))
+        return list(self._blend(self._blend_inputs[0]))
 
     def of_blend(self, items: Rows) -> Floats:
-        """Any item that is not excluded or hidden becomes a candidate by a place on a copy of the leaders' boards."""
-        facts, found = self._scoring.facts, dict[int, Floats]()
+        """Any item that is not excluded becomes a candidate by a place on a copy of the leader boards."""
+        scoring, found = self._blend_inputs[0], dict[int, Floats]()
+        if scoring.repeats == REPEAT_ONLY:  # which has the same features, but passes the boards by
+            scoring = scoring._replace(repeats=REPEAT_ALL)
         for start in range(0, len(items), HEAD_START):
-            some, leaders = items[start : start + HEAD_START], facts.leaders.copy()
+            some, leaders = items[start : start + HEAD_START], scoring.facts.leaders.copy()
             leaders["members"][0, : len(some)] = some + 1
-            found |= self._blend(self._scoring._replace(facts=facts._replace(leaders=leaders)))
+            found |= self._blend(scoring._replace(facts=scoring.facts._replace(leaders=leaders)))
         return np.array([found[item] for item in items.tolist()], np.float32).reshape(len(items), len(NAMES))
 
     def of_factors(self, items: Rows) -> Floats:
         shares = np.zeros(len(items), FEATURES)
-        factor_shares(self._scoring, self._user, items, shares)
+        model, context = self._model, np.zeros(CONTEXT_ITEMS, np.int32)
+        factor_shares(model.facts, model.item_factors.view.data, self._user, items, context, shares)
+        shares["trends"] *= 1 - self._novelty
         return _columns(shares)
 
     def without(self, own_item: int, scorer: Scorer, items: Rows) -> Floats:
@@ -72,7 +83,7 @@ class Terms:
 
     def _blend(self, scoring: ScoringView) -> dict[int, Floats]:
         shares = np.zeros(MOST_CANDIDATES, FEATURES)
-        count = blend_shares(scoring, self._model.blend_weights.data, self._user, shares)
+        count = blend_shares(scoring, self._blend_inputs[1], self._novelty, self._user, shares)
         return dict(zip(scoring.candidates.items[:count].tolist(), _columns(shares), strict=False))
 
 
@@ -82,22 +93,21 @@ def _columns(shares: Records) -> Floats:
 
 
 @kernel
-def blend_shares(scoring: ScoringView, weights: Records, u: Any, shares: Records) -> int:
+def blend_shares(scoring: ScoringView, weights: Records, novelty: float, u: Any, shares: Records) -> int:
     """shares[n] = weight x feature, for the user's n-th candidate. Returns how many candidates there are."""
-    open_head(scoring)
+    open_head(scoring, 1 - novelty)
     count = fill_features(scoring, u)
-    mixed = gated_weights(weights, scoring.candidates)
+    mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
     for n in range(count):
         store(shares, n, mixed * features_of(scoring.candidates, n))
     return count
 
 
 @kernel
-def factor_shares(scoring: ScoringView, u: Any, items: Rows, shares: Records) -> None:
+def factor_shares(facts: Facts, v: Vectors, u: Any, items: Rows, context: Rows, shares: Records) -> None:
     """The factor model's x . v and trend prior of `items[n]`, in `shares[n]`."""
-    facts = scoring.facts
-    size = 0 if u == NO_ROW else recent_items(facts.history, u, facts.history.users[u].total, scoring.context)
-    x = context_vector(scoring.v, scoring.context, size)
+    size = 0 if u == NO_ROW else recent_items(facts.history, u, facts.history.users[u].total, context)
+    x = context_vector(v, context, size)
     for n, i in enumerate(items):
-        shares[n].context = dot(x, load(scoring.v, i))
+        shares[n].context = dot(x, load(v, i))
         shares[n].trends[T3K] = trend_prior(facts.items.data[i], facts.totals[0].clock)

@@ -16,10 +16,22 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import Lanes, load, store, zeros
 from bpr_stream.compiled.maths import exp
 from bpr_stream.compiled.vectors import bounded, dot
-from bpr_stream.records import Floats, Records, Vectors, as_vectors, row_type
-from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.records import HAD_RULES, Arrays, Floats, Records, Vectors, as_vectors, row_type
+from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
+from bpr_stream.state.facts import Facts
 from bpr_stream.state.model import Model
-from bpr_stream.state.table import CHANGED, Part, SmallTable, View
+from bpr_stream.state.table import (
+    CHANGED,
+    Part,
+    Since,
+    SmallTable,
+    Table,
+    View,
+    dump_parts,
+    named,
+    restore_parts,
+    within,
+)
 
 _FEATURES = FEATURES.itemsize // 4
 _WEIGHTS = _FEATURES * len(GATES)
@@ -60,8 +72,10 @@ class BlendView(NamedTuple):
 
 
 class BlendLearner:
-    def __init__(self, model: Model, repeats: int) -> None:
-        self._model, self._buffers = model, ScoringBuffers(model, repeats)
+    """Learns one table of weights, for lists with one rule on repeats."""
+
+    def __init__(self, model: Model, weights: Table, repeats: int) -> None:
+        self._weights, self._repeats, self._buffers = weights, repeats, ScoringBuffers(model)
         self._example, self._newton = SmallTable(OPEN_EXAMPLE, 1), Newton()
         self.parts: dict[str, Part] = {
             "lesson": self._example,
@@ -73,8 +87,30 @@ class BlendLearner:
         """Let no later event join the open example, whose rows may have passed to other ids."""
         self._example.data["user"] = 0
 
-    def view(self) -> BlendView:
-        return BlendView(self._buffers.view(), self._model.blend_weights.view, self._example.data, self._newton.view)
+    def view(self, facts: Facts) -> BlendView:
+        scoring = self._buffers.view(facts, self._repeats)
+        return BlendView(scoring, self._weights.view, self._example.data, self._newton.view)
+
+
+class HadBlends:
+    """One more blend for each value of `had` that a named list has. One that was not stored starts afresh."""
+
+    def __init__(self, model: Model) -> None:
+        self.learners: dict[str, BlendLearner] = {}
+        for had in model.settings.lists.had_modes:
+            weights = model.had_weights[had]
+            weights.grow(len(GATES))
+            weights.put(slice(len(GATES)), first_weights())
+            self.learners[had] = BlendLearner(model, weights, HAD_RULES[had])
+
+    def dump(self, since: Since) -> Arrays:
+        dumps = (named(had, dump_parts(learner.parts, since)) for had, learner in self.learners.items())
+        return {name: array for arrays in dumps for name, array in arrays.items()}
+
+    def restore(self, arrays: Arrays) -> None:
+        for had, learner in self.learners.items():
+            if own := within(had, arrays):
+                restore_parts(learner.parts, own)
 
 
 @step
@@ -97,7 +133,7 @@ def collect_example(blend: BlendView, event: Any) -> None:
 @step
 def _start(blend: BlendView, u: Any, events: int) -> None:
     example = blend.example[0]
-    open_head(blend.scoring)
+    open_head(blend.scoring, 1.0)
     example.candidates, example.events_left = fill_features(blend.scoring, u), events
     for n in range(example.candidates):
         example.is_chosen[n] = False

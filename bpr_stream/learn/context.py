@@ -9,7 +9,7 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.compiled.maths import exp
 from bpr_stream.compiled.rng import Generator, below, fill_normal, uniform
-from bpr_stream.learn.blend_weights import BlendLearner, BlendView, collect_example
+from bpr_stream.learn.blend_weights import BlendLearner, BlendView, HadBlends, collect_example
 from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_example
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
@@ -17,7 +17,7 @@ from bpr_stream.learn.ring_index import RingIndex
 from bpr_stream.records import Flags, Records, Rows
 from bpr_stream.state.batch import Join
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
-from bpr_stream.state.history import has_had, prefetch_latest, recent_items, repeat_rule
+from bpr_stream.state.history import has_had, prefetch_latest, recent_items
 from bpr_stream.state.influence import influence
 from bpr_stream.state.model import Model
 from bpr_stream.state.neighbours import drift
@@ -54,8 +54,9 @@ class ContextLearner(Learner):
         self._by_user = RingIndex(self.reservoir)
         self._sums = self.parts["adagrad"] = Table(np.float32)
         self._plan = self.parts["plan"] = SmallTable(np.int32, _PLANNED)
-        self._blend = BlendLearner(model, repeat_rule(model.settings.lists.repeats))
-        self.parts |= self._blend.parts
+        main, others = BlendLearner(model, model.blend_weights, model.settings.lists.main.repeats), HadBlends(model)
+        self.parts |= main.parts | {"had_blends": others}
+        self._blends = (main, *others.learners.values())
         self._example = new_example()
 
     def _defaults(self, shards: int) -> Tuning:
@@ -65,14 +66,19 @@ class ContextLearner(Learner):
 
     def _forget(self, users: Flags, items: Flags) -> None:
         super()._forget(users, items)
-        self._blend.end_run()
+        self._end_runs()
 
     def _merge(self, joins: Sequence[Join]) -> None:
         self._by_user.follow(joins, self.model.history.users.size)
-        self._blend.end_run()
+        self._end_runs()
+
+    def _end_runs(self) -> None:
+        for blend in self._blends:
+            blend.end_run()
 
     def _learn(self, events: Records) -> None:
-        _learn(self._workspace(len(events)), self._blend.view(), events)
+        work = self._workspace(len(events))
+        _learn(work, tuple(blend.view(work.facts) for blend in self._blends), events)
 
     def replay(self, steps: int) -> None:
         _take_steps(self._workspace(0), steps, False)
@@ -95,7 +101,7 @@ class ContextLearner(Learner):
 
 
 @kernel
-def _learn(work: Workspace, blend: BlendView, events: Records) -> None:
+def _learn(work: Workspace, blends: tuple[BlendView, ...], events: Records) -> None:
     """An event teaches with the chance of its influence, so a flood from one user does not fill the ring."""
     facts = work.facts
     for k in range(len(events)):
@@ -105,7 +111,8 @@ def _learn(work: Workspace, blend: BlendView, events: Records) -> None:
         chance = uniform(work.generator)
         # Whether it repeats an item must not decide whether the blend sees it, as that is what the blend predicts.
         if event.weight > 0 and chance < influence(facts.history.users[event.user], facts.totals[0], 0):
-            collect_example(blend, event)
+            for blend in blends:
+                collect_example(blend, event)
         observe(facts, event, share)
         if event.weight > 0 and facts.items.data[event.item].count == 1:
             _start_item(work, event.item)

@@ -4,13 +4,15 @@ from collections.abc import Collection, Mapping
 
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.lists import list_names
 
 
 def record_erasure(client: Client, keys: Keys, user_ids: Collection[str], times_us: Mapping[int, int]) -> None:
     """Leave the hashes for every later model, and delete the lists, whichever model wrote them."""
-    pipeline = client.pipeline(transaction=False)
+    names, pipeline = list_names(client, keys), client.pipeline(transaction=False)
     for user_id in user_ids:
-        pipeline.unlink(keys.user(user_id))
+        for name in names:
+            pipeline.unlink(keys.user(user_id, name))
         pipeline.unlink(keys.person(user_id))
     pipeline.zadd(keys.erased, {str(value): time_us for value, time_us in times_us.items()}, gt=True)
     pipeline.execute()

@@ -1,14 +1,19 @@
-"""The name of every Redis key. Only `user`, `trending` and `similar` are public."""
+"""The name of every Redis key. Only those of lists are public."""
 
+from urllib.parse import quote
+
+from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
 
 
 class Keys:
     def __init__(self, settings: Settings, shard: int = 0) -> None:
         self.prefix, self.model, self.shard = settings.redis.prefix, settings.model.name, shard
-        self.trending = f"{self.prefix}:trending"
+        self.trending = self.trending_of(MAIN)
         self.reader = f"{self.prefix}:reader:{shard}"
         self.erased = f"{self.prefix}:erased"
+        self.list_names = f"{self.prefix}:lists:names"  # every named list that a reader has written
+        self.slices = f"{self.prefix}:lists:slices"  # the keys of the trending lists for a market or a value
 
         # One hash tag for all of a shard's keys, so that a script may touch them together on a cluster.
         self.models = f"{self.prefix}:model:"
@@ -22,14 +27,27 @@ class Keys:
         self.reports = f"{self._shared}:trends:reports"
         self.trends = f"{self._shared}:trends"  # where readers of the first release report; they take no other shape
 
-    def user(self, user_id: str) -> str:
-        return f"{self.prefix}:user:{user_id}"
+    def user(self, user_id: str, name: str = MAIN) -> str:
+        return f"{self.prefix}:{_of_list(name)}user:{user_id}"
 
-    def similar(self, item_id: str) -> str:
-        return f"{self.prefix}:similar:{item_id}"
+    def similar(self, item_id: str, name: str = MAIN) -> str:
+        return f"{self.prefix}:{_of_list(name)}similar:{item_id}"
+
+    def trending_of(self, name: str, market: str | None = None, value: str | None = None) -> str:
+        of_market = "" if market is None else f"market:{quote(market, safe='')}:"
+        return f"{self.prefix}:{of_market}{_of_list(name)}trending" + ("" if value is None else f":{value}")
+
+    @property
+    def list_starts(self) -> list[str]:
+        """How the key of every list but the main trending one starts."""
+        return [self.user(""), self.similar(""), f"{self.prefix}:list:", f"{self.prefix}:market:"]
 
     def person(self, user_id: str) -> str:
         return f"{self._shared}:person:{user_id}"
 
     def page(self, layer: str, section: str, number: int | str) -> str:
         return f"{self.private}:page:{layer}:{section}:{number}"
+
+
+def _of_list(name: str) -> str:
+    return "" if name == MAIN else f"list:{name}:"

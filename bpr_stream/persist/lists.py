@@ -1,12 +1,13 @@
 """Reads and writes the public lists."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from bpr_stream.persist.connection import Client, get_many, scan
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.list_ownership import ListOwnership
+from bpr_stream.rules import MAIN
 
 
 class PublishedList(msgspec.Struct, omit_defaults=True):
@@ -21,14 +22,20 @@ class PublishedList(msgspec.Struct, omit_defaults=True):
 _decode = msgspec.json.Decoder(PublishedList).decode
 
 
+def list_names(client: Client, keys: Keys) -> list[str]:
+    """MAIN, and every named list that may have keys, also if no reader has it in its settings any more."""
+    return [MAIN, *sorted(name.decode() for name in client.hkeys(keys.list_names))]
+
+
 class ListStore:
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client, self._keys = client, keys
         self.ownership = ListOwnership(client, keys.reader)
 
-    def read(self, user_id: str) -> bytes | None:
+    def read(self, user_id: str, name: str = MAIN) -> bytes | None:
         """What an application would read."""
-        values = self._client.pipeline(transaction=False).get(self._keys.user(user_id)).get(self._keys.trending)
+        keys = self._keys
+        values = self._client.pipeline(transaction=False).get(keys.user(user_id, name)).get(keys.trending_of(name))
         return next(filter(None, values.execute()), None)
 
     def read_many(self, user_ids: Sequence[str]) -> tuple[list[PublishedList | None], PublishedList | None]:
@@ -50,6 +57,22 @@ class ListStore:
 
     def delete(self, keys: Sequence[str]) -> None:
         self.ownership.write([(key, "", "") for key in keys])
+
+    def register(self, names: Iterable[str]) -> list[str]:
+        """Record these lists' names before any of their keys is written. Returns `list_names`."""
+        known = list_names(self._client, self._keys)
+        new = [name for name in names if name not in known]
+        self.ownership.write_fields([(self._keys.list_names, name, b"1", 0) for name in new])
+        return known + new
+
+    def slices(self, name: str) -> list[str]:
+        """The keys of the trending lists that this list has had for a market or a value."""
+        stored: Mapping[bytes, bytes] = self._client.hgetall(self._keys.slices)
+        return [key.decode() for key, owner in stored.items() if owner.decode() == f":{name}"]
+
+    def note_slices(self, name: str, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
+        changes = [(key, f":{name}".encode()) for key in added] + [(key, b"") for key in removed]
+        self.ownership.write_fields([(self._keys.slices, key, owner, 0) for key, owner in changes])
 
     def scan(self, cursor: int, start: str) -> tuple[int, list[str]]:
         """The ids in some keys that start so, and the cursor of the next ones, which is 0 at both ends."""

@@ -49,11 +49,15 @@ class TrainedWith(msgspec.Struct, frozen=True):
 
     topic: str
     repeats: bool | tuple[str, ...]
+    had: str | None = None  # the main list's
+    had_modes: tuple[str, ...] = ()  # those that have a blend of their own
+    market_path: str | None = None
 
     @staticmethod
     def of(settings: Settings) -> "TrainedWith":
-        repeats = settings.lists.repeats
-        return TrainedWith(settings.kafka.topic, repeats is True or tuple(sorted({*(repeats or ())})) or False)
+        lists = settings.lists
+        repeats = lists.repeats is True or tuple(sorted({*(lists.repeats or ())})) or False
+        return TrainedWith(settings.kafka.topic, repeats, lists.had, tuple(lists.had_modes), lists.market_path)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -99,14 +103,29 @@ class Manifest(msgspec.Struct, kw_only=True):
         except msgspec.DecodeError as error:
             raise StoredModelError(f"it cannot be decoded ({error})") from None
 
-    def repeats_warning(self, settings: Settings) -> str | None:
-        if not self.trained_with or self.trained_with.repeats == TrainedWith.of(settings).repeats:
+    def settings_warning(self, settings: Settings) -> str | None:
+        """What the trainer does not learn or record, although the lists of these settings need it."""
+        theirs, ours = self.trained_with, TrainedWith.of(settings)
+        if theirs is None:
             return None
-        theirs, ours = (msgspec.json.encode(each.repeats).decode() for each in (self.trained_with, settings.lists))
-        return (
-            f"The model is trained with lists.repeats={theirs}, but here it is {ours}, so lists are ranked by weights "
-            "that were learned for other lists. Give the trainer and the reader the same value."
-        )
+        for key in "repeats", "had":
+            if getattr(theirs, key) != getattr(ours, key):
+                there, here = (msgspec.json.encode(getattr(each, key)).decode() for each in (theirs, settings.lists))
+                return (
+                    f"The model is trained with lists.{key}={there}, but here it is {here}, so lists are ranked by "
+                    "weights that were learned for other lists. Give the trainer and the reader the same value."
+                )
+        if ours.market_path not in (None, theirs.market_path):
+            return (
+                f"The trainer does not record users' values at {ours.market_path}, which `match` needs, so their lists "
+                "are not kept to their market. Give the trainer and the reader the same [lists] settings."
+            )
+        if unlearned := [had for had in ours.had_modes if had not in theirs.had_modes]:
+            return (
+                f'The trainer learns no weights for lists with had = "{unlearned[0]}", so those are ranked less well. '
+                "Give the trainer and the reader the same [lists] settings."
+            )
+        return None
 
     def for_reading(self, settings: Settings) -> Settings:
         return settings.replace(self.settings)

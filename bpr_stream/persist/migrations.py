@@ -12,6 +12,7 @@ import numpy as np
 from bpr_stream.records import Arrays
 
 _FIRST_NEWTON_STEP = 0.3
+_HAD = ("never", "allowed", "only")  # each may have a blend of its own, whose arrays have the main one's last names
 
 
 class Blend(NamedTuple):
@@ -48,6 +49,10 @@ _FIRST_BLEND = Blend(
 # The first is format 1.
 FORMATS = [
     Format(_FIRST_BLEND),
+    Format(
+        _FIRST_BLEND,
+        new_parts=("catalogue", "markets", "had_blends", *(f"{had}.blend_weights" for had in _HAD)),
+    ),
 ]
 
 
@@ -71,24 +76,26 @@ def upgrade(arrays: Arrays, version: int) -> Arrays:
 
 def _match_blend(arrays: Arrays, old: Blend, new: Blend) -> Arrays:
     """What was learned of a feature or a gate stays with its name. A new one starts at zero."""
-    for table in "blend_weights", "features":  # the second describes the candidates of the example that is open
-        if (rows := arrays.get(f"{table}.rows")) is not None:
-            for name in set(new.features) - set(old.features):
-                arrays[f"{table}.{name}"] = np.zeros(len(rows), np.float32)
-    for table in "blend_weights", "gates":  # each has a row for a gate
-        if f"{table}.rows" in arrays:
-            rows = _positions([old.gates[row] for row in arrays[f"{table}.rows"]], new.gates)
-            arrays[f"{table}.rows"] = rows
-            del arrays[f"{table}.size"]
-            arrays |= {name: array[rows >= 0] for name, array in arrays.items() if name.startswith(f"{table}.")}
-            arrays[f"{table}.size"] = np.array(len(new.gates))
-    if "newton.values" in arrays:
+    for table in _tables(arrays, "blend_weights", "features"):  # the second describes an open example's candidates
+        for name in set(new.features) - set(old.features):
+            arrays[f"{table}.{name}"] = np.zeros(len(arrays[f"{table}.rows"]), np.float32)
+    for table in _tables(arrays, "blend_weights", "gates"):  # each has a row for a gate, unless it is empty
+        rows = arrays[f"{table}.rows"] = _positions([old.gates[row] for row in arrays[f"{table}.rows"]], new.gates)
+        size = len(new.gates) if arrays.pop(f"{table}.size") else 0
+        arrays |= {name: array[rows >= 0] for name, array in arrays.items() if name.startswith(f"{table}.")}
+        arrays[f"{table}.size"] = np.array(size)
+    for table in _tables(arrays, "newton"):
         before = _positions(new.weights(), old.weights())
         kept, size = np.flatnonzero(before >= 0), len(before)
         matrix = _FIRST_NEWTON_STEP * np.eye(size, dtype=np.float32)
-        matrix[np.ix_(kept, kept)] = arrays["newton.values"][np.ix_(before[kept], before[kept])]
-        arrays |= {"newton.values": matrix, "newton.rows": np.arange(size), "newton.size": np.array(size)}
+        matrix[np.ix_(kept, kept)] = arrays[f"{table}.values"][np.ix_(before[kept], before[kept])]
+        arrays |= {f"{table}.values": matrix, f"{table}.rows": np.arange(size), f"{table}.size": np.array(size)}
     return arrays
+
+
+def _tables(arrays: Arrays, *last_names: str) -> list[str]:
+    tables = (name.removesuffix(".rows") for name in arrays if name.endswith(".rows"))
+    return [table for table in tables if table.rpartition(".")[2] in last_names]
 
 
 def _positions(names: Sequence[object], among: Sequence[object]) -> np.typing.NDArray[np.int32]:

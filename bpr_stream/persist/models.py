@@ -126,7 +126,7 @@ def drop_shard(client: Client, keys: Keys, private: list[bytes]) -> bool:
 
 def drop_lists(client: Client, keys: Keys) -> int:
     """Delete the lists that this model made, but none that a reader replaces meanwhile. Returns how many."""
-    names, count = chain(keys_under(client, keys.user("")), keys_under(client, keys.similar(""))), 0
+    names, count = chain.from_iterable(keys_under(client, start) for start in keys.list_starts), 0
     while some := list(islice(names, _BATCH_KEYS)):
         deletions = client.pipeline(transaction=False)
         for name, value in zip(some, get_many(client, some), strict=True):

@@ -1,6 +1,11 @@
 """Ranks items into top-N lists.
 
-rank          the ranker of each kind of model
+rank          the ranker of each kind of model, and the order in which a list is filled
+conditions    a list's conditions, checked against the catalogue's fields
+columns       the catalogue's fields as arrays
+scopes        the items that pass some conditions, with leader boards of their own
+filling       the kernels that fill a list within its caps
+novelty       the blend with popularity taken out
 exact         the exact search over every item, by the factors alone
 cross_shard   the lists that need what several shards know
 """

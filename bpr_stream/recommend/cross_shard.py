@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from bpr_stream.recommend.rank import Ranker, lists_of_ids
+from bpr_stream.recommend.rank import Ranker, Request
 from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows, TrendReport
 from bpr_stream.state.batch import ControlEffects
 from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.state.catalogue import CatalogueChange
 from bpr_stream.state.history import FLAG_BITS, FORGOTTEN
 from bpr_stream.state.leaders import fill_boards
 from bpr_stream.state.model import Model
@@ -42,41 +43,44 @@ def joined_histories(model: Model, people: Iterable[Sequence[HistoryPart]]) -> t
     return np.array([len(each) for each in histories], np.int32), np.concatenate(histories)
 
 
-def trend_report(ranker: Ranker, n: int, others: Iterable[TrendReport]) -> TrendReport:
-    """This shard's best items for a newcomer, and what it knows of every shard's best."""
-    model = ranker.model
-    (best,), texts = ranker.trending(n + _SPARE_NOMINEES).items, model.item_ids.texts
-    nominees = [texts[row] for row in best[best != NO_ROW].tolist()]
+def trend_report(ranker: Ranker, requests: Iterable[Request], others: Iterable[TrendReport]) -> TrendReport:
+    """This shard's best items for a newcomer, under each list's rules, and what it knows of every shard's best."""
+    model, nominees = ranker.model, dict[str, None]()
+    for request in requests:
+        (best,) = ranker.trending(request._replace(n=request.n + _SPARE_NOMINEES)).items
+        nominees |= dict.fromkeys(model.item_ids.at(best[best != NO_ROW].tolist()))
     rows = model.item_ids.find([*{*nominees, *chain.from_iterable(other.nominees for other in others)}])
     rows = rows[rows != NO_ROW]
     items = _by_field(as_of(model.items.data[rows], model.clock))
     weights = dict(zip(GATES, map(_by_field, model.blend_weights.data), strict=True))
-    return TrendReport(nominees, [texts[row] for row in rows.tolist()], items, weights)
+    return TrendReport([*nominees], model.item_ids.at(rows.tolist()), items, weights)
 
 
 def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
     """The reported items with their pooled counts, and the shards' mean weights. It has no users and no vectors.
 
-    Its settings, totals and hidden items are those of `model`. There must be a report.
+    All else is as in `model`: settings, totals, hidden items and the catalogue's fields. There must be a report.
     """
     joint, known = Model(model.settings, model.tables), [item for report in reports for item in report.known]
     ids = sorted(set(known))
     joint.item_ids.admit(ids, joint.item_ids.find(ids))
     joint.apply_effects(ControlEffects(hidden=[item for item in ids if item in model.hidden.ids]))
-    joint.totals.data[:] = model.totals.data
+    entries = list(map(model.catalogue.entry, model.item_ids.find(ids).tolist()))
+    joint.change_catalogue(CatalogueChange(list(range(len(ids))), entries, model.catalogue.fields))
+    joint.totals.data[:], joint.had_weights = model.totals.data, model.had_weights
     parts = np.concatenate([_from_fields(report.items, ITEM, len(report.known)) for report in reports])
-    joint.items.data[:] = pooled(parts, joint.item_ids.find(known), len(ids), joint.clock)
-    fill_boards(joint.leaders.data, joint.items.data)
+    items = joint.items.data
+    items[:] = pooled(parts, joint.item_ids.find(known), len(ids), joint.clock)
+    fill_boards(joint.leaders.data, items, np.flatnonzero(items["count"]).astype(np.int32))
     weights = np.array([[_from_fields(each.weights.get(gate, {}), FEATURES, ()) for gate in GATES] for each in reports])
     for name in FEATURES.names or ():
         joint.blend_weights.data[name] = weights[name].mean(axis=0)
     return joint
 
 
-def joint_trending(ranker: Ranker, reports: Sequence[TrendReport], n: int) -> tuple[list[str], list[float]]:
-    joint = joint_model(ranker.model, reports)
-    ((items, scores),) = lists_of_ids(type(ranker)(joint).trending(n), joint.item_ids.texts)
-    return list(items), list(scores)
+def joint_ranker(ranker: Ranker, reports: Sequence[TrendReport]) -> Ranker:
+    """Its trending lists are those of all the shards together."""
+    return type(ranker)(joint_model(ranker.model, reports))
 
 
 def _by_field(records: Any) -> dict[str, Any]:

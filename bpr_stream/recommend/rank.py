@@ -1,80 +1,248 @@
-"""Ranks a model's items for its users, for newcomers and for histories from elsewhere. Ranking changes no state."""
+"""Ranks a model's items for its users, for newcomers and for histories from elsewhere. Ranking changes no state.
+
+Every list is made under some rules. They give it a scope, and it is filled from that scope in stages: reserved items,
+the blend's candidates, and then the other items by the factors alone.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bpr_stream.blend.candidates import open_head
-from bpr_stream.blend.features import features_of, fill_features, gated_weights
-from bpr_stream.blend.workspace import ScoringBuffers, ScoringView
+from bpr_stream.blend.features import features_of, fill_features
+from bpr_stream.blend.workspace import MOST_CANDIDATES, ScoringBuffers, ScoringView
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
 from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
+from bpr_stream.recommend.columns import NO_TAGS
+from bpr_stream.recommend.conditions import Filter, any_of, check_rules, filters_of
 from bpr_stream.recommend.exact import search
-from bpr_stream.records import NO_ROW, Floats, Longs, Records, Rows, Vectors, as_vectors
-from bpr_stream.state.history import DISLIKED, FLAG_BITS, History, HistoryView, recent_items, repeat_rule
+from bpr_stream.recommend.filling import (
+    Caps,
+    FactorScores,
+    extend_lists,
+    place_reserved,
+    reserve_items,
+    scan_into_lists,
+)
+from bpr_stream.recommend.novelty import weights_with_novelty
+from bpr_stream.recommend.scopes import Groups, Scope, Scopes, ungrouped
+from bpr_stream.records import (
+    NO_ROW,
+    REPEAT_ALL,
+    REPEAT_ONLY,
+    Floats,
+    Hashes,
+    Longs,
+    Records,
+    Rows,
+    Vectors,
+    as_vectors,
+)
+from bpr_stream.rules import Rules
+from bpr_stream.state.history import DISLIKED, FLAG_BITS, History, HistoryView, recent_items
+from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.state.markets import NO_MARKET
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import trend_prior
 from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
 
 _NOBODY = np.array([NO_ROW], np.int32)
+_NO_CAPS = Caps(NO_TAGS, np.zeros(0, np.int32), np.zeros(0, np.int32))
+_SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
+_CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
+_MEAN_USERS = 512
+
+
+class Request(NamedTuple):
+    """How long some lists are to be, and under which rules."""
+
+    n: int
+    rules: Rules
+    now: float = 0.0  # in Unix seconds; `within_days` counts back from it
+    filters: tuple[Filter, ...] = ()  # beside the rules' own
+
+    def narrowed(self, *filters: Filter) -> "Request":
+        return self._replace(filters=self.filters + filters)
+
+
+class Audience(NamedTuple):
+    """Whom some lists are for. With no `queries`, the factors score x . v plus the trend prior, x being the context."""
+
+    history: HistoryView
+    users: Rows  # in that history; NO_ROW is a newcomer
+    queries: Vectors | None = None  # one for each user, to be multiplied with `v`
+    v: Vectors | None = None
+
+    def at(self, positions: Longs) -> "Audience":
+        queries = None if self.queries is None else self.queries[positions]
+        return self._replace(users=self.users[positions], queries=queries)
 
 
 class Ranker(ABC):
+    """Its methods raise RuleError for rules that do not suit the catalogue."""
+
     def __init__(self, model: Model) -> None:
-        self.model, self._repeats = model, repeat_rule(model.settings.lists.repeats)
+        self.model, self.scopes = model, Scopes(model)
         self._guests = History(max(2, model.history.capacity))
 
-    @abstractmethod
-    def personal(self, users: Rows, n: int) -> Top: ...
+    def personal(self, users: Rows, request: Request) -> Top:
+        markets = self.model.markets.of(users) if request.rules.match else None
+        return self._in_markets(self._known_users(users, request), markets, request)
 
-    @abstractmethod
-    def similar(self, items: Rows, n: int) -> Top: ...
-
-    @abstractmethod
-    def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:
-        """Lists that follow from the histories alone."""
-
-    def trending(self, n: int) -> Top:
+    def trending(self, request: Request) -> Top:
         """The list for a user of whom nothing is known."""
-        return self._from_history(self.model.history.view, _NOBODY, n)
+        return self._in_markets(Audience(self.model.history.view, _NOBODY), None, request)
 
-    def for_guests(self, lengths: Rows, entries: Rows, n: int) -> Top:
+    def for_guests(self, lengths: Rows, entries: Rows, request: Request, markets: Hashes | None = None) -> Top:
         """Lists for guests: histories that are not in the model, given as `History.read` gives them, and just ended."""
-        return self._from_history(*self._as_guests(lengths, entries), n)
+        return self._in_markets(self._as_guests(lengths, entries), markets, request)
 
-    def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0) -> tuple[HistoryView, Rows]:
+    def similar(self, items: Rows, request: Request) -> Top:
+        """The list of a guest who has had just that item."""
+        # A dislike keeps the item itself out, whatever the rule on repeats.
+        entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
+        # Where users seldom act twice in a row, the blend has learned little of such a moment.
+        wait_events = int(self.model.totals.data["median_wait"][0])
+        guests = self._like_items(self._as_guests(np.full(len(items), 2, np.int32), entries, wait_events), items)
+        if request.rules.repeats == REPEAT_ONLY:
+            request = request._replace(rules=replace(request.rules, repeats=REPEAT_ALL))
+        request = self.checked(request)
+        columns = {field: self.scopes.columns.tags(field) for field in request.rules.same}
+        values = (((field, column.of(item)) for field, column in columns.items()) for item in items.tolist())
+        return self._in_groups(guests, (tuple(any_of(*pair) for pair in own if pair[1]) for own in values), request)
+
+    def checked(self, request: Request) -> Request:
+        """The request with its rules' conditions among its filters."""
+        if not request.rules.needs_catalogue:
+            return request
+        check_rules(request.rules, self.model.catalogue.fields)
+        return request.narrowed(*filters_of(request.rules.where, self.model.catalogue.fields, request.rules))
+
+    def market_filters(self, rules: Rules, market: int) -> tuple[Filter, ...]:
+        """A user with no market may have any item, and one whose market no item names may have none."""
+        if not rules.match or market == NO_MARKET:
+            return ()
+        text = self.scopes.columns.tags(rules.match).text_of_market(market)
+        return (any_of(rules.match, [text] if text else []),)
+
+    def _known_users(self, users: Rows, request: Request) -> Audience:
+        return Audience(self.model.history.view, users)
+
+    def _like_items(self, guests: Audience, items: Rows) -> Audience:
+        return guests
+
+    @abstractmethod
+    def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
+        """The stage between the reserved items and the factors."""
+
+    @abstractmethod
+    def _add_likeliest(self, top: Top, short: Longs, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        """Try to fill capped lists from a few likely items of a large scope."""
+
+    def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0) -> Audience:
         guests, rows = self._guests, np.arange(len(lengths), dtype=np.int32)
         guests.users.grow(len(rows))
         guests.write(rows, lengths, entries)
         guests.users.data["total"][rows] = lengths
         guests.users.data["last_seen"][rows] = self.model.clock - idle_events
-        return guests.view, rows
+        return Audience(guests.view, rows)
 
-    def _guests_of_items(self, items: Rows) -> tuple[HistoryView, Rows]:
-        """For each item, a guest who has had just that item."""
-        # A dislike keeps the item itself out, whatever `lists.repeats` says.
-        entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
-        # Where users seldom act twice in a row, the blend has learned little of such a moment.
-        wait_events = int(self.model.totals.data["median_wait"][0])
-        return self._as_guests(np.full(len(items), 2, np.int32), entries, wait_events)
+    def _in_markets(self, audience: Audience, markets: Hashes | None, request: Request) -> Top:
+        request = self.checked(request)
+        if markets is None:
+            return self._lists(audience, request)
+        filters = {market: self.market_filters(request.rules, market) for market in set(markets.tolist())}
+        return self._in_groups(audience, map(filters.__getitem__, markets.tolist()), request)
 
-    def _by_context(self, history: HistoryView, users: Rows, n: int) -> Top:
-        """Every item, ranked by x . v plus its trend prior, where x sums the vectors of the user's latest items."""
-        model = self.model
-        queries, priors = np.zeros(len(users), model.item_factors.data.dtype), np.empty(model.items.size, np.float32)
-        _context_queries(history, model.item_factors.view.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
-        _trend_priors(model.items.view.data, model.clock, priors)
-        return self._search(queries, history, users, priors, n, model.item_factors.view.data)
-
-    def _search(self, queries: Vectors, history: HistoryView, users: Rows, bias: Floats, n: int, v: Vectors) -> Top:
-        top = new_top(len(users), min(n, len(bias)))
-        if top.items.size:
-            bias[self.model.hidden.flags] = -np.inf
-            search(queries, users, v, bias, history, self._repeats, top)
+    def _in_groups(self, audience: Audience, own_filters: Iterable[tuple[Filter, ...]], request: Request) -> Top:
+        """Each list has further filters of its own. Those that have the same are ranked together."""
+        groups = defaultdict(list)
+        for position, filters in enumerate(own_filters):
+            groups[filters].append(position)
+        top = new_top(len(audience.users), min(request.n, self.model.items.size))
+        for filters, positions in groups.items():
+            some = audience.at(np.array(positions))
+            top.items[positions], top.scores[positions] = self._lists(some, request.narrowed(*filters))
         return top
+
+    def _lists(self, audience: Audience, request: Request) -> Top:
+        top = new_top(len(audience.users), min(request.n, self.model.items.size))
+        if not top.items.size:
+            return top
+        caps = self._caps(request.rules)
+        slots = self._add_reserved(top, audience, request, caps) if request.rules.reserve else None
+        self._add_candidates(top, audience, request, caps)
+        if len(short := _short_lists(top)):
+            self._add_by_factors(top, short, audience.at(short), request, caps)
+        if slots is None:
+            return top
+        place_reserved(top, slots, placed := new_top(*top.items.shape))
+        return placed
+
+    def _caps(self, rules: Rules) -> Caps:
+        if not rules.max_per:
+            return _NO_CAPS
+        fields, limits = zip(*rules.max_per, strict=True)
+        tags = self.scopes.columns.tags(*fields).view
+        return Caps(tags, np.array(limits, np.int32), np.zeros(len(tags.field_of), np.int32))
+
+    def _add_reserved(self, top: Top, audience: Audience, request: Request, caps: Caps) -> Rows:
+        """Returns the slot of each item that it adds."""
+        slots, rules, count = np.zeros_like(top.items), request.rules, 0
+        for reservation in rules.reserve:
+            wanted = np.array([slot for slot in reservation.slots if slot <= request.n], np.int32)[
+                : slots.shape[1] - count
+            ]
+            count += len(wanted)
+            if len(wanted):
+                own = request.narrowed(*filters_of(reservation.where, self.model.catalogue.fields, rules))
+                # Earlier reservations may have taken some of the best, or filled their caps.
+                n = count if count == len(wanted) else _CAPPED_SEARCH * count
+                more = self._lists(audience, own._replace(n=n, rules=replace(rules, reserve=())))
+                reserve_items(top, slots, more, wanted, caps)
+        return slots
+
+    def _add_by_factors(self, top: Top, short: Longs, audience: Audience, request: Request, caps: Caps) -> None:
+        rules, scope = request.rules, self.scopes.get(request.filters, request.now)
+        scores = self._factor_scores(audience, rules, scope)
+        if rules.repeats == REPEAT_ONLY:
+            self._scan(top, short, scores, ungrouped(_NOBODY[:0]), caps)
+        elif request.filters and len(scope.rows) <= _SMALL_SCOPE:
+            self._scan(top, short, scores, ungrouped(scope.rows), caps)
+        elif not rules.max_per:
+            self._search(top, short, scores, top.items.shape[1], caps)
+        else:
+            self._add_likeliest(top, short, scores, scope, caps)
+            if (top.items[short, -1] == NO_ROW).any():
+                self._scan(top, short, scores, scope.groups(self.scopes.columns.tags(*dict(rules.max_per))), caps)
+
+    def _factor_scores(self, audience: Audience, rules: Rules, scope: Scope) -> FactorScores:
+        model, (history, users, queries, v), popularity = self.model, audience, 0.0
+        v = model.item_factors.view.data if v is None else v
+        if queries is None:
+            queries, popularity = np.zeros(len(users), v.dtype), 1 - rules.novelty
+            _context_queries(history, v, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
+        items, allowed = model.items.view.data, scope.allowed
+        return FactorScores(
+            queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed
+        )
+
+    def _scan(self, top: Top, short: Longs, scores: FactorScores, groups: Groups, caps: Caps) -> None:
+        best = new_top(1, top.items.shape[1] * (2 if len(caps.limits) else 1))
+        scan_into_lists(top, short, scores, groups, caps, best, self.model.tables.blend)
+
+    def _search(self, top: Top, short: Longs, scores: FactorScores, n: int, caps: Caps) -> None:
+        bias, more = np.where(scores.allowed, np.float32(0), np.float32(-np.inf)), new_top(len(short), n)
+        if scores.popularity:
+            _add_trend_priors(scores.items, scores.clock, scores.popularity, bias)
+        search(scores.queries, scores.users, scores.v, bias, scores.history, scores.repeats, more)
+        extend_lists(top, short, more, caps, self.model.tables.blend)
 
 
 class ContextRanker(Ranker):
@@ -82,92 +250,51 @@ class ContextRanker(Ranker):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._buffers, self._hidden_version = ScoringBuffers(model, self._repeats), 0
+        self._buffers = ScoringBuffers(model)
 
-    def personal(self, users: Rows, n: int) -> Top:
-        return self._from_history(self.model.history.view, users, n)
+    def blend_of(self, history: HistoryView, request: Request) -> tuple[ScoringView, Records]:
+        """What the blend reads for a checked request, and its weights."""
+        model, rules = self.model, request.rules
+        facts, weights = model.facts._replace(history=history), model.weights_for(rules.repeats)
+        if not (request.filters or len(model.hidden.ids) or model.settings.catalogue.complete):
+            return self._buffers.view(facts, rules.repeats), weights
+        scope = self.scopes.get(request.filters, request.now)
+        return self._buffers.view(facts._replace(leaders=scope.boards()), rules.repeats, scope.allowed), weights
 
-    def similar(self, items: Rows, n: int) -> Top:
-        return self._from_history(*self._guests_of_items(items), n)
+    def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
+        rules, count = request.rules, len(audience.users)
+        is_direct = not (rules.max_per or rules.reserve)
+        ranked = top if is_direct else new_top(count, min(MOST_CANDIDATES, _CAPPED_SEARCH * top.items.shape[1]))
+        rank_candidates(*self.blend_of(audience.history, request), float(rules.novelty), audience.users, ranked)
+        if not is_direct:
+            extend_lists(top, np.arange(count), ranked, caps, False)
 
-    def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:
-        model = self.model
-        top = new_top(len(users), min(n, model.items.size))
-        if self._hidden_version != model.hidden.version:
-            self._buffers.hide(model.hidden.flags)
-            self._hidden_version = model.hidden.version
-        if top.items.size:
-            scoring = self._buffers.view()
-            scoring = scoring._replace(facts=scoring.facts._replace(history=history))
-            rank_candidates(scoring, model.blend_weights.data, users, top)
-            if len(short := np.flatnonzero(top.items[:, -1] == NO_ROW)):
-                continue_lists(top, short, self._by_context(history, users[short], n))
-        return top
+    def _add_likeliest(self, top: Top, short: Longs, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        head = scope.boards()["members"][0, HEAD_START:HEAD_STOP]
+        self._scan(top, short, scores, ungrouped(head[head > 0] - 1), caps)
 
 
 class MfRanker(Ranker):
     """A user's list is by p . q, and similar items are by cosine. Guests have no p, so they go by their history."""
 
-    def personal(self, users: Rows, n: int) -> Top:
-        model = self.model
-        queries = model.user_factors.data[users]
-        return self._search(queries, model.history.view, users, self._no_bias(), n, model.item_factors.view.data)
+    def _known_users(self, users: Rows, request: Request) -> Audience:
+        """What is popular is what the mean user likes, so novelty takes that user away."""
+        p, novelty = self.model.user_factors.data, request.rules.novelty
+        queries = p[users]
+        if novelty and len(p):
+            queries["values"] -= novelty * p["values"][:: 1 + len(p) // _MEAN_USERS].mean(axis=0)
+        return Audience(self.model.history.view, users, queries)
 
-    def similar(self, items: Rows, n: int) -> Top:
+    def _like_items(self, guests: Audience, items: Rows) -> Audience:
         v = self.model.item_factors.data["values"]
         directions = as_vectors(v / np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))[:, None])
-        return self._search(directions[items], *self._guests_of_items(items), self._no_bias(), n, directions)
+        return guests._replace(queries=directions[items], v=directions)
 
-    def _from_history(self, history: HistoryView, users: Rows, n: int) -> Top:
-        return self._by_context(history, users, n)
+    def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
+        """It has none."""
 
-    def _no_bias(self) -> Floats:
-        return np.where(self.model.items.data["count"] > 0, np.float32(0), np.float32(-np.inf))
-
-
-@kernel
-def _context_queries(history: HistoryView, v: Vectors, users: Rows, context: Rows, queries: Vectors) -> None:
-    for row, u in enumerate(users):
-        if u != NO_ROW:
-            store(queries, row, context_vector(v, context, recent_items(history, u, history.users[u].total, context)))
-
-
-@kernel
-def _trend_priors(items: Records, clock: int, priors: Floats) -> None:
-    for i in range(len(priors)):
-        priors[i] = trend_prior(items[i], clock)
-
-
-@kernel
-def rank_candidates(scoring: ScoringView, weights: Records, users: Rows, top: Top) -> None:
-    """Fill `top`, one row a user."""
-    open_head(scoring)
-    for row in range(len(users)):
-        count = fill_features(scoring, np.int64(users[row]))
-        mixed = gated_weights(weights, scoring.candidates)
-        for n in range(count):
-            offer(top, row, scoring.candidates.items[n], dot(mixed, features_of(scoring.candidates, n)))
-        sort_best_first(top, row)
-
-
-@kernel
-def continue_lists(top: Top, rows: Longs, more: Top) -> None:
-    """Fill up `top[rows[k]]` from `more[k]`. The scores are moved down, to go on from the last candidate's."""
-    for k, row in enumerate(rows):
-        items, scores, candidates = top.items[row], top.scores[row], 0
-        while items[candidates] != NO_ROW:
-            candidates += 1
-        count, shift = candidates, 0.0
-        for place, item in enumerate(more.items[k]):
-            is_listed = False
-            for n in range(candidates):
-                is_listed |= items[n] == item
-            if count < len(items) and item != NO_ROW and not is_listed:
-                if count == candidates > 0:
-                    shift = float(scores[count - 1]) - more.scores[k, place]
-                items[count], scores[count] = item, more.scores[k, place] + shift
-                scores[count] = min(scores[count], scores[max(count - 1, 0)])  # against rounding
-                count += 1
+    def _add_likeliest(self, top: Top, short: Longs, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        self._search(top, short, scores, _CAPPED_SEARCH * top.items.shape[1], caps)
 
 
 def lists_of_ids(
@@ -178,3 +305,32 @@ def lists_of_ids(
     lengths = (top.items != NO_ROW).sum(axis=1).tolist()
     for rows, values, length in zip(top.items.tolist(), scores.tolist(), lengths, strict=True):
         yield [item_ids[row] for row in rows[:length]], values[:length]
+
+
+def _short_lists(top: Top) -> Longs:
+    return np.flatnonzero(top.items[:, -1] == NO_ROW)
+
+
+@kernel
+def rank_candidates(scoring: ScoringView, weights: Records, novelty: float, users: Rows, top: Top) -> None:
+    """Fill `top`, one row a user."""
+    open_head(scoring, 1 - novelty)
+    for row in range(len(users)):
+        count = fill_features(scoring, np.int64(users[row]))
+        mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
+        for n in range(count):
+            offer(top, row, scoring.candidates.items[n], dot(mixed, features_of(scoring.candidates, n)))
+        sort_best_first(top, row)
+
+
+@kernel
+def _context_queries(history: HistoryView, v: Vectors, users: Rows, context: Rows, queries: Vectors) -> None:
+    for row, u in enumerate(users):
+        if u != NO_ROW:
+            store(queries, row, context_vector(v, context, recent_items(history, u, history.users[u].total, context)))
+
+
+@kernel
+def _add_trend_priors(items: Records, clock: int, popularity: float, bias: Floats) -> None:
+    for i in range(len(bias)):
+        bias[i] += popularity * trend_prior(items[i], clock)

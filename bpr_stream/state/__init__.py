@@ -5,9 +5,10 @@ batch         one step of a model: some events or some control messages
 feed_entry    a batch as it travels from the trainer to a replica
 facts         all that follows from the events with no learning, and the kernel that keeps it up
 history, trend, neighbours, leaders, influence     the facts, one to a file
-control       what hide, show, erase and merge do
+control       what hide, show, erase and merge do, and catalogue updates
+catalogue, markets      the items' fields, and the value that each user's lists must match
 hidden, aliases, eviction      hidden items, merged ids, and who leaves a full model
 blend_schema  the names of the blend's features and gates
 user_vector   a user as a weighted sum of their latest items' vectors
-table, ids    the containers: arrays that know their changed rows, and the map from ids to rows
+table, ids, change_log  the containers: arrays that know their changed rows, ids to rows, and recent changes
 """

@@ -1,4 +1,4 @@
-"""One step in the life of a model: some events or some control messages, with ids replaced by rows."""
+"""One step in the life of a model: some events, control messages or catalogue updates, with ids replaced by rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bpr_stream.records import Records, Rows
+from bpr_stream.records import Hashes, Records, Rows
+from bpr_stream.state.catalogue import CatalogueChange
 from bpr_stream.state.facts import EVENT
 
 
@@ -35,7 +36,7 @@ class Join(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Events or control messages, the rows that were made for them, and the rows that were freed just before."""
+    """Events, control messages or catalogue updates, with the rows made for them and the rows freed just before."""
 
     events: Records = field(default_factory=lambda: np.empty(0, EVENT))
     new_users: Sequence[int] = ()
@@ -43,6 +44,8 @@ class Batch:
     gone_users: Rows = field(default_factory=no_rows)
     gone_items: Rows = field(default_factory=no_rows)
     effects: ControlEffects | None = None
+    markets: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of the events; empty if none has one
+    catalogue: CatalogueChange | None = None
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 
 
@@ -52,3 +55,4 @@ class Change(NamedTuple):
     batch: Batch
     gone_users: list[str]
     gone_items: list[str]
+    earlier_entries: Sequence[bytes] = ()  # what the catalogue held of the items that the batch changes

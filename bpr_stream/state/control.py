@@ -1,11 +1,11 @@
-"""Applies control messages to a model, and describes each change as a batch. Each message is safe to repeat."""
+"""Applies control messages and catalogue updates, and describes each change as a batch. All are safe to repeat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
 
-from bpr_stream.records import NO_ROW, ControlOp, Rows
+from bpr_stream.records import NO_ROW, ControlOp, FieldType, ItemUpdate, Rows
 from bpr_stream.state.batch import Batch, ControlEffects, no_rows
 from bpr_stream.state.model import Model
 
@@ -17,6 +17,19 @@ def apply_ops(model: Model, ops: Sequence[ControlOp]) -> Iterator[Batch]:
     for start in range(0, len(ops), _BATCH_OPS):
         for action, run in groupby(ops[start : start + _BATCH_OPS], lambda op: op.action):
             yield _ACTIONS[action](model, list(run))
+
+
+def update_items(model: Model, updates: Sequence[ItemUpdate], types: Mapping[str, FieldType]) -> Iterator[Batch]:
+    """`types` has every field's, old and new. The learner must get each batch before the next is taken."""
+    for start in range(0, len(updates), _BATCH_OPS):
+        some = updates[start : start + _BATCH_OPS]
+        _, gone = model.make_room(for_user=False, for_item=len(model.item_ids) > model.item_limit)
+        ids = [update.id for update in some if update.fields is not None]
+        new = model.item_ids.admit(ids, model.item_ids.find(ids))
+        model.grow()
+        model.hidden.note_new(new)
+        model.change_catalogue(change := model.catalogue.change_for(some, types))
+        yield Batch(new_items=new, gone_items=gone, catalogue=change)
 
 
 def rows_of_person(model: Model, user_id: str) -> Rows:

@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from bpr_stream.records import Arrays, Longs
+from bpr_stream.records import HAD_RULES, Arrays, Longs
 from bpr_stream.state.batch import Batch, ControlEffects
+from bpr_stream.state.catalogue import CatalogueChange
 from bpr_stream.state.facts import EVENT
 from bpr_stream.state.table import named, packed, unpacked, within
 
-_FACTOR_TABLES = ("item_factors", "user_factors", "blend_weights")
+_FACTOR_TABLES = ("item_factors", "user_factors", "blend_weights", *(f"{had}.blend_weights" for had in HAD_RULES))
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,10 @@ class FeedEntry:
         }
         if batch.effects:
             arrays["steering"] = packed(batch.effects)
+        if len(batch.markets):
+            arrays["markets"] = batch.markets
+        if batch.catalogue:
+            arrays["catalogue"] = packed(batch.catalogue)
         for table, rows in self.factors.items():
             arrays |= named(table, rows)
         return arrays
@@ -55,6 +60,8 @@ class FeedEntry:
             gone_users=arrays["gone_users"].copy(),
             gone_items=arrays["gone_items"].copy(),
             effects=unpacked(arrays["steering"], ControlEffects) if "steering" in arrays else None,
+            markets=arrays.get("markets", np.empty(0, np.uint64)),
+            catalogue=unpacked(arrays["catalogue"], CatalogueChange) if "catalogue" in arrays else None,
         )
         return cls(
             batch,

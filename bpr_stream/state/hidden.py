@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpr_stream.records import NO_ROW, Arrays, Flags
+from bpr_stream.state.change_log import ChangeLog
 from bpr_stream.state.ids import Ids
 from bpr_stream.state.table import Since, Table
 
 
 class HiddenItems:
-    def __init__(self, item_ids: Ids) -> None:
-        self.ids, self._item_ids = Ids(), item_ids
+    def __init__(self, item_ids: Ids, changes: ChangeLog) -> None:
+        self.ids, self._item_ids, self._changes = Ids(), item_ids, changes
         self._flags = Table(np.bool_)  # by item row
-        self.version = 0  # rises whenever a flag changes; 0 if nothing was ever hidden
 
     @property
     def flags(self) -> Flags:
@@ -31,10 +31,8 @@ class HiddenItems:
 
     def note_new(self, rows: Sequence[int]) -> None:
         """These item rows have passed to new ids."""
-        if len(rows) and self.version:
-            is_hidden = self.ids.find([self._item_ids.texts[row] for row in rows]) != NO_ROW
-            self.version += bool((self.flags[rows] != is_hidden).any())
-            self.flags[rows] = is_hidden
+        if len(rows) and self.ids.texts:
+            self.flags[rows] = self.ids.find(self._item_ids.at(rows)) != NO_ROW
 
     def dump(self, since: Since) -> Arrays:
         return self.ids.dump(since)
@@ -42,6 +40,7 @@ class HiddenItems:
     def restore(self, arrays: Arrays) -> None:
         """The items' ids must have been restored first."""
         self.ids.restore(arrays)
+        self._changes.reset()
         if self.ids.texts:
             self.flags[:] = False
             self._mark(self.ids.texts, True)
@@ -49,4 +48,4 @@ class HiddenItems:
     def _mark(self, ids: Sequence[str], is_hidden: bool) -> None:
         rows = self._item_ids.find(ids)
         self.flags[rows[rows != NO_ROW]] = is_hidden
-        self.version += 1
+        self._changes.add(rows[rows != NO_ROW])

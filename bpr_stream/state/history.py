@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.compiled.scan import SCAN_OVERRUN, find, tally
-from bpr_stream.records import NO_ROW, Arrays, Longs, Records, Rows
+from bpr_stream.records import NO_ROW, REPEAT_BY_TYPE, REPEAT_NONE, Arrays, Longs, Records, Rows
 from bpr_stream.state.table import CHANGED, Since, Table
 
 # An entry is (item << FLAG_BITS) | flags.
@@ -20,9 +20,6 @@ FLAG_BITS = 2
 DISLIKED = 1
 REPEATABLE = 2
 FORGOTTEN = -1  # in place of an entry whose item was evicted: a dislike of no item
-
-# Which of a user's own items may come back.
-REPEAT_NONE, REPEAT_BY_TYPE, REPEAT_ALL = range(3)
 
 USER = np.dtype(
     [
@@ -39,11 +36,6 @@ USER = np.dtype(
 _SMALLEST_ROOM = 2
 _TOP = 0  # free[_TOP] is the pool's unused end; free[k] heads the chain of free blocks of 2^k entries
 _NO_BLOCK = -1
-
-
-def repeat_rule(repeats: bool | tuple[str, ...]) -> int:
-    """`lists.repeats`, for kernels."""
-    return REPEAT_ALL if repeats is True else REPEAT_BY_TYPE if repeats else REPEAT_NONE
 
 
 class HistoryView(NamedTuple):

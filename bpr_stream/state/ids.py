@@ -29,6 +29,9 @@ class Ids:
         """Each id's row, or NO_ROW. Reading never makes a row."""
         return np.fromiter(map(self._rows.get, ids, repeat(NO_ROW)), np.int32, len(ids))
 
+    def row(self, text: str) -> int:
+        return self._rows.get(text, NO_ROW)
+
     def at(self, rows: Iterable[int]) -> list[str]:
         return [self.texts[row] for row in rows]
 

@@ -4,14 +4,15 @@ Decay never changes the order of two counts, so only the item of the latest even
 key, ln(count) + rate x clock, stays true without being touched.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.scan import SCAN_OVERRUN, find
-from bpr_stream.records import Records
+from bpr_stream.records import Flags, Records, Rows
 from bpr_stream.state.trend import RATES, T30K, T300
 
 # Each board's trend, and the places that it spans. The last is the head, which the factor model chooses from.
@@ -30,18 +31,39 @@ LEADERS = np.dtype(
 )
 
 
-def fill_boards(leaders: Records, items: Records) -> None:
-    """Put the best of these items, whose counts are all as of one clock, on the boards of a model that only ranks."""
-    for trend, start, stop in zip(_TRENDS, _STARTS, _STARTS[1:], strict=False):
-        best = np.argsort(-items["trends"][:, trend], kind="stable")[: stop - start]
-        leaders["members"][:, start : start + len(best)] = best + 1
+def fill_boards(leaders: Records, items: Records, rows: Rows) -> None:
+    """Put the best of these items on the boards, in place of all that they held. Each must have had an event."""
+    leaders[:], keys = 0, np.empty((len(_TRENDS), len(rows)))
+    _fill_keys(items, rows, keys)
+    for board, (start, stop) in enumerate(pairwise(_STARTS.tolist())):
+        count = min(stop - start, len(rows))
+        best = np.argpartition(-keys[board], count - 1)[:count]
+        best = best[np.lexsort((best, -keys[board, best]))]
+        leaders["members"][:, start : start + count] = rows[best] + 1
+        leaders["keys"][:, start : start + count] = keys[board, best]
+        leaders["floors"][:, board] = leaders["keys"][:, stop - 1]
+
+
+@kernel
+def _fill_keys(items: Records, rows: Rows, keys: Any) -> None:
+    for k, i in enumerate(rows):
+        for board, trend in enumerate(_TRENDS):
+            keys[board, k] = _key(items[i], trend)
+
+
+@kernel
+def promote_allowed(leaders: Records, items: Records, rows: Rows, allowed: Flags) -> None:
+    """Update boards that hold only allowed items, after any number of events of these items."""
+    for i in rows:
+        if allowed[i] and items[i].count:
+            promote(leaders[0], i, items[i])
 
 
 @step
 def promote(leaders: Any, i: int, item: Any) -> None:
     """Update the boards after an event of item i."""
     for board, trend in enumerate(_TRENDS):
-        key = _KEY_BASE + ln(item.trends[trend]) + RATES[trend] * item.last_seen
+        key = _key(item, trend)
         if key > leaders.floors[board]:
             place = find(leaders.members, _STARTS[board], _STARTS[board + 1], i + 1, -1)
             if place < 0:
@@ -49,6 +71,11 @@ def promote(leaders: Any, i: int, item: Any) -> None:
                 leaders.floors[board] = leaders.keys[place]
             if key > leaders.keys[place]:
                 leaders.members[place], leaders.keys[place] = i + 1, key
+
+
+@step
+def _key(item: Any, trend: int) -> Any:
+    return _KEY_BASE + ln(item.trends[trend]) + RATES[trend] * item.last_seen
 
 
 @step

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bpr_stream.records import LINE_VALUES, Arrays, Events, Longs, Rows, row_type
+from bpr_stream.records import HAD_RULES, LINE_VALUES, Arrays, Events, Longs, Records, Rows, row_type
 from bpr_stream.state.aliases import Aliases
 from bpr_stream.state.batch import Batch, Change, ControlEffects, Join, no_rows
 from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
+from bpr_stream.state.catalogue import Catalogue, CatalogueChange
+from bpr_stream.state.change_log import ChangeLog
 from bpr_stream.state.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.state.facts import EVENT, TOTALS, Facts, observe_all
 from bpr_stream.state.feed_entry import FeedEntry
@@ -16,6 +18,7 @@ from bpr_stream.state.hidden import HiddenItems
 from bpr_stream.state.history import History
 from bpr_stream.state.ids import Ids
 from bpr_stream.state.leaders import LEADERS
+from bpr_stream.state.markets import Markets, hashes_of
 from bpr_stream.state.neighbours import NEIGHBOURS
 from bpr_stream.state.table import Part, SmallTable, Table
 from bpr_stream.state.trend import ITEM
@@ -24,6 +27,7 @@ if TYPE_CHECKING:  # so that a new setting does not make every kernel compile ag
     from bpr_stream.settings import Settings
 
 _BATCH_EVENTS = 8192
+_UNCATALOGUED_PART = 16  # of `limits.max_items`, which is always there for the items that the catalogue lacks
 
 
 class OptionalTables(NamedTuple):
@@ -39,7 +43,10 @@ class Model:
         self.settings, self._limits = settings, settings.limits
         width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
         self.user_ids, self.item_ids = Ids(), Ids()
-        self.aliases, self.hidden = Aliases(), HiddenItems(self.item_ids)
+        self.item_events = ChangeLog()  # the item of each event
+        self.item_changes = ChangeLog()  # the items that may have become listable, or ceased to be
+        self.aliases, self.hidden = Aliases(), HiddenItems(self.item_ids, self.item_changes)
+        self.catalogue, self.markets = Catalogue(self.item_ids), Markets()
         self._ops = SmallTable(np.int64, 1)
         self.history = History(settings.history.capacity)
         self.items = Table(ITEM)
@@ -51,6 +58,7 @@ class Model:
         self.user_factors = Table(row_type(width))
         self.blend_weights = Table(FEATURES, len(GATES))
         self.blend_weights.data[:] = first_weights()
+        self.had_weights = {had: Table(FEATURES) for had in HAD_RULES}  # each is empty until a trainer learns it
 
         self.fact_parts: dict[str, Part] = {
             "user_ids": self.user_ids,
@@ -64,11 +72,14 @@ class Model:
             "aliases": self.aliases,
             "hidden": self.hidden,
             "orders": self._ops,
+            "catalogue": self.catalogue,
+            "markets": self.markets,
         }
         self.factor_parts = {
             "item_factors": self.item_factors,
             "user_factors": self.user_factors,
             "blend_weights": self.blend_weights,
+            **{f"{had}.blend_weights": table for had, table in self.had_weights.items()},
         }
 
     @property
@@ -93,6 +104,19 @@ class Model:
     def is_full(self) -> bool:
         return len(self.user_ids) >= self._limits.max_users
 
+    @property
+    def item_limit(self) -> int:
+        """The catalogue's items are never evicted, so it may push the limit up."""
+        most = self._limits.max_items
+        return max(most, len(self.catalogue) + max(1, most // _UNCATALOGUED_PART))
+
+    def weights_for(self, repeats: int) -> Records:
+        """The blend that was learned for lists with this rule on repeats; failing that, the main list's."""
+        for had, table in self.had_weights.items():
+            if table.size and HAD_RULES[had] == repeats and had in self.settings.lists.had_modes:
+                return table.data
+        return self.blend_weights.data
+
     def admit(self, events: Events, consumed_at: int) -> Iterator[Batch]:
         """Give ids their rows. The caller must observe each batch before it takes the next.
 
@@ -104,7 +128,7 @@ class Model:
             part = events[start : start + size]
             users, items = self.user_ids.find(part.users), self.item_ids.find(part.items)
             fitting_users = self.user_ids.fitting(part.users, users, limits.max_users)
-            fitting_items = self.item_ids.fitting(part.items, items, limits.max_items)
+            fitting_items = self.item_ids.fitting(part.items, items, self.item_limit)
             count = min(fitting_users, fitting_items)
             if not count:
                 gone = self.make_room(not fitting_users, not fitting_items)
@@ -113,7 +137,7 @@ class Model:
             rows = np.empty(count, EVENT)
             rows["user"], rows["item"] = self.aliases.accounts(users[:count]), items[:count]
             rows["weight"], rows["repeatable"] = part.weights[:count], part.repeatable[:count]
-            batch = Batch(rows, *new, *gone)
+            batch = Batch(rows, *new, *gone, markets=hashes_of(part.markets[:count] if any(part.markets) else ()))
             self._prepare(batch, consumed_at)
             yield batch
             start, gone = start + count, (no_rows(), no_rows())
@@ -136,9 +160,17 @@ class Model:
         observe_all(self.facts, batch.events)
         if batch.effects:
             self.apply_effects(batch.effects)
+        earlier = self.change_catalogue(batch.catalogue) if batch.catalogue else []
         for name, arrays in entry.factors.items():
             self.factor_parts[name].restore(arrays)
-        return Change(batch, gone_users, gone_items)
+        return Change(batch, gone_users, gone_items, earlier)
+
+    def change_catalogue(self, change: CatalogueChange) -> list[bytes]:
+        """Returns the entries that were replaced."""
+        earlier = list(map(self.catalogue.entry, change.rows))
+        self.catalogue.apply(change)
+        self.item_changes.add(np.array(change.rows, np.int32))
+        return earlier
 
     def apply_effects(self, effects: ControlEffects) -> list[Join]:
         self.grow()
@@ -158,7 +190,8 @@ class Model:
             activity = users["last_seen"][accounts], users["total"][accounts]
             gone_users = self.aliases.with_aliases(choose(self.user_ids.used_rows(), *activity, limits.max_users))
         if for_item:
-            gone_items = choose(self.item_ids.used_rows(), items["last_seen"], items["count"], limits.max_items)
+            rows, room = self.item_ids.used_rows(), self.item_limit - len(self.catalogue)
+            gone_items = choose(rows[~self.catalogue.flags[rows]], items["last_seen"], items["count"], room)
         self.evict(gone_users, gone_items)
         return gone_users, gone_items
 
@@ -169,6 +202,7 @@ class Model:
             self.item_ids.release(items)
             self.items.clear(items)
             self.item_factors.clear(items)
+            self.item_changes.reset()
             self.totals.data["item_left_at"] = self.clock
         if not len(users):
             return []
@@ -198,6 +232,7 @@ class Model:
                 self.user_factors.put(account, (mean,))
             self.consumed_at.put(account, self.consumed_at.data[pair].max())
             in_order = pair[np.argsort(users["last_seen"][pair], kind="stable")]
+            self.markets.note(np.full(2, account, np.int32), self.markets.of(in_order))
             shifts = dict(zip(in_order.tolist(), self.history.join(account, in_order), strict=True))
             join = Join(account, alias, shifts[account], shifts[alias])
             self._clear_users(pair[1:])
@@ -208,10 +243,16 @@ class Model:
     def _clear_users(self, users: Rows) -> None:
         forget_users(self.facts, users)
         self.consumed_at.clear(users)
+        self.markets.clear(users)
         self.user_factors.clear(users if self.tables.user_factors else no_rows())
 
     def _prepare(self, batch: Batch, consumed_at: int) -> None:
         self.grow()
         self.hidden.note_new(batch.new_items)
-        self.history.reserve(batch.events["user"])
-        self.consumed_at.put(batch.events["user"], consumed_at)
+        users, items = batch.events["user"], batch.events["item"]
+        self.history.reserve(users)
+        self.consumed_at.put(users, consumed_at)
+        if len(batch.markets):
+            self.markets.note(users, batch.markets)
+        self.item_events.add(items)
+        self.item_changes.add(items[self.items.data["count"][items] == 0])

@@ -13,7 +13,7 @@ from bpr_stream.records import Records, Rows, as_vectors
 # From 30 events to 300 million, so that some suit any site: the slowest is most of an hour at 100,000 a second.
 HALF_LIVES = 30.0 * 10.0 ** np.arange(8)
 RATES = math.log(2) / HALF_LIVES
-T300, T3K, T30K = 1, 2, 3
+T300, T3K, T30K, T300K = 1, 2, 3, 4
 
 _DECAY = as_vectors(-RATES.astype(np.float32)[None])
 _PRIOR_WEIGHT = np.float32(0.9)
@@ -23,7 +23,7 @@ ITEM = np.dtype(
     [
         ("trends", np.float32, (len(HALF_LIVES),)),  # as they stood at `last_seen`
         ("last_seen", np.int64),
-        ("count", np.int64),  # positive events; an item without any is in no list
+        ("count", np.int64),  # positive events; an item without any is listed only if the catalogue has it
         ("firsts", np.float32),  # the influence of those by a user who had not had it
         ("repeats", np.float32),  # and of the others
         ("stage", np.float32),  # the running mean of ln(1 + how many events its users had before it)
@@ -74,9 +74,8 @@ def prior_of(count: Any, age: Any) -> Any:
 
 @step
 def trend_prior(item: Any, clock: int) -> float:
-    """Minus infinity for an item that is in no list."""
     prior: float = prior_of(item.trends[T3K], clock - item.last_seen)
-    return prior if item.count else -math.inf
+    return prior
 
 
 @step

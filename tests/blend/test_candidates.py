@@ -13,6 +13,7 @@ from bpr_stream.records import NO_ROW
 from bpr_stream.state.blend_schema import FEATURES, GATES
 from tests.blend import twins
 from tests.state.twins import Event, learned, mixed_events
+from tests.support.models import main_request
 
 LIST_LENGTH = MOST_CANDIDATES + 50
 ROUNDING = 1e-3
@@ -43,7 +44,11 @@ def cases(request):
     counts = {item: past.trend_counts(item) for item in past.clicks}
     v, weights = model.item_factors.data["values"].astype(float), model.blend_weights.data.copy()
     for user in model.user_ids.find(list(map(str, ["unknown", DISLIKER, NEWEST, 0, 1, 2, *range(3, 300, 25)]))):
-        top, scoring = ranker.personal(np.array([user], np.int32), LIST_LENGTH), ranker._buffers.view()
+        request = main_request(model, LIST_LENGTH)
+        top, (scoring, _) = (
+            ranker.personal(np.array([user], np.int32), request),
+            ranker.blend_of(model.history.view, request),
+        )
         count, candidates = fill_features(scoring, int(user)), scoring.candidates
         assert not any(scoring.scratch[name].any() for name in scoring.scratch.dtype.names)
         found = candidates.items[:count].tolist(), candidates.features[:count].copy(), candidates.gates.copy()
@@ -63,7 +68,8 @@ def assert_best(chosen, scores, wanted):
 def test_every_source_feature_and_gate_has_a_twin():
     assert [name for name in (*FEATURES.names, *GATES) if not hasattr(twins, name)] == []
     gather = inspect.unwrap(sources.gather)
-    assert list(gather.__code__.co_names) == [source.__name__ for source in twins.SOURCES]
+    called = [name for name in gather.__code__.co_names if callable(getattr(sources, name, None))]
+    assert called == [source.__name__ for source in twins.SOURCES]
 
 
 def test_each_source_adds_its_best_items_that_are_neither_excluded_nor_taken(cases):

@@ -7,9 +7,8 @@ from bpr_stream import Recommender
 from bpr_stream.blend.workspace import MOST_CANDIDATES
 from bpr_stream.explain.history import PastEvent, exclusions_of, history_of
 from bpr_stream.kinds import kind_of
-from bpr_stream.state.history import repeat_rule
 from bpr_stream.state.user_vector import SHARES
-from tests.support.models import stream
+from tests.support.models import main_request, stream
 
 LONG = MOST_CANDIDATES + 30
 
@@ -26,7 +25,9 @@ def row_of(recommender, user):
 
 def explained(recommender, user, items):
     explainer = kind_of(recommender.settings).explainer
-    return explainer(recommender._model, row_of(recommender, user), len(items)).explain(items)
+    return explainer(
+        recommender._model, row_of(recommender, user), main_request(recommender._model, len(items))
+    ).explain(items)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_the_exclusions_are_what_the_ranker_leaves_out(repeats, expected):
     recommender.learn(["v"] * 4, catalogue, ["view"] * 4)
     recommender.learn(["u"] * 4, ["hated", "seen", "bought", "hated"], ["view", "view", "buy", "no"])
     model, user = recommender._model, row_of(recommender, "u")
-    assert exclusions_of(model, user, repeat_rule(recommender.settings.lists.repeats)) == expected
+    assert exclusions_of(model, user, recommender.settings.lists.main.repeats) == expected
     assert {item for item, _ in recommender.recommend("u")} == set(catalogue) - expected.keys()
     assert history_of(model, user)[:2] == [PastEvent("hated", True), PastEvent("bought", False)]
 

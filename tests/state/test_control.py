@@ -7,7 +7,7 @@ from bpr_stream.records import ControlOp, RawEvents
 from bpr_stream.state.control import apply_ops
 from bpr_stream.state.feed_entry import FeedEntry
 from bpr_stream.state.table import Since, dump_parts, restore_parts
-from tests.support.models import KINDS, parts, state_bytes, stream, trained
+from tests.support.models import KINDS, main_request, parts, state_bytes, stream, trained
 
 for_kinds = pytest.mark.parametrize("kind", KINDS)
 
@@ -70,8 +70,8 @@ def test_a_merged_list_is_that_of_one_user_with_both_histories(last):
     recommender.merge("account", "cookie")
     history, rows = recommender._model.history, recommender._model.user_ids.find(["one", "account"])
     assert np.array_equal(history.read(rows[:1])[1], history.read(rows[1:])[1])
-    as_guest = recommender._ranker.for_guests(*history.read(rows[:1]), 10)
-    assert np.array_equal(as_guest.scores, recommender._ranker.personal(rows[1:], 10).scores)
+    as_guest = recommender._ranker.for_guests(*history.read(rows[:1]), request := main_request(recommender._model, 10))
+    assert np.array_equal(as_guest.scores, recommender._ranker.personal(rows[1:], request).scores)
 
 
 def test_merges_chain_and_a_shared_device_follows_its_latest_login():
@@ -136,7 +136,7 @@ def test_a_replica_and_a_restored_copy_give_the_same_lists_after_any_control_mes
         restore_parts(replica.factor_parts, dump_parts(model.factor_parts, Since.START))
         rows = model.user_ids.used_rows()
         ours, theirs = (
-            ranker.personal(each.aliases.accounts(rows), 10)
+            ranker.personal(each.aliases.accounts(rows), main_request(model, 10))
             for ranker, each in zip(rankers, (model, replica), strict=True)
         )
         assert np.array_equal(ours.items, theirs.items)

@@ -21,7 +21,7 @@ from bpr_stream.recommend.rank import lists_of_ids
 from bpr_stream.records import ControlOp, TopicOffsets
 from bpr_stream.state.control import apply_ops
 from tests.support.kafka import ApacheKafka
-from tests.support.models import KINDS, stream
+from tests.support.models import KINDS, main_request, stream
 from tests.support.processes import Deployment
 from tests.support.released import released_environment
 from tests.support.stored import Stored
@@ -38,7 +38,7 @@ def path_of(version, name=""):
 def lists_of(state):
     """For each of USERS, the scores of their best items."""
     model = state.model
-    top = kind_of(state.settings).ranker(model).personal(model.user_ids.find(USERS), 10)
+    top = kind_of(state.settings).ranker(model).personal(model.user_ids.find(USERS), main_request(model, 10))
     return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model.item_ids.texts)]
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from bpr_stream import Recommender
+from bpr_stream.recommend.cross_shard import joint_ranker
+from bpr_stream.recommend.rank import Request, lists_of_ids
 from bpr_stream.state.table import Since, dump_parts
 
 KINDS = ["context", "mf"]
@@ -30,3 +32,13 @@ def parts(recommender):
 def state_bytes(recommender):
     """Everything that a checkpoint would hold."""
     return {name: array.tobytes() for name, array in dump_parts(parts(recommender), Since.START).items()}
+
+
+def main_request(model, n):
+    return Request(n, model.settings.lists.main)
+
+
+def joint_trending(ranker, reports, n):
+    """The items and the scores of the main trending list over these shards' reports."""
+    joint = joint_ranker(ranker, reports)
+    return next(lists_of_ids(joint.trending(main_request(joint.model, n)), joint.model.item_ids.texts))

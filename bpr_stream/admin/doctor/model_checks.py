@@ -60,7 +60,7 @@ class StoredChecks:
             refuse_half_a_backfill(self._client, stored, manifests.index(None))
         first = next(filter(None, manifests))
         split = split_warning(split_share(manifest.user_sample for manifest in manifests if manifest))
-        if warnings := [*filter(None, (split, first.repeats_warning(self._settings), first.counts.alias_warning()))]:
+        if warnings := [*filter(None, (split, first.settings_warning(self._settings), first.counts.alias_warning()))]:
             return "warning", " ".join(warnings)
         described = f"{model.kind}, {model.factors} factors, {events:,} events"
         described += f" on {len(shards)} shards" * (len(shards) > 1)

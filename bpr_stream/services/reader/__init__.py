@@ -4,6 +4,8 @@ service       taking over the lists, and the path of an event from the feed to i
 replica       the reader's copy of the model
 scheduler, user_queue   what is written next, and the users who wait
 context       what every kind of list needs
-user_lists, trending_list, similar_lists     the three kinds of list
+list_set      what all lists of one kind and one name share
+rule_watch, holdings    which items have left or returned, and which lists hold them
+user_lists, similar_lists, trending_lists, sliced_lists     the kinds of list
 refresh       the background work that keeps idle lists right
 """

@@ -1,7 +1,6 @@
 """What every kind of list needs: the model, its ranker, the way to Redis, and the gauges that describe the lists."""
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,12 +9,12 @@ from bpr_stream.kinds import kind_of
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.persist.shard_exchange import FencedShardExchange
-from bpr_stream.recommend.rank import lists_of_ids
+from bpr_stream.recommend.rank import Request, lists_of_ids
 from bpr_stream.records import NO_ROW, Records, Rows
+from bpr_stream.rules import Rules
 from bpr_stream.services.reader.replica import Replica
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.state.blend_schema import FEATURES, GATES
-from bpr_stream.state.ids import Ids
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import Table
 from bpr_stream.state.trend import HALF_LIVES
@@ -25,29 +24,19 @@ _REPORT_SECONDS = 2.0
 _COVERAGE_SECONDS = 3600
 
 
-class Lists(Protocol):
-    """A list for each user, or for each item."""
-
-    ids: Ids
-
-    def key(self, owner_id: str, /) -> str: ...
-
-    def publish(self, rows: Rows, /) -> int:
-        """Returns how many lists were written."""
-
-    def delete(self, owner_ids: Sequence[str], /) -> None:
-        """Delete the lists of those among these ids that should have none."""
-
-
 class ListContext:
     def __init__(self, replica: Replica, store: ListStore, metrics: ReaderMetrics, clock: Clock) -> None:
         self.model, self.settings, self.keys = replica.model, replica.settings, replica.checkpoints.keys
         self.store, self.metrics, self.clock = store, metrics, clock
         self.ranker, self.gauges = kind_of(self.settings).ranker(self.model), ListGauges(self.model, metrics, clock)
+        self.list_names = store.register(self.settings.lists.rules)
         is_sharded = self.settings.scale.shards > 1
         self.exchange = (
             FencedShardExchange(replica.checkpoints.client, self.keys, store.ownership) if is_sharded else None
         )
+
+    def request(self, rules: Rules) -> Request:
+        return Request(rules.size, rules, self.clock.time())
 
     def values(self, top: Top, source: str) -> list[PublishedList]:
         name, now = self.settings.model.name, round(self.clock.time(), 3)

@@ -1,24 +1,26 @@
-"""Background work on lists that no event touches: as the trend moves, after a hide or a show, and when owners leave."""
+"""Background work on lists that no event touches: as the trend moves, as items come and go, and when owners leave."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from bpr_stream.persist.lists import ListStore
-from bpr_stream.records import Rows
-from bpr_stream.services.reader.context import ListContext, Lists
+from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.user_lists import UserLists
 
-_BATCH_USERS = 32  # few, as a click that comes meanwhile has to wait for them
+_SWEPT_USERS = 32  # few, as a click that comes meanwhile has to wait for them
 _BATCH_IDS = 2000
+_RARE_SHARE = 0.02
 
 
 class Sweep:
     """Refreshes idle users' lists in turn, within a share of the reader's time."""
 
-    def __init__(self, context: ListContext, lists: UserLists) -> None:
+    def __init__(self, context: ListContext, lists: Sequence[UserLists]) -> None:
         self._context, self._lists, self._users = context, lists, context.model.history.users
         self._share, self._allowed_at, self._cursor = context.settings.lists.sweep_cpu_share, 0.0, 0
         self.restart()
@@ -34,73 +36,130 @@ class Sweep:
     def work(self) -> None:
         if (start := self._context.clock.monotonic()) < self.due_at:
             return
-        count = min(_BATCH_USERS, self._unswept)
+        count = min(_SWEPT_USERS, self._unswept)
         users = (self._cursor + np.arange(count, dtype=np.int32)) % self._users.size
-        self._context.metrics.swept.inc(self._lists.publish(users))
+        self._context.metrics.swept.inc(sum(lists.publish(users) for lists in self._lists))
         self._cursor, self._unswept = int(users[-1]) + 1, self._unswept - count
         self._allowed_at = start + (self._context.clock.monotonic() - start) / self._share
 
 
-class RewriteAll:
-    """Writes every list anew, as a shown item may belong in any. Nothing wrong is served meanwhile, so it rests."""
+class Round(ABC):
+    """Goes round a set's lists, until it has passed each of them since it was last asked to."""
 
-    ROWS, CPU_SHARE = 64, 0.25
+    CPU_SHARE = 1.0
 
-    def __init__(self, context: ListContext, lists: Lists) -> None:
-        self._context, self._lists = context, lists
-        self._place, self._allowed_at = (0, 0), 0.0  # a place is a lap and a row
-        self._requests: deque[tuple[tuple[int, int], int]] = deque()
+    def __init__(self, context: ListContext, lists: ListSet) -> None:
+        self._clock, self._lists = context.clock, lists
+        self._position, self._allowed_at = (0, 0), 0.0  # a position is a lap and a row
+        self._requests: deque[tuple[tuple[int, int], int | None]] = deque()
+
+    @abstractmethod
+    def _step(self, row: int) -> int:
+        """Do a few lists from this row on, and return the row to go on from."""
 
     @property
     def due_at(self) -> float:
-        return self._allowed_at if self._requests else math.inf
+        return self._allowed_at if self._requests and not self._lists.watch.problem else math.inf
 
     @property
     def ops(self) -> int | None:
         """How many of the model's control messages it has nothing more to do for; None for all."""
-        return self._requests[0][1] if self._requests else None
+        return next((ops for _, ops in self._requests if ops is not None), None)
 
-    def request(self, ops_before: int) -> None:
-        lap, row = self._place
-        if not self._requests or self._requests[-1][0] != (lap + 1, row):
-            self._requests.append(((lap + 1, row), ops_before))
+    def request(self, ops_before: int | None = None) -> None:
+        """Give `ops_before` if a control message asks for it."""
+        lap, row = self._position
+        if self._requests and self._requests[-1][0] == (lap + 1, row):
+            earlier = self._requests.pop()[1]
+            ops_before = ops_before if earlier is None else earlier
+        self._requests.append(((lap + 1, row), ops_before))
 
     def work(self) -> None:
-        clock, (lap, row), size = self._context.clock, self._place, len(self._lists.ids.texts)
-        if (start := clock.monotonic()) < self.due_at:
+        if (start := self._clock.monotonic()) < self.due_at:
             return
-        self._lists.publish(self._stale(np.arange(row, min(row + self.ROWS, size), dtype=np.int32)))
-        self._place = (lap, row + self.ROWS) if row + self.ROWS < size else (lap + 1, 0)
-        self._allowed_at = start + (clock.monotonic() - start) / self.CPU_SHARE
-        while self._requests and self._requests[0][0] <= self._place:
+        lap, row = self._position
+        row = self._step(row)
+        self._position = (lap, row) if row < len(self._lists.ids.texts) else (lap + 1, 0)
+        self._allowed_at = start + (self._clock.monotonic() - start) / self.CPU_SHARE
+        while self._requests and self._requests[0][0] <= self._position:
             self._requests.popleft()
 
-    def _stale(self, rows: Rows) -> Rows:
-        return rows
+
+class RemoveSpoiled(Round):
+    """Writes anew the lists that hold an item which has been hidden, or no longer suits the rules. It never rests."""
+
+    def _step(self, row: int) -> int:
+        return self._lists.repair(row, most_holders=None)
 
 
-class RemoveHidden(RewriteAll):
-    """Reads every list, and writes anew those that hold a hidden item. It never rests."""
+class RemoveRare(Round):
+    """The same for items that few lists hold, which need not wait until a bestseller has left all of its own."""
 
-    ROWS, CPU_SHARE = 256, 1.0
+    def _step(self, row: int) -> int:
+        return self._lists.repair(row, most_holders=math.ceil(_RARE_SHARE * len(self._lists.ids)))
 
-    def _stale(self, rows: Rows) -> Rows:
-        lists, hidden = self._lists, self._context.model.hidden.ids
-        values = self._context.store.get([lists.key(lists.ids.texts[row]) for row in rows.tolist()])
-        return rows.compress([bool(value and hidden.has_any(value.items)) for value in values])
+
+class AddReturned(Round):
+    """Ranks every list, and writes those that an item returns to. Nothing wrong is served meanwhile, so it rests."""
+
+    CPU_SHARE = 0.25
+
+    def _step(self, row: int) -> int:
+        stop = min(row + max(1, self._lists.BATCH // 2), len(self._lists.ids.texts))
+        self._lists.publish(np.arange(row, stop, dtype=np.int32), only_improved=True)
+        return stop
+
+
+class Upkeep:
+    """Keeps one set of lists true to its rules."""
+
+    def __init__(self, context: ListContext, lists: ListSet) -> None:
+        self.lists = lists
+        self._spoiled, self._rare, self._returned = self.rounds = [
+            kind(context, lists) for kind in (RemoveSpoiled, RemoveRare, AddReturned)
+        ]
+
+    def note_control(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
+        if has_hidden:
+            self._spoiled.request(ops_before)
+            self._rare.request()
+        if has_shown:
+            self._returned.request(ops_before)
+        if has_hidden or has_shown:
+            self.lists.watch.expire()
+
+    def start_over(self) -> None:
+        """Nothing is known of what has changed, so look at every list, and then write each anew."""
+        self.lists.watch.outdate_all()
+        self.lists.watch.expire()
+        self._spoiled.request()
+        self._returned.request()
+
+    def check(self) -> None:
+        has_left, has_returned = self.lists.watch.check()
+        if has_left:
+            self._spoiled.request()
+            self._rare.request()
+        if has_returned:
+            self._returned.request()
 
 
 class ListDeletions:
     """The feed names those who leave. Those who left while no reader followed it are found by a scan of the lists.
 
-    `other_starts` are those of further keys that end in an id, and that `lists.delete` clears too.
+    `starts` are those of the keys that end in an id, and that `delete` clears.
     """
 
     def __init__(
-        self, lists: Lists, store: ListStore, published_clock: int, left_at: int, other_starts: Sequence[str] = ()
+        self,
+        delete: Callable[[Sequence[str]], None],
+        store: ListStore,
+        starts: Sequence[str],
+        published_clock: int,
+        left_at: int,
     ) -> None:
-        self._lists, self._store, self._ids = lists, store, list[str]()
-        self._unscanned = [lists.key(""), *other_starts] if left_at >= max(1, published_clock) else []
+        self._delete, self._store, self._ids = delete, store, list[str]()
+        self._unscanned = list(starts) if left_at >= max(1, published_clock) else []
         self._cursor = 0
         self.published_clock = published_clock  # all that left before it are without a list
 
@@ -115,10 +174,10 @@ class ListDeletions:
     def work(self) -> None:
         if self._unscanned:
             cursor, listed = self._store.scan(self._cursor, self._unscanned[0])
-            self._lists.delete(listed)
+            self._delete(listed)
             self._cursor = cursor
             if not cursor:
                 del self._unscanned[0]
         while self._ids:
-            self._lists.delete(self._ids[-_BATCH_IDS:])
+            self._delete(self._ids[-_BATCH_IDS:])
             del self._ids[-_BATCH_IDS:]

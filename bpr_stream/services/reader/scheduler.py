@@ -1,18 +1,26 @@
 """Decides what the reader writes next: what must go, then trending, then users with new events, then idle work."""
 
+import logging
 from collections import deque
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
-from bpr_stream.services.reader.context import ListContext, Lists
-from bpr_stream.services.reader.refresh import ListDeletions, RemoveHidden, RewriteAll, Sweep
+from bpr_stream.records import NO_ROW
+from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.services.reader.refresh import ListDeletions, Sweep, Upkeep
 from bpr_stream.services.reader.replica import FeedUpdate, Replica
 from bpr_stream.services.reader.similar_lists import SimilarLists
-from bpr_stream.services.reader.trending_list import TrendingList
+from bpr_stream.services.reader.sliced_lists import SlicedLists, delete_slices
+from bpr_stream.services.reader.trending_lists import TrendingLists
 from bpr_stream.services.reader.user_lists import UserLists
 from bpr_stream.services.reader.user_queue import UserQueue
 from bpr_stream.state.batch import ControlEffects
+from bpr_stream.state.catalogue import CatalogueChange, changed_fields
+
+log = logging.getLogger(__name__)
 
 _BATCH_USERS = 256
 _OVERDUE_USERS = 128
@@ -33,30 +41,35 @@ class ListScheduler:
         has_missed_ops = ops != self._model.ops
         clock = max(0, clock - has_missed_ops)  # control messages do not move the clock
 
-        self._users, self._trending = UserLists(context), TrendingList(context)
-        has_similar = context.keys.shard == 0 and context.settings.lists.similar_cpu_share > 0
-        self._similar = SimilarLists(context) if has_similar else None
-        kinds: list[Lists] = [self._users, self._similar] if self._similar else [self._users]
-        totals = self._model.totals.data[0]
-        parts = [context.keys.person("")] if context.exchange else []  # a user's part may outlast their list
-        self._deletions = [ListDeletions(self._users, context.store, clock, int(totals["user_left_at"]), parts)]
-        if self._similar:
-            self._deletions.append(ListDeletions(self._similar, context.store, clock, int(totals["item_left_at"])))
-        self._hiding, self._showing = ([kind(context, lists) for lists in kinds] for kind in (RemoveHidden, RewriteAll))
+        self._trending = TrendingLists(context)
+        self._users, self._similar, self._sliced = _list_sets(context)
+        sets: list[ListSet] = [*self._users, *self._similar, *self._sliced]
+        self._upkeep = [Upkeep(context, lists) for lists in sets]
+        self._watches = [*self._trending.watches, *(lists.watch for lists in sets)]
+        self._problems: dict[str, str] = {}
+        self._deletions = self._list_deletions(clock)
         self._sweep = Sweep(context, self._users)
-        self._urgent_work: list[_Task] = [self._trending, *self._hiding, *self._showing]
-        self._idle_work: list[_Task] = [self._sweep, self._similar] if self._similar else [self._sweep]
+        self._rounds = [each for upkeep in self._upkeep for each in upkeep.rounds]
+        self._turns = deque[_Task]([*self._rounds, *self._sliced])
+        self._idle_work: list[_Task] = [self._sweep, *self._similar]
 
         # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
         self._queue, self._overdue, missed = UserQueue(), UserQueue(), replica.users_seen_after(clock)
         self._overdue.add(missed.users, missed.clocks, missed.record_times_ms)
         self._unpublished_ops: deque[tuple[int, int]] = deque()  # a clock, and the ops before it
         if has_missed_ops:
-            self._apply_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
+            self._note_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
+        for upkeep in self._upkeep:  # the catalogue or the rules may have changed while no reader was at work
+            if len(self._model.catalogue) or upkeep.lists.rules.name or (has_missed_ops and clock > 0):
+                upkeep.start_over()
+        for watch in self._trending.watches:
+            watch.expire()
+        for name in context.settings.lists.rules:
+            context.metrics.blocked.labels(name).set(0)
 
     def note(self, update: FeedUpdate | None) -> None:
-        """The model has changed, by these events or control messages, or else by new factors."""
-        self._trending.is_stale = True
+        """The model has changed, by this update or else by new factors."""
+        self._mark_trends_stale()
         self._sweep.restart()
         if not update:
             return
@@ -65,10 +78,12 @@ class ListScheduler:
             before = self._model.clock - max(1, len(change.batch.events))
             for deletions, gone in zip(self._deletions, (change.gone_users, change.gone_items), strict=False):
                 deletions.add(gone, before)
-            if self._similar and change.gone_items:
-                self._similar.forget(change.batch.gone_items)
+            for similar in self._similar if change.gone_items else ():
+                similar.forget(change.batch.gone_items)
             if change.batch.effects:
-                self._apply_effects(change.batch.effects)
+                self._note_effects(change.batch.effects)
+            if change.batch.catalogue:
+                self._note_catalogue(change.batch.catalogue, change.earlier_entries)
 
     def published(self) -> tuple[int, int]:
         """A reader that starts after this one has nothing to do up to this clock, and for this many ops."""
@@ -77,7 +92,7 @@ class ListScheduler:
         while self._unpublished_ops and self._unpublished_ops[0][0] <= clock:
             self._unpublished_ops.popleft()
         ops = [self._replica.saved_ops, self._trending.ops]
-        ops += [each.ops for each in (*self._hiding, *self._showing) if each.ops is not None]
+        ops += [count for each in self._rounds if (count := each.ops) is not None]
         ops += [self._unpublished_ops[0][1]] if self._unpublished_ops else []
         return max(0, min(clock, self._replica.saved_clock)), min(ops)
 
@@ -85,15 +100,22 @@ class ListScheduler:
         """How long it is until there is something to write."""
         if self._queue or self._overdue or any(self._deletions):
             return 0.0
-        return max(
-            0.0, min(task.due_at for task in self._urgent_work + self._idle_work) - self._context.clock.monotonic()
-        )
+        tasks: list[_Task] = [self._trending, *self._turns, *self._idle_work]
+        due_at = min(min(task.due_at for task in tasks), *(watch.due_at for watch in self._watches))
+        return max(0.0, due_at - self._context.clock.monotonic())
 
     def write_urgent_lists(self) -> None:
         for deletions in self._deletions:  # first, as it makes room in Redis
             deletions.work()
-        for task in self._urgent_work:
+        now = self._context.clock.monotonic()
+        if any(watch.due_at <= now for watch in self._watches):
+            self._check_rules(now)
+        self._trending.work()
+        # One piece of one task, so that a click waits no longer however many lists there are.
+        if task := next((task for task in self._turns if task.due_at <= now), None):
             task.work()
+            self._turns.remove(task)
+            self._turns.append(task)
 
     def write_waiting_users(self) -> bool:
         """Returns whether any user was waiting."""
@@ -110,24 +132,94 @@ class ListScheduler:
         self._context.metrics.queue_depth.set(len(self._queue) + len(self._overdue))
         self._context.metrics.events.set(self._model.clock)
 
-    def _apply_effects(self, effects: ControlEffects) -> None:
-        self._apply_ops(self._model.ops - effects.ops, bool(effects.hidden), bool(effects.shown))
+    def _list_deletions(self, clock: int) -> list[ListDeletions]:
+        context, keys, totals = self._context, self._context.keys, self._model.totals.data[0]
+        starts = [keys.user("", name) for name in context.list_names]
+        starts += [keys.person("")] if context.exchange else []  # a user's part may outlast their list
+        deletions = [ListDeletions(self._users[0].delete, context.store, starts, clock, int(totals["user_left_at"]))]
+        if self._similar:
+            starts, left_at = [keys.similar("", name) for name in context.list_names], int(totals["item_left_at"])
+            deletions.append(ListDeletions(self._similar[0].delete, context.store, starts, clock, left_at))
+        return deletions
+
+    def _mark_trends_stale(self) -> None:
+        self._trending.is_stale = True
+        for sliced in self._sliced:
+            sliced.is_stale = True
+
+    def _check_rules(self, now: float) -> None:
+        for watch in self._trending.watches:
+            if watch.due_at <= now and any(watch.check()):
+                self._mark_trends_stale()
+        for upkeep in self._upkeep:
+            if upkeep.lists.watch.due_at <= now:
+                upkeep.check()
+        self._report_problems({watch.rules.name: watch.problem for watch in self._watches if watch.problem})
+
+    def _report_problems(self, problems: dict[str, str]) -> None:
+        for name in problems.keys() | self._problems.keys():
+            title = self._context.settings.lists.rules[name].title
+            self._context.metrics.blocked.labels(name).set(name in problems)
+            if name not in problems:
+                log.info("The rules of [%s] suit the catalogue now.", title)
+            elif problems[name] != self._problems.get(name):
+                log.warning("%s The reader leaves the lists of [%s] as they are.", problems[name], title)
+        self._problems = problems
+
+    def _note_catalogue(self, change: CatalogueChange, earlier_entries: Sequence[bytes]) -> None:
+        is_needed = any(watch.rules.grouping_fields for watch in self._watches)
+        names = list(map(changed_fields, earlier_entries, change.entries)) if is_needed else []
+        new = [row for row, entry in zip(change.rows, earlier_entries, strict=True) if not entry]
+        for watch in self._watches:
+            watch.note_arrivals(new)
+        for watch in self._trending.watches:
+            watch.note_items(change.rows, names)
+        for upkeep in self._upkeep:
+            upkeep.lists.note_regrouped(upkeep.lists.watch.note_items(change.rows, names))
+
+    def _note_effects(self, effects: ControlEffects) -> None:
+        self._note_ops(self._model.ops - effects.ops, bool(effects.hidden), bool(effects.shown))
+        shown = self._model.item_ids.find(effects.shown)
+        for upkeep in self._upkeep:
+            upkeep.lists.watch.note_arrivals(shown[shown != NO_ROW].tolist())
         accounts = np.unique(np.array([account for account, _ in effects.merged], np.int32))
         self._queue.add(accounts, np.full(len(accounts), self._model.clock), np.zeros(len(accounts), np.int64))
         for account in accounts.tolist():
-            self._deletions[0].add(self._users.unlisted_aliases(account), self._model.clock - 1)
+            self._deletions[0].add(self._users[0].unlisted_aliases(account), self._model.clock - 1)
 
-    def _apply_ops(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
+    def _note_ops(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
         self._unpublished_ops.append((self._model.clock, ops_before))
-        for each in self._hiding * has_hidden + self._showing * has_shown:
-            each.request(ops_before)
+        for upkeep in self._upkeep:
+            upkeep.note_control(ops_before, has_hidden, has_shown)
 
     def _publish_waiting(self, queue: UserQueue, most: int) -> None:
         if not queue:
             return
         waiting = queue.peek(most)
-        self._users.publish(waiting["user"])
+        users = np.ascontiguousarray(waiting["user"])
+        for lists in self._users:
+            lists.publish(users)
         queue.remove(waiting)
         now, times_ms = self._context.clock.time(), waiting["record_time_ms"]
         for time_ms in times_ms[times_ms > 0].tolist():
             self._context.metrics.freshness.observe(max(0.0, now - time_ms / 1000))
+
+
+def _list_sets(context: ListContext) -> tuple[list[UserLists], list[SimilarLists], list[SlicedLists]]:
+    """The main list's come first. Every shard writes its own users' lists, and shard 0 the others."""
+    settings, every = context.settings.lists, list(context.settings.lists.rules.values())
+    users = [UserLists(context, rules) for rules in every if "user" in rules.targets]
+    if context.keys.shard:
+        return users, [], []
+    of_items = [rules for rules in every if "similar" in rules.targets and settings.similar_cpu_share]
+    sliced = []
+    for rules in every:
+        if "trending" in rules.targets and (rules.match or rules.per):
+            sliced.append(SlicedLists(context, rules))
+        else:  # it may have had some under its earlier rules
+            delete_slices(context, rules.name, context.store.slices(rules.name))
+    return (
+        users,
+        [SimilarLists(context, rules, settings.similar_cpu_share / len(of_items)) for rules in of_items],
+        sliced,
+    )

@@ -18,13 +18,16 @@ from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore
 from bpr_stream.persist.manifest import NewerFormatError
 from bpr_stream.persist.shards import no_such_shard
-from bpr_stream.records import Events, Shard
+from bpr_stream.recommend.rank import Request
+from bpr_stream.records import Events, ItemUpdate, Shard
+from bpr_stream.rules import Reservation, Rules, parse_where
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.replica import Replica
 from bpr_stream.services.reader.scheduler import ListScheduler
 from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, model_title
 from bpr_stream.services.supervisor import ShardSupervisor
 from bpr_stream.settings import Settings
+from bpr_stream.state.control import update_items
 from bpr_stream.state.facts import observe_all
 
 log = logging.getLogger("bpr_stream.services.reader")
@@ -35,17 +38,21 @@ _ASK_SECONDS = 0.5
 
 
 @cache
-def warm_up(kind_name: str, factors: int) -> None:
+def warm_up(kind_name: str, factors: int, has_rules: bool) -> None:
     """Compile or load the reader's kernels on a toy model, so that no click has to wait for them."""
     settings = Settings().replace({"model.kind": kind_name, "model.factors": factors})
-    kind = kind_of(settings)
+    kind, users = kind_of(settings), np.zeros(1, np.int32)
     model = kind.new_model(settings)
     event = Events(["user"], ["item"], np.ones(1, np.float32), np.zeros(1, np.bool_), np.zeros(1, np.int64))
     for batch in model.admit(event, 0):
         observe_all(model.facts, batch.events)
     ranker = kind.ranker(model)
-    ranker.personal(np.zeros(1, np.int32), 1)  # runs out of candidates, and so searches every item too
-    ranker.trending(1)
+    ranker.personal(users, Request(1, Rules()))  # runs out of candidates, and so searches every item too
+    ranker.trending(Request(1, Rules()))
+    if has_rules:
+        where = parse_where({"tag": "a"})
+        for _ in update_items(model, [ItemUpdate("item", {"tag": "a"})], {"tag": "tags"}):
+            ranker.personal(users, Request(1, Rules(max_per=(("tag", 1),), reserve=(Reservation((1,), where),))))
 
 
 class Reader(Service):
@@ -98,7 +105,7 @@ class ReaderLoop:
                 scheduler.note(update)  # the event's user joins the queue
         if self._check.is_due:
             self._check_head(replica)
-        scheduler.write_urgent_lists()  # deletions, the trending list, and what control messages have changed
+        scheduler.write_urgent_lists()  # deletions, trending, and lists that hides or the catalogue have outdated
         if not scheduler.write_waiting_users():  # ranked, and written to each user's key
             scheduler.write_idle_lists()
         scheduler.report()
@@ -107,7 +114,7 @@ class ReaderLoop:
         head = self._checkpoints.head()
         with self._noting_a_broken_feed():
             replica.feed.check(head)
-            self._warn(head.manifest.repeats_warning(self._settings) if head.manifest else None)
+            self._warn(head.manifest.settings_warning(self._settings) if head.manifest else None)
         self._mark(replica)
         self._check.restart()
 
@@ -124,8 +131,8 @@ class ReaderLoop:
     def _load(self) -> None:
         head, old = self._checkpoints.head(), self._replica
         if head.manifest and not old:  # before the claim, while the reader before this one is still at work
-            stored = head.manifest.for_reading(self._settings).model
-            warm_up(stored.kind, stored.factors)
+            stored, lists = head.manifest.for_reading(self._settings).model, self._settings.lists.rules.values()
+            warm_up(stored.kind, stored.factors, any(rules.needs_catalogue for rules in lists))
             head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
         if head.manifest is None:
             problem = f"Redis holds no model {self._settings.model.name!r} yet"

@@ -1,4 +1,4 @@
-"""Writes `bpr:similar:<id>` on a budget: first the items that have no list, then the busiest and longest waiting."""
+"""Writes the lists of similar items on a budget: first for items that have none, then the busiest and oldest."""
 
 import math
 from collections.abc import Sequence
@@ -6,25 +6,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpr_stream.records import NO_ROW, Rows
+from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.state.table import Table
 
-_BATCH_ITEMS = 32
 _CHOSEN_ITEMS = 256  # or this share of a large catalogue, as choosing looks at all of it
 _CHOSEN_SHARE = 0.005
 _WRITTEN = np.dtype([("clock", np.int64), ("count", np.int64)])  # the model's and the item's, at its last list
 
 
-class SimilarLists:
-    def __init__(self, context: ListContext) -> None:
-        self._context, self._model, self._settings = context, context.model, context.settings.lists
-        self.ids, self.key = context.model.item_ids, context.keys.similar
+class SimilarLists(ListSet):
+    BATCH = 32
+
+    def __init__(self, context: ListContext, rules: Rules, cpu_share: float) -> None:
+        super().__init__(context, rules.of_target("similar"), context.model.item_ids)
         self._written, self._chosen = Table(_WRITTEN), np.empty(0, np.int32)
-        self._allowed_at, self._settled_clock = 0.0, 0
+        self._cpu_share, self._allowed_at, self._settled_clock = cpu_share, 0.0, 0
+
+    def key(self, owner_id: str) -> str:
+        return self._context.keys.similar(owner_id, self.rules.name)
 
     @property
     def due_at(self) -> float:
-        return math.inf if self._settled_clock == self._model.clock else self._allowed_at
+        return math.inf if self.watch.problem or self._settled_clock == self._model.clock else self._allowed_at
 
     def work(self) -> None:
         clock, start = self._context.clock, self._context.clock.monotonic()
@@ -34,35 +39,52 @@ class SimilarLists:
             self._chosen = self._choose()
         if not len(self._chosen):
             self._settled_clock = self._model.clock
-        self.publish(self._chosen[:_BATCH_ITEMS])
-        self._chosen = self._chosen[_BATCH_ITEMS:]
-        self._allowed_at = start + (clock.monotonic() - start) / self._settings.similar_cpu_share
-
-    def publish(self, items: Rows) -> int:
-        context, model = self._context, self._model
-        items = items[model.items.data["count"][items] > 0]
-        if len(items):
-            values = context.values(context.ranker.similar(items, self._settings.size), "similar")
-            keys = [self.key(self.ids.texts[item]) for item in items.tolist()]
-            expiries = [int(context.clock.time()) + self._settings.ttl_seconds] * len(keys)
-            context.store.write(zip(keys, values, expiries, strict=True))
-            context.metrics.similar.inc(len(keys))
-            self._written.grow(model.items.size)
-            self._written.data["clock"][items] = model.clock
-            self._written.data["count"][items] = model.items.data["count"][items]
-        return len(items)
+        self.publish(self._chosen[: self.BATCH])
+        self._chosen = self._chosen[self.BATCH :]
+        self._allowed_at = start + (clock.monotonic() - start) / self._cpu_share
 
     def delete(self, item_ids: Sequence[str]) -> None:
-        rows = self.ids.find(item_ids).tolist()  # some may have come back
-        self._context.store.delete([self.key(each) for each, row in zip(item_ids, rows, strict=True) if row == NO_ROW])
+        """Delete these items' lists of every name, unless they have come back."""
+        context, rows = self._context, self.ids.find(item_ids).tolist()
+        gone = [item_id for item_id, row in zip(item_ids, rows, strict=True) if row == NO_ROW]
+        context.store.delete([context.keys.similar(each, name) for each in gone for name in context.list_names])
+
+    def note_regrouped(self, items: Sequence[int]) -> None:
+        if self.rules.same and items:
+            self.forget(np.array(items, np.int32))
+            self._settled_clock = -1
+
+    def _publish(self, owners: Rows, only_improved: bool) -> int:
+        context, model = self._context, self._model
+        has_events = model.items.data["count"][owners] > 0
+        self._forget(owners[~has_events])
+        if not len(items := owners[has_events]):
+            return 0
+        top = context.ranker.similar(items, context.request(self.rules))
+        if only_improved:
+            items, top = self._improved(items, top)
+        keys, expires_at = (
+            map(self.key, self.ids.at(items.tolist())),
+            int(context.clock.time()) + context.settings.lists.ttl_seconds,
+        )
+        self._write(
+            items,
+            top,
+            ((key, value, expires_at) for key, value in zip(keys, context.values(top, "similar"), strict=True)),
+        )
+        context.metrics.similar.inc(len(items))
+        self._written.grow(model.items.size)
+        self._written.data["clock"][items] = model.clock
+        self._written.data["count"][items] = model.items.data["count"][items]
+        return len(items)
 
     def forget(self, items: Rows) -> None:
-        """These rows pass to new items."""
+        """Treat these items as having no list."""
         self._written.grow(self._model.items.size)
         self._written.clear(items)
 
     def _choose(self) -> Rows:
-        """By (events since its list, everyone's) x (1 + those of its own)."""
+        """The most urgent items, by (all events since the item's list) x (1 + its own among them)."""
         counts, clock = self._model.items.data["count"], float(self._model.clock)
         self._written.grow(len(counts))
         written = self._written.data

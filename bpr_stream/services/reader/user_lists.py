@@ -1,4 +1,4 @@
-"""Writes `bpr:user:<id>`. An account's latest aliases get the same list under their own ids."""
+"""Writes `bpr:user:<id>` and its named lists. An account's latest aliases get the same list under their own ids."""
 
 from collections.abc import Sequence
 
@@ -7,34 +7,31 @@ import numpy as np
 from bpr_stream.compiled.top import Top
 from bpr_stream.recommend.cross_shard import history_part, joined_histories
 from bpr_stream.records import NO_ROW, Rows
+from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.list_set import ListSet
 
 LISTED_ALIASES = 8  # a shared account may have thousands, and each would cost a write at every click
 _JOINING_TRIES = 3
 
 
-class UserLists:
-    def __init__(self, context: ListContext) -> None:
-        self._context, self._model, self._settings = context, context.model, context.settings.lists
-        self.ids, self.key = context.model.user_ids, context.keys.user
+class UserLists(ListSet):
+    BATCH = 128
 
-    def publish(self, users: Rows) -> int:
-        model = self._model
-        users = np.unique(model.aliases.accounts(users)) if model.aliases else users
-        is_alive = model.consumed_at.data[users] > self._context.clock.time() - self._settings.ttl_seconds
-        users = users[is_alive & (model.history.users.data["total"][users] > 0)]
-        is_merged = np.zeros(len(users), bool)
-        if self._context.exchange and model.aliases:
-            is_merged[:] = [bool(model.aliases.of(user)) for user in users.tolist()]
-            self._publish_joined(users[is_merged])
-        self._publish_alone(users[~is_merged])
-        return len(users)
+    def __init__(self, context: ListContext, rules: Rules) -> None:
+        super().__init__(context, rules.of_target("user"), context.model.user_ids)
+        self._ttl_seconds = context.settings.lists.ttl_seconds
+        metrics = context.metrics
+        self._ranked, self._short = metrics.ranked.labels(rules.name), metrics.short.labels(rules.name)
+
+    def key(self, owner_id: str) -> str:
+        return self._context.keys.user(owner_id, self.rules.name)
 
     def delete(self, user_ids: Sequence[str]) -> None:
-        """Some may have come back. Of several shards, each deletes only the lists that it wrote."""
+        """Delete these users' lists of every name, unless they have come back. A shard deletes only those it wrote."""
         rows, context = self.ids.find(user_ids).tolist(), self._context
         gone = [user_id for user_id, row in zip(user_ids, rows, strict=True) if not self._is_listed(row)]
-        keys = [self.key(user_id) for user_id in gone]
+        keys = [context.keys.user(user_id, name) for user_id in gone for name in context.list_names]
         if context.exchange:
             # Also of one who has come back: while it lagged, this reader may have shared their erased history.
             unshared = [user_id for user_id, row in zip(user_ids, rows, strict=True) if not self._is_shared(row)]
@@ -61,35 +58,56 @@ class UserLists:
         """Whether publishing this user replaces their part."""
         return bool(self._model.aliases.of(row) and self._model.history.users.data["total"][row])
 
-    def _publish_alone(self, users: Rows) -> None:
-        if len(users):
-            top = self._context.ranker.personal(users, self._settings.size)
-            self._write(users, top, self._model.consumed_at.data[users].tolist())
+    def _publish(self, owners: Rows, only_improved: bool) -> int:
+        model = self._model
+        users = np.unique(model.aliases.accounts(owners)) if model.aliases else owners
+        is_alive = model.consumed_at.data[users] > self._context.clock.time() - self._ttl_seconds
+        users = users[is_alive & (model.history.users.data["total"][users] > 0)]
+        is_merged, count = np.zeros(len(users), bool), 0
+        if self._context.exchange and model.aliases:
+            is_merged[:] = [bool(model.aliases.of(user)) for user in users.tolist()]
+            self._publish_joined(users[is_merged])
+            count = int(is_merged.sum())
+        count += self._publish_alone(users[~is_merged], only_improved)
+        if self._holdings and (model.aliases or len(users) < len(owners)):
+            self._forget(np.setdiff1d(owners, users))
+        return count
+
+    def _publish_alone(self, users: Rows, only_improved: bool = False) -> int:
+        if not len(users):
+            return 0
+        top = self._context.ranker.personal(users, self._context.request(self.rules))
+        if only_improved:
+            users, top = self._improved(users, top)
+        self._write_lists(users, top, self._model.consumed_at.data[users].tolist())
+        return len(users)
 
     def _publish_joined(self, users: Rows) -> None:
         """A merged user may have history on any shard. If another's part changes meanwhile, our list is outdated."""
-        model, exchange = self._model, self._context.exchange
+        model, context, exchange = self._model, self._context, self._context.exchange
         if not exchange or not len(users):
             return
         own = {self.ids.texts[user]: history_part(model, user) for user in users.tolist()}
-        exchange.put_parts(own, self._settings.ttl_seconds)
+        exchange.put_parts(own, self._ttl_seconds)
         others = dict(zip(own, exchange.others_parts([*own]), strict=True))
         for _ in range(_JOINING_TRIES):
             self._publish_alone(self.ids.find([user_id for user_id in others if not others[user_id]]))
             if parts := {user_id: [*others[user_id], own[user_id]] for user_id in others if others[user_id]}:
-                top = self._context.ranker.for_guests(*joined_histories(model, parts.values()), self._settings.size)
-                latest = [max(part.consumed_at for part in each) for each in parts.values()]
-                self._write(self.ids.find([*parts]), top, latest)
+                rows, histories = self.ids.find([*parts]), joined_histories(model, parts.values())
+                top = context.ranker.for_guests(*histories, context.request(self.rules), model.markets.of(rows))
+                self._write_lists(rows, top, [max(part.consumed_at for part in each) for each in parts.values()])
             again = zip(others, exchange.others_parts([*others]), strict=True)
             if not (others := {user_id: found for user_id, found in again if found != others[user_id]}):
                 break
 
-    def _write(self, users: Rows, top: Top, consumed_at: list[int]) -> None:
-        context, texts, ttl_seconds = self._context, self.ids.texts, self._settings.ttl_seconds
+    def _write_lists(self, users: Rows, top: Top, consumed_at: list[int]) -> None:
+        context, texts, start, ttl_seconds = self._context, self.ids.texts, self.key(""), self._ttl_seconds
         found = list(zip(users.tolist(), context.values(top, "personal"), consumed_at, strict=True))
         if self._model.aliases:
             merged = [each for each in found if self._model.aliases.of(each[0])]
             found += [(row, value, at) for user, value, at in merged for row in self._aliases(user)[-LISTED_ALIASES:]]
-        context.store.write((self.key(texts[row]), value, at + ttl_seconds) for row, value, at in found)
+        self._write(users, top, ((start + texts[row], value, at + ttl_seconds) for row, value, at in found))
         context.gauges.note_listed(top.items)
         context.metrics.published.inc(len(users))
+        self._ranked.inc(len(users))
+        self._short.inc(int(np.count_nonzero((top.items != NO_ROW).sum(axis=1) < self.rules.size)))

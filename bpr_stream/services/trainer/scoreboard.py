@@ -13,7 +13,7 @@ from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.records import Flags, Longs, Records
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.settings import Settings
-from bpr_stream.state.history import FLAG_BITS, HistoryView, excludes, repeat_rule, span
+from bpr_stream.state.history import FLAG_BITS, HistoryView, excludes, span
 from bpr_stream.state.model import Model
 
 _TOP_ITEMS = 10
@@ -25,7 +25,7 @@ class Scoreboard:
         self, model: Model, settings: Settings, store: ListStore, metrics: TrainerMetrics, clock: Clock
     ) -> None:
         self._model, self._settings, self._store, self._metrics, self._clock = model, settings, store, metrics, clock
-        self._repeats = repeat_rule(settings.lists.repeats)
+        self._repeats = settings.lists.main.repeats
         self._started_at = clock.time()  # the trainer before this one may have had earlier events published
         self._chance, self._second = np.random.default_rng(), Timer(clock, 1)
         self._this_second = self._last_second = 0

@@ -8,6 +8,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry
 
+from bpr_stream.engine import Engine
 from bpr_stream.errors import GapError, UnreachableError
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.kafka.client import KafkaAdmin
@@ -22,7 +23,6 @@ from bpr_stream.persist.manifest import NewerFormatError, TrainedWith
 from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.ownership import is_vacant
 from bpr_stream.persist.shards import refuse_half_a_backfill
-from bpr_stream.recommender import Recommender
 from bpr_stream.records import Shard
 from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, Worker, model_title
 from bpr_stream.services.supervisor import ShardSupervisor
@@ -50,7 +50,7 @@ _HURRIED_BYTES_PER_SECOND = 4 * 10**6
 def warm_up(settings: Settings) -> None:
     """Meet a bad path or registry address, and compile the kernels, before anyone waits for this trainer."""
     Mapper(settings)
-    Recommender(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
+    Engine(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
 
 
 class Trainer(Service):

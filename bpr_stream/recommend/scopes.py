@@ -1,0 +1,159 @@
+"""A scope is the items that a list may hold: those that can be listed at all, are not hidden, and pass its conditions.
+
+Each scope has leader boards of its own, so candidates come from inside it however small it is. Scopes follow the
+model's change logs when they are used, and nothing of them is stored.
+"""
+
+import itertools
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from bpr_stream.recommend.columns import Columns, TagColumn
+from bpr_stream.recommend.conditions import DAY_SECONDS, Filter
+from bpr_stream.records import Flags, Records, Rows
+from bpr_stream.state.leaders import LEADERS, fill_boards, promote_allowed
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import Table
+
+_KEPT_BYTES = 2**27  # of scopes; those that were used longest ago are made again when they are next needed
+_versions = itertools.count(1)
+
+
+class Groups(NamedTuple):
+    """Items in runs that share a capped value, so that a list which has enough of that value skips the whole run."""
+
+    items: Rows
+    starts: Rows  # of each run, and then the end
+    values: Rows  # each run's value number, or -1
+
+
+def ungrouped(items: Rows) -> Groups:
+    return Groups(items, np.array([0, len(items)], np.int32), np.array([-1], np.int32))
+
+
+class Scope:
+    _rows: Rows | None
+    _groups: tuple[object, Groups] | None
+
+    def __init__(self, model: Model, columns: Columns, filters: frozenset[Filter]) -> None:
+        self._model, self._columns, self._filters = model, columns, filters
+        self._allowed, self._boards = Table(np.bool_), np.zeros(1, LEADERS)
+        self._changes_seen: int | None = None
+        self._events_seen: int | None = None  # by the boards; None if they must be filled anew
+        self._times = (-math.inf, math.inf)  # between these, no item enters or leaves by `within_days`
+        self._note_change()
+
+    @property
+    def allowed(self) -> Flags:
+        """By item row."""
+        return self._allowed.data
+
+    @property
+    def rows(self) -> Rows:
+        if self._rows is None:
+            self._rows = np.flatnonzero(self.allowed).astype(np.int32)
+        return self._rows
+
+    def refresh(self, now: float) -> None:
+        model = self._model
+        self._allowed.grow(model.items.size)
+        rows = model.item_changes.since(self._changes_seen) if self._times[0] < now < self._times[1] else None
+        if rows is None:
+            rows, self._times, self._events_seen = (
+                np.arange(model.items.size, dtype=np.int32),
+                (-math.inf, math.inf),
+                None,
+            )
+        self._changes_seen = model.item_changes.position
+        if not len(rows):
+            return
+        passes = self.passes(rows, now)
+        is_changed = passes != self.allowed[rows]
+        if is_changed.any():
+            self.allowed[rows] = passes
+            self._note_change()
+            self._mend_boards(rows[is_changed])
+
+    def passes(self, rows: Rows, now: float) -> Flags:
+        model = self._model
+        passes = model.catalogue.flags[rows]
+        if not model.settings.catalogue.complete:
+            passes |= model.items.data["count"][rows] > 0
+        passes &= ~model.hidden.flags[rows]
+        for each in self._filters:
+            passes &= passes_filter(self._columns, each, rows, now)
+            if each.operator == "within_days":
+                self._narrow_times(self._columns.numbers(each.field)[rows], each.number * DAY_SECONDS, now)
+        return passes
+
+    def boards(self) -> Records:
+        """Exactly the best of the scope's items that have had an event."""
+        model, items = self._model, self._model.items.data
+        if (clicked := model.item_events.since(self._events_seen)) is None:
+            fill_boards(self._boards, items, self.rows[items["count"][self.rows] > 0])
+        elif len(clicked):
+            promote_allowed(self._boards, items, clicked, self.allowed)
+        self._events_seen = model.item_events.position
+        return self._boards
+
+    def groups(self, column: TagColumn) -> Groups:
+        state = column, self._model.catalogue.changes.position
+        if not self._groups or self._groups[0] != state:
+            values = column.commonest(self.rows)
+            order = np.argsort(values, kind="stable")
+            distinct, starts = np.unique(values[order], return_index=True)
+            self._groups = state, Groups(self.rows[order], np.append(starts, len(order)).astype(np.int32), distinct)
+        return self._groups[1]
+
+    def _note_change(self) -> None:
+        self.version = next(_versions)  # no two states of any scopes share one
+        self._rows = self._groups = None
+
+    def _mend_boards(self, rows: Rows) -> None:
+        """An item that enters may take a place. One that leaves its place may be followed by any other."""
+        if self._events_seen is None:
+            return
+        members = self._boards["members"][0]
+        if self.allowed[members[members > 0] - 1].all():
+            promote_allowed(self._boards, self._model.items.data, rows, self.allowed)
+        else:
+            self._events_seen = None
+
+    def _narrow_times(self, times: Records, seconds: float, now: float) -> None:
+        edges = np.concatenate([times, times + seconds])
+        before, after = edges[edges <= now].max(initial=self._times[0]), edges[edges >= now].min(initial=self._times[1])
+        self._times = float(before), float(after)
+
+
+def passes_filter(columns: Columns, condition: Filter, rows: Rows, now: float) -> Flags:
+    """An item that lacks the field fails every condition but `not`."""
+    field, operator, texts, number = condition
+    if operator in ("any", "not"):
+        found = columns.tags(field).has_any(rows, texts)
+        return found if operator == "any" else ~found
+    values = columns.numbers(field)[rows]
+    if operator == "within_days":
+        return (values <= now) & (now <= values + number * DAY_SECONDS)
+    return values >= number if operator == "min" else values <= number
+
+
+class Scopes:
+    """The scopes that were used last."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.columns = model, Columns(model.catalogue)
+        self._kept = OrderedDict[frozenset[Filter], Scope]()
+
+    def get(self, filters: Iterable[Filter], now: float) -> Scope:
+        """Up to date, until the model next changes."""
+        if (key := frozenset(filters)) not in self._kept:
+            self._kept[key] = Scope(self._model, self.columns, key)
+            while len(self._kept) > 8 + _KEPT_BYTES // (2 * self._model.items.size + LEADERS.itemsize):
+                self._kept.popitem(last=False)
+        self._kept.move_to_end(key)
+        (scope := self._kept[key]).refresh(now)
+        return scope

@@ -1,0 +1,121 @@
+"""Follows what the catalogue, hides and the passing days do to one list's rules."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from bpr_stream.errors import RuleError
+from bpr_stream.recommend.conditions import check_rules, filters_of
+from bpr_stream.recommend.scopes import Scope
+from bpr_stream.records import Flags, Rows
+from bpr_stream.rules import Rules
+from bpr_stream.services.reader.context import ListContext
+from bpr_stream.state.table import Table
+
+FOR_EVER = np.iinfo(np.uint32).max
+FIRST_VERSION = 2  # lists that were not written by this reader count as older
+_CHECK_SECONDS, _CLOCK_SECONDS = 0.05, 1.0
+_LOADING_SECONDS, _LOADING_ITEMS = 0.5, 100
+
+
+class RuleWatch:
+    """Says whether the rules can be applied, and which lists are outdated by a change to their items.
+
+    `version` rises with each change. A list that was written at some version must be written again if one of its
+    items has a later `spoiled_at`, and might improve if some item has a later `returned_at`.
+    """
+
+    def __init__(self, context: ListContext, rules: Rules) -> None:
+        self._context, self._model, self.rules = context, context.model, rules
+        self.version, self.outdated_before = FIRST_VERSION, 0
+        self._spoiled_at, self._returned_at, self._touched_at = (Table(np.uint32) for _ in range(3))
+        self._is_out = [Table(np.bool_) for _ in range(1 + len(rules.reserve))]  # of the list, and of each reservation
+        self._touched, self._arrived = list[int](), list[int]()
+        conditions = (*rules.where, *(each for reservation in rules.reserve for each in reservation.where))
+        self._has_clock = any(each.operator == "within_days" for each in conditions)
+        self.problem = self._rule_problem()  # while there is one, the lists are left as they are
+        self._checked_at, self._loaded_at, self.due_at = 0.0, 0.0, math.inf
+        self._has_checked = False
+
+    @property
+    def spoiled_at(self) -> Rows:
+        self._spoiled_at.grow(self._model.items.size)
+        return self._spoiled_at.data
+
+    @property
+    def returned_at(self) -> Rows:
+        self._returned_at.grow(self._model.items.size)
+        return self._returned_at.data
+
+    def expire(self) -> None:
+        """Make the next check due now."""
+        self.due_at = 0.0
+
+    def note_arrivals(self, rows: Sequence[int]) -> None:
+        """These items have been shown or are new in the catalogue, whatever was last seen of their rows."""
+        self._arrived += rows
+
+    def note_items(self, rows: Sequence[int], changed_fields: Sequence[Collection[str]]) -> list[int]:
+        """These items have changed in the catalogue. Returns those that now fall into other caps, markets or rows."""
+        grouping = set(self.rules.grouping_fields)
+        touched = [row for row, names in zip(rows, changed_fields, strict=False) if not grouping.isdisjoint(names)]
+        self._touched += touched
+        had_problem, now = self.problem, self._context.clock.monotonic()
+        self.problem = self._rule_problem() or had_problem  # only `check` may clear it
+        # A first catalogue comes in many batches, and lists that were made from the first would be short.
+        if had_problem and (len(rows) >= _LOADING_ITEMS or now >= self._loaded_at):
+            self._loaded_at = now + _LOADING_SECONDS
+        self.due_at = min(self.due_at, max(now, self._checked_at + _CHECK_SECONDS))
+        return touched
+
+    def check(self) -> tuple[bool, bool]:
+        """Catch up. Returns whether any item may have to leave lists, and whether any may enter them."""
+        now, had_problem = self._context.clock.monotonic(), self.problem
+        if had_problem and now < self._loaded_at:
+            self.due_at = self._loaded_at
+            return False, False
+        self._checked_at, self.due_at = now, now + _CLOCK_SECONDS if self._has_clock else math.inf
+        self.problem = self._rule_problem()
+        if self.problem:
+            self._touched, self._arrived = [], []  # every list will be written anew
+            return False, False
+        self.version += 1
+        if had_problem:
+            self.outdate_all()
+        own, *reserved = self._scopes()
+        touched = np.concatenate([self._touched, *map(self._changed, reserved, self._is_out[1:])]).astype(np.int32)
+        changed, is_first = self._changed(own, self._is_out[0]), not self._has_checked
+        arrived = np.array(self._arrived, np.int32)
+        self._touched, self._arrived, self._has_checked = [], [], True
+        self._touched_at.grow(self._model.items.size)
+        self._touched_at.data[touched] = self.version
+        rows = np.concatenate([touched, changed, arrived])
+        self.spoiled_at[rows] = np.where(own.allowed[rows], self._touched_at.data[rows], FOR_EVER)
+        returned = rows[own.allowed[rows]]
+        self.returned_at[returned] = self.version
+        # An item's first event lets it in too, but that alone is no reason to rank every list again.
+        is_news: Flags = self._model.catalogue.flags[returned]
+        return bool(is_first or len(returned) < len(rows) or len(touched)), bool(had_problem or is_news.any())
+
+    def outdate_all(self) -> None:
+        self.outdated_before = self.version
+
+    def _scopes(self) -> list[Scope]:
+        ranker, fields = self._context.ranker, self._model.catalogue.fields
+        request = ranker.checked(self._context.request(self.rules))
+        narrower = (request.narrowed(*filters_of(each.where, fields, self.rules)) for each in self.rules.reserve)
+        return [ranker.scopes.get(each.filters, each.now) for each in (request, *narrower)]
+
+    def _changed(self, scope: Scope, is_out: Table) -> Rows:
+        is_out.grow(len(scope.allowed))
+        rows = np.flatnonzero(is_out.data == scope.allowed).astype(np.int32)
+        is_out.data[rows] ^= True
+        return rows
+
+    def _rule_problem(self) -> str | None:
+        try:
+            check_rules(self.rules, self._model.catalogue.fields)
+        except RuleError as error:
+            return str(error)
+        return None

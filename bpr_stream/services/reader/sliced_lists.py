@@ -1,0 +1,122 @@
+"""Writes the trending lists of slices of the catalogue: of each market, of each value of `per`, and of each pair."""
+
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bpr_stream.compiled.top import new_top
+from bpr_stream.recommend.conditions import Filter, any_of
+from bpr_stream.records import MAX_ID_BYTES, Rows
+from bpr_stream.rules import Rules
+from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.state.ids import Ids
+
+log = logging.getLogger(__name__)
+
+MAX_SLICES = 20_000  # of one list
+_CPU_SHARE = 0.1
+_ROUND_SECONDS = 1.0  # at least, from the start of one round to the next
+_DELETED_KEYS = 2000
+
+
+class SlicedLists(ListSet):
+    """The owners are the slices, and a slice's id is its key. They are written in rounds while the model changes."""
+
+    BATCH = 8
+
+    def __init__(self, context: ListContext, rules: Rules) -> None:
+        super().__init__(context, rules.of_target("trending"), Ids())
+        self._filters: dict[str, tuple[Filter, ...]] = {}
+        self._catalogue_seen: int | None = None
+        self._waiting, self._new_count = np.empty(0, np.int32), 0  # the first `_new_count` have no list yet
+        self._allowed_at, self._round_at, self.is_stale = 0.0, -math.inf, True
+        self._has_warned = False
+
+    def key(self, owner_id: str) -> str:
+        return owner_id
+
+    @property
+    def due_at(self) -> float:
+        if self.watch.problem:
+            return math.inf
+        if len(self._waiting):
+            return 0.0 if self._new_count > 0 else self._allowed_at
+        return max(self._allowed_at, self._round_at + _ROUND_SECONDS) if self.is_stale else math.inf
+
+    def work(self) -> None:
+        clock = self._context.clock
+        if (start := clock.monotonic()) < self.due_at:
+            return
+        if not len(self._waiting):
+            new = self._follow_catalogue()
+            self._waiting, self._new_count = np.concatenate([new, np.setdiff1d(self.ids.used_rows(), new)]), len(new)
+            self._round_at, self.is_stale = start, False
+        self.publish(self._waiting[: self.BATCH])
+        self._waiting, self._new_count = self._waiting[self.BATCH :], self._new_count - self.BATCH
+        self._allowed_at = start + (clock.monotonic() - start) / _CPU_SHARE
+
+    def _publish(self, owners: Rows, only_improved: bool) -> int:
+        """A round writes every list in any case, so none needs to be written for being improved."""
+        context, request = self._context, self._context.request(self.rules)
+        is_used = np.array([bool(key) for key in self.ids.at(owners.tolist())])
+        self._forget(owners[~is_used])
+        if only_improved or not len(owners := owners[is_used]):
+            return 0
+        keys, top = self.ids.at(owners.tolist()), new_top(len(owners), min(request.n, self._model.items.size))
+        for row, key in enumerate(keys):
+            top.items[row], top.scores[row] = context.ranker.trending(request.narrowed(*self._filters[key]))
+        self._write(owners, top, zip(keys, context.values(top, "trending"), itertools.repeat(None)))
+        context.metrics.published.inc(len(keys))
+        return len(keys)
+
+    def _follow_catalogue(self) -> Rows:
+        """Delete the lists of slices that no item is in any more. Returns the rows of new slices."""
+        store, name, position = self._context.store, self.rules.name, self._model.catalogue.changes.position
+        if position == self._catalogue_seen:
+            return np.empty(0, np.int32)
+        filters, known = self._slices(), store.slices(name) if self._catalogue_seen is None else self._filters
+        gone, new = [key for key in known if key not in filters], [key for key in filters if key not in self._filters]
+        delete_slices(self._context, name, gone)
+        store.note_slices(name, added=new)
+        self.ids.release(self.ids.find([key for key in gone if key in self.ids]))
+        self._filters, self._catalogue_seen = filters, position
+        return np.array(self.ids.admit(new, self.ids.find(new)), np.int32)
+
+    def _slices(self) -> dict[str, tuple[Filter, ...]]:
+        """The largest come first, so that they are the ones to stay within the limit."""
+        rules, trending_of = self.rules, self._context.keys.trending_of
+        markets, values = ([None, *self._values_of(field)] for field in (rules.match, rules.per))
+        count = len(markets) * len(values) - 1
+        if count > MAX_SLICES and not self._has_warned:
+            log.warning(
+                "%s would have %s trending lists. Only the %s largest are written.",
+                rules.title,
+                f"{count:,}",
+                f"{MAX_SLICES:,}",
+            )
+            self._has_warned = True
+        pairs = itertools.islice(itertools.product(values, markets), 1, MAX_SLICES + 1)
+        return {
+            trending_of(rules.name, market, value): tuple(
+                any_of(field, [text]) for field, text in ((rules.match, market), (rules.per, value)) if field and text
+            )
+            for value, market in pairs
+        }
+
+    def _values_of(self, field: str | None) -> list[str]:
+        if field is None:
+            return []
+        column = self._context.ranker.scopes.columns.tags(field)
+        counts = column.counts(np.flatnonzero(self._model.catalogue.flags).astype(np.int32))
+        numbers = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), 2 * MAX_SLICES)]
+        return [text for text in map(column.texts.__getitem__, numbers.tolist()) if len(text.encode()) <= MAX_ID_BYTES]
+
+
+def delete_slices(context: ListContext, name: str, keys: Sequence[str]) -> None:
+    for start in range(0, len(keys), _DELETED_KEYS):
+        context.store.delete(some := keys[start : start + _DELETED_KEYS])
+        context.store.note_slices(name, removed=some)

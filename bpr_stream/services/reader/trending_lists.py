@@ -1,0 +1,54 @@
+"""Writes `bpr:trending` and its named lists: the list for a newcomer or, with several shards, that of all together."""
+
+import math
+
+from bpr_stream.persist.lists import PublishedList
+from bpr_stream.recommend.cross_shard import joint_ranker, trend_report
+from bpr_stream.recommend.rank import Ranker, Request, lists_of_ids
+from bpr_stream.services.reader.context import SCORE_DECIMALS, ListContext
+from bpr_stream.services.reader.rule_watch import RuleWatch
+
+_SECONDS = 0.25
+_JOINED_SECONDS = 1.0  # also with no event here, as other shards nominate items that we have to count
+
+
+class TrendingLists:
+    def __init__(self, context: ListContext) -> None:
+        self._context, self._model = context, context.model
+        every = [
+            rules.of_target("trending")
+            for rules in context.settings.lists.rules.values()
+            if "trending" in rules.targets
+        ]
+        self.watches = [RuleWatch(context, rules) for rules in every]
+        self._allowed_at, self.is_stale = 0.0, True
+        self.ops = 0  # how many control messages the lists reflect
+
+    @property
+    def due_at(self) -> float:
+        return self._allowed_at if self.is_stale or self._context.exchange else math.inf
+
+    def work(self) -> None:
+        context, model, now = self._context, self._model, self._context.clock.monotonic()
+        if now < self.due_at:
+            return
+        requests = [context.request(watch.rules) for watch in self.watches if not watch.problem]
+        ranker = context.ranker
+        if exchange := context.exchange:
+            others = exchange.others_trends()
+            exchange.put_trends(own := trend_report(ranker, requests, others))
+            ranker = joint_ranker(ranker, [own, *others])
+        lists = [(context.keys.trending_of(each.rules.name), self._value(ranker, each), None) for each in requests]
+        # A model that is being rebuilt leaves the old list until it has one.
+        if not (len(model.catalogue) or (model.clock and len(model.hidden.ids))):
+            lists = [each for each in lists if each[1].items]
+        context.store.write(lists)
+        context.metrics.published.inc(len(lists))
+        self._allowed_at = now + (_JOINED_SECONDS if exchange and model.clock else _SECONDS)
+        self.is_stale, self.ops = False, model.ops
+
+    def _value(self, ranker: Ranker, request: Request) -> PublishedList:
+        context = self._context
+        ((items, scores),) = lists_of_ids(ranker.trending(request), ranker.model.item_ids.texts, SCORE_DECIMALS)
+        context.gauges.note_listed(self._model.item_ids.find(items))
+        return PublishedList(items, scores, "trending", context.settings.model.name, round(context.clock.time(), 3))
