@@ -278,17 +278,24 @@ class MfRanker(Ranker):
     """A user's list is by p . q, and similar items are by cosine. Guests have no p, so they go by their history."""
 
     def _known_users(self, users: Rows, request: Request) -> Audience:
-        """What is popular is what the mean user likes, so novelty takes that user away."""
-        p, novelty = self.model.user_factors.data, request.rules.novelty
-        queries = p[users]
-        if novelty and len(p):
-            queries["values"] -= novelty * p["values"][:: 1 + len(p) // _MEAN_USERS].mean(axis=0)
-        return Audience(self.model.history.view, users, queries)
+        """Popular items have long vectors, and are what the mean user likes. Novelty takes both away."""
+        model, novelty = self.model, np.float32(request.rules.novelty)
+        p = model.user_factors.data
+        if not (novelty and len(p)):
+            return Audience(model.history.view, users, p[users])
+        mean = p["values"][:: 1 + len(p) // _MEAN_USERS].mean(axis=0)
+        return Audience(
+            model.history.view, users, as_vectors(p["values"][users] - novelty * mean), self._shortened(novelty)
+        )
 
     def _like_items(self, guests: Audience, items: Rows) -> Audience:
-        v = self.model.item_factors.data["values"]
-        directions = as_vectors(v / np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))[:, None])
+        directions = self._shortened(np.float32(1))
         return guests._replace(queries=directions[items], v=directions)
+
+    def _shortened(self, power: np.float32) -> Vectors:
+        """The items' vectors, each divided by that power of its length."""
+        v = self.model.item_factors.data["values"]
+        return as_vectors(v / np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))[:, None] ** power)
 
     def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         """It has none."""

@@ -1,0 +1,297 @@
+"""The reader's lists under rules, against real Redis, with a clock that the tests move."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+from prometheus_client import CollectorRegistry
+
+from bpr_stream.events.fields import ItemChecker
+from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.persist.erased import record_erasure
+from bpr_stream.persist.manifest import TrainedWith
+from bpr_stream.persist.models import drop_lists
+from bpr_stream.records import ControlOp, Events
+from bpr_stream.services.reader.service import Reader
+from bpr_stream.state.control import update_items
+from tests.support.models import KINDS, stream
+from tests.support.shop import DAY, NOW, catalogue, passes, within_caps
+from tests.support.stored import Stored
+
+IN_STOCK = {"where": {"in_stock": True}}
+
+
+class Site:
+    """A model of 100 users and 400 items, and a reader that is stepped by hand."""
+
+    def __init__(self, url, lists, with_catalogue=True, **sections):
+        self.stored = Stored(url, {"lists": {"sweep_cpu_share": 0} | lists, **sections})
+        self.client, self.items, self.seconds = self.stored.client, {}, 0.0
+        if with_catalogue:
+            self.update(*catalogue())
+        self.stored.learn(*stream(3000, users=100, items=300))
+        self.stored.commit()
+        self.start_reader()
+
+    def time(self):
+        return NOW + self.seconds
+
+    def monotonic(self):
+        return self.seconds
+
+    def start_reader(self, lists=None):
+        settings = self.stored.settings
+        if lists is not None:
+            settings = settings.parse(
+                settings.model_dump(exclude_unset=True) | {"lists": {"sweep_cpu_share": 0} | lists}
+            )
+        self.registry = CollectorRegistry()
+        self.reader = Reader(settings, self.client, ReaderMetrics(self.registry), self)
+        self.settle()
+
+    def settle(self):
+        """Until the reader has had nothing to do for a while."""
+        for _ in range(2):
+            self.seconds += 1.5
+            for _ in range(1000):
+                self.reader.step()
+                self.seconds += 0.001
+                if self.reader._loop._scheduler.idle_seconds():
+                    break
+            else:
+                pytest.fail("The reader never comes to rest.")
+
+    def update(self, *items, removed=()):
+        model = self.stored.state.model
+        checker = ItemChecker(self.stored.settings, model.catalogue)
+        updates = [checker.check(item["item"], item) for item in items] + [
+            checker.check(each, None) for each in removed
+        ]
+        self.stored.pass_on(update_items(model, updates, checker.types))
+        self.items = {key: item for key, item in self.items.items() if key not in removed}
+        self.items |= {item["item"]: item for item in items}
+
+    def change(self, item, **fields):
+        self.update(self.items[item] | fields)
+
+    def lists(self, start="bpr:user:"):
+        keys = self.client.keys(f"{start}*")
+        values = self.client.mget(keys) if keys else []
+        return {key.decode().removeprefix(start): json.loads(value) for key, value in zip(keys, values, strict=True)}
+
+    def holders(self, item, start="bpr:user:"):
+        return {owner for owner, value in self.lists(start).items() if item in value["items"]}
+
+    def everywhere(self, item):
+        starts = ("bpr:user:", "bpr:trending", "bpr:similar:", "bpr:list:", "bpr:market:")
+        return sum(len(self.holders(item, start)) for start in starts)
+
+    def bestseller(self):
+        return self.lists("bpr:trending")[""]["items"][0]
+
+    def metric(self, name, **labels):
+        return self.registry.get_sample_value(name, labels)
+
+
+def rewritten(before, after):
+    return {owner for owner, value in after.items() if value != before.get(owner)}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_key_of_every_list_obeys_its_rules(redis_url, kind):
+    named = {
+        "cheap": {"where": {"price": {"max": 20}}, "size": 5},
+        "aisle": {"for": ["trending"], "per": "category", "max_per": {}},
+        "alike": {"for": ["similar"], "same": ["category"]},
+    }
+    site = Site(redis_url, IN_STOCK | {"max_per": {"family": 1}, "named": named}, model={"kind": kind})
+
+    def items_of(start):
+        return {owner: [site.items[each] for each in value["items"]] for owner, value in site.lists(start).items()}
+
+    for start, size in {"bpr:user:": 20, "bpr:trending": 20, "bpr:similar:": 20, "bpr:list:cheap:": 5}.items():
+        for listed in items_of(start).values():
+            assert len(listed) == size
+            assert all(item["in_stock"] for item in listed)
+            assert within_caps(listed, {"family": 1})
+    assert len(site.lists("bpr:list:cheap:")) == len(site.lists()) + 1 == 101
+    assert all(item["price"] <= 20 for listed in items_of("bpr:list:cheap:").values() for item in listed)
+    aisles = items_of("bpr:list:aisle:trending:")
+    assert aisles.keys() == {each for item in site.items.values() for each in item["category"]}
+    assert all(value in item["category"] for value, listed in aisles.items() for item in listed)
+    alike = items_of("bpr:list:alike:similar:")
+    assert alike.keys() == site.lists("bpr:similar:").keys()
+    assert all(
+        item["category"][0] == site.items[own]["category"][0] for own, listed in alike.items() for item in listed
+    )
+    assert not site.client.keys("bpr:list:a*:user:*")
+
+
+@pytest.mark.parametrize("how", ["stock", "hide"])
+def test_an_item_that_leaves_or_returns_costs_only_its_own_lists_and_no_reads(redis_url, how):
+    site = Site(redis_url, IN_STOCK | {"named": {"aisle": {"per": "category"}}})
+    item, before = site.bestseller(), site.lists()
+    holders = site.holders(item)
+    assert 0 < len(holders) < len(before)
+
+    def put(is_in):
+        site.change(item, in_stock=is_in) if how == "stock" else site.stored.apply(
+            ControlOp("show" if is_in else "hide", item)
+        )
+        site.client.config_resetstat()
+        site.settle()
+        assert "cmdstat_mget" not in site.client.info("commandstats")
+
+    put(False)
+    without = site.lists()
+    assert site.everywhere(item) == 0
+    assert rewritten(before, without) == holders
+    assert {len(value["items"]) for value in without.values()} == {20}
+    put(True)
+    assert rewritten(without, site.lists()) == site.holders(item) == holders
+    assert site.holders(item, "bpr:list:aisle:trending:")
+
+
+def test_a_change_that_no_rule_reads_rewrites_no_users_list(redis_url):
+    site = Site(redis_url, IN_STOCK | {"max_per": {"family": 2}})
+    before = site.lists()
+    site.change(site.bestseller(), price=1, title="On sale")
+    site.settle()
+    assert site.lists() == before
+
+
+def test_new_families_promotions_and_arrivals_reach_idle_users(redis_url):
+    new = {"where": {"created_at": {"within_days": 1}}}
+    reserve = [{"slots": [2], "where": {"deal": True}}]
+    site = Site(redis_url, {"max_per": {"family": 1}, "named": {"new": new, "deals": {"reserve": reserve}}})
+    site.update(*(site.items[item] | {"family": "one", "deal": False} for item in site.lists()["u1"]["items"][:3]))
+    site.update({"item": "fresh", "created_at": site.time()}, {"item": "offer", "deal": True})
+    site.settle()
+    assert all(
+        within_caps([site.items[each] for each in value["items"]], {"family": 1}) for value in site.lists().values()
+    )
+    assert len(site.holders("fresh", "bpr:list:new:")) == 101
+    assert {value["items"][1] for value in site.lists("bpr:list:deals:").values()} == {"offer"}
+
+    site.change("offer", deal=False)
+    site.seconds += DAY
+    site.settle()
+    assert site.lists("bpr:list:new:") == {}
+    assert not site.holders("offer", "bpr:list:deals:")
+
+
+def test_each_market_has_its_lists_until_no_item_is_in_it(redis_url):
+    lists = {"match": {"countries": "country"}, "named": {"aisle": {"for": ["trending"], "per": "family"}}}
+    site = Site(redis_url, lists)
+    site.update({"item": "odd", "countries": ["a:b/é"], "family": "x:y"})
+    one = np.ones(1, np.float32)
+    site.stored.pass_on(
+        site.stored.state.model.admit(Events(["u1"], ["i1"], one, one == 0, np.zeros(1, int), ["FR"]), NOW)
+    )
+    site.settle()
+    for key in "bpr:user:u1", "bpr:market:FR:trending", "bpr:market:FR:list:aisle:trending:f1":
+        assert all("FR" in site.items[item]["countries"] for item in json.loads(site.client.get(key))["items"])
+    odd = site.lists("bpr:market:a%3Ab%2F%C3%A9:")
+    assert odd.keys() == {"trending", "list:aisle:trending", "list:aisle:trending:x:y"}
+    assert [value["items"] for value in odd.values()] == [["odd"]] * 3
+
+    site.reader.finish()
+    site.update(removed=["odd"])
+    site.stored.commit()
+    site.start_reader()
+    assert site.everywhere("odd") == 0
+    site.start_reader({"named": {"aisle": {"for": ["trending"]}}})
+    assert site.lists("bpr:market:") == site.lists("bpr:list:aisle:trending:") == {}
+
+
+def test_a_new_reader_finds_what_changed_while_none_was_at_work(redis_url):
+    site = Site(redis_url, IN_STOCK)
+    site.reader.finish()
+    site.change(item := site.bestseller(), in_stock=False)
+    site.stored.commit()
+    site.start_reader(IN_STOCK | {"max_per": {"family": 1}, "named": {"cheap": {"where": {"price": {"max": 50}}}}})
+    assert site.everywhere(item) == 0
+    assert all(
+        within_caps([site.items[each] for each in value["items"]], {"family": 1}) for value in site.lists().values()
+    )
+    assert len(site.lists("bpr:list:cheap:user:")) == 100
+
+
+@pytest.mark.parametrize("where", [{"in_stok": True}, {"in_stock": "yes"}])
+def test_a_rule_that_does_not_suit_the_catalogue_leaves_its_lists_and_says_why(redis_url, caplog, where):
+    site = Site(redis_url, {"named": {"stocked": IN_STOCK}})
+    before = site.lists("bpr:list:stocked:")
+    site.start_reader({"named": {"stocked": {"where": where}}})
+    site.stored.feed(["u1", "late"], ["i1", "i1"])
+    site.settle()
+    assert site.lists("bpr:list:stocked:") == before
+    assert "late" in site.lists()
+    [warning] = [record.message for record in caplog.records if record.levelno >= logging.WARNING]
+    assert f"'{next(iter(where))}'" in warning
+    assert "leaves the lists of [lists.named.stocked] as they are" in warning
+    assert (site.metric("bpr_lists_blocked", list="stocked"), site.metric("bpr_lists_blocked", list="")) == (1, 0)
+
+
+def test_lists_wait_for_the_whole_of_the_first_catalogue(redis_url):
+    site = Site(redis_url, {}, with_catalogue=False)
+    before = site.lists()
+    site.start_reader(IN_STOCK)
+    for start in range(0, 400, 100):
+        site.update(*catalogue()[start : start + 100])
+        site.seconds += 0.2
+        site.reader.step(), site.reader.step()
+        assert site.lists() == before
+    site.settle()
+    assert all(site.items[item]["in_stock"] for value in site.lists().values() for item in value["items"])
+    assert site.metric("bpr_lists_blocked", list="") == site.metric("bpr_short_lists_total", list="") == 0
+
+
+def test_erasure_eviction_and_drop_reach_a_list_that_has_left_the_settings(redis_url):
+    named = {"old": {"for": ["user", "trending", "similar"], "per": "category", "match": {"countries": "country"}}}
+    site = Site(redis_url, {"named": named}, limits={"max_users": 100})
+    site.start_reader({})
+    record_erasure(site.client, site.stored.keys, ["u1"], {1: 1})
+    site.stored.apply(ControlOp("erase", "u2"))
+    site.stored.feed(["a", "b", "c"], ["i1"] * 3)
+    site.settle()
+    left = site.lists("bpr:list:old:user:").keys()
+    assert left == set(site.stored.state.model.user_ids.texts) - {"", "u1", "a", "b", "c"}
+    assert len(left) < 98
+
+    site.reader.finish()
+    site.stored.apply(ControlOp("erase", gone := min(left)))
+    site.stored.commit()
+    site.start_reader({})
+    assert site.lists("bpr:list:old:user:").keys() == left - {gone}
+    assert site.lists("bpr:market:")
+    drop_lists(site.client, site.stored.keys)
+    assert site.lists("bpr:list:") == site.lists("bpr:market:") == {}
+
+
+@pytest.mark.parametrize(
+    ("lists", "words"), [({"match": {"countries": "c"}}, "values at c"), ({"named": {"a": {"had": "only"}}}, '"only"')]
+)
+def test_a_reader_says_when_its_trainer_records_too_little(redis_url, caplog, lists, words):
+    site = Site(redis_url, {})
+    site.stored.state.manifest.trained_with = TrainedWith.of(site.stored.settings)
+    site.stored.commit()
+    site.start_reader(lists)
+    assert [words in record.message for record in caplog.records if record.levelno >= logging.WARNING] == [True]
+
+
+def test_shards_write_one_joint_trending_list_for_each_name(redis_url):
+    lists = IN_STOCK | {"named": {"cheap": {"where": {"price": {"max": 20}}, "max_per": {"family": 1}}}}
+    site = Site(redis_url, lists, scale={"shards": 2})
+    other = Stored(redis_url, {"lists": lists, "scale": {"shards": 2}}, shard=1)
+    checker = ItemChecker(other.settings, other.state.model.catalogue)
+    other.pass_on(update_items(other.state.model, [checker.check(*pair) for pair in site.items.items()], checker.types))
+    hit = next(key for key, item in reversed(site.items.items()) if item["in_stock"] and item["price"] < 20)
+    other.learn([f"v{k}" for k in range(900)], [hit] * 900)
+    other.commit()
+    Reader(other.settings, other.client, ReaderMetrics(CollectorRegistry()), site, shard=1).step()
+    site.settle()
+    for key, where in ("bpr:trending", {}), ("bpr:list:cheap:trending", {"price": {"max": 20}}):
+        listed = json.loads(site.client.get(key))["items"]
+        assert (listed[0], len(listed)) == (hit, 20)
+        assert all(passes(site.items[item], where | {"in_stock": True}) for item in listed)
