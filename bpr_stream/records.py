@@ -130,6 +130,7 @@ class Record(msgspec.Struct, gc=False):
     value: bytes | None
     topic: str = ""
     headers: Any = None  # (name, value) pairs; read only where a schema registry may need them
+    key: bytes | None = None  # read only from the catalogue's topics
 
 
 @dataclass(slots=True)

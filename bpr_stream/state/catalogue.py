@@ -63,6 +63,11 @@ class Catalogue:
         """The item's fields; none if it is absent."""
         return fields_in(self.entry(self._item_ids.row(item_id)))
 
+    def part(self, item_id: str, part: int) -> dict[str, Any]:
+        """The fields that one topic has given the item."""
+        parts = _decode(entry) if (entry := self.entry(self._item_ids.row(item_id))) else []
+        return (parts[part] if part < len(parts) else None) or {}
+
     def values(self, name: str, rows: Iterable[int]) -> list[Any]:
         """Each of these items' value of one field, or None."""
         decode, values = _field_decoder(name), []
