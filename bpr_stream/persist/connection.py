@@ -108,9 +108,9 @@ def primaries(client: Client) -> dict[str, Client]:
     return {node.name: client.get_redis_connection(node) for node in client.get_primaries()}
 
 
-def primary_of(client: Client, key: str) -> str:
-    """The address of the cluster node that held the key when last asked. Empty on a plain Redis."""
-    return str(client.get_node_from_key(key).name) if is_cluster(client) else ""
+def primaries_of(client: Client, keys: Sequence[str]) -> list[str]:
+    """The address of the cluster node that held each key when last asked. Empty on a plain Redis."""
+    return [client.get_node_from_key(key).name for key in keys] if is_cluster(client) else [""] * len(keys)
 
 
 def scan(client: Client, cursor: int, start: str) -> tuple[int, list[bytes]]:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 from redis.exceptions import ClusterError, ResponseError
 
-from bpr_stream.persist.connection import Client, primary_of, recover
+from bpr_stream.persist.connection import Client, primaries_of, recover
 from bpr_stream.persist.ownership import LUA_IN_ORDER, LUA_NOW, Ownership
 
 Change = tuple[str, str, str]  # a key; its value, or "" to delete it; its expiry in Unix time, or ""
@@ -92,8 +92,8 @@ class ListOwnership:
     def _write(self, changes: Sequence[_Change], send: Callable[[Ownership, list[_Change]], None]) -> None:
         for _ in range(2):
             by_primary = defaultdict(list)
-            for change in changes:
-                by_primary[primary_of(self._client, change[0])].append(change)
+            for change, primary in zip(changes, primaries_of(self._client, [each[0] for each in changes]), strict=True):
+                by_primary[primary].append(change)
             try:
                 for primary, group in by_primary.items():
                     send(self._record_on(primary), group)
@@ -107,7 +107,7 @@ class ListOwnership:
     def _record_on(self, primary: str) -> Ownership:
         spare = (f"{self._key}:{number}" for number in range(2**18))  # enough to fall into every slot
         for key in itertools.chain(self._held, spare):
-            if primary_of(self._client, key) == primary:
+            if primaries_of(self._client, [key]) == [primary]:
                 if key not in self._held:
                     self._hold([key])
                 return self._held[key]

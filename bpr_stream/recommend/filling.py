@@ -28,6 +28,14 @@ class Caps(NamedTuple):
     counts: Rows  # scratch, by value number: how many of one list's items have it. All 0 between lists.
 
 
+class Unfinished(NamedTuple):
+    """The lists at these rows of `top` have fewer than `wanted` items."""
+
+    top: Top
+    rows: Longs
+    wanted: int
+
+
 class FactorScores(NamedTuple):
     """score = queries[k] . v[i] + popularity x trend prior of i, for the user `users[k]`."""
 
@@ -56,16 +64,17 @@ def extend_lists(top: Top, rows: Longs, more: Top, caps: Caps, is_shifted: bool)
 
 @kernel
 def scan_into_lists(
-    top: Top, rows: Longs, scores: FactorScores, groups: Groups, caps: Caps, best: Top, is_shifted: bool
+    lists: Unfinished, scores: FactorScores, groups: Groups, caps: Caps, best: Top, is_shifted: bool
 ) -> None:
-    """Add to `top[rows[k]]` the best items of the groups that fit; for REPEAT_ONLY, those of the user's history.
+    """Add to each list the best items of the groups that fit; for REPEAT_ONLY, those of the user's history.
 
     Each pass keeps the best few in `best`, a scratch list. If the caps turn too many of them away, another pass
     follows, which no longer looks at the values that are full.
     """
-    for k, row in enumerate(rows):
+    top = lists.top
+    for k, row in enumerate(lists.rows):
         count, is_exhausted = _tally_list(top, row, caps, 1), False
-        while count < top.items.shape[1] and not is_exhausted:
+        while count < lists.wanted and not is_exhausted:
             for place in range(best.items.shape[1]):
                 best.items[0, place], best.scores[0, place] = NO_ROW, -np.inf
             if scores.repeats == REPEAT_ONLY:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from bpr_stream.recommend.exact import search
 from bpr_stream.recommend.filling import (
     Caps,
     FactorScores,
+    Unfinished,
     extend_lists,
     place_reserved,
     reserve_items,
@@ -66,6 +68,7 @@ class Request(NamedTuple):
     rules: Rules
     now: float = 0.0  # in Unix seconds; `within_days` counts back from it
     filters: tuple[Filter, ...] = ()  # beside the rules' own
+    spare: int = 0  # lists may have this many items more, as far as those come at little cost
 
     def narrowed(self, *filters: Filter) -> "Request":
         return self._replace(filters=self.filters + filters)
@@ -142,7 +145,7 @@ class Ranker(ABC):
         """The stage between the reserved items and the factors."""
 
     @abstractmethod
-    def _add_likeliest(self, top: Top, short: Longs, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+    def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
         """Try to fill capped lists from a few likely items of a large scope."""
 
     def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0) -> Audience:
@@ -165,21 +168,25 @@ class Ranker(ABC):
         groups = defaultdict(list)
         for position, filters in enumerate(own_filters):
             groups[filters].append(position)
-        top = new_top(len(audience.users), min(request.n, self.model.items.size))
+        top = self._new_top(audience, request)
         for filters, positions in groups.items():
             some = audience.at(np.array(positions))
             top.items[positions], top.scores[positions] = self._lists(some, request.narrowed(*filters))
         return top
 
+    def _new_top(self, audience: Audience, request: Request) -> Top:
+        return new_top(len(audience.users), min(request.n + request.spare, self.model.items.size))
+
     def _lists(self, audience: Audience, request: Request) -> Top:
-        top = new_top(len(audience.users), min(request.n, self.model.items.size))
+        top = self._new_top(audience, request)
         if not top.items.size:
             return top
         caps = self._caps(request.rules)
         slots = self._add_reserved(top, audience, request, caps) if request.rules.reserve else None
         self._add_candidates(top, audience, request, caps)
-        if len(short := _short_lists(top)):
-            self._add_by_factors(top, short, audience.at(short), request, caps)
+        wanted = min(request.n, top.items.shape[1])
+        if len(short := np.flatnonzero(top.items[:, wanted - 1] == NO_ROW)):
+            self._add_by_factors(Unfinished(top, short, wanted), audience.at(short), request, caps)
         if slots is None:
             return top
         place_reserved(top, slots, placed := new_top(*top.items.shape))
@@ -208,19 +215,19 @@ class Ranker(ABC):
                 reserve_items(top, slots, more, wanted, caps)
         return slots
 
-    def _add_by_factors(self, top: Top, short: Longs, audience: Audience, request: Request, caps: Caps) -> None:
+    def _add_by_factors(self, lists: Unfinished, audience: Audience, request: Request, caps: Caps) -> None:
         rules, scope = request.rules, self.scopes.get(request.filters, request.now)
         scores = self._factor_scores(audience, rules, scope)
         if rules.repeats == REPEAT_ONLY:
-            self._scan(top, short, scores, ungrouped(_NOBODY[:0]), caps)
+            self._scan(lists, scores, ungrouped(_NOBODY[:0]), caps)
         elif request.filters and len(scope.rows) <= _SMALL_SCOPE:
-            self._scan(top, short, scores, ungrouped(scope.rows), caps)
+            self._scan(lists, scores, ungrouped(scope.rows), caps)
         elif not rules.max_per:
-            self._search(top, short, scores, top.items.shape[1], caps)
+            self._search(lists, scores, lists.top.items.shape[1], caps)
         else:
-            self._add_likeliest(top, short, scores, scope, caps)
-            if (top.items[short, -1] == NO_ROW).any():
-                self._scan(top, short, scores, scope.groups(self.scopes.columns.tags(*dict(rules.max_per))), caps)
+            self._add_likeliest(lists, scores, scope, caps)
+            if (lists.top.items[lists.rows, lists.wanted - 1] == NO_ROW).any():
+                self._scan(lists, scores, scope.groups(self.scopes.columns.tags(*dict(rules.max_per))), caps)
 
     def _factor_scores(self, audience: Audience, rules: Rules, scope: Scope) -> FactorScores:
         model, (history, users, queries, v), popularity = self.model, audience, 0.0
@@ -233,16 +240,16 @@ class Ranker(ABC):
             queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed
         )
 
-    def _scan(self, top: Top, short: Longs, scores: FactorScores, groups: Groups, caps: Caps) -> None:
-        best = new_top(1, top.items.shape[1] * (2 if len(caps.limits) else 1))
-        scan_into_lists(top, short, scores, groups, caps, best, self.model.tables.blend)
+    def _scan(self, lists: Unfinished, scores: FactorScores, groups: Groups, caps: Caps) -> None:
+        best = new_top(1, lists.top.items.shape[1] * (2 if len(caps.limits) else 1))
+        scan_into_lists(lists, scores, groups, caps, best, self.model.tables.blend)
 
-    def _search(self, top: Top, short: Longs, scores: FactorScores, n: int, caps: Caps) -> None:
-        bias, more = np.where(scores.allowed, np.float32(0), np.float32(-np.inf)), new_top(len(short), n)
+    def _search(self, lists: Unfinished, scores: FactorScores, n: int, caps: Caps) -> None:
+        bias, more = np.where(scores.allowed, np.float32(0), np.float32(-np.inf)), new_top(len(lists.rows), n)
         if scores.popularity:
             _add_trend_priors(scores.items, scores.clock, scores.popularity, bias)
         search(scores.queries, scores.users, scores.v, bias, scores.history, scores.repeats, more)
-        extend_lists(top, short, more, caps, self.model.tables.blend)
+        extend_lists(lists.top, lists.rows, more, caps, self.model.tables.blend)
 
 
 class ContextRanker(Ranker):
@@ -264,14 +271,14 @@ class ContextRanker(Ranker):
     def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         rules, count = request.rules, len(audience.users)
         is_direct = not (rules.max_per or rules.reserve)
-        ranked = top if is_direct else new_top(count, min(MOST_CANDIDATES, _CAPPED_SEARCH * top.items.shape[1]))
+        ranked = top if is_direct else new_top(count, MOST_CANDIDATES)
         rank_candidates(*self.blend_of(audience.history, request), float(rules.novelty), audience.users, ranked)
         if not is_direct:
             extend_lists(top, np.arange(count), ranked, caps, False)
 
-    def _add_likeliest(self, top: Top, short: Longs, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+    def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
         head = scope.boards()["members"][0, HEAD_START:HEAD_STOP]
-        self._scan(top, short, scores, ungrouped(head[head > 0] - 1), caps)
+        self._scan(lists, scores, ungrouped(head[head > 0] - 1), caps)
 
 
 class MfRanker(Ranker):
@@ -300,22 +307,19 @@ class MfRanker(Ranker):
     def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         """It has none."""
 
-    def _add_likeliest(self, top: Top, short: Longs, scores: FactorScores, scope: Scope, caps: Caps) -> None:
-        self._search(top, short, scores, _CAPPED_SEARCH * top.items.shape[1], caps)
+    def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        self._search(lists, scores, _CAPPED_SEARCH * lists.top.items.shape[1], caps)
 
 
 def lists_of_ids(
     top: Top, item_ids: Sequence[str], decimals: int | None = None
 ) -> Iterator[tuple[list[str], list[float]]]:
     """Each list's item ids and scores, without its unused places."""
-    scores = top.scores if decimals is None else top.scores.astype(float).round(decimals)
-    lengths = (top.items != NO_ROW).sum(axis=1).tolist()
-    for rows, values, length in zip(top.items.tolist(), scores.tolist(), lengths, strict=True):
-        yield [item_ids[row] for row in rows[:length]], values[:length]
-
-
-def _short_lists(top: Top) -> Longs:
-    return np.flatnonzero(top.items[:, -1] == NO_ROW)
+    is_used = top.items != NO_ROW
+    scores = top.scores[is_used] if decimals is None else top.scores[is_used].astype(float).round(decimals)
+    ids, values = [item_ids[row] for row in top.items[is_used].tolist()], scores.tolist()
+    for start, stop in pairwise([0, *is_used.sum(axis=1).cumsum().tolist()]):
+        yield ids[start:stop], values[start:stop]
 
 
 @kernel

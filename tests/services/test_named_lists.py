@@ -153,6 +153,29 @@ def test_an_item_that_leaves_or_returns_costs_only_its_own_lists_and_no_reads(re
     assert site.holders(item, "bpr:list:aisle:trending:")
 
 
+def test_lists_stay_full_when_more_items_leave_than_were_spare(redis_url):
+    site = Site(redis_url, IN_STOCK)
+    for _ in range(6):
+        site.update(*(site.items[item] | {"in_stock": False} for item in site.lists()["u1"]["items"][:4]))
+        site.settle()
+        for value in site.lists().values():
+            assert [site.items[item]["in_stock"] for item in value["items"]] == [True] * 20
+            assert value["scores"] == sorted(value["scores"], reverse=True)
+
+
+def test_a_repair_brings_back_no_erased_list_and_gives_none_to_the_next_user_of_its_row(redis_url):
+    site = Site(redis_url, IN_STOCK)
+    erased = site.lists()["u1"]["items"]
+    site.stored.apply(ControlOp("erase", "u1"))
+    site.stored.feed(["next"], [erased[1]])
+    site.change(erased[0], in_stock=False)
+    written, write = [], site.reader._loop._store.write
+    site.reader._loop._store.write = lambda lists: (written.extend(lists := list(lists)), write(lists))
+    site.settle()
+    assert "u1" not in site.lists()
+    assert {erased[1] in value.items for key, value, _ in written if key == "bpr:user:next"} == {False}
+
+
 def test_a_change_that_no_rule_reads_rewrites_no_users_list(redis_url):
     site = Site(redis_url, IN_STOCK | {"max_per": {"family": 2}})
     before = site.lists()

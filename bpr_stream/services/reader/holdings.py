@@ -1,73 +1,133 @@
-"""Which items each published list holds, so that a sold-out or hidden item costs only the lists that have it."""
+"""Which items each published list holds, so that a sold-out or hidden item costs only the lists that have it.
+
+A few spare items are kept beyond each list's end. They take the place of those that leave, with no new ranking.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.jit import kernel
-from bpr_stream.records import Rows
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.records import NO_ROW, Flags, Floats, Rows
 from bpr_stream.state.table import Table
 
-UNKNOWN, FOUND = 0, 1  # in place of the version at which a list was written: not yet read from Redis, and read from it
+UNKNOWN, FOUND = 0, 1  # in place of the version at which a list was ranked: not yet read from Redis, and read from it
+
+
+class _View(NamedTuple):
+    places: Rows  # a row for each owner, best first: item + 1 if it is in the list, minus that if not, 0 if unused
+    scores: Floats
+    ranked_at: Rows
+    holders: Rows  # by item + 1: how many lists have it
+    size: int
 
 
 class Holdings:
-    """By the row of each list's owner. It takes four bytes for each place of each list."""
+    """By the row of each list's owner. It takes eight bytes for each place and each spare place."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._places = Table(np.int32)  # item + 1, or 0
-        self._written_at, self._holders = Table(np.uint32), Table(np.int32)
+    def __init__(self, size: int, spare: int) -> None:
+        self._size, self._width = size, size + spare
+        self._places, self._scores = Table(np.int32), Table(np.float32)
+        self._ranked_at, self._holders = Table(np.uint32), Table(np.int32)
 
     def grow(self, owners: int, items: int) -> None:
-        self._places.grow(owners * self._size)
-        self._written_at.grow(owners)
+        self._places.grow(owners * self._width)
+        self._scores.grow(owners * self._width)
+        self._ranked_at.grow(owners)
         self._holders.grow(items + 1)
 
     @property
-    def written_at(self) -> Rows:
-        return self._written_at.data
+    def ranked_at(self) -> Rows:
+        return self._ranked_at.data
 
-    def record(self, owners: Rows, items: Rows, version: int) -> None:
-        """`items` has a row for each owner, filled up with NO_ROW, which may be shorter than the lists' size."""
-        _record(self._places.data.reshape(-1, self._size), self._holders.data, owners, items)
-        self.written_at[owners] = version
+    def record(self, owners: Rows, ranked: Top, version: int) -> None:
+        """These lists were written with the first of these items. Any further ones are spare."""
+        _record(self._view, owners, ranked)
+        self.ranked_at[owners] = version
 
     def find_spoiled(self, spoiled_at: Rows, most_holders: int, start: int, stop: int, limit: int) -> tuple[Rows, int]:
-        """Owners in this range whose list has an item that was spoiled after it was written, and where to go on.
+        """Owners in this range whose list has an item that was spoiled after it was ranked, and where to go on.
 
         Only items that are in at most `most_holders` lists count.
         """
-        found, places = np.empty(limit, np.int32), self._places.data.reshape(-1, self._size)
-        count, stop = _find(places, self.written_at, self._holders.data, spoiled_at, most_holders, start, stop, found)
+        found = np.empty(limit, np.int32)
+        count, stop = _find(self._view, spoiled_at, most_holders, start, stop, found)
         return found[:count], stop
 
+    def without_spoiled(self, owners: Rows, spoiled_at: Rows) -> tuple[Top, Flags]:
+        """These lists with spare items in place of the spoiled ones, and which of them are full."""
+        top = new_top(len(owners), self._size)
+        _take_unspoiled(self._view, spoiled_at, owners, top)
+        return top, top.items[:, -1] != NO_ROW
+
+    def record_unspoiled(self, owners: Rows, spoiled_at: Rows) -> None:
+        """These lists were written as `without_spoiled` gave them."""
+        _mark_unspoiled(self._view, spoiled_at, owners)
+
+    @property
+    def _view(self) -> _View:
+        places, scores = (table.data.reshape(-1, self._width) for table in (self._places, self._scores))
+        return _View(places, scores, self.ranked_at, self._holders.data, self._size)
+
 
 @kernel
-def _record(places: Rows, holders: Rows, owners: Rows, items: Rows) -> None:
+def _record(view: _View, owners: Rows, ranked: Top) -> None:
     for k, owner in enumerate(owners):
-        for place in range(places.shape[1]):
-            holders[places[owner, place]] -= 1
-            places[owner, place] = items[k, place] + 1 if place < items.shape[1] else 0
-            holders[places[owner, place]] += 1
+        for place in range(view.places.shape[1]):
+            held = ranked.items[k, place] + 1 if place < ranked.items.shape[1] else 0
+            _put(view, owner, place, held if place < view.size else -held)
+            view.scores[owner, place] = ranked.scores[k, place] if held else 0
 
 
 @kernel
-def _find(
-    places: Rows,
-    written_at: Rows,
-    holders: Rows,
-    spoiled_at: Rows,
-    most_holders: int,
-    start: int,
-    stop: int,
-    found: Rows,
-) -> tuple[int, int]:
+def _find(view: _View, spoiled_at: Rows, most_holders: int, start: int, stop: int, found: Rows) -> tuple[int, int]:
     count = 0
     for owner in range(start, stop):
-        for held in places[owner]:
-            if held and spoiled_at[np.uint32(held - 1)] > written_at[owner] and holders[held] <= most_holders:
+        for held in view.places[owner]:
+            if held > 0 and spoiled_at[held - 1] > view.ranked_at[owner] and view.holders[held] <= most_holders:
                 found[count] = owner
                 count += 1
                 break
         if count == len(found):
             return count, owner + 1
     return count, stop
+
+
+@kernel
+def _take_unspoiled(view: _View, spoiled_at: Rows, owners: Rows, top: Top) -> None:
+    for k, owner in enumerate(owners):
+        count = 0
+        for place in range(view.places.shape[1]):
+            if count < view.size and _is_good(view, spoiled_at, owner, place):
+                top.items[k, count], top.scores[k, count] = (
+                    abs(view.places[owner, place]) - 1,
+                    view.scores[owner, place],
+                )
+                count += 1
+
+
+@kernel
+def _mark_unspoiled(view: _View, spoiled_at: Rows, owners: Rows) -> None:
+    for owner in owners:
+        count = 0
+        for place in range(view.places.shape[1]):
+            is_listed, held = (
+                count < view.size and _is_good(view, spoiled_at, owner, place),
+                abs(view.places[owner, place]),
+            )
+            _put(view, owner, place, held if is_listed else -held)
+            count += is_listed
+
+
+@step
+def _is_good(view: _View, spoiled_at: Rows, owner: int, place: int) -> bool:
+    held = abs(view.places[owner, place])
+    return bool(held and spoiled_at[held - 1] <= view.ranked_at[owner])
+
+
+@step
+def _put(view: _View, owner: int, place: int, held: int) -> None:
+    view.holders[max(0, view.places[owner, place])] -= 1
+    view.holders[max(0, held)] += 1
+    view.places[owner, place] = held

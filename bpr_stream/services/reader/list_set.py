@@ -1,14 +1,14 @@
 """A set of lists that share their rules: one for each user, for each item, or for each slice of the catalogue."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from bpr_stream.compiled.top import Top
-from bpr_stream.persist.lists import PublishedList
-from bpr_stream.records import NO_ROW, Rows
+from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.recommend.rank import Request
+from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.holdings import FOUND, UNKNOWN, Holdings
@@ -17,6 +17,7 @@ from bpr_stream.state.ids import Ids
 
 _READ_LISTS = 512
 _SEARCHED_PLACES = 2**20
+_MOST_SPARE = 10
 
 
 class ListSet(ABC):
@@ -28,28 +29,41 @@ class ListSet(ABC):
         self._context, self._model, self.rules, self.ids = context, context.model, rules, ids
         self.watch = RuleWatch(context, rules)
         self._holdings: Holdings | None = None  # not kept until something first needs it
+        self._spare = 0 if rules.reserve else min(rules.size, _MOST_SPARE)  # moving items up would move reserved ones
 
     @abstractmethod
     def key(self, owner_id: str) -> str: ...
 
     @abstractmethod
-    def _publish(self, owners: Rows, only_improved: bool) -> int: ...
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        """Which of these owners get a list that `_rank` makes and `_write` writes."""
+
+    @abstractmethod
+    def _rank(self, owners: Rows, request: Request) -> Top: ...
+
+    @abstractmethod
+    def _write(self, owners: Rows, top: Top) -> None: ...
 
     def publish(self, owners: Rows, only_improved: bool = False) -> int:
         """Rank these lists and write them. Returns how many were written.
 
-        With `only_improved`, a list is written only if it gains an item that has returned since it was last written.
+        With `only_improved`, a list is written only if it gains an item that has returned since it was last ranked.
         """
-        return 0 if self.watch.problem or not len(owners) else self._publish(owners, only_improved)
-
-    def note_regrouped(self, items: Sequence[int]) -> None:  # noqa: B027
-        """These items have new values in a field that the rules compare."""
-
-    @property
-    def holdings(self) -> Holdings:
-        self._holdings = self._holdings or Holdings(self.rules.size)
-        self._holdings.grow(len(self.ids.texts), self._model.items.size)
-        return self._holdings
+        if self.watch.problem or not len(owners):
+            return 0
+        is_plain = self._has_plain_list(owners)
+        self.forget(owners[~is_plain])
+        if not len(owners := owners[is_plain]):
+            return 0
+        ranked = self._rank(
+            owners, self._context.request(self.rules)._replace(spare=self._spare if self._holdings else 0)
+        )
+        if only_improved:
+            is_improved = self._is_improved(owners, ranked.items[:, : self.rules.size])
+            owners, ranked = owners[is_improved], Top(ranked.items[is_improved], ranked.scores[is_improved])
+        self._write(owners, Top(ranked.items[:, : self.rules.size], ranked.scores[:, : self.rules.size]))
+        self._record(owners, ranked)
+        return len(owners)
 
     def repair(self, start: int, most_holders: int | None) -> int:
         """Write the next few lists from this row on that hold a spoiled item. Returns the row to go on from.
@@ -57,39 +71,52 @@ class ListSet(ABC):
         With `most_holders`, only items that are in that few lists count, and lists that are not yet known are passed.
         """
         holdings, stop = self.holdings, min(len(self.ids.texts), start + 1 + _SEARCHED_PLACES // self.rules.size)
-        if most_holders is None and len(unknown := start + np.flatnonzero(holdings.written_at[start:stop] == UNKNOWN)):
+        if most_holders is None and len(unknown := start + np.flatnonzero(holdings.ranked_at[start:stop] == UNKNOWN)):
             self._read(unknown[:_READ_LISTS].astype(np.int32))
             stop = int(unknown[:_READ_LISTS][-1]) + 1
-        most = len(self.ids.texts) if most_holders is None else most_holders
-        owners, stop = holdings.find_spoiled(self.watch.spoiled_at, most, start, stop, self.BATCH)
-        self._context.metrics.repaired.inc(self.publish(owners))
+        most, spoiled_at = len(self.ids.texts) if most_holders is None else most_holders, self.watch.spoiled_at
+        owners, stop = holdings.find_spoiled(spoiled_at, most, start, stop, self.BATCH)
+        if len(owners):
+            top, is_mended = holdings.without_spoiled(owners, spoiled_at)
+            is_mended &= self._has_plain_list(owners)
+            self._write(owners[is_mended], Top(top.items[is_mended], top.scores[is_mended]))
+            holdings.record_unspoiled(owners[is_mended], spoiled_at)
+            self._context.metrics.repaired.inc(int(is_mended.sum()) + self.publish(owners[~is_mended]))
         return stop
+
+    def forget(self, owners: Rows) -> None:
+        """These owners have left, or get no list from this reader."""
+        if len(owners):
+            self._record(owners, new_top(len(owners), 0))
+
+    def note_regrouped(self, items: Sequence[int]) -> None:  # noqa: B027
+        """These items have new values in a field that the rules compare."""
+
+    @property
+    def holdings(self) -> Holdings:
+        self._holdings = self._holdings or Holdings(self.rules.size, self._spare)
+        self._holdings.grow(len(self.ids.texts), self._model.items.size)
+        return self._holdings
+
+    def _record(self, owners: Rows, ranked: Top) -> None:
+        if self._holdings:
+            self.holdings.record(owners, ranked, self.watch.version)
 
     def _read(self, owners: Rows) -> None:
         """Learn what Redis holds. A list that has an item which this model lacks, or too many, is replaced."""
-        items, foreign = np.full((len(owners), self.rules.size), NO_ROW, np.int32), []
+        found, foreign = new_top(len(owners), self.rules.size), []
         for k, value in enumerate(self._context.store.get([self.key(each) for each in self.ids.at(owners.tolist())])):
             rows = self._model.item_ids.find(value.items if value else ())
             if len(rows) > self.rules.size or NO_ROW in rows:
                 foreign.append(k)
             else:
-                items[k, : len(rows)] = rows
+                found.items[k, : len(rows)] = rows
         self.publish(owners[foreign])
-        is_unknown = self.holdings.written_at[owners] == UNKNOWN
-        self.holdings.record(owners[is_unknown], items[is_unknown], FOUND)
+        is_unknown = self.holdings.ranked_at[owners] == UNKNOWN
+        self.holdings.record(owners[is_unknown], Top(found.items[is_unknown], found.scores[is_unknown]), FOUND)
 
-    def _improved(self, owners: Rows, top: Top) -> tuple[Rows, Top]:
-        returned_at = np.where(top.items == NO_ROW, 0, self.watch.returned_at[top.items]).max(axis=1, initial=0)
-        written_at = self.holdings.written_at[owners]
-        is_improved = (returned_at > written_at) | (written_at < self.watch.outdated_before)
-        return owners[is_improved], Top(top.items[is_improved], top.scores[is_improved])
-
-    def _write(self, owners: Rows, top: Top, lists: Iterable[tuple[str, PublishedList, int | None]]) -> None:
-        self._context.store.write(lists)
-        if self._holdings:
-            self.holdings.record(owners, top.items, self.watch.version)
-
-    def _forget(self, owners: Rows) -> None:
-        """These owners get no list from this reader."""
-        if self._holdings and len(owners):
-            self.holdings.record(owners, np.empty((len(owners), 0), np.int32), self.watch.version)
+    def _is_improved(self, owners: Rows, items: Rows) -> Flags:
+        returned_at = np.where(items == NO_ROW, 0, self.watch.returned_at[items]).max(axis=1, initial=0)
+        ranked_at = self.holdings.ranked_at[owners]
+        is_improved: Flags = (returned_at > ranked_at) | (ranked_at < self.watch.outdated_before)
+        return is_improved

@@ -14,7 +14,7 @@ from bpr_stream.services.reader.context import ListContext
 from bpr_stream.state.table import Table
 
 FOR_EVER = np.iinfo(np.uint32).max
-FIRST_VERSION = 2  # lists that were not written by this reader count as older
+FIRST_VERSION = 2  # lists that were not ranked by this reader count as older
 _CHECK_SECONDS, _CLOCK_SECONDS = 0.05, 1.0
 _LOADING_SECONDS, _LOADING_ITEMS = 0.5, 100
 
@@ -22,7 +22,7 @@ _LOADING_SECONDS, _LOADING_ITEMS = 0.5, 100
 class RuleWatch:
     """Says whether the rules can be applied, and which lists are outdated by a change to their items.
 
-    `version` rises with each change. A list that was written at some version must be written again if one of its
+    `version` rises with each change. A list that was ranked at some version must be written again if one of its
     items has a later `spoiled_at`, and might improve if some item has a later `returned_at`.
     """
 
@@ -55,6 +55,14 @@ class RuleWatch:
     def note_arrivals(self, rows: Sequence[int]) -> None:
         """These items have been shown or are new in the catalogue, whatever was last seen of their rows."""
         self._arrived += rows
+
+    def note_evicted(self, rows: Rows) -> None:
+        """These rows pass to other items, which no list that was ranked so far may show in their place."""
+        self.version += 1
+        for table in self._touched_at, self._is_out[0]:
+            table.grow(self._model.items.size)
+        self.spoiled_at[rows] = self._touched_at.data[rows] = self.version
+        self._is_out[0].clear(rows)
 
     def note_items(self, rows: Sequence[int], changed_fields: Sequence[Collection[str]]) -> list[int]:
         """These items have changed in the catalogue. Returns those that now fall into other caps, markets or rows."""

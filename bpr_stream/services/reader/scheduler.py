@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bpr_stream.records import NO_ROW
+from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.refresh import ListDeletions, Sweep, Upkeep
@@ -78,8 +78,10 @@ class ListScheduler:
             before = self._model.clock - max(1, len(change.batch.events))
             for deletions, gone in zip(self._deletions, (change.gone_users, change.gone_items), strict=False):
                 deletions.add(gone, before)
-            for similar in self._similar if change.gone_items else ():
-                similar.forget(change.batch.gone_items)
+            for lists in self._users if change.gone_users else ():
+                lists.forget(change.batch.gone_users)
+            if change.gone_items:
+                self._note_evicted(change.batch.gone_items)
             if change.batch.effects:
                 self._note_effects(change.batch.effects)
             if change.batch.catalogue:
@@ -165,6 +167,12 @@ class ListScheduler:
             elif problems[name] != self._problems.get(name):
                 log.warning("%s The reader leaves the lists of [%s] as they are.", problems[name], title)
         self._problems = problems
+
+    def _note_evicted(self, items: Rows) -> None:
+        for similar in self._similar:
+            similar.forget(items)
+        for upkeep in self._upkeep:
+            upkeep.lists.watch.note_evicted(items)
 
     def _note_catalogue(self, change: CatalogueChange, earlier_entries: Sequence[bytes]) -> None:
         is_needed = any(watch.rules.grouping_fields for watch in self._watches)

@@ -1,11 +1,14 @@
 """Writes the lists of similar items on a budget: first for items that have none, then the busiest and oldest."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bpr_stream.records import NO_ROW, Rows
+from bpr_stream.compiled.top import Top
+from bpr_stream.recommend.rank import Request
+from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
@@ -39,7 +42,9 @@ class SimilarLists(ListSet):
             self._chosen = self._choose()
         if not len(self._chosen):
             self._settled_clock = self._model.clock
-        self.publish(self._chosen[: self.BATCH])
+        self.publish(items := self._chosen[: self.BATCH])
+        self._written.data["clock"][items] = self._model.clock
+        self._written.data["count"][items] = self._model.items.data["count"][items]
         self._chosen = self._chosen[self.BATCH :]
         self._allowed_at = start + (clock.monotonic() - start) / self._cpu_share
 
@@ -51,37 +56,27 @@ class SimilarLists(ListSet):
 
     def note_regrouped(self, items: Sequence[int]) -> None:
         if self.rules.same and items:
-            self.forget(np.array(items, np.int32))
+            self._written.grow(self._model.items.size)
+            self._written.clear(np.array(items, np.int32))
             self._settled_clock = -1
 
-    def _publish(self, owners: Rows, only_improved: bool) -> int:
-        context, model = self._context, self._model
-        has_events = model.items.data["count"][owners] > 0
-        self._forget(owners[~has_events])
-        if not len(items := owners[has_events]):
-            return 0
-        top = context.ranker.similar(items, context.request(self.rules))
-        if only_improved:
-            items, top = self._improved(items, top)
-        keys, expires_at = (
-            map(self.key, self.ids.at(items.tolist())),
-            int(context.clock.time()) + context.settings.lists.ttl_seconds,
-        )
-        self._write(
-            items,
-            top,
-            ((key, value, expires_at) for key, value in zip(keys, context.values(top, "similar"), strict=True)),
-        )
-        context.metrics.similar.inc(len(items))
-        self._written.grow(model.items.size)
-        self._written.data["clock"][items] = model.clock
-        self._written.data["count"][items] = model.items.data["count"][items]
-        return len(items)
-
-    def forget(self, items: Rows) -> None:
-        """Treat these items as having no list."""
+    def forget(self, owners: Rows) -> None:
+        super().forget(owners)
         self._written.grow(self._model.items.size)
-        self._written.clear(items)
+        self._written.clear(owners)
+
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        has_events: Flags = self._model.items.data["count"][owners] > 0
+        return has_events
+
+    def _rank(self, owners: Rows, request: Request) -> Top:
+        return self._context.ranker.similar(owners, request)
+
+    def _write(self, owners: Rows, top: Top) -> None:
+        context, expires_at = self._context, int(self._context.clock.time()) + self._context.settings.lists.ttl_seconds
+        keys = map(self.key, self.ids.at(owners.tolist()))
+        context.store.write(zip(keys, context.values(top, "similar"), itertools.repeat(expires_at)))
+        context.metrics.similar.inc(len(owners))
 
     def _choose(self) -> Rows:
         """The most urgent items, by (all events since the item's list) x (1 + its own among them)."""

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bpr_stream.compiled.top import new_top
+from bpr_stream.compiled.top import Top
 from bpr_stream.recommend.conditions import Filter, any_of
-from bpr_stream.records import MAX_ID_BYTES, Rows
+from bpr_stream.recommend.rank import Request
+from bpr_stream.records import MAX_ID_BYTES, Flags, Rows
 from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
@@ -59,19 +60,21 @@ class SlicedLists(ListSet):
         self._waiting, self._new_count = self._waiting[self.BATCH :], self._new_count - self.BATCH
         self._allowed_at = start + (clock.monotonic() - start) / _CPU_SHARE
 
-    def _publish(self, owners: Rows, only_improved: bool) -> int:
-        """A round writes every list in any case, so none needs to be written for being improved."""
-        context, request = self._context, self._context.request(self.rules)
-        is_used = np.array([bool(key) for key in self.ids.at(owners.tolist())])
-        self._forget(owners[~is_used])
-        if only_improved or not len(owners := owners[is_used]):
-            return 0
-        keys, top = self.ids.at(owners.tolist()), new_top(len(owners), min(request.n, self._model.items.size))
-        for row, key in enumerate(keys):
-            top.items[row], top.scores[row] = context.ranker.trending(request.narrowed(*self._filters[key]))
-        self._write(owners, top, zip(keys, context.values(top, "trending"), itertools.repeat(None)))
-        context.metrics.published.inc(len(keys))
-        return len(keys)
+    def publish(self, owners: Rows, only_improved: bool = False) -> int:
+        """Its own rounds write every list in any case, so none needs to be written for being improved."""
+        return 0 if only_improved else super().publish(owners)
+
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        return np.array([bool(key) for key in self.ids.at(owners.tolist())], np.bool_)
+
+    def _rank(self, owners: Rows, request: Request) -> Top:
+        requests = (request.narrowed(*self._filters[key]) for key in self.ids.at(owners.tolist()))
+        return Top(*map(np.concatenate, zip(*map(self._context.ranker.trending, requests), strict=True)))
+
+    def _write(self, owners: Rows, top: Top) -> None:
+        context = self._context
+        context.store.write(zip(self.ids.at(owners.tolist()), context.values(top, "trending"), itertools.repeat(None)))
+        context.metrics.published.inc(len(owners))
 
     def _follow_catalogue(self) -> Rows:
         """Delete the lists of slices that no item is in any more. Returns the rows of new slices."""
@@ -82,7 +85,8 @@ class SlicedLists(ListSet):
         gone, new = [key for key in known if key not in filters], [key for key in filters if key not in self._filters]
         delete_slices(self._context, name, gone)
         store.note_slices(name, added=new)
-        self.ids.release(self.ids.find([key for key in gone if key in self.ids]))
+        self.forget(rows := self.ids.find([key for key in gone if key in self.ids]))
+        self.ids.release(rows)
         self._filters, self._catalogue_seen = filters, position
         return np.array(self.ids.admit(new, self.ids.find(new)), np.int32)
 

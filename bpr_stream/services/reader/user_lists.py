@@ -6,7 +6,8 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.recommend.cross_shard import history_part, joined_histories
-from bpr_stream.records import NO_ROW, Rows
+from bpr_stream.recommend.rank import Request
+from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
@@ -26,6 +27,16 @@ class UserLists(ListSet):
 
     def key(self, owner_id: str) -> str:
         return self._context.keys.user(owner_id, self.rules.name)
+
+    def publish(self, owners: Rows, only_improved: bool = False) -> int:
+        """An alias stands for its account."""
+        if self.watch.problem or not self._model.aliases:
+            return super().publish(owners, only_improved)
+        users = np.unique(self._model.aliases.accounts(owners))
+        self.forget(np.setdiff1d(owners, users))
+        is_joined = self._is_joined(users) & self._is_alive(users)
+        self._publish_joined(users[is_joined])
+        return int(is_joined.sum()) + super().publish(users[~is_joined], only_improved)
 
     def delete(self, user_ids: Sequence[str]) -> None:
         """Delete these users' lists of every name, unless they have come back. A shard deletes only those it wrote."""
@@ -58,29 +69,22 @@ class UserLists(ListSet):
         """Whether publishing this user replaces their part."""
         return bool(self._model.aliases.of(row) and self._model.history.users.data["total"][row])
 
-    def _publish(self, owners: Rows, only_improved: bool) -> int:
-        model = self._model
-        users = np.unique(model.aliases.accounts(owners)) if model.aliases else owners
-        is_alive = model.consumed_at.data[users] > self._context.clock.time() - self._ttl_seconds
-        users = users[is_alive & (model.history.users.data["total"][users] > 0)]
-        is_merged, count = np.zeros(len(users), bool), 0
-        if self._context.exchange and model.aliases:
-            is_merged[:] = [bool(model.aliases.of(user)) for user in users.tolist()]
-            self._publish_joined(users[is_merged])
-            count = int(is_merged.sum())
-        count += self._publish_alone(users[~is_merged], only_improved)
-        if self._holdings and (model.aliases or len(users) < len(owners)):
-            self._forget(np.setdiff1d(owners, users))
-        return count
+    def _is_alive(self, users: Rows) -> Flags:
+        is_recent = self._model.consumed_at.data[users] > self._context.clock.time() - self._ttl_seconds
+        is_alive: Flags = is_recent & (self._model.history.users.data["total"][users] > 0)
+        return is_alive
 
-    def _publish_alone(self, users: Rows, only_improved: bool = False) -> int:
-        if not len(users):
-            return 0
-        top = self._context.ranker.personal(users, self._context.request(self.rules))
-        if only_improved:
-            users, top = self._improved(users, top)
-        self._write_lists(users, top, self._model.consumed_at.data[users].tolist())
-        return len(users)
+    def _is_joined(self, users: Rows) -> Flags:
+        """Which may have history on other shards too."""
+        if not (self._context.exchange and self._model.aliases):
+            return np.zeros(len(users), np.bool_)
+        return np.array([bool(self._model.aliases.of(user)) for user in users.tolist()], np.bool_)
+
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        return self._is_alive(owners) & ~self._is_joined(owners)
+
+    def _rank(self, owners: Rows, request: Request) -> Top:
+        return self._context.ranker.personal(owners, request)
 
     def _publish_joined(self, users: Rows) -> None:
         """A merged user may have history on any shard. If another's part changes meanwhile, our list is outdated."""
@@ -91,23 +95,28 @@ class UserLists(ListSet):
         exchange.put_parts(own, self._ttl_seconds)
         others = dict(zip(own, exchange.others_parts([*own]), strict=True))
         for _ in range(_JOINING_TRIES):
-            self._publish_alone(self.ids.find([user_id for user_id in others if not others[user_id]]))
+            request = context.request(self.rules)
+            if len(rows := self.ids.find([user_id for user_id in others if not others[user_id]])):
+                self._write(rows, top := self._rank(rows, request))
+                self._record(rows, top)
             if parts := {user_id: [*others[user_id], own[user_id]] for user_id in others if others[user_id]}:
                 rows, histories = self.ids.find([*parts]), joined_histories(model, parts.values())
-                top = context.ranker.for_guests(*histories, context.request(self.rules), model.markets.of(rows))
-                self._write_lists(rows, top, [max(part.consumed_at for part in each) for each in parts.values()])
+                top = context.ranker.for_guests(*histories, request, model.markets.of(rows))
+                self._write(rows, top, [max(part.consumed_at for part in each) for each in parts.values()])
+                self._record(rows, top)
             again = zip(others, exchange.others_parts([*others]), strict=True)
             if not (others := {user_id: found for user_id, found in again if found != others[user_id]}):
                 break
 
-    def _write_lists(self, users: Rows, top: Top, consumed_at: list[int]) -> None:
+    def _write(self, owners: Rows, top: Top, consumed_at: list[int] | None = None) -> None:
+        consumed_at = consumed_at or self._model.consumed_at.data[owners].tolist()
         context, texts, start, ttl_seconds = self._context, self.ids.texts, self.key(""), self._ttl_seconds
-        found = list(zip(users.tolist(), context.values(top, "personal"), consumed_at, strict=True))
+        found = list(zip(owners.tolist(), context.values(top, "personal"), consumed_at, strict=True))
         if self._model.aliases:
             merged = [each for each in found if self._model.aliases.of(each[0])]
             found += [(row, value, at) for user, value, at in merged for row in self._aliases(user)[-LISTED_ALIASES:]]
-        self._write(users, top, ((start + texts[row], value, at + ttl_seconds) for row, value, at in found))
+        context.store.write((start + texts[row], value, at + ttl_seconds) for row, value, at in found)
         context.gauges.note_listed(top.items)
-        context.metrics.published.inc(len(users))
-        self._ranked.inc(len(users))
+        context.metrics.published.inc(len(owners))
+        self._ranked.inc(len(owners))
         self._short.inc(int(np.count_nonzero((top.items != NO_ROW).sum(axis=1) < self.rules.size)))

@@ -1,0 +1,68 @@
+"""A million items of ten fields, from a file through Kafka to the trainer and the reader: the time and the memory."""
+
+import csv
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import print_table
+from benchmarks.stack import deployed, real_broker, resident_bytes, started
+from bpr_stream.kinds import kind_of
+from bpr_stream.settings import Settings
+
+ITEMS = 1_000_000
+RULES = {"lists.where.in_stock": True, "lists.where.price.max": 90, "lists.max_per.family": 2}
+
+
+def write_items(path: Path) -> float:
+    """Returns the mean bytes of an item's text."""
+    random = np.random.default_rng(0)
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(
+            ["item", "title", "category", "brand", "family", "colour", "price", "in_stock", "countries", "created_at"]
+        )
+        for k, (a, b, c) in enumerate(random.integers(10_000, size=(ITEMS, 3)).tolist()):
+            stock, countries = "true" if c % 10 else "false", "DE|FR|US"[: 2 + 3 * (c % 3)]
+            labels = f"aisle{a % 20}|shelf{a % 500}", f"brand{b % 2000}", f"family{k // 5}", f"colour{c % 12}"
+            writer.writerow(
+                [f"sku-{k}", f"Item {a} of series {b}", *labels, a / 100, stock, countries, 1_700_000_000 + k]
+            )
+    return path.stat().st_size / ITEMS
+
+
+def model_row_bytes() -> int:
+    model = kind_of(Settings()).new_model(Settings())
+    return model.items.row_bytes + model.neighbours.row_bytes + model.item_factors.row_bytes
+
+
+def main() -> None:
+    with real_broker() as broker, deployed(broker) as (deployment, _), tempfile.TemporaryDirectory() as folder:
+        text_bytes = write_items(path := Path(folder, "items.csv"))
+        deployment.produce([{"user": "u1", "item": "sku-0"}])
+        services = [started(deployment, command, RULES)[0] for command in ("train", "publish")]
+        empty, start = [resident_bytes(each) for each in services], time.monotonic()
+        deployment.run("catalogue", "load", path)
+        sent = time.monotonic() - start
+        services[0].wait_for(lambda: services[0].metric("bpr_catalogue_items") == ITEMS, pause=0.5)
+        loaded = time.monotonic() - start
+        services[1].wait_for(lambda: deployment.read_list("u1"))
+        listed = time.monotonic() - start
+        time.sleep(12)  # for the checkpoint
+        grown = [(resident_bytes(each) - before) / ITEMS for each, before in zip(services, empty, strict=True)]
+    print_table(
+        ["Seconds until", "Sent", "In the trainer", "In the lists"],
+        [["", *(f"{x:.0f}" for x in (sent, loaded, listed))]],
+    )
+    print(f"An item has {text_bytes:.0f} bytes of text, and {model_row_bytes()} of rows in the model.\n")
+    rows = [
+        [name, f"{size:,.0f}", f"{size - text_bytes - model_row_bytes():,.0f}"]
+        for name, size in zip(("Trainer", "Reader"), grown, strict=True)
+    ]
+    print_table(["Bytes an item", "Resident", "Beyond text and rows"], rows)
+
+
+if __name__ == "__main__":
+    main()
