@@ -89,6 +89,12 @@ class TrainerMetrics(ServiceMetrics):
         self.control_messages = self._counter("orders_total", "Messages read from the control topic", "op")
         for action in "hide", "show", "erase", "merge":
             self.control_messages.labels(action)
+        self.catalogue_updates = self._counter("catalogue_updates_total", "The catalogue's messages", "outcome")
+        for outcome in "applied", "removed", "ignored", "rejected":
+            self.catalogue_updates.labels(outcome)
+        self.catalogue_lag = self._gauge("catalogue_lag_messages", "The catalogue's unread messages; NaN in an outage")
+        self._catalogue_items = self._gauge("catalogue_items", "Items in the catalogue")
+        self.catalogued = self._counter("catalogued_events_total", "Learned events whose item the catalogue had")
         self.split_users = self._gauge("split_users_ratio", "Share of users with events on more than one shard")
         self.steps = self._counter("sgd_steps_total", "Gradient steps, fresh and replayed")
         self.lag = self._gauge("consumer_lag_events", "Records that wait to be learned; NaN during an outage")
@@ -109,8 +115,12 @@ class TrainerMetrics(ServiceMetrics):
 
     def note_limits(self, settings: Settings, reservoir_capacity: int) -> None:
         self._users_limit.set(settings.limits.max_users)
-        self._items_limit.set(settings.limits.max_items)
         self._reservoir_capacity.set(reservoir_capacity)
+
+    def note_catalogue(self, items: int, item_limit: int) -> None:
+        """A large catalogue raises the limit on items."""
+        self._catalogue_items.set(items)
+        self._items_limit.set(item_limit)
 
     def note_health(self, steps: int, trials: int, loss_sum: float, auc_sum: float) -> None:
         self.steps.inc(steps)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bpr_stream.cli.options import with_settings
+from bpr_stream.safe_text import printable
 
 if TYPE_CHECKING:
-    from bpr_stream.persist.manifest import Manifest
+    from bpr_stream.records import TopicOffsets
     from bpr_stream.settings import Settings
 
 
@@ -35,7 +36,12 @@ def status(settings: Settings, as_json: bool) -> None:
     described = msgspec.to_builtins(summed_counts(manifests.values())) | {
         "model": settings.model.name,
         "settings": manifests[0].settings,
-        "topics": _topic_offsets(manifests.values()),
+        "topics": _topic_offsets(each.topics for each in manifests.values()),
+        "catalogue": {
+            "items": manifests[0].catalogue.items,
+            "fields": manifests[0].catalogue.fields,
+            "topics": _topic_offsets(each.catalogue.topics for each in manifests.values()),
+        },
         "format": manifests[0].format,
         "saved_at": min(each.saved_at for each in manifests.values()),
         "size_bytes": sum(each.size_bytes for each in manifests.values()),
@@ -48,10 +54,10 @@ def status(settings: Settings, as_json: bool) -> None:
         click.echo(f"Warning: {warning}", err=True)
 
 
-def _topic_offsets(manifests: Iterable[Manifest]) -> dict[str, dict[str, Any]]:
-    """The shards' offsets, combined. Every shard reads the control topic, for which the lowest offset is shown."""
+def _topic_offsets(shards: Iterable[dict[str, TopicOffsets]]) -> dict[str, dict[str, Any]]:
+    """The shards' offsets, combined. For a partition that every shard reads, the lowest offset is shown."""
     topics: dict[str, dict[str, Any]] = {}
-    for topic, position in (pair for manifest in manifests for pair in manifest.topics.items()):
+    for topic, position in (pair for places in shards for pair in places.items()):
         offsets = topics.setdefault(topic, {"topic_id": position.topic_id, "offsets": {}})["offsets"]
         offsets |= {number: min(offset, offsets.get(number, offset)) for number, offset in position.offsets.items()}
     return topics
@@ -67,9 +73,12 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield name, f"{status[name]:,}" + f" ({reasons})" * bool(reasons)
     if count := status["orders"]:
         yield "control", f"{count:,} message{'s' * (count != 1)}"
+    if count := status["catalogue"]["items"]:
+        yield "catalogue", f"{count:,} item{'s' * (count != 1)}"
+        yield "fields", printable(", ".join(f"{name} ({kind})" for name, kind in status["catalogue"]["fields"].items()))
     for number, counts in enumerate(status["by_shard"] if status["shards"] > 1 else ()):
         text = "{events:,} events, {users:,} users, {items:,} items".format(**counts) if counts else "not started"
         yield f"shard {number}", text
-    for topic, position in status["topics"].items():
+    for topic, position in [*status["topics"].items(), *status["catalogue"]["topics"].items()]:
         offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(position["offsets"].items()))
         yield "offsets", f"{topic} {offsets or '(nothing read yet)'}"

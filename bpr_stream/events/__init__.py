@@ -1,14 +1,18 @@
 """Turns messages into events, for Kafka and files alike.
 
-mapper     takes a batch of Kafka records through the steps below
-decoding   parses JSON, within limits on size and depth
-registry   decodes records that name a schema in a registry
-avro       reads Avro values
-extract    finds the events and identity merges in decoded messages
-paths      looks up paths such as products[*].id
-values     checks ids, event types and timestamps
-times      reads written dates, and spots misread times
-filters    drops events of erased users, and those that a backfill had
-selection  weighs events by type, and drops ignored ones
-control    encodes and decodes control messages
+mapper       takes a batch of Kafka records through the steps below
+decoding     parses JSON, within limits on size and depth
+registry     decodes records that name a schema in a registry
+avro         reads Avro values
+extract      finds the events and identity merges in decoded messages
+paths        looks up paths such as products[*].id
+values       checks ids, event types and timestamps
+times        reads written dates, and spots misread times
+filters      drops events of erased users, and those that a backfill had
+selection    weighs events by type, and drops ignored ones
+items        finds an item's id and fields in a message
+fields       checks an item's fields, and gives them their types
+item_mapper  takes a batch of the catalogue's records through those two
+debezium     takes a table's row out of a change event
+control      encodes and decodes control messages
 """

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -16,8 +17,11 @@ from bpr_stream.events.decoding import MAX_MESSAGE_BYTES, too_large
 _LENIENT = "bpr-stream-"  # the prefix of logical types that are read through `_convert`
 
 
-def avro_reader(texts: Sequence[str]) -> Callable[[bytes], dict[str, Any]]:
-    """A decoder for the last schema in `texts`, which may use types from the earlier ones. Raises ValueError."""
+def avro_reader(texts: Sequence[str], keeps_decimals: bool = False) -> Callable[[bytes], Any]:
+    """A decoder for the last schema in `texts`, which may use types from the earlier ones. Raises ValueError.
+
+    Decimals become text, unless they are kept.
+    """
     named: dict[str, Any] = {}
     try:
         *references, root = (json.loads(text, object_hook=_lenient) for text in texts)
@@ -29,21 +33,19 @@ def avro_reader(texts: Sequence[str]) -> Callable[[bytes], dict[str, Any]]:
         _takes_bytes(schema, named, {})
     except Exception as error:  # fastavro raises many types for a bad schema
         raise ValueError(str(error)) from None
-    return partial(_read, schema)
+    return partial(_read, schema, (Decimal,) if keeps_decimals else None)
 
 
-def _read(schema: Any, value: bytes) -> dict[str, Any]:
+def _read(schema: Any, kept: tuple[type, ...] | None, value: bytes) -> Any:
     if len(value) > MAX_MESSAGE_BYTES:
         raise too_large(len(value))
     stream = BytesIO(value)
     try:
-        message = msgspec.to_builtins(fastavro.schemaless_reader(stream, schema))["message"]
+        message = msgspec.to_builtins(fastavro.schemaless_reader(stream, schema), builtin_types=kept)["message"]
     except Exception as error:  # fastavro raises many types for bad bytes
         raise RejectedError("not_avro", f"The message does not fit its Avro schema: {error!r:.200}.") from None
     if stream.tell() < len(value):
         raise RejectedError("not_avro", "The message goes on past the end of its Avro schema.")
-    if type(message) is not dict:
-        raise RejectedError("not_an_object", "The message is Avro, but not a record.")
     return message
 
 

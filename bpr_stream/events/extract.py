@@ -12,9 +12,18 @@ import numpy as np
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.paths import Column, Paths, first, parse
 from bpr_stream.events.selection import Selection
-from bpr_stream.events.values import Failures, checked_ids, checked_times, checked_types, each, is_placeholder, to_id
+from bpr_stream.events.values import (
+    Failures,
+    checked_ids,
+    checked_times,
+    checked_types,
+    each,
+    is_placeholder,
+    joined,
+    to_id,
+)
 from bpr_stream.presets import PRESETS
-from bpr_stream.records import ControlOp, Flags, Longs, RawEvents
+from bpr_stream.records import MAX_ID_BYTES, ControlOp, Flags, Longs, RawEvents
 from bpr_stream.settings import Settings
 
 ROLES = ("user", "item", "type", "timestamp")
@@ -39,7 +48,8 @@ class EventExtractor:
     def __init__(self, settings: Settings) -> None:
         self._events, self._selection = settings.events, Selection(settings)
         self._preset = PRESETS[settings.events.preset]
-        self.paths = Paths({role: getattr(settings.events, role) for role in ROLES})
+        self._market_paths = tuple(filter(None, [settings.lists.market_path]))
+        self.paths = Paths({role: getattr(settings.events, role) for role in ROLES} | {"market": self._market_paths})
 
     def candidates(self, messages: Column) -> Column:
         """The messages, with None for each that the preset knows to be no event."""
@@ -70,9 +80,10 @@ class EventExtractor:
         times = self._times(rows, times_us[owners], failed)
         wanted = _fail_messages(failed, owners, failures)
         users, items, types = _kept(wanted, users, items, types)
+        markets = to_markets(self.paths.values("market", *_kept(wanted, rows))) if self._market_paths else ()
         for position in [position for position in failures if messages[position] == _WRAPPED_TOMBSTONE]:
             del failures[position]
-        return RawEvents(users, items, types, times[wanted]), owners[wanted]
+        return RawEvents(users, items, types, times[wanted], markets), owners[wanted]
 
     def types(self, messages: Column) -> Sequence[str | None]:
         """The types that the messages have, whether they count or not."""
@@ -104,6 +115,17 @@ class EventExtractor:
 
     def _times(self, rows: Column, otherwise_us: Longs, failed: Failures) -> Longs:
         return checked_times(self.paths.values("timestamp", rows), otherwise_us, failed)
+
+
+def to_markets(cells: Column) -> list[str | None]:
+    """A market is written as an id is. Any other value, and a placeholder, is no market."""
+    texts = cells if joined(cells) and max(map(len, cells)) <= MAX_ID_BYTES // 4 else each(cells, _market, {})
+    placeholders = set(filter(is_placeholder, set(texts)))
+    return [None if text in placeholders else text for text in texts] if placeholders else texts
+
+
+def _market(value: object) -> str:
+    return to_id(value, "market")
 
 
 def _at(messages: Column, path: str) -> Column:

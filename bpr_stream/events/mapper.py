@@ -44,7 +44,7 @@ class Mapper:
     def __init__(self, settings: Settings, overlap: Overlap | None = None, erasures: Erasures | None = None) -> None:
         self._extractor, self._selection = EventExtractor(settings), Selection(settings)
         self._overlap, self._erasures = overlap or Overlap(), erasures or Erasures()
-        self._registry = _open_registry(settings) if settings.registry.url else None
+        self._registry = open_registry(settings)
 
     def message(self, record: Record) -> object:
         """The decoded message, in which the `events` paths are looked up. Raises RejectedError."""
@@ -97,12 +97,14 @@ class Mapper:
         )
 
 
-def _open_registry(settings: Settings) -> "Registry":
+def open_registry(settings: Settings, keeps_decimals: bool = False) -> "Registry | None":
+    if not settings.registry.url:
+        return None
     try:
         from bpr_stream.events.registry import Registry
     except ImportError:
         raise SettingsError("registry.url needs an extra. Install bpr-stream[registry], or unset it.") from None
-    return Registry(settings)
+    return Registry(settings, keeps_decimals)
 
 
 def _count_ignored(
@@ -133,4 +135,5 @@ def _concatenated(raws: list[RawEvents]) -> RawEvents:
         list(chain.from_iterable(raw.items for raw in raws)),
         list(chain.from_iterable(raw.types for raw in raws)),
         np.concatenate([raw.times_us for raw in raws]),
+        list(chain.from_iterable(raw.markets for raw in raws)),
     )

@@ -80,13 +80,14 @@ class Paths:
     """The paths of every role. The item's decide a message's rows; others in the same array read the same element."""
 
     def __init__(self, texts: Mapping[str, Sequence[str]]) -> None:
-        paths = {role: [parse(text, f"events.{role}") for text in each] for role, each in texts.items()}
+        keys = {role: "`match` under lists" if role == "market" else f"events.{role}" for role in texts}
+        paths = {role: [parse(text, keys[role]) for text in each] for role, each in texts.items()}
         self._items = paths["item"]
         scopes = {path.scope[:depth] for path in self._items for depth in range(len(path.scope) + 1)}
         for role, each in paths.items():
             if stray := [text for text, path in zip(texts[role], each, strict=True) if path.scope not in scopes]:
                 raise SettingsError(
-                    f"events.{role} has {stray[0]!r}, but events.item does not go through that array, so an event "
+                    f"{keys[role]} has {stray[0]!r}, but events.item does not go through that array, so an event "
                     "would have several values. Write [0] in place of [*] to take the first."
                 )
         # With no arrays a row is its message. With them, it maps each scope to the element that it stands for.

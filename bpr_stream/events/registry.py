@@ -21,9 +21,9 @@ from bpr_stream.records import Record
 from bpr_stream.safe_text import without_secrets
 from bpr_stream.settings import Settings
 
-Reader = Callable[[bytes], dict[str, Any]]
+Reader = Callable[[bytes], Any]
 
-_HEADER = "__value_schema_id"
+_VALUE_HEADER, _KEY_HEADER = "__value_schema_id", "__key_schema_id"
 _ID_BYTES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
 _NO_SUCH_SCHEMA = 40403
 # How long to remember that the registry lacks a schema. For a record that is newer than our request, the schema may
@@ -35,7 +35,8 @@ _NUMERIC = re.compile(r"timeout|max\.retries|retries\..*|cache\..*")
 
 
 class Registry:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, keeps_decimals: bool = False) -> None:
+        self._keeps_decimals = keeps_decimals
         url = settings.registry.url.get_secret_value()
         self._address = re.sub("^https?://", "", url.rpartition("@")[2])
         self._options = {key: value.get_secret_value() for key, value in settings.registry.options.items()}
@@ -50,17 +51,29 @@ class Registry:
         except (ValueError, TypeError, OSError) as error:
             raise SettingsError(f"registry.options: {without_secrets(str(error), self._secrets)}") from None
 
-    def decode(self, record: Record) -> dict[str, Any] | None:
+    def decode(self, record: Record) -> Any:
         """The schema's id is in a header or ahead of the value. A value with neither is plain JSON."""
         if (value := record.value) is None:
             return None
-        if not (name := record.headers and dict(record.headers).get(_HEADER)):
+        reader, value = self._reader_of(record, value, _VALUE_HEADER)
+        if type(message := (reader or decode)(value)) is not dict:
+            raise RejectedError("not_an_object", "The message is Avro, but not a record.")
+        return message
+
+    def decode_key(self, record: Record) -> Any:
+        """It may be of any type. None if it names no schema."""
+        reader, key = self._reader_of(record, record.key or b"", _KEY_HEADER)
+        return reader and (decode(b'{"key": %b}' % key)["key"] if reader is decode else reader(key))
+
+    def _reader_of(self, record: Record, value: bytes, header: str) -> tuple[Reader | None, bytes]:
+        """The reader for the schema that is named, if any is, and the bytes to give it."""
+        if not (name := record.headers and dict(record.headers).get(header)):
             if not (size := _ID_BYTES.get(value[:1])):
-                return decode(value)
+                return None, value
             name, value = value[:size], value[size:]
         if name not in self._readers:
             self._readers[name] = self._reader_unless_unknown(name, record.time_ms / 1000)
-        return self._readers[name](value)
+        return self._readers[name], value
 
     def _reader_unless_unknown(self, name: bytes, record_time: float) -> Reader:
         if len(name) != _ID_BYTES.get(name[:1]):
@@ -89,7 +102,7 @@ class Registry:
         try:
             if schema.schema_type not in ("AVRO", "JSON"):
                 raise ValueError(f"it is {schema.schema_type}, not AVRO or JSON")
-            return avro_reader(texts) if texts else decode
+            return avro_reader(texts, self._keeps_decimals) if texts else decode
         except ValueError as error:
             return partial(_refuse, f"The message's schema, {key}, cannot be used: {error!s:.200}.")
 

@@ -11,7 +11,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from bpr_stream.errors import ServerError, SettingsError, UnreachableError
 from bpr_stream.kafka.gaps import TopicState
@@ -103,6 +103,14 @@ class KafkaAdmin:
             topics = [NewTopic(name, partitions, config=config)]
             for _ in self._ask(name, lambda: self._admin.create_topics(topics, request_timeout=REQUEST_SECONDS)):
                 time.sleep(0.01)
+
+    def topic_config(self, topic: str, name: str) -> str | None:
+        """None if Kafka does not tell, as to a user who lacks the right DescribeConfigs."""
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        with suppress(KafkaException, KeyError):
+            answers = self._admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
+            return str(answers[resource].result()[name].value)
+        return None
 
     def problem(self) -> str | None:
         """The client's latest error, if there has been one since Kafka last answered."""

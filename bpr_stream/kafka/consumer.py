@@ -11,15 +11,16 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from bpr_stream.errors import ForbiddenTopicError, GapError, ServerError
+from bpr_stream.events.items import uses_catalogue
 from bpr_stream.kafka.client import KafkaAdmin, close_consumer, new_client
-from bpr_stream.kafka.cursor import Cursor, Partition, TopicWatch
+from bpr_stream.kafka.cursor import Cursor, OptionalTopic, Partition, TopicWatch
 from bpr_stream.kafka.gaps import TopicState
 from bpr_stream.kafka.merge import Key, Merge
 from bpr_stream.records import Record, TopicOffsets
 from bpr_stream.settings import Settings
 
 CONSUME_RECORDS = 500  # larger calls are slower, through Python's garbage collector
-_POLL_RECORDS, _POLL_CONTROL = 4000, 500
+_POLL_RECORDS, _POLL_CONTROL, _POLL_CATALOGUE = 4000, 500, 2000
 _RECORD_BYTES = 4096  # a larger record counts as several towards the limit of one fetch
 _BUFFERED_RECORDS, _BUFFERED_BYTES = 200_000, 2**26  # over all partitions; one that is past its share is paused
 _LAG_WAIT_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
@@ -32,23 +33,37 @@ TUNING = {
     "isolation.level": "read_committed",
 }
 _QUIET_TUNING = {"fetch.wait.max.ms": 500, "fetch.min.bytes": 1}
+_CATALOGUE_TUNING = {"fetch.wait.max.ms": 100, "fetch.min.bytes": 1}
 _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
 
 
 class TopicReader:
     def __init__(
-        self, settings: Settings, accept_gap: bool = False, *, shard: tuple[int, int] = (0, 1), is_control: bool = False
+        self,
+        settings: Settings,
+        accept_gap: bool = False,
+        *,
+        shard: tuple[int, int] = (0, 1),
+        is_control: bool = False,
+        is_catalogue: bool = False,
     ) -> None:
-        """Reads one shard's partitions of the event topics or, with `is_control`, the control topic (if it exists)."""
-        self.topics = (settings.kafka.control_topic,) if is_control else tuple(dict.fromkeys(settings.kafka.topics))
+        """Reads one shard's partitions of the event topics; or the control topic, or the catalogue's, if they exist."""
+        self.topics, self._poll_records = tuple(dict.fromkeys(settings.kafka.topics)), _POLL_RECORDS
+        tuning, optional = TUNING, None
+        if is_control:
+            self.topics, self._poll_records = (settings.kafka.control_topic,), _POLL_CONTROL
+            tuning = TUNING | _QUIET_TUNING
+            optional = OptionalTopic("no control message (hide, show, erase, merge) is applied")
+        elif is_catalogue:
+            self.topics, self._poll_records = settings.catalogue_topics, _POLL_CATALOGUE
+            tuning = TUNING | _CATALOGUE_TUNING
+            optional = OptionalTopic("the catalogue does not follow it", uses_catalogue(settings))
         self._merge, self._delivered_at = Merge(), 0.0
-        self._poll_records = _POLL_CONTROL if is_control else _POLL_RECORDS
-        self._needs_headers = bool(settings.registry.url)
-        tuning = TUNING | _QUIET_TUNING if is_control else TUNING
+        self._needs_headers, self._is_catalogue = bool(settings.registry.url), is_catalogue
         self._consumer = new_client(Consumer, settings, tuning, _REQUIRED | {"group.id": settings.consumer_group})
         admin = KafkaAdmin(settings, shard)
         self._cursors = {
-            topic: Cursor(topic, TopicWatch(admin, topic, is_control), self._merge, accept_gap) for topic in self.topics
+            topic: Cursor(topic, TopicWatch(admin, topic, optional), self._merge, accept_gap) for topic in self.topics
         }
 
     @property
@@ -60,6 +75,11 @@ class TopicReader:
         """The topics that do not exist yet; None until Kafka has answered for all."""
         exists = {topic: cursor.watch.exists for topic, cursor in self._cursors.items()}
         return None if None in exists.values() else [topic for topic in exists if not exists[topic]]
+
+    @property
+    def forbidden_topics(self) -> list[str]:
+        """The optional topics that this user has at some time been refused."""
+        return [topic for topic, cursor in self._cursors.items() if cursor.watch.was_forbidden]
 
     def seek(self, positions: Mapping[str, TopicOffsets]) -> None:
         """Start again from a checkpoint's offsets. A topic that has none starts at its earliest offsets."""
@@ -92,7 +112,9 @@ class TopicReader:
 
     def lag(self) -> int | None:
         """Records that wait to be polled; None where that is not known."""
-        return None if self.outage or self.missing_topics is None else sum(map(Cursor.unread, self._cursors.values()))
+        if self.outage or self.missing_topics is None:
+            return None
+        return sum(cursor.unread() for cursor in self._cursors.values() if cursor.is_fetching)
 
     def copy_to_group(self, positions: Mapping[str, TopicOffsets]) -> None:
         """Commit the offsets to the consumer group. Only lag monitors read them, so a failure does not matter."""
@@ -135,7 +157,10 @@ class TopicReader:
                 continue
             times = map(itemgetter(1), map(Message.timestamp, run))
             fields: Any = (times, repeat(number), map(Message.offset, run), map(Message.value, run), repeat(topic))
-            records = list(map(Record, *fields, map(Message.headers, run) if self._needs_headers else repeat(None)))
+            headers: Any = map(Message.headers, run) if self._needs_headers else repeat(None)
+            keys: Any = [map(Message.key, run)] if self._is_catalogue else []
+            records = list(map(Record, *fields, headers, *keys))
+            self._cursors[topic].is_unreadable = False
             size_bytes += self._merge.buffers[topic, number].add(records, now_ms)
             partition = self._cursors[topic].partitions[number]
             partition.fetched = records[-1].offset + 1
@@ -147,8 +172,11 @@ class TopicReader:
         if error.fatal():
             raise ServerError(f"Cannot go on reading from Kafka: {error.str()}")
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic:
-            raise ForbiddenTopicError(topic)
-        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            if not self._is_catalogue:
+                raise ForbiddenTopicError(topic)
+            self._cursors[topic].is_unreadable = True  # the client keeps trying
+            self._cursors[topic].watch.note_forbidden(self._cursors[topic].has_been_read)
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             truncated = re.search(r"truncation detected.* end offset is (\d+)", error.str())
             self._cursors[topic].refused[number] = int(truncated[1]) if truncated else None
             self._cursors[topic].watch.invalidate()
@@ -162,7 +190,8 @@ class TopicReader:
         if not all(cursor.is_settled for cursor in self._cursors.values()):
             self._delivered_at = now
             return []
-        lagging = [] if self._is_refused() else [key for key, p in self._partitions().items() if p.fetched < p.end]
+        partitions = {} if self._is_refused() else self._partitions()
+        lagging = [key for key, p in partitions.items() if p.fetched < p.end and self._cursors[key[0]].is_fetching]
         if all(self._merge.buffers[key] for key in lagging):
             self._delivered_at = now
         elif now - self._delivered_at > _LAG_WAIT_SECONDS:
@@ -198,6 +227,13 @@ class TopicReader:
         for cursor in self._cursors.values():
             cursor.restart()
         self._merge.buffers.clear()
+
+
+def places_before(held: list[Record], places: dict[str, TopicOffsets]) -> dict[str, TopicOffsets]:
+    """Move a reader's places back to these records, which were polled last but have not been used yet."""
+    for record in reversed(held):
+        places[record.topic].offsets[record.partition] = record.offset
+    return places
 
 
 def _runs(messages: list[Message]) -> Iterator[tuple[Any, Any, list[Message]]]:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -17,7 +18,15 @@ log = logging.getLogger("bpr_stream.ingest.cursor")
 watch_log = logging.getLogger("bpr_stream.ingest.watch")
 
 _PROBE_SECONDS = 1.0
+_UNUSED_PROBE_SECONDS = 3.0  # for an absent topic that nothing counts on
 _STALL_SECONDS = 2.0  # after this long without a call, the topic may have been re-created, or be far ahead
+
+
+class OptionalTopic(NamedTuple):
+    """Describes a topic that need not exist. One that this user may not see counts as absent."""
+
+    loss: str  # what is not done while it is forbidden
+    is_in_use: bool = True  # if not, and it has never been read, that is not warned of
 
 
 @dataclass(slots=True)
@@ -42,6 +51,7 @@ class Cursor:
         self.partitions: dict[int, Partition] = {}
         self.refused: dict[int, int | None] = {}  # partitions that refused a fetch, and where each was truncated
         self.gap, self._truncated, self._unread = "", dict[int, int](), 0
+        self.is_unreadable = False  # this user may describe the topic, but was refused its records
         self.watch.invalidate()
         self.watch.exists = None
 
@@ -56,6 +66,15 @@ class Cursor:
     def is_settled(self) -> bool:
         """Whether its buffered records are surely this topic's, or the topic is known not to exist yet."""
         return self.watch.is_current or self.watch.exists is False
+
+    @property
+    def is_fetching(self) -> bool:
+        """Whether more records can come: not from an optional topic that is forbidden, or has been deleted."""
+        return not self.is_unreadable and self.watch.exists is not False
+
+    @property
+    def has_been_read(self) -> bool:
+        return any(self.start.offsets.values())
 
     def position(self) -> TopicOffsets:
         offsets = {
@@ -97,9 +116,9 @@ class Cursor:
 class TopicWatch:
     """Describes a topic every second, since records do not show outages, new partitions or a re-created topic."""
 
-    def __init__(self, admin: KafkaAdmin, topic: str, is_optional: bool) -> None:
-        self._admin, self._topic, self._is_optional = admin, topic, is_optional
-        self._is_forbidden = False
+    def __init__(self, admin: KafkaAdmin, topic: str, optional: OptionalTopic | None) -> None:
+        self._admin, self._topic, self._optional = admin, topic, optional
+        self.was_forbidden = False
         self.outage: str | None = None
         self.exists: bool | None = None
         self._called_at = time.monotonic()
@@ -131,8 +150,19 @@ class TopicWatch:
         except KafkaException as error:
             state = None
             self._note_failure(error.args[0], is_expected)
-        self._probe, self._probe_at, self._is_answered = None, now + _PROBE_SECONDS, state is not None
+        is_unused = self.exists is False and self._optional and not self._optional.is_in_use
+        self._probe_at = now + (_UNUSED_PROBE_SECONDS if is_unused else _PROBE_SECONDS)
+        self._probe, self._is_answered = None, state is not None
         return state
+
+    def note_forbidden(self, is_expected: bool) -> None:
+        """Warn once, or raise ForbiddenTopicError if the topic is not optional."""
+        refusal = ForbiddenTopicError(self._topic)
+        if not self._optional:
+            raise refusal from None
+        if not self.was_forbidden and (is_expected or self._optional.is_in_use):
+            watch_log.warning("%s Until then, %s.", refusal, self._optional.loss)
+        self.was_forbidden = True
 
     def _note_answer(self, state: TopicState) -> None:
         self.outage, self.exists = None, True
@@ -141,15 +171,11 @@ class TopicWatch:
 
     def _note_failure(self, error: KafkaError, is_expected: bool) -> None:
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            refusal = ForbiddenTopicError(self._topic)
-            if not self._is_optional:
-                raise refusal from None
-            if not self._is_forbidden:
-                watch_log.warning("%s Until then, no control message (hide, show, erase, merge) is applied.", refusal)
-            self.outage, self.exists, self._is_forbidden = None, False, True
+            self.note_forbidden(is_expected)
+            self.outage, self.exists = None, False
         elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             self.outage = self._unavailable(self._admin.problem() or error.str())
-        elif is_expected and not self._is_optional:  # no reason to stop: a broker that is starting may say so too
+        elif is_expected and not self._optional:  # no reason to stop: a broker that is starting may say so too
             self.outage = f"Kafka at {self._admin.address} no longer has the topic {self._topic}"
         else:
             self.outage, self.exists = None, False

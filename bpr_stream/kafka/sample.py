@@ -44,7 +44,7 @@ def latest_records(settings: Settings, topic: str, ranges: Mapping[int, range]) 
                 waiting.pop(number, None)
             else:
                 position = message.timestamp()[1], number, message.offset()
-                records.append(Record(*position, message.value(), topic, message.headers()))
+                records.append(Record(*position, message.value(), topic, message.headers(), message.key()))
     if waiting and not records:
         raise ServerError(f"Cannot read the topic {topic}: {problem}. Check that this user may read it.")
     return sorted(records, key=lambda record: (record.time_ms, record.offset), reverse=True)

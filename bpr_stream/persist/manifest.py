@@ -7,7 +7,7 @@ import msgspec
 from bpr_stream.errors import SettingsError, StoredModelError
 from bpr_stream.persist.codec import seal, unseal
 from bpr_stream.persist.migrations import newest_format
-from bpr_stream.records import TopicOffsets
+from bpr_stream.records import FieldType, TopicOffsets
 from bpr_stream.settings import FIXED, Settings
 
 _MANY_ALIASES = 100  # more than one person's browsers and devices
@@ -44,6 +44,44 @@ class Counts(msgspec.Struct):
         )
 
 
+class CatalogueMapping(msgspec.Struct, frozen=True):
+    """The settings that decide what the catalogue's messages give. When one changes, the topics are read again."""
+
+    topics: tuple[str, ...]
+    item: tuple[str, ...]  # empty for the preset's own
+    preset: str | None
+    fields: dict[str, tuple[tuple[str, ...], FieldType | None]]  # each one's paths and type
+    has_registry: bool  # these two can let in messages that were rejected
+    max_items: int
+
+    @staticmethod
+    def of(settings: Settings) -> "CatalogueMapping":
+        catalogue = settings.catalogue
+        has_preset_ids = catalogue.preset and not settings.is_explicit("catalogue.item")
+        return CatalogueMapping(
+            settings.catalogue_topics,
+            () if has_preset_ids else catalogue.item,
+            catalogue.preset,
+            {name: (field.path, field.type) for name, field in catalogue.fields.items()},
+            bool(settings.registry.url),
+            settings.limits.max_items,
+        )
+
+    def source_of(self, part: int) -> object:
+        """While this stays the same, reading the topic again replaces that part of every item that has it."""
+        return self.topics[part : part + 1], self.item, self.preset
+
+
+class StoredCatalogue(msgspec.Struct):
+    """What the checkpoint's catalogue holds, and where it stands in its topics. Every shard has all of it."""
+
+    items: int = 0
+    fields: dict[str, FieldType] = {}
+    topics: dict[str, TopicOffsets] = {}
+    parts_read: set[int] = set()  # those that a topic has given to some item
+    stale_parts: list[int] = []  # those of an earlier mapping, which go before any topic is read
+
+
 class TrainedWith(msgspec.Struct, frozen=True):
     """The last trainer's values of the settings that may change, but that other processes must agree on."""
 
@@ -52,12 +90,14 @@ class TrainedWith(msgspec.Struct, frozen=True):
     had: str | None = None  # the main list's
     had_modes: tuple[str, ...] = ()  # those that have a blend of their own
     market_path: str | None = None
+    catalogue: CatalogueMapping | None = None
 
     @staticmethod
     def of(settings: Settings) -> "TrainedWith":
         lists = settings.lists
         repeats = lists.repeats is True or tuple(sorted({*(lists.repeats or ())})) or False
-        return TrainedWith(settings.kafka.topic, repeats, lists.had, tuple(lists.had_modes), lists.market_path)
+        had_modes, catalogue = tuple(lists.had_modes), CatalogueMapping.of(settings)
+        return TrainedWith(settings.kafka.topic, repeats, lists.had, had_modes, lists.market_path, catalogue)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -65,7 +105,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     model_id: str  # random: tells a rebuilt model from the one that had its name
     settings: dict[str, Any]  # the fixed ones, and those that the reader must share with the trainer
     counts: Counts
-    topics: dict[str, TopicOffsets] = {}
+    topics: dict[str, TopicOffsets] = {}  # of events and of control messages
+    catalogue: StoredCatalogue = msgspec.field(default_factory=StoredCatalogue)
     layers: list[Layer] = []  # a snapshot, then its deltas
     saved_at: float = 0.0
     # Neither the checkpoint nor the feed holds an id that one of this many control messages erased.

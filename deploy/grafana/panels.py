@@ -52,6 +52,11 @@ def fill(metric: str, limit: str) -> str:
     return f"max by (model) ({active('trainer', f'{chosen(metric)} / ({limit} > 0)')})"
 
 
+def by_list(counter: str) -> str:
+    return rate("reader", chosen(counter), "model, list")
+
+
+LEARNED = rate("trainer", chosen("bpr_events_total", 'outcome="learned"'))
 TRIALS = rate("trainer", chosen("bpr_served_trials_total"), window="5m")
 
 GOOD = [
@@ -191,6 +196,56 @@ TRAFFIC = [
     ),
 ]
 
+CATALOGUE = [
+    Panel(
+        "Blocked lists",
+        units.Short,
+        "1 while a list is left as it is, because its rules do not suit the catalogue. The main list has no name. "
+        "Bad: 1 once the catalogue is loaded; the reader's log says why.",
+        {"{{model}} {{list}}": f"max by (model, list) ({active('reader', chosen('bpr_lists_blocked'))})"},
+    ),
+    Panel(
+        "Short lists",
+        units.PercentUnit,
+        "The share of users' lists that were written with fewer items than their size. "
+        'Bad: a rise, as when few items pass a rule. It is normal under had = "only".',
+        {"{{model}} {{list}}": f"{by_list('bpr_short_lists_total')} / ({by_list('bpr_ranked_lists_total')} > 0)"},
+    ),
+    Panel(
+        "Catalogue size",
+        units.Short,
+        "Items in the catalogue. Bad: a sudden fall, or nearing limits.max_items, past which new ones are rejected.",
+        {"{{model}}": gauge("trainer", "bpr_catalogue_items", "max")},
+    ),
+    Panel(
+        "Catalogue lag",
+        units.Short,
+        "Messages that wait to be read, in the slowest shard. Bad: it stays above zero outside a load, "
+        "so lists follow old stock.",
+        {"{{model}}": gauge("trainer", "bpr_catalogue_lag_messages", "max")},
+    ),
+    Panel(
+        "Catalogue updates",
+        units.MessagesPerSecond,
+        "Messages by outcome. Bad: any rejected, which `bpr-stream dead-letters` shows; or none while stock changes.",
+        {"{{model}} {{outcome}}": rate("trainer", chosen("bpr_catalogue_updates_total"), "model, outcome")},
+    ),
+    Panel(
+        "Events with a catalogued item",
+        units.PercentUnit,
+        "The share of learned events whose item the catalogue has. "
+        "Bad: low while there is a catalogue, as when it has other ids than the events.",
+        {"{{model}}": f"{rate('trainer', chosen('bpr_catalogued_events_total'))} / ({LEARNED} > 0)"},
+    ),
+    Panel(
+        "Repaired lists",
+        units.WritesPerSecond,
+        "Lists written again because an item had to leave them. Bad: a lasting high rate, as when a popular item "
+        "keeps going in and out of stock.",
+        {"{{model}}": rate("reader", chosen("bpr_lists_repaired_total"))},
+    ),
+]
+
 CAPACITY = [
     Panel(
         "Users and items",
@@ -202,8 +257,8 @@ CAPACITY = [
     Panel(
         "Against their limits",
         units.PercentUnit,
-        "Of limits.max_users and limits.max_items, in the fullest shard. Past 100%, ids are evicted. "
-        "Bad: items near it, or users falling from it many times a day.",
+        "Of limits.max_users and limits.max_items, in the fullest shard. Past 100%, ids are evicted, but never the "
+        "catalogue's items, which may raise the limit. Bad: items near it, or users falling from it many times a day.",
         {f"{{{{model}}}} {name}": fill(f"bpr_{name}", f"bpr_{name}_limit") for name in ("users", "items")},
     ),
     Panel(
@@ -227,4 +282,4 @@ CAPACITY = [
     ),
 ]
 
-ROWS = {"Is it good?": GOOD, "Is it fresh?": FRESH, "Traffic": TRAFFIC, "Capacity": CAPACITY}
+ROWS = {"Is it good?": GOOD, "Is it fresh?": FRESH, "Traffic": TRAFFIC, "Catalogue": CATALOGUE, "Capacity": CAPACITY}

@@ -110,6 +110,17 @@ groups:
           summary: The lists of {{ $labels.model }} are not following their users' events.
           runbook: docs/runbook.md#bprlistsstale
 
+      - alert: BprListsBlocked
+        expr: |
+          max by (job, model, list) (
+            (bpr_lists_blocked == 1) * on (job, instance, shard) group_left (model) bpr:active_reader
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A list of {{ $labels.model }} is not written, as its rules do not suit the catalogue.
+          runbook: docs/runbook.md#bprlistsblocked
+
       - alert: BprRejectsSurge
         expr: |
           bpr:active_trainer and on (job, instance, shard) (

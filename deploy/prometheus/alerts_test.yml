@@ -421,3 +421,24 @@ tests:
       - expr: *firing
         eval_time: 60m
         exp_samples: []
+
+  - name: a list that waits for its first catalogue, one with a wrong rule, and a standby's
+    interval: 1m
+    input_series:
+      - *trainer_info
+      - *trainer_active
+      - *reader_info
+      - *reader_active
+      - { series: 'bpr_lists_blocked{job="j", instance="r"}', values: 1+0x2 0+0x57 }
+      - { series: 'bpr_lists_blocked{job="j", instance="r", list="new"}', values: 1+0x60 }
+      - { series: 'bpr_model_info{job="j", instance="r2", model="a", shard="0", role="reader"}', values: 1+0x60 }
+      - { series: 'bpr_reader_active{job="j", instance="r2"}', values: 0+0x60 }
+      - { series: 'bpr_lists_blocked{job="j", instance="r2", list="old"}', values: 1+0x60 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="BprListsBlocked", job="j", model="a", list="new"}', value: 1 }

@@ -10,8 +10,10 @@ from confluent_kafka.admin import AdminClient
 from bpr_stream.cli.main import cli
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.demo.embedded.process import find_free_port
+from bpr_stream.events.fields import ItemChecker
 from bpr_stream.kafka import client as kafka_client
 from bpr_stream.records import TopicOffsets
+from bpr_stream.state.control import update_items
 from tests.support.processes import Deployment
 from tests.support.registry import SchemaRegistry, avro
 from tests.support.stored import Stored
@@ -28,12 +30,12 @@ def own(broker, topic):
         yield deployment
 
 
-def doctor(own, *arguments):
+def doctor(own, *arguments, more=()):
     """Each check's status, with the output. It holds every run to the rules of the command."""
     flags = ["--kafka", own.brokers, "--topic", own.topic, "--redis", own.url]
     done = CliRunner().invoke(cli, ["doctor", *flags, *arguments])
     statuses = re.findall(r"^(\w+) +(\w+)", done.stdout, re.MULTILINE)
-    assert list(dict.fromkeys(check for _, check in statuses)) == CHECKS, done.exception
+    assert list(dict.fromkeys(check for _, check in statuses)) == [*CHECKS, *more], done.exception
     assert bool(done.exit_code) == ("failed" in dict(statuses))
     assert SECRET not in done.output + str(done.exception)
     assert "\x1b" not in done.output
@@ -112,6 +114,45 @@ def test_it_leads_from_avro_that_cannot_be_read_to_events(own, real_broker):
         login = f"--set=registry.url={registry.url.replace('//', f'//me:{SECRET}@')}"
         assert "its fields: who, item" in doctor(own, login)[1]
         assert "mapping" not in doctor(own, login, "--set=events.user=who")[0]
+
+
+def test_it_leads_from_rules_with_no_catalogue_to_lists_that_can_be_filled(own, real_broker):
+    def check(*settings, more=("catalogue", "rules")):
+        problems, text = doctor(own, *(f"--set={each}" for each in settings), more=more)
+        return [problems.get(name, "ok") for name in more], text
+
+    name, in_stock = f"{own.topic}.catalogue", "lists.where.in_stock=true"
+    real_broker.create_topic(own.topic, 1)
+    own.produce({"user": "u", "item": item, "country": "DE"} for item in ("a", "b", "postage", "postage"))
+    statuses, text = check(in_stock)
+    assert (statuses, "catalogue load" in text, "catalogue is empty" in text) == (["failed", "failed"], True, True)
+
+    real_broker.create_topic(name, 1, {"cleanup.policy": "compact"})
+    items = {item: {"item": item, "in_stock": True, "price": 5, "countries": ["DE"]} for item in "ab"}
+    own.produce_items(items.items())
+    assert check(more=["catalogue"])[0] == ["ok"]
+    assert check(in_stock)[0] == ["ok", "warning"]  # no trainer has saved it yet
+
+    model = Stored(own.url)
+    checker = ItemChecker(model.settings, model.state.model.catalogue)
+    model.pass_on(update_items(model.state.model, [checker.check(*pair) for pair in items.items()], checker.types))
+    model.commit()
+    statuses, text = check(in_stock, "lists.match.countries=country")
+    assert statuses == ["ok", "ok"]
+    assert all(words in text for words in ("has 2 items", "50% of the latest 4", "lacks 'postage'", "is compacted"))
+    statuses, text = check(
+        "catalogue.complete=true", "lists.named.dear.where.price.min=9", "lists.match.countries=land"
+    )
+    assert statuses == ["warning", "warning"]
+    assert all(words in text for words in ("never listed", "[lists.named.dear]", "a market at land"))
+    assert "Did you mean 'in_stock'?" in check("lists.where.instock=true")[1]
+
+    real_broker.create_topic(stock := f"{own.topic}.stock", 1)
+    own.produce_items([("7", items["a"]), ("a", items["a"]), ("b", {"item": "b", "price": SECRET})], stock)
+    statuses, text = check(f"catalogue.topic={name},{stock}", more=["catalogue"])
+    assert statuses == ["warning"]
+    assert all(words in text for words in ("1 bad_field", "cleanup.policy=delete", "not keyed by their item's id"))
+    assert check(f"catalogue.topic={name}-absent", more=["catalogue"])[0] == ["failed"]
 
 
 def test_a_cluster_is_as_healthy_as_its_worst_primary(own, redis_cluster):

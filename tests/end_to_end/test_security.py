@@ -9,16 +9,18 @@ from urllib.parse import quote
 import pytest
 import redis
 
+from bpr_stream.admin.doctor.catalogue_checks import CatalogueChecks
 from bpr_stream.errors import BprError, ServerError, SettingsError
+from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.consumer import TopicReader
 from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.persist.connection import connect
 from bpr_stream.settings import Settings
 from tests.support import CHECKOUT
 from tests.support.kafka import ensure_jars
-from tests.support.processes import Process, run
+from tests.support.processes import Process, run, wait_for
 from tests.support.secured import Certificates, SecuredKafka, secured_redis
-from tests.support.topics import read
+from tests.support.topics import Topic, read
 
 PASSWORD = "s3cret/#1"
 
@@ -98,6 +100,7 @@ def test_the_least_privileges_carry_a_click_to_the_application(kafka, login, sto
         assert administrator.acl_log() == []
         with pytest.raises(redis.exceptions.NoPermissionError):
             application.get("bpr:model:{default:0}:head")
+        assert "catalogue" not in service.stderr  # it is not in use, so it needs no right
         assert "s3cret" not in shown + service.stderr + service.stdout + sent.stderr + sent.stdout + status.stdout
     assert not any(b"s3cret" in administrator.dump(key) for key in administrator.scan_iter())
 
@@ -141,6 +144,31 @@ def test_a_trainer_that_may_not_read_says_so(kafka, login, topic, operation):
         reader.seek({})
         with pytest.raises(ServerError, match=f"does not let this user read the topic {topic}"):
             read(reader, 1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("may_describe", [False, True])
+def test_a_forbidden_catalogue_matters_only_where_it_is_used(kafka, login, topic, caplog, may_describe):
+    name = f"{topic}.catalogue"
+    kafka.create_topic(name, 1)
+    Topic(kafka, name).write(0, [7])
+    kafka.allow("bpr", "READ", [topic, f"{topic}.control"])
+    if may_describe:
+        kafka.allow("bpr", "DESCRIBE", [name])
+    for lists, is_used in ({}, False), ({"where": {"in_stock": True}}, True):
+        settings = Settings.parse({"kafka": login("bpr"), "lists": lists})
+        with closing(TopicReader(settings, accept_gap=True, is_catalogue=True)) as reader:
+            reader.seek({})
+            wait_for(lambda: not reader.poll(0.01) and reader.forbidden_topics)
+            assert (reader.outage, reader.lag()) == (None, 0)
+            assert caplog.text.count(f"does not let this user read the topic {name}") == is_used
+            if is_used or not may_describe:  # a refused read takes `doctor` five seconds
+                finding = CatalogueChecks(settings, None).run(KafkaAdmin(settings), None)
+                assert (finding and finding.status) == ("failed" if is_used else None)
+            if is_used:
+                kafka.allow("bpr", "READ", [name])
+                assert read(reader, 1) == [7]
+                assert "does not tell this user" in CatalogueChecks(settings, None).run(KafkaAdmin(settings), None).text
 
 
 @pytest.mark.long

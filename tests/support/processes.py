@@ -164,5 +164,14 @@ class Deployment(ExitStack):
             assert producer.flush(TIMEOUT_SECONDS) == 0
         assert not any(failures), failures
 
+    def produce_items(self, pairs, topic=None):
+        """Send pairs of a key and a message to the catalogue's topic: dicts as JSON, and the rest as it is."""
+        base = {"bootstrap.servers": self.brokers, "partitioner": "murmur2_random", "enable.idempotence": True}
+        with Producer(base | {"log_level": 0, "queue.buffering.max.messages": 0}) as producer:
+            for pair in pairs:
+                key, value = (json.dumps(each) if type(each) is dict else each for each in pair)
+                producer.produce(topic or f"{self.topic}.catalogue", value, key)
+            assert producer.flush(TIMEOUT_SECONDS) == 0
+
     def _options(self, settings):
         return self._flags + [f"--set={key}={json.dumps(value)}" for key, value in (settings or {}).items()]

@@ -1,18 +1,24 @@
 """Runs every check, in the order that they are shown. A failure skips only the checks that depend on it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from bpr_stream.admin.doctor.catalogue_checks import CatalogueChecks
 from bpr_stream.admin.doctor.findings import Finding, skipped
-from bpr_stream.admin.doctor.kafka_checks import check_source
+from bpr_stream.admin.doctor.kafka_checks import Reached, check_source
 from bpr_stream.admin.doctor.model_checks import StoredChecks
 from bpr_stream.admin.doctor.redis_checks import JUDGES, check_servers
+from bpr_stream.admin.doctor.rule_checks import check_lists, rules_in_use
 from bpr_stream.errors import BprError
 from bpr_stream.events.filters import Erasures, Overlap
+from bpr_stream.events.items import uses_catalogue
+from bpr_stream.events.mapper import Mapper
 from bpr_stream.persist.connection import connect
 from bpr_stream.settings import Settings
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
+    stored, reached = None, Reached()
     try:
         client = connect(settings, patient=False)
     except BprError as error:
@@ -24,4 +30,21 @@ def examine(settings: Settings) -> Iterator[Finding]:
         stored = StoredChecks(client, settings)
         yield from stored.run()
         positions, filters = stored.places, stored.filters
-    yield from check_source(settings, positions or [{}] * settings.scale.shards, filters)
+    yield from check_source(settings, positions or [{}] * settings.scale.shards, filters, reached)
+    yield from _check_catalogue(settings, stored, reached)
+
+
+def _check_catalogue(settings: Settings, stored: StoredChecks | None, reached: Reached) -> Iterator[Finding]:
+    """These come last, and only with a catalogue or a rule, so scripts that know neither get the findings they know."""
+    has_rules = bool(rules_in_use(settings))
+    if not stored or not stored.is_known:
+        yield from skipped(["catalogue"] * uses_catalogue(settings) + ["rules"] * has_rules, "the model in Redis")
+        return
+    events = None
+    with suppress(BprError):  # the check `mapping` has reported it
+        events = Mapper(settings).map(reached.records).events if reached.records else None
+    catalogue = CatalogueChecks(settings, stored.items.catalogue if stored.items else None)
+    if finding := catalogue.run(reached.admin, events):
+        yield finding
+    if has_rules:
+        yield check_lists(settings, stored.items, catalogue.sampled_fields, events)

@@ -1,6 +1,6 @@
 """Defines a check's result, and turns a check's error into one so that the next check still runs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVarTuple, get_args
 
@@ -31,6 +31,13 @@ def attempt(check: str, judge: Callable[[*Arguments], Verdict], *arguments: *Arg
 
 def skipped(checks: Iterable[str], need: str) -> Iterator[Finding]:
     return (Finding(check, "skipped", f"It needs {need}.") for check in checks)
+
+
+def worst_of(findings: Sequence[Finding]) -> Finding:
+    """One finding for a check of several things: what each says, with the worst last."""
+    ordered = sorted(findings, key=lambda each: -get_args(Status).index(each.status))
+    examples = tuple(example for each in ordered for example in each.examples)
+    return replace(ordered[-1], text=" ".join(each.text for each in ordered), examples=examples)
 
 
 def worst(findings: Mapping[str, Finding], parts: str) -> Finding:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -11,7 +12,7 @@ from bpr_stream.errors import BprError, ServerError, UnreachableError
 from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.gaps import TopicState, resume
 from bpr_stream.kafka.sample import latest_records
-from bpr_stream.records import TopicOffsets
+from bpr_stream.records import Record, TopicOffsets
 from bpr_stream.settings import Settings
 
 _WAYS_OUT = {
@@ -19,8 +20,16 @@ _WAYS_OUT = {
 }
 
 
+@dataclass(slots=True)
+class Reached:
+    """What `check_source` leaves for later checks."""
+
+    admin: KafkaAdmin | None = None
+    records: list[Record] = field(default_factory=list)  # the event topics' latest
+
+
 def check_source(
-    settings: Settings, positions: Sequence[Mapping[str, TopicOffsets]], filters: Filters
+    settings: Settings, positions: Sequence[Mapping[str, TopicOffsets]], filters: Filters, reached: Reached
 ) -> Iterator[Finding]:
     """`positions` has each shard's stored offsets, by topic."""
     try:
@@ -31,38 +40,46 @@ def check_source(
         yield Finding("broker", "failed", str(error))
         yield from skipped(["topic", "mapping", "orders"], "Kafka")
         return
+    reached.admin = admin
     yield Finding("broker", "ok", f"Kafka at {admin.address} answers.")
     for topic in dict.fromkeys(settings.kafka.topics):
         own = [each.get(topic, TopicOffsets("", {})) for each in positions]
-        yield from _check_topic(settings, admin, topic, own, filters)
+        yield from _check_topic(settings, admin, topic, own, filters, reached.records)
     yield attempt("orders", _check_control, admin, settings.kafka.control_topic)
 
 
 def _check_topic(
-    settings: Settings, admin: KafkaAdmin, topic: str, positions: list[TopicOffsets], filters: Filters
+    settings: Settings,
+    admin: KafkaAdmin,
+    topic: str,
+    positions: list[TopicOffsets],
+    filters: Filters,
+    sample: list[Record],
 ) -> Iterator[Finding]:
     try:
-        if (state := _describe_topic(admin, topic)) is None:
+        if (state := describe_topic(admin, topic)) is None:
             raise ServerError(f"The topic {topic} does not exist. Create it, or check --topic.")
     except BprError as error:
         yield Finding("topic", "failed", str(error))
         yield from skipped(["mapping"], f"the topic {topic}")
         return
-    yield Finding("topic", *_leaderless(topic, state) or _judge(topic, state, positions))
+    yield Finding("topic", *leaderless(topic, state) or _judge(topic, state, positions))
     try:
-        yield check_mapping(settings, topic, latest_records(settings, topic, state.ranges), filters)
+        records = latest_records(settings, topic, state.ranges)
+        yield check_mapping(settings, topic, records, filters)
+        sample += records
     except BprError as error:
         yield Finding("mapping", "failed", str(error))
 
 
 def _check_control(admin: KafkaAdmin, topic: str) -> Verdict:
     """The control topic must answer: a trainer reads no event until it knows that no control message is waiting."""
-    if (state := _describe_topic(admin, topic)) is None:
+    if (state := describe_topic(admin, topic)) is None:
         return "ok", f"The topic {topic} does not exist, so there is no control message yet."
-    return _leaderless(topic, state) or ("ok", f"The topic {topic} answers.")
+    return leaderless(topic, state) or ("ok", f"The topic {topic} answers.")
 
 
-def _describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
+def describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
     """None if the topic does not exist."""
     answers = admin.describe_topic(topic)
     try:
@@ -77,7 +94,7 @@ def _describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
     return state
 
 
-def _leaderless(topic: str, state: TopicState) -> Verdict | None:
+def leaderless(topic: str, state: TopicState) -> Verdict | None:
     if silent := sorted(state.partitions - state.ranges.keys()):
         return "failed", (
             f"No leader answers for the partitions {silent} of {topic}. "

@@ -21,7 +21,7 @@ from bpr_stream.settings import Settings
 Filters = tuple[Overlap, Erasures]
 
 _EXAMPLES, _TYPES, _FIELDS, _DEPTH = 3, 10, 30, 4
-_QUOTE_NOTHING = ("not_json", "missing_", "too_", "unknown_schema")  # reasons whose details can be shown
+QUOTE_NOTHING = ("not_json", "missing_", "too_", "unknown_schema")  # reasons whose details can be shown
 _DELIVERY_US = 60 * 10**6  # an event may reach Kafka this long after its own time
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MEND = (
@@ -84,7 +84,7 @@ def _rejected(mapper: Mapper, mapped: Mapped) -> Iterator[str]:
     for reason, count in Counter(error.reason for _, error in mapped.rejected).most_common():
         record, error = next(pair for pair in mapped.rejected if pair[1].reason == reason)
         yield f"{count:,} {reason}, as at offset {record.offset} of partition {record.partition}"
-        if reason.startswith(_QUOTE_NOTHING):
+        if reason.startswith(QUOTE_NOTHING):
             yield f"  {error}"
         yield from (f"  {line}" for line in _fields(mapper, record))
 

@@ -9,12 +9,15 @@ from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.erased import read_erasures
 from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.manifest import LEARNER
+from bpr_stream.persist.manifest import FACTS, LEARNER, Manifest
 from bpr_stream.persist.migrations import newest_format
 from bpr_stream.persist.models import shards_of, state_of, stored_shards
 from bpr_stream.persist.shards import refuse_half_a_backfill, split_share, split_warning
 from bpr_stream.records import TopicOffsets
 from bpr_stream.settings import Settings
+from bpr_stream.state.model import Model, OptionalTables
+
+_LOADS = 3  # a trainer may replace the checkpoint while it is being read
 
 
 class StoredChecks:
@@ -24,6 +27,8 @@ class StoredChecks:
         self._client, self._settings, self._shards = client, settings, list[Keys]()
         self.places: list[dict[str, TopicOffsets]] = []  # where each shard stands, once `run` is through
         self.filters = Overlap(), Erasures()  # and what its trainer leaves out, which is the same on every shard
+        self.items: Model | None = None  # only the items of one shard, and only if it has a catalogue
+        self.is_known = False  # whether the model could be read, or is known to be absent
 
     def run(self) -> Iterator[Finding]:
         yield attempt("model", self._model)
@@ -39,6 +44,7 @@ class StoredChecks:
         manifests = [store.whole_head().manifest for store in stores]
         if not any(manifests):
             self.filters[1].update(read_erasures(self._client, shards[0]))
+            self.is_known = True
             absent = f"There is no model {name!r} under the prefix {self._settings.redis.prefix!r}"
             if others := ", ".join(map(repr, sorted(stored_shards(self._client, self._settings).keys() - {name}))):
                 return "warning", f"{absent}, only {others}. Set model.name, unless you mean to start another."
@@ -55,6 +61,8 @@ class StoredChecks:
                             manifest.format, manifest.layers, {LEARNER: {"overlap": overlap, "erasures": erasures}}
                         )
                 model, events = manifest.for_training(self._settings).model, events + manifest.counts.events
+        self.items = self._items(next(store for store, manifest in zip(stores, manifests, strict=True) if manifest))
+        self.is_known = True
         if None in manifests:
             stored = self._settings.replace({"scale.shards": len(shards)})
             refuse_half_a_backfill(self._client, stored, manifests.index(None))
@@ -68,6 +76,21 @@ class StoredChecks:
         upgrade = f", which a trainer of this version upgrades to {newest_format()}" * (oldest < newest_format())
         stored_as = f"It has format {oldest}{upgrade}."
         return "ok", f"The model {name!r} is whole, and fits the settings: {described}. {stored_as}"
+
+    def _items(self, store: Checkpoints) -> Model | None:
+        for _ in range(_LOADS - 1):
+            with suppress(SupersededError):
+                return self._load_items(store, store.manifest())
+        return self._load_items(store, store.manifest())
+
+    def _load_items(self, store: Checkpoints, manifest: Manifest) -> Model | None:
+        if not manifest.catalogue.items:
+            return None
+        model = Model(manifest.for_reading(self._settings), OptionalTables())
+        parts = {name: model.fact_parts[name] for name in ("item_ids", "items", "hidden", "catalogue")}
+        store.load(manifest.format, manifest.layers, {FACTS: parts})
+        model.grow()
+        return model
 
     def _services(self, keys: Keys) -> Verdict:
         state = state_of(self._client, keys)

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bpr_stream.errors import RegistryError, ServerError
+from bpr_stream.events.item_mapper import MappedItems
 from bpr_stream.events.mapper import Mapped, Mapper
-from bpr_stream.kafka.consumer import TopicReader
+from bpr_stream.kafka.consumer import TopicReader, places_before
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.records import ControlOp, Record, TopicOffsets
 from bpr_stream.services.service import Clock, Timer
+from bpr_stream.services.trainer.catalogue_input import CatalogueInput
 from bpr_stream.services.trainer.input_warnings import IgnoringWatch
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.state.control import is_merged
@@ -26,6 +28,7 @@ class Topics(NamedTuple):
     events: TopicReader
     control: TopicReader
     relay: Callable[[Sequence[ControlOp]], None] | None = None  # sends identity merges to every shard
+    catalogue: TopicReader | None = None
 
 
 class TrainerInputs:
@@ -33,6 +36,7 @@ class TrainerInputs:
         self._events, self._control, self._relay = topics.events, topics.control, topics.relay
         self._model, self._metrics, self._clock = state.model, metrics, clock
         self._mapper = Mapper(state.settings, state.overlap, state.erasures)
+        self._catalogue = CatalogueInput(topics.catalogue, state, metrics, clock) if topics.catalogue else None
         self._events.seek(state.manifest.topics)
         self._control.seek(state.manifest.topics)
         self.places: dict[str, TopicOffsets] = self._events.places()  # just after the last records that were taken
@@ -45,11 +49,19 @@ class TrainerInputs:
 
     @property
     def problem(self) -> str | None:
-        return self.obstacle or self._outage or ("starting" if self._events.missing_topics is None else None)
+        obstacle = self.obstacle or (self._catalogue and self._catalogue.problem)
+        return obstacle or self._outage or ("starting" if self._events.missing_topics is None else None)
 
     @property
     def _outage(self) -> str | None:
-        return self._events.outage or self._control.outage
+        return self._events.outage or self._control.outage or (self._catalogue.outage if self._catalogue else None)
+
+    @property
+    def _wait_seconds(self) -> float:
+        """How long to wait for events, which is time that the catalogue does not get."""
+        if self._catalogue and self._catalogue.is_busy:
+            return 0.0
+        return _POLL_SECONDS / 10 if self._catalogue and self._catalogue.is_behind else _POLL_SECONDS
 
     def take_control(self) -> list[Record]:
         if not (self._control_waits or self._control_timer.is_due):
@@ -64,7 +76,7 @@ class TrainerInputs:
     def take_events(self) -> Mapped | None:
         if self._control_waits:
             return None
-        records = self._held or self._events.poll(_POLL_SECONDS)
+        records = self._held or self._events.poll(self._wait_seconds)
         try:
             mapped = self._map(records) if records else None
         except ServerError as error:
@@ -76,12 +88,13 @@ class TrainerInputs:
         if self.obstacle:
             log.info("The trainer has %s back.", self._source)
         self._held, self.obstacle = records[mapped.records :] if mapped else [], None
-        self.places |= self._events.places()
-        for record in reversed(self._held):
-            self.places[record.topic].offsets[record.partition] = record.offset
+        self.places |= places_before(self._held, self._events.places())
         if mapped:
             self._ignoring.note(mapped, records[mapped.records - 1].time_ms)
         return mapped
+
+    def take_items(self) -> MappedItems | None:
+        return self._catalogue.take() if self._catalogue else None
 
     def copy_to_group(self, places: dict[str, TopicOffsets]) -> None:
         self._events.copy_to_group(places)

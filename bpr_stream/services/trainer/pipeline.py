@@ -1,4 +1,4 @@
-"""Takes events and control messages from Kafka, changes the model, and queues the feed's entries."""
+"""Takes events, control messages and items from Kafka, changes the model, and queues the feed's entries."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ from bpr_stream.services.trainer.inputs import TrainerInputs
 from bpr_stream.services.trainer.scoreboard import Scoreboard
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.state.batch import Batch
-from bpr_stream.state.control import apply_ops, is_merged, rows_of_person
+from bpr_stream.state.control import apply_ops, is_merged, rows_of_person, update_items
 from bpr_stream.state.model import Model
 
 _SLICE_WORK = 2**23  # events x steps x factors in one call of a kernel: well under a second
@@ -57,6 +57,8 @@ class Pipeline:
                 times_ms = mapped.record_times_ms[start : start + len(batch.events)]
                 self._state.learn(batch)  # the facts, the reservoir, and the gradient steps
                 self._scoreboard.score(batch.events, times_ms)
+                if len(catalogue := self._model.catalogue):
+                    self._metrics.catalogued.inc(int(catalogue.flags[batch.events["item"]].sum()))
                 self._send(batch, consumed_at, times_ms)  # to the feed, and so to the reader
                 start += len(batch.events)
         self._count(mapped)
@@ -73,6 +75,21 @@ class Pipeline:
             self._reject(rejected)
             for op in ops:
                 self._metrics.control_messages.labels(op.action).inc()
+        return True
+
+    def consume_catalogue(self) -> bool:
+        """Apply some of the catalogue's messages that wait. Returns whether there is anything new to save."""
+        if not (mapped := self._inputs.take_items()):
+            return False
+        self._heartbeat.restart()
+        for batch in update_items(self._model, mapped.updates, mapped.types):
+            self._state.learn(batch)
+            self._send(batch, 0, np.empty(0, np.int64))
+        self._metrics.note_catalogue(len(self._model.catalogue), self._model.item_limit)
+        if self._keys.shard == 0:  # as for control messages
+            self._reject(mapped.rejected)
+            for outcome, count in mapped.outcomes.items():
+                self._metrics.catalogue_updates.labels(outcome).inc(count)
         return True
 
     def _in_order(self, mapped: Mapped) -> Iterator[tuple[list[ControlOp], slice]]:

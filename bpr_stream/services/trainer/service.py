@@ -86,6 +86,7 @@ class Trainer(Service):
         metrics.loads.inc()
         metrics.name_model(state.settings)
         metrics.note_limits(state.settings, state.learner.tuning.capacity)
+        metrics.note_catalogue(len(state.model.catalogue), state.model.item_limit)
         names = self._topics.events.topics
         log.info(
             "Training %s on %s, from %s.",
@@ -154,6 +155,7 @@ class TrainerLoop:
         except GapError:
             self.finish()  # Kafka could not give again what was learned since the last checkpoint
             raise
+        has_consumed |= self._pipeline.consume_catalogue()
         # The offsets also move with no records: past an accepted gap, or onto a new partition.
         stored = self._state.manifest.topics
         if not self._unsaved and (has_consumed or stored | self._inputs.places != stored):
@@ -228,12 +230,13 @@ def _make_service(
     with ExitStack() as stack:
         events = stack.enter_context(closing(TopicReader(settings, accept_gap, shard=shard)))
         control = stack.enter_context(closing(TopicReader(settings, accept_gap=True, is_control=True)))
+        catalogue = stack.enter_context(closing(TopicReader(settings, accept_gap=True, is_catalogue=True)))
         relay = Relay(ControlSender(settings)) if shard.of > 1 and settings.events.merge_identities else None
         metrics = TrainerMetrics(registry, shard.number if shard.of > 1 else None)
         stack.callback(metrics.remove)
         if shard.of > 1:
             _await_handover(client, Keys(settings, shard.number))
-        yield Trainer(settings, client, Topics(events, control, relay), metrics, shard=shard.number)
+        yield Trainer(settings, client, Topics(events, control, relay, catalogue), metrics, shard=shard.number)
 
 
 def _await_handover(client: Client, keys: Keys) -> None:

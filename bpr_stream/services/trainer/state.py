@@ -75,6 +75,8 @@ class TrainerState:
         counts.events, counts.ops = model.clock, model.ops
         counts.users, counts.items = model.user_count, len(model.item_ids)
         counts.most_aliases = model.aliases.largest()[1]
+        manifest.catalogue.items = len(model.catalogue)
+        manifest.catalogue.fields = {name: field.type for name, field in model.catalogue.fields.items()}
         self.holds_erased &= not purge
         if not self.holds_erased:
             manifest.settled_ops = model.ops
