@@ -1,87 +1,41 @@
 """Explains the list that Redis holds for a user, by an up-to-date replica of the shard that serves them."""
 
 import time
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
-from bpr_stream.errors import StoredModelError
+from bpr_stream.admin.user_replica import Found, find_user, latest_replica
+from bpr_stream.errors import RuleError, StoredModelError
 from bpr_stream.explain.history import (
     PastEvent,
-    account_of,
     aliases_of,
     exclusions_of,
     hidden_of,
     history_of,
-    take_history,
 )
-from bpr_stream.explain.reasons import Reason
+from bpr_stream.explain.kept_out import KeptOut, Verdict
+from bpr_stream.explain.reasons import Explainer, Reason
 from bpr_stream.kinds import kind_of
-from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import Client
-from bpr_stream.persist.feed import FeedBrokenError
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore, PublishedList
-from bpr_stream.persist.models import shards_of
 from bpr_stream.persist.shard_exchange import ShardExchange
-from bpr_stream.recommend.cross_shard import history_part, joined_histories
+from bpr_stream.recommend.columns import Columns
+from bpr_stream.recommend.conditions import check_rules
 from bpr_stream.recommend.rank import Request
-from bpr_stream.records import NO_ROW
-from bpr_stream.services.reader.replica import Replica
+from bpr_stream.records import NO_ROW, REPEAT_ONLY
+from bpr_stream.rules import MAIN, Rules
 from bpr_stream.settings import Settings
+from bpr_stream.state.markets import NO_MARKET, hash_of
+from bpr_stream.state.model import Model
+from bpr_stream.titles import title_in
 
-_LOADS = 3
-
-
-class Found(NamedTuple):
-    replica: Replica
-    user: int  # NO_ROW if the shard does not know the id
-    is_joined: bool = False  # the copy has their history from every shard, as the reader ranked it
-
-    @property
-    def consumed_at(self) -> int:
-        return -1 if self.user == NO_ROW else int(self.replica.model.consumed_at.data[self.user])
-
-
-def find_user(settings: Settings, client: Client, user_id: str, shard: int | None, notes: list[str]) -> Found:
-    """Look in the shard that wrote their list; with no list, in the one that had their latest event, else the first."""
-    stores = [Checkpoints(client, keys) for keys in shards_of(client, settings)]
-    started = [store for store in stores if store.head().manifest] or stores[:1]
-    chosen = [store for store in started if store.keys.shard == shard] or started
-    replicas = (_latest(settings, store, notes) for store in chosen)  # one by one: all may not fit in memory
-    found = max((Found(each, account_of(each.model, user_id)) for each in replicas), key=lambda one: one.consumed_at)
-    return _joined(found, client, notes) if len(stores) > 1 and found.consumed_at > 0 else found
-
-
-def _joined(found: Found, client: Client, notes: list[str]) -> Found:
-    model, keys, user = found.replica.model, found.replica.checkpoints.keys, found.user
-    (others,) = ShardExchange(client, keys).others_parts([model.user_ids.texts[user]])
-    if not (others and model.aliases.of(user)):
-        return found
-    parts = [*others, history_part(model, user)]
-    take_history(model, user, *joined_histories(model, [parts]), max(part.consumed_at for part in parts))
-    notes.append(f"The history is joined from {len(parts)} shards, less any items that shard {keys.shard} has not met.")
-    return found._replace(is_joined=True)
-
-
-def _latest(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> Replica:
-    """The checkpoint, and the feed as far as it reached when loading began."""
-    for loads_left in reversed(range(_LOADS)):
-        head = checkpoints.whole_head()
-        with suppress(SupersededError):
-            replica = Replica(settings, checkpoints, head, head.manifest or checkpoints.manifest())
-            try:
-                while replica.feed.sequence < head.sequence:
-                    for entry in replica.feed.read(0):
-                        replica.apply(entry)
-            except FeedBrokenError as error:
-                if loads_left and checkpoints.head().position != head.position:
-                    continue
-                notes.append(f"The latest events may be missing here: {error}.")
-            return replica
-    raise SupersededError("The checkpoint was replaced each time that it was read. Try again.")
+_SAME_SETTINGS = "Give `explain` the settings of the reader, as with --config."
 
 
 @dataclass(slots=True, kw_only=True)
@@ -97,6 +51,7 @@ class ExplainedList:
     updated_at: float
     age_seconds: float
     items: list[ListedItem]
+    key: str  # in Redis
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,31 +69,54 @@ class Explanation:
     excluded: dict[str, str]
     hidden: list[str]  # for everyone
     notes: list[str]
+    list_name: str | None
+    market: str | None  # if the list has `match`
+    kept_out: list[Verdict]  # the items that they would get with no rules
+    asked: list[Verdict]
+    titles: dict[str, str]  # of the items that are named anywhere here, by id
     list: ExplainedList | None
 
 
-def explain_user(settings: Settings, client: Client, user_id: str) -> Explanation:
-    """The model is the one that made the list, unless `model.name` is set."""
+class Read(NamedTuple):
+    key: str
+    list: PublishedList
+
+
+def explain_user(
+    settings: Settings,
+    client: Client,
+    user_id: str,
+    name: str = MAIN,
+    market: str | None = None,
+    asked: Sequence[str] = (),
+) -> Explanation:
+    """The model is the one that made the list, unless `model.name` is set. The rules are those of `settings`.
+
+    `market` chooses the trending list for a user who has no list of their own. By default it is their recorded one.
+    """
     # The list first, so that the model has every event that the list has.
-    published = _decode(ListStore(client, Keys(settings)).read(user_id))
-    now, notes = time.time(), list[str]()
+    read = _read(settings, client, user_id, name, market)
+    published, notes = read.list if read else None, list[str]()
     if not settings.is_explicit("model.name"):
         settings = _of_maker(settings, client, published)
-    is_own = published and published.source == "personal" and published.model == settings.model.name
+    is_personal = published is not None and published.source == "personal"
+    is_own = published and is_personal and published.model == settings.model.name
     found = find_user(settings, client, user_id, published.shard if published and is_own else None, notes)
     replica, user, _ = found
     model, settings, known = replica.model, replica.settings, user != NO_ROW
     events = int(model.history.users.data["total"][user]) if known else 0
-    account = model.user_ids.texts[user] if known else user_id
-    notes += _remarks(published, settings.model.name, events > 0)
-    explained = None
-    if published:
-        reasons = _reasons(client, found, published, events > 0)
-        rows = zip(reasons, published.items, published.scores, strict=False)
-        items = [ListedItem(**asdict(reason), item=item, score=score) for reason, item, score in rows]
-        age_seconds = max(0.0, round(now - published.updated_at, 3))
-        explained = ExplainedList(published.source, published.model, published.updated_at, age_seconds, items)
-    return Explanation(
+    account, rules = model.user_ids.texts[user] if known else user_id, _rules(model, name, notes)
+    if is_personal or market is None:
+        market = _market_of(model, user, rules, notes)
+        if market and not is_personal:
+            read = _read(settings, client, user_id, name, market)
+    notes += _remarks(read.list if read else None, settings.model.name, rules, events > 0)
+    explainer = _explainer(client, found, read, rules, market, events > 0, notes)
+    explained, listed = _explained(explainer, read) if read else None, read.list.items if read else ()
+    kept_out = explainer.kept_out()
+    if name in settings.lists.rules:
+        notes += _breaches(kept_out, listed)
+    explanation = Explanation(
         user=user_id,
         model=settings.model.name,
         kind=settings.model.kind,
@@ -149,22 +127,97 @@ def explain_user(settings: Settings, client: Client, user_id: str) -> Explanatio
         events=events,
         last_event_at=int(model.consumed_at.data[user]) if events else None,
         history=history_of(model, user),
-        excluded=exclusions_of(model, user, settings.lists.main.repeats),
+        excluded=exclusions_of(model, user, rules.repeats),
         hidden=hidden_of(model),
         notes=notes,
+        list_name=name or None,
+        market=market,
+        kept_out=kept_out.by_rules(listed),
+        asked=[kept_out.verdict(item, listed) for item in asked],
+        titles={},
         list=explained,
     )
+    others = [each.item for each in explanation.kept_out] + [each.item for each in explanation.history if each.item]
+    return replace(explanation, titles=_titles(model, [*listed, *asked, *others, *explanation.hidden]))
 
 
-def _reasons(client: Client, found: Found, published: PublishedList, has_history: bool) -> list[Reason]:
-    model, settings = found.replica.model, found.replica.settings
-    explainer = kind_of(settings).explainer
-    request = Request(len(published.items), settings.lists.main.of_target("user"), time.time())
-    is_joint = published.source == "trending" and settings.scale.shards > 1
-    if is_joint and (reports := ShardExchange(client, Keys(settings)).trends()):
-        return explainer.of_joint_trending(model, [*reports.values()], request, published.items)
-    user = found.user if published.source == "personal" and has_history else NO_ROW
-    return explainer(model, user, request, found.is_joined).explain(published.items)
+def _read(settings: Settings, client: Client, user_id: str, name: str, market: str | None) -> Read | None:
+    key, value = ListStore(client, Keys(settings)).read(user_id, name, market) or ("", None)
+    return Read(key, published) if (published := _decode(value)) else None
+
+
+def _rules(model: Model, name: str, notes: list[str]) -> Rules:
+    lists = model.settings.lists
+    if name not in lists.rules:
+        notes.append(f"These settings have no list {name!r}, so the rules are those of [lists]. {_SAME_SETTINGS}")
+    rules = lists.rules.get(name, replace(lists.main, name=name)).of_target("user")
+    try:
+        check_rules(rules, model.catalogue.fields)
+    except RuleError as error:
+        notes.append(f"{error} A reader with this rule leaves the list as it is. Here no rule on fields is applied.")
+        return replace(rules, where=(), max_per=(), match=None, reserve=())
+    return rules
+
+
+def _market_of(model: Model, user: int, rules: Rules, notes: list[str]) -> str | None:
+    market_hash = int(model.markets.of(np.array([user], np.int32))[0])
+    if not rules.match or user == NO_ROW:
+        return None
+    market = Columns(model.catalogue).tags(rules.match).text_of_market(market_hash)
+    if market_hash == NO_MARKET:
+        notes.append("No market is recorded for this user, so `match` lets them have any item.")
+    elif market is None:
+        notes.append(f"No item has this user's market in {rules.match!r}, so they can have no list of their own.")
+    return market
+
+
+def _explainer(
+    client: Client,
+    found: Found,
+    read: Read | None,
+    rules: Rules,
+    market: str | None,
+    has_history: bool,
+    notes: list[str],
+) -> Explainer:
+    """Of the list that was read; with none, of the one that the user would get."""
+    model, settings, keys = found.replica.model, found.replica.settings, found.replica.checkpoints.keys
+    # Rules may leave a list short, and what it holds then depends on how long it was to be.
+    length = len(read.list.items) if read else 0
+    n = max(length, rules.size) if rules.needs_catalogue or rules.repeats == REPEAT_ONLY else length or rules.size
+    explainer, request = kind_of(settings).explainer, Request(n, rules, time.time())
+    if not read or read.list.source == "personal":
+        return explainer(model, found.user if has_history else NO_ROW, request, found.is_joined, hash_of(market))
+    if read.key == keys.trending_of(rules.name):
+        reports = ShardExchange(client, keys).trends() if settings.scale.shards > 1 else {}
+        return explainer(model, NO_ROW, request, reports=[*reports.values()])
+    if read.list.shard != keys.shard and read.list.shard < settings.scale.shards:  # a market's list is one shard's
+        model = latest_replica(settings, Checkpoints(client, Keys(settings, read.list.shard)), notes).model
+    return explainer(model, NO_ROW, request, market=hash_of(market))
+
+
+def _explained(explainer: Explainer, read: Read) -> ExplainedList:
+    published, items = read.list, []
+    for reason, item, score in zip(explainer.explain(published.items), published.items, published.scores, strict=False):
+        items.append(
+            ListedItem(**{each.name: getattr(reason, each.name) for each in fields(reason)}, item=item, score=score)
+        )
+    age_seconds = max(0.0, round(time.time() - published.updated_at, 3))
+    return ExplainedList(published.source, published.model, published.updated_at, age_seconds, items, read.key)
+
+
+def _breaches(kept_out: KeptOut, listed: Sequence[str]) -> list[str]:
+    if not (breaches := list(kept_out.breaches(listed))):
+        return []
+    (item, obstacle), count = breaches[0], len(dict(breaches))
+    return [
+        f"The list in Redis breaks these rules at {count} of its items, first at {item} ({obstacle.text}). "
+        f"It is behind, or the reader has other rules. {_SAME_SETTINGS}"
+    ]
+
+
+def _titles(model: Model, items: Iterable[str]) -> dict[str, str]:
+    return {item: title for item in dict.fromkeys(items) if (title := title_in(model.catalogue.item(item)))}
 
 
 def _of_maker(settings: Settings, client: Client, published: PublishedList | None) -> Settings:
@@ -185,13 +238,17 @@ def _decode(value: bytes | None) -> PublishedList | None:
         ) from None
 
 
-def _remarks(published: PublishedList | None, model: str, has_history: bool) -> list[str]:
+def _remarks(published: PublishedList | None, model: str, rules: Rules, has_history: bool) -> list[str]:
+    if published is None and {"user", "trending"}.isdisjoint(rules.targets):
+        return [f"{rules.title} is only for similar items. What follows is as if it were for users."]
+    if published is None and rules.repeats == REPEAT_ONLY:
+        return ['Redis has no list for this user, and a list with had = "only" has no trending list.']
     if published is None:
         return ["Redis has no list for this user, and no trending list. Is `bpr-stream publish` running?"]
     remarks = []
     if published.model != model:
         remarks.append(f"The model {published.model!r} made this list, but the reasons are those of {model!r}.")
-    if has_history and published.source != "personal":
+    if has_history and published.source != "personal" and "user" in rules.targets:
         remarks.append("This user has no list of their own: it expired, is not yet written, or has no eligible item.")
     if not has_history and published.source == "personal":
         remarks.append("The model has no event of this user, so the reasons are those for a stranger.")

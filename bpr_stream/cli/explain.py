@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from bpr_stream.cli.options import with_settings
+from bpr_stream.cli.recommend import list_options
 from bpr_stream.cli.text import ago, print_table
+from bpr_stream.titles import shortened
 
 if TYPE_CHECKING:
     from bpr_stream.admin.explain_user import Explanation, ListedItem
+    from bpr_stream.explain.kept_out import Verdict
+    from bpr_stream.explain.obstacles import Obstacle
     from bpr_stream.settings import Settings
 
 _SHOWN_ITEMS, _SHOWN_CAUSES = 12, 2
 _LEAST_SHARE = 0.005
 _UNSCORED = {
-    "excluded": "is excluded now: the list is behind, or the reader has another lists.repeats",
+    "excluded": "is excluded now: the list is behind, or the reader has another lists.repeats or `had`",
+    "filtered": "breaks a rule now",
     "hidden": "is hidden now: the list is behind",
     "unknown": "is not in the model now",
 }
@@ -27,17 +33,21 @@ _UNSCORED = {
 
 @click.command()
 @click.argument("user")
+@list_options
+@click.option("--item", "items", metavar="ID", multiple=True, help="Say why this item is in the list or not.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole history.")
 @with_settings("redis", "prefix")
-def explain(settings: Settings, user: str, as_json: bool) -> None:
-    """Print USER's history and exclusions, and why each item is in their list."""
+def explain(
+    settings: Settings, user: str, name: str, market: str | None, items: tuple[str, ...], as_json: bool
+) -> None:
+    """Print USER's history and exclusions, why each item is in their list, and which rules keep others out."""
     from bpr_stream.events.values import to_id
     from bpr_stream.persist.connection import connect
 
-    user, client = to_id(user, "user"), connect(settings)
+    user, asked, client = to_id(user, "user"), [to_id(item, "item") for item in items], connect(settings)
     from bpr_stream.admin.explain_user import explain_user
 
-    explanation = explain_user(settings, client, user)
+    explanation = explain_user(settings, client, user, name, market, asked)
     if as_json:
         click.echo(json.dumps(asdict(explanation)))
         return
@@ -45,8 +55,13 @@ def explain(settings: Settings, user: str, as_json: bool) -> None:
     if explanation.list:
         click.echo()
         is_mf = any(each.basis == "mf" for each in explanation.list.items)
-        heading = ["#", "ITEM", "SCORE", "NOW", "MOST LIKE" if is_mf else "BECAUSE OF", "SHARES"]
-        print_table([heading, *([str(rank), *_cells(each)] for rank, each in enumerate(explanation.list.items, 1))])
+        heading = ["#", "ITEM", "WHY", "SCORE", "NOW", "MOST LIKE" if is_mf else "BECAUSE OF", "SHARES"]
+        rows = ([str(rank), *_cells(explanation, each)] for rank, each in enumerate(explanation.list.items, 1))
+        print_table([heading, *rows])
+    for title, verdicts in ("KEPT OUT", explanation.kept_out), ("ASKED", explanation.asked):
+        if verdicts:
+            click.echo()
+            print_table([[title, "WITH NO RULES", "WHY"], *(_verdict(explanation, each) for each in verdicts)])
 
 
 def _summary(explanation: Explanation) -> list[tuple[str, str]]:
@@ -56,24 +71,23 @@ def _summary(explanation: Explanation) -> list[tuple[str, str]]:
         user += (
             f", the last consumed {ago(time.time() - explanation.last_event_at)}" if explanation.last_event_at else ""
         )
-    history = [(each.item or "(evicted)") + " (disliked)" * each.disliked for each in explanation.history]
+    history = [
+        _named(explanation, each.item or "(evicted)") + " (disliked)" * each.disliked for each in explanation.history
+    ]
     shard = "" if explanation.shard is None else f", shard {explanation.shard}"
     rows = [("user", f"{explanation.user}: {user}"), ("model", f"{explanation.model}: {explanation.kind}{shard}")]
     rows += [("account", f"{explanation.account}, into which this id was merged")] if explanation.account else []
     rows += [("aliases", _some(explanation.aliases))] if explanation.aliases else []
+    rows += [("market", explanation.market)] if explanation.market else []
     rows.append(("history", _some(history) + " (newest first)" * (len(history) > 1)))
     for cause in dict.fromkeys(explanation.excluded.values()):
-        rows.append(
-            ("excluded", f"{cause}: {_some([item for item, why in explanation.excluded.items() if why == cause])}")
-        )
-    rows += [("excluded", f"hidden for everyone: {_some(explanation.hidden)}")] if explanation.hidden else []
-    rows += [] if explanation.excluded or explanation.hidden else [("excluded", "nothing")]
-    rows.append(
-        (
-            "list",
-            f"{explanation.list.source}, written {ago(explanation.list.age_seconds)}" if explanation.list else "none",
-        )
-    )
+        items = [_named(explanation, item) for item, why in explanation.excluded.items() if why == cause]
+        rows.append(("excluded", f"{cause}: {_some(items)}"))
+    hidden = [_named(explanation, item) for item in explanation.hidden]
+    rows += [("excluded", f"hidden for everyone: {_some(hidden)}")] if hidden else []
+    rows += [] if explanation.excluded or hidden else [("excluded", "nothing")]
+    shown = explanation.list
+    rows.append(("list", f"{shown.source}, written {ago(shown.age_seconds)} to {shown.key}" if shown else "none"))
     return rows + [("note", note) for note in explanation.notes]
 
 
@@ -82,11 +96,30 @@ def _some(items: list[str]) -> str:
     return (", ".join(items[:_SHOWN_ITEMS]) or "nothing") + f" and {more:,} more" * (more > 0)
 
 
-def _cells(listed: ListedItem) -> list[str]:
+def _named(explanation: Explanation, item: str) -> str:
+    return f"{shortened(explanation.titles[item])} [{item}]" if item in explanation.titles else item
+
+
+def _cells(explanation: Explanation, listed: ListedItem) -> list[str]:
+    name = _named(explanation, listed.item)
     if listed.score_now is None:
-        return [listed.item, f"{listed.score:.2f}", "", "", _UNSCORED[listed.basis]]
+        causes = f": {_joined(listed.obstacles)}" if listed.basis == "filtered" else ""
+        return [name, "", f"{listed.score:.2f}", "", "", _UNSCORED[listed.basis] + causes]
     largest = sorted(listed.shares.items(), key=lambda pair: -abs(pair[1]))
     shares = "  ".join(f"{name} {share:+.2f}" for name, share in largest if abs(share) >= _LEAST_SHARE)
-    strongest = list(listed.because.items())[:_SHOWN_CAUSES]
-    because = "  ".join(f"{item} {pull:+.2f}" for item, pull in strongest if pull >= _LEAST_SHARE)
-    return [listed.item, f"{listed.score:.2f}", f"{listed.score_now:.2f}", because, shares]
+    strongest = [pair for pair in listed.because.items() if pair[1] >= _LEAST_SHARE][:_SHOWN_CAUSES]
+    because = "  ".join(
+        f"{shortened(explanation.titles.get(item, '')) or item} {pull:+.2f}" for item, pull in strongest
+    )
+    return [name, listed.phrase or "", f"{listed.score:.2f}", f"{listed.score_now:.2f}", because, shares]
+
+
+def _verdict(explanation: Explanation, verdict: Verdict) -> list[str]:
+    why, place = _joined(verdict.obstacles), verdict.place_without_rules
+    if verdict.place:
+        why = f"it is in the list, at place {verdict.place}" + f", although {why}" * bool(why)
+    return [_named(explanation, verdict.item), f"place {place}" if place else "not listed", why]
+
+
+def _joined(obstacles: Iterable[Obstacle]) -> str:
+    return "; ".join(each.text for each in obstacles)

@@ -1,5 +1,6 @@
 """Reads a user's history, their aliases and the items that are kept out of their list."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,11 @@ def history_of(model: Model, user: int) -> list[PastEvent]:
         else PastEvent(model.item_ids.texts[entry >> FLAG_BITS], bool(entry & DISLIKED))
         for entry in entries_of(model, user).tolist()
     ]
+
+
+def times_had(model: Model, user: int) -> Counter[str]:
+    """How many events of each item the stored history has, without dislikes."""
+    return Counter(event.item for event in history_of(model, user) if event.item and not event.disliked)
 
 
 def exclusions_of(model: Model, user: int, repeats: int) -> dict[str, str]:

@@ -51,18 +51,20 @@ class Terms:
         return ContextRanker(self._model).blend_of(self._model.history.view, self._request)
 
     def candidates(self) -> list[int]:
-        return list(self._blend(self._blend_inputs[0]))
+        return list(self._blend(self._blend_inputs[0])[0])
 
     def of_blend(self, items: Rows) -> Floats:
         """Any item that is not excluded becomes a candidate by a place on a copy of the leader boards."""
         scoring, found = self._blend_inputs[0], dict[int, Floats]()
+        _, weights = self._blend(scoring)  # with novelty they depend on the true candidates
         if scoring.repeats == REPEAT_ONLY:  # which has the same features, but passes the boards by
             scoring = scoring._replace(repeats=REPEAT_ALL)
         for start in range(0, len(items), HEAD_START):
             some, leaders = items[start : start + HEAD_START], scoring.facts.leaders.copy()
             leaders["members"][0, : len(some)] = some + 1
-            found |= self._blend(scoring._replace(facts=scoring.facts._replace(leaders=leaders)))
-        return np.array([found[item] for item in items.tolist()], np.float32).reshape(len(items), len(NAMES))
+            found |= self._blend(scoring._replace(facts=scoring.facts._replace(leaders=leaders)))[0]
+        features = np.array([found[item] for item in items.tolist()], np.float32).reshape(len(items), len(weights))
+        return _columns((features * weights).view(FEATURES)[:, 0])
 
     def of_factors(self, items: Rows) -> Floats:
         shares = np.zeros(len(items), FEATURES)
@@ -81,10 +83,12 @@ class Terms:
         finally:
             entries[:] = kept
 
-    def _blend(self, scoring: ScoringView) -> dict[int, Floats]:
-        shares = np.zeros(MOST_CANDIDATES, FEATURES)
-        count = blend_shares(scoring, self._blend_inputs[1], self._novelty, self._user, shares)
-        return dict(zip(scoring.candidates.items[:count].tolist(), _columns(shares), strict=False))
+    def _blend(self, scoring: ScoringView) -> tuple[dict[int, Floats], Floats]:
+        """Each candidate's features, and this user's weight for each feature."""
+        features, mixed = np.zeros(MOST_CANDIDATES, FEATURES), np.zeros(1, FEATURES)
+        count = blend_parts(scoring, self._blend_inputs[1], self._novelty, self._user, features, mixed)
+        rows = structured_to_unstructured(features)
+        return dict(zip(scoring.candidates.items[:count].tolist(), rows, strict=False)), mixed.view(np.float32)
 
 
 def _columns(shares: Records) -> Floats:
@@ -93,13 +97,13 @@ def _columns(shares: Records) -> Floats:
 
 
 @kernel
-def blend_shares(scoring: ScoringView, weights: Records, novelty: float, u: Any, shares: Records) -> int:
-    """shares[n] = weight x feature, for the user's n-th candidate. Returns how many candidates there are."""
+def blend_parts(scoring: ScoringView, weights: Records, novelty: float, u: Any, out: Records, mixed: Records) -> int:
+    """out[n] = the features of the user's n-th candidate, and mixed[0] = their weights. Returns how many there are."""
     open_head(scoring, 1 - novelty)
     count = fill_features(scoring, u)
-    mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
+    store(mixed, 0, weights_with_novelty(weights, scoring.candidates, count, novelty))
     for n in range(count):
-        store(shares, n, mixed * features_of(scoring.candidates, n))
+        store(out, n, features_of(scoring.candidates, n))
     return count
 
 

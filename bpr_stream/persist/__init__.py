@@ -4,6 +4,7 @@ connection, keys        the client, and the name of every key
 codec, manifest         named arrays as bytes, and the record that makes them a checkpoint
 migrations    the stored formats, and how arrays of an older one are upgraded
 checkpoint, feed        reading a checkpoint, and the entries after it
+array_index, stored_titles      reading single arrays of a checkpoint, and a few titles from them
 ownership     one writer at a time
 model_writer  every write of a trainer, in order
 dead_letters, erased    rejected messages, and what an erasure leaves

@@ -32,11 +32,13 @@ class ListStore:
         self._client, self._keys = client, keys
         self.ownership = ListOwnership(client, keys.reader)
 
-    def read(self, user_id: str, name: str = MAIN) -> bytes | None:
-        """What an application would read."""
-        keys = self._keys
-        values = self._client.pipeline(transaction=False).get(keys.user(user_id, name)).get(keys.trending_of(name))
-        return next(filter(None, values.execute()), None)
+    def read(self, user_id: str, name: str = MAIN, market: str | None = None) -> tuple[str, bytes] | None:
+        """What an application would read, after its key: the user's list, their market's, or else the trending one."""
+        keys = [self._keys.user(user_id, name), self._keys.trending_of(name, market), self._keys.trending_of(name)]
+        pipeline = self._client.pipeline(transaction=False)
+        for key in keys:
+            pipeline.get(key)
+        return next(((key, value) for key, value in zip(keys, pipeline.execute(), strict=True) if value), None)
 
     def read_many(self, user_ids: Sequence[str]) -> tuple[list[PublishedList | None], PublishedList | None]:
         """What an application would read for each of these users, and the trending list."""

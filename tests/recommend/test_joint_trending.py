@@ -48,8 +48,8 @@ def test_the_reasons_add_up_to_the_joint_scores(kind):
     model, explainer = ranker.model, kind_of(ranker.model.settings).explainer
     model.hidden.hide(["i1", "gone"])
     items, scores = joint_trending(ranker, reports, 10)
-    *reasons, hidden, gone, unknown = explainer.of_joint_trending(
-        model, reports, main_request(model, 13), [*items, "i1", "gone", "unmet"]
+    *reasons, hidden, gone, unknown = explainer(model, -1, main_request(model, 13), reports=reports).explain(
+        [*items, "i1", "gone", "unmet"]
     )
     assert [(each.basis, each.place_now) for each in reasons] == [("counts", place) for place in range(1, 11)]
     assert [sum(each.shares.values()) for each in reasons] == pytest.approx(scores, abs=1e-4)

@@ -1,0 +1,69 @@
+"""Loads an up-to-date replica of the shard that serves a user."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from bpr_stream.explain.history import (
+    account_of,
+    take_history,
+)
+from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.connection import Client
+from bpr_stream.persist.feed import FeedBrokenError
+from bpr_stream.persist.models import shards_of
+from bpr_stream.persist.shard_exchange import ShardExchange
+from bpr_stream.recommend.cross_shard import history_part, joined_histories
+from bpr_stream.records import NO_ROW
+from bpr_stream.services.reader.replica import Replica
+from bpr_stream.settings import Settings
+
+_LOADS = 3
+
+
+class Found(NamedTuple):
+    replica: Replica
+    user: int  # NO_ROW if the shard does not know the id
+    is_joined: bool = False  # the copy has their history from every shard, as the reader ranked it
+
+    @property
+    def consumed_at(self) -> int:
+        return -1 if self.user == NO_ROW else int(self.replica.model.consumed_at.data[self.user])
+
+
+def find_user(settings: Settings, client: Client, user_id: str, shard: int | None, notes: list[str]) -> Found:
+    """Look in the shard that wrote their list; with no list, in the one that had their latest event, else the first."""
+    stores = [Checkpoints(client, keys) for keys in shards_of(client, settings)]
+    started = [store for store in stores if store.head().manifest] or stores[:1]
+    chosen = [store for store in started if store.keys.shard == shard] or started
+    replicas = (latest_replica(settings, store, notes) for store in chosen)  # one by one: all may not fit in memory
+    found = max((Found(each, account_of(each.model, user_id)) for each in replicas), key=lambda one: one.consumed_at)
+    return _joined(found, client, notes) if len(stores) > 1 and found.consumed_at > 0 else found
+
+
+def _joined(found: Found, client: Client, notes: list[str]) -> Found:
+    model, keys, user = found.replica.model, found.replica.checkpoints.keys, found.user
+    (others,) = ShardExchange(client, keys).others_parts([model.user_ids.texts[user]])
+    if not (others and model.aliases.of(user)):
+        return found
+    parts = [*others, history_part(model, user)]
+    take_history(model, user, *joined_histories(model, [parts]), max(part.consumed_at for part in parts))
+    notes.append(f"The history is joined from {len(parts)} shards, less any items that shard {keys.shard} has not met.")
+    return found._replace(is_joined=True)
+
+
+def latest_replica(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> Replica:
+    """The checkpoint, and the feed as far as it reached when loading began."""
+    for loads_left in reversed(range(_LOADS)):
+        head = checkpoints.whole_head()
+        with suppress(SupersededError):
+            replica = Replica(settings, checkpoints, head, head.manifest or checkpoints.manifest())
+            try:
+                while replica.feed.sequence < head.sequence:
+                    for entry in replica.feed.read(0):
+                        replica.apply(entry)
+            except FeedBrokenError as error:
+                if loads_left and checkpoints.head().position != head.position:
+                    continue
+                notes.append(f"The latest events may be missing here: {error}.")
+            return replica
+    raise SupersededError("The checkpoint was replaced each time that it was read. Try again.")

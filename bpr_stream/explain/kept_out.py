@@ -1,0 +1,124 @@
+"""Says why items are not in a user's list: by a rule of their own, or by what the other items have taken."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from bpr_stream.explain.obstacles import Obstacle, Obstacles
+from bpr_stream.recommend.rank import Request
+from bpr_stream.rules import Rules
+from bpr_stream.settings import ListSettings
+from bpr_stream.state.change_log import ChangeLog
+from bpr_stream.state.hidden import HiddenItems
+from bpr_stream.state.model import Model
+
+_ORDERED_ITEMS = 20_000  # how far down a list without caps is followed
+
+Lister = Callable[[Request], list[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    item: str
+    place: int | None  # from 1, in the list that is explained
+    place_without_rules: int | None
+    obstacles: list[Obstacle]  # an item that is listed has none, unless the list is behind
+
+
+def without_hides(model: Model) -> Model:
+    """A view of the model that may list hidden items, and those that a complete catalogue lacks."""
+    view = copy.copy(model)
+    view.hidden = HiddenItems(model.item_ids, ChangeLog())
+    view.settings = model.settings.replace({"catalogue.complete": False})
+    return view
+
+
+def no_rules(model: Model) -> Rules:
+    """`lists.repeats` stays, as it says what the model is for."""
+    return ListSettings(repeats=model.settings.lists.repeats).main
+
+
+class KeptOut:
+    """`lister` makes the user's list now, under any rules. `reserved` are the items that it puts in reserved slots."""
+
+    def __init__(
+        self,
+        obstacles: Obstacles,
+        request: Request,
+        lister: Lister,
+        reserved: Sequence[str],
+        free: tuple[Rules, list[str]],
+    ) -> None:
+        self._obstacles, self._request, self._lister, self._reserved = obstacles, request, lister, reserved
+        (self._no_rules, self._free), self._now = free, lister(request)
+
+    def by_rules(self, listed: Sequence[str]) -> list[Verdict]:
+        """The items that the user would get with no rules, and that some rule keeps out of this list."""
+        verdicts = (self.verdict(item, listed) for item in self._free if item not in listed)
+        return [each for each in verdicts if each.obstacles[0].rule not in ("rank", "behind")]
+
+    def verdict(self, item: str, listed: Sequence[str]) -> Verdict:
+        found = self._obstacles.of(item)
+        if not found and item not in listed:
+            found = self._by_others(item)
+        return Verdict(item, _place(item, listed), _place(item, self._free), found)
+
+    def breaches(self, listed: Sequence[str]) -> Iterator[tuple[str, Obstacle]]:
+        """Where a list breaks the rules. Hides, dislikes and evictions are no part of the settings."""
+        for place, item in enumerate(listed):
+            found = self._obstacles.of(item)
+            if all(each.rule != "unknown" for each in found):
+                found += self._obstacles.of_caps(item, listed[:place])
+                found += self._in_slot(item, place + 1)
+                yield from ((item, each) for each in found if each.rule not in ("hide", "disliked"))
+
+    def _in_slot(self, item: str, slot: int) -> Iterator[Obstacle]:
+        for reservation in self._request.rules.reserve:
+            if slot in reservation.slots and not set(self._now[slot - 1 : slot]).isdisjoint(self._reserved):
+                for each in self._obstacles.of_conditions(item, reservation.where):
+                    yield replace(each, rule="reserve", text=f"slot {slot} is reserved {each.text}")
+
+    def _by_others(self, item: str) -> list[Obstacle]:
+        """Why an item that passes every condition is not listed."""
+        if place := _place(item, self._now):
+            text = f"it would be at place {place} now: the list is behind, or the reader has other rules"
+            return [Obstacle("behind", text)]
+        if found := self._by_caps(item) or [obstacle for obstacle, items in self._lifted if item in items]:
+            return found
+        place = self._order.get(item)
+        return [
+            Obstacle("rank", "it passes every rule, but others rank above it" + f": it comes at {place}" * bool(place))
+        ]
+
+    def _by_caps(self, item: str) -> list[Obstacle]:
+        """A cap keeps an item out only if the list goes on past it."""
+        if not self._request.rules.max_per:
+            return []
+        own = self._order.get(item, math.inf)
+        ahead = [each for each in self._now if each in self._reserved or self._order.get(each, math.inf) <= own]
+        return list(self._obstacles.of_caps(item, ahead)) if len(ahead) < self._request.n else []
+
+    @cached_property
+    def _order(self) -> dict[str, int]:
+        """Each item's place with no caps and no reserved slots."""
+        request = self._request._replace(n=_ORDERED_ITEMS, rules=replace(self._request.rules, max_per=(), reserve=()))
+        return {item: place for place, item in enumerate(self._lister(request), 1)}
+
+    @cached_property
+    def _lifted(self) -> list[tuple[Obstacle, list[str]]]:
+        """Each rule that moves items without barring any, and the list without it."""
+        rules = self._request.rules
+        others = {
+            Obstacle("reserve", "reserve: a reserved item takes its place"): replace(rules, reserve=()),
+            Obstacle("novelty", f"novelty = {rules.novelty:g} ranks others above it"): replace(rules, novelty=0.0),
+            Obstacle("had", "this list's `had` ranks others above it"): replace(rules, repeats=self._no_rules.repeats),
+        }
+        return [
+            (why, self._lister(self._request._replace(rules=each))) for why, each in others.items() if each != rules
+        ]
+
+
+def _place(item: str, items: Sequence[str]) -> int | None:
+    return items.index(item) + 1 if item in items else None

@@ -1,0 +1,17 @@
+"""An item's title, for people to read in place of its id."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_FIELDS = ("title", "name")
+_SHOWN_CHARACTERS = 40
+
+
+def title_in(fields: Mapping[str, Any]) -> str | None:
+    """The first of the fields `title` and `name` that the item has. A setting may have given it any type."""
+    value = next((fields[name] for name in _FIELDS if name in fields), None)
+    return None if value is None else ", ".join(value) if isinstance(value, list) else str(value)
+
+
+def shortened(title: str) -> str:
+    return title if len(title) <= _SHOWN_CHARACTERS else title[: _SHOWN_CHARACTERS - 3].rstrip() + "..."
