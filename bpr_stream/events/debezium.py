@@ -1,6 +1,7 @@
 """Takes a table's row out of a Debezium message, with or without Kafka Connect's envelope or flattening."""
 
 import base64
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from bpr_stream.errors import RejectedError
 
 ID_COLUMNS = ("id", "product_id", "sku", "item_id")
-_UNCHANGED = "__debezium_unavailable_value"
+_UNCHANGED = ("__debezium_unavailable_value", ["__debezium_unavailable_value"])
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _MOST_DAYS = 3_000_000  # past the year 9999; as seconds, it is early in 1970
 _DAY_SECONDS = 24 * 3600
@@ -45,14 +46,14 @@ def key_columns(key: dict[str, Any]) -> Any:
     return _with_decimals(payload, schema) if isinstance(payload, dict) else payload
 
 
-def is_unchanged(value: object) -> bool:
-    """Whether PostgreSQL has left out this long (TOAST) text or array, as the update did not change it."""
-    return value in (_UNCHANGED, [_UNCHANGED])
+def unchanged_fields(fields: Mapping[str, Any]) -> list[str]:
+    """The long (TOAST) texts and arrays that PostgreSQL has left out, as the update did not change them."""
+    return [name for name, value in fields.items() if value in _UNCHANGED]
 
 
-def as_time(value: object) -> object:
+def as_time(value: int) -> int:
     """A DATE column comes as days since 1970. Other times are Unix time or ISO 8601 already."""
-    return value * _DAY_SECONDS if type(value) is int and abs(value) < _MOST_DAYS else value
+    return value * _DAY_SECONDS if abs(value) < _MOST_DAYS else value
 
 
 def _opened(message: dict[str, Any]) -> tuple[Any, Any]:
@@ -60,8 +61,9 @@ def _opened(message: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _field_schemas(schema: Any) -> dict[Any, Any]:
-    with suppress(TypeError, KeyError):
-        return {field["field"]: field for field in schema["fields"]}
+    if schema:
+        with suppress(TypeError, KeyError):
+            return {field["field"]: field for field in schema["fields"]}
     return {}
 
 

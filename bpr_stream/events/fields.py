@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from bpr_stream.errors import RejectedError
-from bpr_stream.events.values import to_time_us
+from bpr_stream.events.values import joined, to_time_us
 from bpr_stream.records import FieldType, ItemUpdate
 from bpr_stream.settings import Settings
 from bpr_stream.state.catalogue import Catalogue
@@ -22,6 +22,7 @@ MAX_ITEM_BYTES = 32 * 1024  # on one topic
 _NAME = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]{1,100}')
 _TEXT_NAMES, _TAG_NAMES = ("title", "name", "description"), ("category", "brand")
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+_READY = {("tags", str), ("text", str), ("boolean", bool)}  # the values that are stored as they come
 _WANTED = {
     "tags": f"one text or a list of at most {MAX_TAGS}",
     "text": "a text",
@@ -49,11 +50,15 @@ class ItemChecker:
             return ItemUpdate(item_id, None, part)
         fields, new_types = {}, dict[str, FieldType]()
         for name, value in given.items():
+            kind = self.types.get(name)
+            if (kind, type(value)) in _READY and value != "":  # most values, which then cost no call
+                fields[name] = value
+                continue
             if type(value) not in (str, bool, int):
                 value = _plain(value)
             if value is None or value == "":
                 continue
-            if not (kind := self.types.get(name)):
+            if not kind:
                 if not (kind := type_of(_checked_name(name), value)):
                     continue
                 new_types[name] = kind
@@ -138,6 +143,10 @@ def for_people(fields: Mapping[str, Any], types: Mapping[str, FieldType]) -> dic
 
 def _plain(value: Any) -> Any:
     """A value from NumPy or a database as JSON would have it. NaN and an empty list are no value."""
+    if type(value) is float:
+        return value if value == value else None
+    if type(value) is list and joined(value):
+        return value
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]")
     if isinstance(value, np.ndarray | np.generic):
@@ -154,7 +163,7 @@ def _to_tags(value: object) -> str | list[str]:
         return to_text(value)
     if len(value) > MAX_TAGS:
         raise ValueError
-    return list(dict.fromkeys(map(to_text, value)))
+    return list(dict.fromkeys(value if joined(value) else map(to_text, value)))
 
 
 def _to_number(value: Any) -> float:

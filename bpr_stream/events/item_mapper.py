@@ -81,7 +81,7 @@ class ItemMapper:
         fields = None if is_deleted else self._items.fields(message)
         if fields and self._is_debezium:
             fields = self._with_dates(fields, checker.types)
-            if unchanged := [name for name, value in fields.items() if debezium.is_unchanged(value)]:
+            if unchanged := debezium.unchanged_fields(fields):
                 last = earlier.get((item_id, part))
                 before = (last.fields or {}) if last else self._catalogue.part(item_id, part)
                 fields |= {name: before.get(name) for name in unchanged}
@@ -120,7 +120,6 @@ class ItemMapper:
 
     @staticmethod
     def _with_dates(fields: Mapping[str, Any], types: Mapping[str, FieldType]) -> dict[str, Any]:
-        return {
-            name: debezium.as_time(value) if (types.get(name) or type_by_name(name)) == "time" else value
-            for name, value in fields.items()
-        }
+        numbers = [name for name, value in fields.items() if type(value) is int]
+        times = [name for name in numbers if (types.get(name) or type_by_name(name)) == "time"]
+        return {**fields, **{name: debezium.as_time(fields[name]) for name in times}}

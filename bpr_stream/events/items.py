@@ -83,7 +83,7 @@ class _Lookup:
         """The first path's value that is not empty. A path through an array gives a list."""
         for scope, steps in self._own_first if is_own else self._paths:
             if not scope and len(steps) == 1:  # most paths, and several times faster
-                if not _is_empty(value := message.get(steps[0])):
+                if (value := message.get(steps[0])) is not None and (type(value) is not str or value):
                     return value
                 continue
             nodes = [message]

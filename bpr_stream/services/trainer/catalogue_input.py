@@ -17,7 +17,7 @@ log = logging.getLogger("bpr_stream.services.catalogue")
 
 _IDLE_SECONDS = 0.04  # between polls that find nothing
 _RETRY_SECONDS = 5.0  # a registry that does not answer holds up events at each try
-_MAPPING_SECONDS = 0.1
+_MAPPING_SECONDS = 0.05
 _REMOVALS = 4096  # in one turn
 
 
