@@ -193,6 +193,8 @@ class FieldSettings(Section):
     path: Texts = ()  # none: the field's own name
     type: FieldType | None = None
     learn: bool = True
+    separator: str | None = Field(default=None, min_length=1)  # between the tags in a file's cell
+    join: Literal["first", "last", "min", "max", "sum"] | None = None  # where a file has several rows for an item
 
 
 class CatalogueSettings(Section):

@@ -43,7 +43,8 @@ def test_the_reference_has_every_command_and_its_options():
     missing = [
         f"{name} {option.opts[0]}"
         for name, command in cli.commands.items()
-        for option in command.params
+        for each in (command, *getattr(command, "commands", {}).values())
+        for option in each.params
         if isinstance(option, click.Option) and not re.search(rf"`{option.opts[0]}[` ]", rows[name][1] + shared)
     ]
     assert missing == []

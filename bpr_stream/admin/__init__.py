@@ -2,6 +2,8 @@
 
 backfill          learns past events into a new model
 control_delivery  checks that control messages will be read, and that they were applied
+load_items        the messages that bring a catalogue topic into line with a file
+find_item         looks one item up in the model or the topics
 explain_user      explains one user's list
 user_replica      loads the shard that serves a user
 doctor/           checks a deployment

@@ -1,7 +1,7 @@
 """Learns past events into a new model in Redis. Nothing is written until all is learned, so no model is partial."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from bpr_stream.persist.manifest import Counts
 from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.ownership import DisplacedError, RewoundError
 from bpr_stream.persist.shards import summed_counts
-from bpr_stream.records import RawEvents, Rows
+from bpr_stream.records import FieldType, ItemUpdate, RawEvents, Rows
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
+from bpr_stream.state.control import update_items
 
 _DAY_US = 24 * 3600 * 10**6  # times with no zone may be that far ahead of UTC
 
@@ -37,6 +38,18 @@ class Backfill:
     @property
     def newest_us(self) -> int | None:
         return self._states[0].overlap.newest_us
+
+    def add_items(
+        self, batches: Iterable[Sequence[ItemUpdate]], types: Mapping[str, FieldType], advance: Callable[[int], None]
+    ) -> None:
+        """Every shard gets the whole catalogue."""
+        done = 0
+        for updates in batches:
+            for state in self._states:
+                for batch in update_items(state.model, updates, types):
+                    state.learn(batch)
+            done += len(updates)
+            advance(done)
 
     def learn(self, batches: Iterable[RawEvents], has_times: bool, advance: Callable[[int], None]) -> None:
         first, selection, done = self._states[0], Selection(self._settings), 0

@@ -4,7 +4,7 @@ main      the entry point, and how errors are shown
 options   shared flags, and where settings come from
 terminal  logs, progress and signals
 text      tables and ages
-files     opens event files and reports on them
+files     opens files of events or items, and reports on them
 services  `train`, `publish` and `run`
 control   `hide`, `show`, `erase` and `merge`
 the rest  one command each, named as the file is

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import FILE_OR_FOLDER, open_files
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files, read_catalogue, with_catalogue
 from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.terminal import progress_bar, status_line
 
@@ -30,8 +30,11 @@ if TYPE_CHECKING:
     default="murmur2",
     help="With several shards: your producers', murmur2 (Java's, the default) or crc32 (librdkafka's).",
 )
+@with_catalogue
 @with_settings("redis", "prefix")
-def backfill(settings: Settings, paths: tuple[Path, ...], partitions: int | None, partitioner: str) -> None:
+def backfill(
+    settings: Settings, paths: tuple[Path, ...], partitions: int | None, partitioner: str, catalogue: Path | None
+) -> None:
     """Learn history from files into a new model in Redis, which `train` then continues."""
     with status_line("Starting"):
         import numpy as np
@@ -40,6 +43,10 @@ def backfill(settings: Settings, paths: tuple[Path, ...], partitions: int | None
         from bpr_stream.events.selection import refuse_if_all_left_out
 
         job = Backfill(settings, partitions, partitioner)
+    if catalogue:
+        items = read_catalogue(catalogue, settings)
+        with progress_bar("Adding", items.count, "items") as advance:
+            job.add_items(items.batches(), items.types, advance)
     with open_files(paths, settings) as files:
         refuse_if_all_left_out(files.batches(), settings)
         with progress_bar("Learning", files.rows) as advance:

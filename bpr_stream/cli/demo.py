@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 import sys
 import time
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import FILE_OR_FOLDER, open_files
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files, read_catalogue, with_catalogue
 from bpr_stream.cli.options import with_settings
-from bpr_stream.cli.terminal import interruptible, log_to_stderr, progress_bar, stop_on_signals
+from bpr_stream.cli.terminal import interruptible, log_to_stderr, progress_bar, status_line, stop_on_signals
 
 if TYPE_CHECKING:
     from bpr_stream.demo.sandbox import Sandbox
+    from bpr_stream.kafka.catalogue_topic import Message
     from bpr_stream.persist.lists import PublishedList
     from bpr_stream.records import RawEvents
     from bpr_stream.settings import Settings
@@ -32,17 +34,22 @@ _KEPT_EVENTS_PER_SECOND = 50
 @click.command()
 @click.argument("paths", metavar="[FILE]...", nargs=-1, type=FILE_OR_FOLDER)
 @click.option("--keep", is_flag=True, help="Stay up afterwards, with the shop's traffic, and print lines to try.")
+@with_catalogue
 @stop_on_signals
 @with_settings("metrics_port")
-def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool) -> None:
+def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, catalogue: Path | None) -> None:
     """Play FILE, or an invented shop, through the real services on throw-away servers."""
     log_to_stderr("warning")
+    # The rules are checked before the services start, so the reader only misses a catalogue that is on its way.
+    logging.getLogger("bpr_stream.services.reader.scheduler").addFilter(lambda line: "leaves the lists" not in line.msg)
     from bpr_stream.demo.embedded.install import find_or_install_server
     from bpr_stream.demo.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
     from bpr_stream.demo.shop import shop_events, shop_traffic
     from bpr_stream.events.selection import refuse_if_all_left_out
 
     with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
+        with interruptible(stop):
+            settings, items = _items(settings, catalogue, is_shop=not paths)
         if paths:
             with interruptible(stop):
                 files = stack.enter_context(open_files(paths, settings))
@@ -59,16 +66,39 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool) -
         sandbox = stack.enter_context(open_sandbox(settings, stop, _say))
         _say("Started a Kafka broker, Redis, the trainer and the reader. A first run compiles the kernels...")
         sandbox.wait_until_ready()
+        if items:
+            with status_line("Sending the catalogue"):
+                sandbox.add_items(items)
         last = _play(sandbox, batches, total, with_times)
         clicks = _clicks_from(last, settings) if paths else [(item, "click") for item in _SHOP_ITEMS]
         _show_shopper(sandbox, clicks)
+        if not (paths or catalogue):
+            _show_sold_out(sandbox)
         if keep:
-            _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9")
+            _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9", has_catalogue=bool(items))
             if not paths:  # invented clicks would spoil the model of a user's own log
                 _say(f"\nThe shop goes on, with {_KEPT_EVENTS_PER_SECOND} clicks a second.")
                 for events in shop_traffic(_KEPT_EVENTS_PER_SECOND, stop):
                     sandbox.play(events, with_times=False)
             stop.wait()
+
+
+def _items(settings: Settings, path: Path | None, is_shop: bool) -> tuple[Settings, Iterable[Message]]:
+    """The catalogue's messages, and the settings to go with them. A rule that does not suit them stops the demo."""
+    from bpr_stream.admin.load_items import messages_of
+    from bpr_stream.demo.shop import SHOP_TYPES, shop_item, shop_item_ids
+    from bpr_stream.evaluate.list_rules import check_against_items
+
+    messages: Iterable[Message] = ()
+    types = None
+    if path:
+        file = read_catalogue(path, settings)
+        messages, types = (message for _, message in messages_of(file)), file.types
+    elif is_shop:
+        settings = settings.replace({"lists.where": settings.lists.where | {"in_stock": True}, "catalogue.fields": {}})
+        messages, types = [shop_item(item) for department in shop_item_ids() for item in department], SHOP_TYPES
+    check_against_items(settings, settings.lists.rules, types)
+    return settings, messages
 
 
 def _play(sandbox: Sandbox, batches: Iterable[RawEvents], total: int, with_times: bool) -> RawEvents | None:
@@ -79,6 +109,7 @@ def _play(sandbox: Sandbox, batches: Iterable[RawEvents], total: int, with_times
             advance(sent)
             sent += len(events)
         sandbox.wait_until_published()
+        sandbox.wait_for_first_lists()
         advance(sent)
     return events
 
@@ -108,21 +139,33 @@ def _show_shopper(sandbox: Sandbox, clicks: Sequence[tuple[str, str | None]]) ->
         click.echo(f"They click {item}. {1000 * (time.time() - sent_at):.0f} ms later, Redis has:\n    {_shown(value)}")
 
 
+def _show_sold_out(sandbox: Sandbox) -> None:
+    from bpr_stream.demo.shop import shop_item
+
+    if value := sandbox.read_list(_SHOPPER):
+        item, sent_at = value.items[0], time.time()
+        sandbox.take_out_of_list(_SHOPPER, shop_item(item, in_stock=False))
+        value, ms = sandbox.read_list(_SHOPPER), 1000 * (time.time() - sent_at)
+        click.echo(f"{item} sells out. {ms:.0f} ms later, Redis has:\n    {_shown(value)}")
+
+
 def _shown(value: PublishedList | None) -> str:
     return "  ".join(value.items[:_SHOWN_ITEMS]) if value else "(nothing to recommend)"
 
 
-def _show_addresses(sandbox: Sandbox, item: str) -> None:
+def _show_addresses(sandbox: Sandbox, item: str, has_catalogue: bool) -> None:
     settings, metrics = sandbox.settings, f"{sandbox.metrics_url}/metrics"
     kafka, redis = settings.kafka.brokers[0], settings.redis.url.get_secret_value()
     program = [sys.executable, "-m", "bpr_stream"]  # another terminal may not have this environment on its PATH
     lines = [
+        *[[*program, "catalogue", "show", item, "--redis", redis, "--prefix", settings.redis.prefix]] * has_catalogue,
         [*program, "send", "--click", "you", item, "--kafka", kafka, "--topic", settings.kafka.topic],
         [*program, "recommend", "you", "--redis", redis, "--prefix", settings.redis.prefix],
         ["curl", metrics],
     ]
     click.echo(f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {metrics}\n")
-    click.echo("In another terminal, produce an event, read its user's list and scrape the metrics. Ctrl-C stops.")
+    steps = "look up an item, " * has_catalogue + "produce an event, read its user's list and scrape the metrics"
+    click.echo(f"In another terminal, {steps}. Ctrl-C stops.")
     click.echo("\n".join(f"    {shlex.join(line)}" for line in lines))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bpr_stream.cli.files import FILE_OR_FOLDER, open_files, reading_notes
+from bpr_stream.cli.files import FILE_OR_FOLDER, open_files, read_catalogue, reading_notes, with_catalogue
 from bpr_stream.cli.options import with_settings
 from bpr_stream.cli.terminal import progress_bar
 from bpr_stream.errors import InputError
@@ -22,33 +22,49 @@ if TYPE_CHECKING:
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
 @click.option("--report", metavar="OUT.html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page.")
+@with_catalogue
+@click.option("--list", "list_name", default="", metavar="NAME", help="Apply the rules of this named list.")
 @with_settings()
-def evaluate(settings: Settings, paths: tuple[Path, ...], as_json: bool, report: Path | None) -> None:
+def evaluate(
+    settings: Settings,
+    paths: tuple[Path, ...],
+    as_json: bool,
+    report: Path | None,
+    catalogue: Path | None,
+    list_name: str,
+) -> None:
     """Replay files through the model and through baselines. Needs no Kafka or Redis."""
     if report:
-        _check_report(report, paths)
+        _check_report(report, (*paths, catalogue) if catalogue else paths)
     import msgspec
 
     from bpr_stream.evaluate import data_warnings
     from bpr_stream.evaluate.comparison import compare
+    from bpr_stream.evaluate.list_rules import check_against_items, check_list, check_times
     from bpr_stream.evaluate.log import read_log
     from bpr_stream.evaluate.report import render
 
+    check_list(settings, list_name)
+    items = read_catalogue(catalogue, settings) if catalogue else None
+    check_against_items(settings, [list_name], items.types if items else None)
     with open_files(paths, settings) as files:
+        check_times(settings, list_name, files.has_times)
         log = read_log(files.batches(), files.has_times, settings, files.ignored)
-    description, warnings = data_warnings.describe(log), list(data_warnings.warnings(log, settings))
+    description, warnings = data_warnings.describe(log), list(data_warnings.warnings(log, settings, list_name))
     click.echo("\n".join(description), err=as_json)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
 
     with progress_bar("Replaying", len(log)) as advance:
-        comparison = compare(log, settings, {reason: each.count for reason, each in files.rejections.items()}, advance)
+        reasons = {reason: each.count for reason, each in files.rejections.items()}
+        comparison = compare(log, settings, reasons, advance, list_name=list_name, items=items)
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(comparison.summary)))
     else:
         _print_tables(comparison.summary)
     if report:
-        report.write_text(render(comparison, description, [*warnings, *reading_notes(files)]), "utf-8", "replace")
+        warnings += [*reading_notes(files), *(reading_notes(items) if items else ())]
+        report.write_text(render(comparison, description, warnings, items), "utf-8", "replace")
         click.echo(f"Wrote {report}.", err=True)
 
 
@@ -79,3 +95,5 @@ def _print_tables(summary: Summary) -> None:
         splits.add_row(name, *(f"{100 * method.by_known_events[k]:.1f}" if counts[k] else "-" for k in counts))
     Console(highlight=False).print(figures, splits)
     click.echo(summary.verdict.sentence)
+    if summary.rules:
+        click.echo(summary.rules.sentence)

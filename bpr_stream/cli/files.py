@@ -1,4 +1,4 @@
-"""Opens event files for a command, and tells the user how they were read."""
+"""Opens files of events or items for a command, and tells the user how they were read."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bpr_stream.cli.options import FILE
 from bpr_stream.cli.terminal import status_line
+from bpr_stream.safe_text import printable
 
 if TYPE_CHECKING:
+    from bpr_stream.files.catalogue_file import CatalogueFile
     from bpr_stream.files.event_files import EventFiles
     from bpr_stream.settings import Settings
 
 
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
+with_catalogue = click.option("--catalogue", type=FILE, metavar="FILE", help="A file of items and their fields.")
 
 
 @contextmanager
@@ -37,7 +41,20 @@ def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles
         yield files
 
 
-def reading_notes(files: EventFiles) -> Iterator[str]:
+def read_catalogue(path: Path, settings: Settings) -> CatalogueFile:
+    with status_line(f"Opening {path}") as progress:
+        from bpr_stream.files.catalogue_file import CatalogueFile
+
+        items = CatalogueFile(path, settings, progress)
+    rows = f" from {items.rows:,} rows" * (items.rows > items.count)
+    fields = ", ".join(f"{name} ({kind})" for name, kind in items.types.items() if name != "item") or "no fields"
+    click.echo(printable(f"{path}: {items.count:,} items{rows}, id from {items.id_column!r}; {fields}"), err=True)
+    for note in reading_notes(items):
+        click.echo(f"Warning: {note}", err=True)
+    return items
+
+
+def reading_notes(files: EventFiles | CatalogueFile) -> Iterator[str]:
     for reason, rejections in files.rejections.items():
         lines = [f"Rejected rows, {reason}: {rejections.count:,}.", *map(str, rejections.examples), rejections.advice]
         yield "\n  ".join(filter(None, lines))

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from bpr_stream.cli.backfill import backfill
+from bpr_stream.cli.catalogue import catalogue
 from bpr_stream.cli.control import erase, hide, merge, show
 from bpr_stream.cli.dead_letters import dead_letters
 from bpr_stream.cli.demo import demo
@@ -33,7 +34,7 @@ _YOUNG_OBJECTS = 50_000
 
 @click.group(
     commands=[
-        *(demo, evaluate, backfill, train, publish, run, send, hide, show, erase, merge),
+        *(demo, evaluate, backfill, train, publish, run, send, catalogue, hide, show, erase, merge),
         *(recommend, explain, status, dead_letters, export, models, drop, doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

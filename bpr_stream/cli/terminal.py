@@ -115,7 +115,7 @@ def interruptible(stop: Event) -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(label: str, total: int, unit: str = "events") -> Iterator[Callable[[int], None]]:
     """Yields a function that takes how many are done."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
@@ -123,13 +123,13 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
     columns = (
         "{task.description}",
         BarColumn(),
-        "{task.completed:,}/{task.total:,} events",
+        "{task.completed:,}/{task.total:,} " + unit,
         TimeElapsedColumn(),
     )
     console = Console(stderr=True)
     with Progress(*columns, console=console, redirect_stdout=False) as progress:
         task = progress.add_task(label, total=total)
-        with _progress_lines(console, lambda: f"{label}: {progress.tasks[0].completed:,}/{total:,} events"):
+        with _progress_lines(console, lambda: f"{label}: {progress.tasks[0].completed:,}/{total:,} {unit}"):
             yield lambda done: progress.update(task, completed=done)
 
 

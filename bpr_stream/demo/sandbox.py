@@ -1,7 +1,7 @@
 """Runs the real services on embedded servers, with a producer that keeps pace with them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Event
 
@@ -9,6 +9,7 @@ import msgspec
 
 from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis
 from bpr_stream.errors import ServerError
+from bpr_stream.kafka.catalogue_topic import CatalogueTopic, Message
 from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.persist.connection import connect
 from bpr_stream.persist.keys import Keys
@@ -19,8 +20,9 @@ from bpr_stream.settings import Settings
 
 # The embedded broker drops all but the last 5 MiB of a partition, read or not. Two batches stay below that.
 BATCH_EVENTS = 2500
+_BATCH_ITEM_BYTES = 2**21
 _PARTITIONS = 4
-_TIMEOUT_SECONDS = 300
+_TIMEOUT_SECONDS, _TRENDING_SECONDS = 300, 5
 
 
 class StoppedError(Exception):
@@ -33,7 +35,8 @@ class Sandbox:
         self._running, self._stop = running, stop
         self._client, self._keys = connect(settings), Keys(settings)
         self._producer = EventProducer(settings)
-        self._sent = 0
+        self._catalogue = CatalogueTopic(settings, settings.catalogue_topics[0])
+        self._sent = self._sent_items = 0
 
     def wait_until_ready(self) -> None:
         self._wait(lambda: not any(service.problem for service in self._running.services))
@@ -44,6 +47,30 @@ class Sandbox:
         self._producer.send(events, with_times)
         self._producer.flush()
         self._sent += len(events)
+
+    def add_items(self, messages: Iterable[Message]) -> None:
+        """Return once the trainer has them all."""
+        batch, size_bytes = list[Message](), 0
+        for message in messages:
+            batch.append(message)
+            size_bytes += len(msgspec.json.encode(message))
+            if size_bytes > _BATCH_ITEM_BYTES:
+                self._send_items(batch)
+                self._wait(self._has_all_items)
+                batch, size_bytes = [], 0
+        self._send_items(batch)
+        self._wait(self._has_all_items)
+
+    def wait_for_first_lists(self) -> None:
+        """The reader writes none until a first catalogue has stopped arriving, and then the rules may leave none."""
+        self._wait(lambda: not self._metric("bpr_lists_blocked", list=""))
+        deadline = time.monotonic() + _TRENDING_SECONDS
+        self._wait(lambda: self.read_list(None) is not None or time.monotonic() > deadline)
+
+    def take_out_of_list(self, user: str, message: Message) -> None:
+        """Send a change that bars an item, and return once it has left this user's list."""
+        self._send_items([message])
+        self._wait(lambda: not ((value := self.read_list(user)) and message["item"] in value.items))
 
     def wait_until_published(self) -> None:
         def is_done() -> bool:
@@ -57,6 +84,14 @@ class Sandbox:
         """A user's own list, or with None the trending one."""
         value = self._client.get(self._keys.trending if user is None else self._keys.user(user))
         return None if value is None else msgspec.json.decode(value, type=PublishedList)
+
+    def _send_items(self, messages: list[Message]) -> None:
+        self._catalogue.send((message["item"], message) for message in messages)
+        self._sent_items += len(messages)
+
+    def _has_all_items(self) -> bool:
+        outcomes = "applied", "removed", "ignored", "rejected"
+        return sum(self._metric("bpr_catalogue_updates_total", outcome=each) for each in outcomes) >= self._sent_items
 
     def _consumed(self) -> float:
         return sum(self._metric("bpr_events_total", outcome=each) for each in ("learned", "ignored", "rejected"))
@@ -85,7 +120,20 @@ def open_sandbox(settings: Settings, stop: Event, announce: Callable[[str], None
         paths = {
             key: Settings().value(key) for key in ("events.user", "events.item", "events.type", "events.timestamp")
         }
-        servers = {"redis.url": redis.url, "kafka.brokers": kafka.brokers, "kafka.options": {}}
+        # The embedded broker holds an empty fetch for the whole wait, where a real one answers when a record arrives.
+        options = {"fetch.wait.max.ms": 10}
+        servers: dict[str, object] = {"redis.url": redis.url, "kafka.brokers": kafka.brokers, "kafka.options": options}
         servers["kafka.topic"] = settings.kafka.topic
-        settings = settings.replace(paths | servers | {"metrics.port": settings.metrics.port or 0})
+        servers |= {"catalogue.topic": (), "catalogue.preset": None}
+        settings = _with_plain_markets(settings).replace(paths | servers | {"metrics.port": settings.metrics.port or 0})
+        kafka.create_topic(settings.catalogue_topics[0], 1)
         yield Sandbox(settings, stack.enter_context(start(settings, stop, train=True, publish=True)), stop)
+
+
+def _with_plain_markets(settings: Settings) -> Settings:
+    """The user's own path may lead through an array or a name that the plain format lacks or needs."""
+    lists = settings.lists.model_dump(exclude_unset=True)
+    for rules in lists, *lists.get("named", {}).values():
+        if rules.get("match"):
+            rules["match"] = dict.fromkeys(rules["match"], "market")
+    return settings.replace({f"lists.{key}": value for key, value in lists.items()})

@@ -1,14 +1,15 @@
-"""Generates the demo's events from a seed: invented shoppers who browse their favourite departments."""
+"""Generates the demo's items, and seeded events: invented shoppers who browse their favourite departments."""
 
 import itertools
 import math
 import time
 from collections.abc import Iterator
 from threading import Event
+from typing import Any
 
 import numpy as np
 
-from bpr_stream.records import RawEvents
+from bpr_stream.records import FieldType, RawEvents
 
 DEPARTMENTS = {
     "camping": "tent stove lantern hammock compass",
@@ -20,6 +21,7 @@ DEPARTMENTS = {
     "cycling": "helmet pump saddle bell chain",
     "painting": "brush easel canvas palette ink",
 }
+SHOP_TYPES: dict[str, FieldType] = {"item": "tags", "title": "text", "category": "tags", "in_stock": "boolean"}
 _MODELS = 10
 _FAVOURITE_SHARE = 0.85
 _VISIT_EVENTS = 5
@@ -29,14 +31,23 @@ _COHORTS = 32
 _BATCHES_PER_SECOND = 50
 
 
+def shop_item(item: str, in_stock: bool = True) -> dict[str, Any]:
+    department, _, product = item.partition("/")
+    title = f"{department.title()} {product.replace('-', ' no. ')}"
+    return {"item": item, "title": title, "category": department, "in_stock": in_stock}
+
+
+def shop_item_ids() -> list[list[str]]:
+    """By department, the most popular first."""
+    return [
+        [f"{department}/{product}-{number + 1}" for number in range(_MODELS) for product in products.split()]
+        for department, products in DEPARTMENTS.items()
+    ]
+
+
 def shop_events(count: int = 50_000, shoppers: int = _SHOPPERS, seed: int = 0, first_shopper: int = 0) -> RawEvents:
     random = np.random.default_rng(seed)
-    catalogue = np.array(
-        [
-            [f"{department}/{product}-{number + 1}" for number in range(_MODELS) for product in products.split()]
-            for department, products in DEPARTMENTS.items()
-        ]
-    )
+    catalogue = np.array(shop_item_ids())
     favourites = random.integers(len(DEPARTMENTS), size=shoppers)
 
     # A visit stays in one department, and its clicks mingle with those of the visits around it.

@@ -4,6 +4,7 @@ comparison     runs the whole evaluation
 log            holds the events as arrays
 trials         chooses the events to score
 replay         makes the model's lists
+list_rules     chooses and checks the rules to apply
 baselines      makes the baselines' lists
 item_knn       the item-kNN baseline
 sequences      indexes the log for the baselines

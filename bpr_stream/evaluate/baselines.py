@@ -38,6 +38,7 @@ class Scratch(NamedTuple):
     excluded_at: Longs  # by item, the last moment at which it was excluded
     own: Floats  # by item, the weight of the user's own events
     lanes: Vectors
+    only_had: bool  # whether lists hold only the user's own items
 
 
 _SCORES, _TREND_FLOOR, _KNN_FLOOR = range(3)
@@ -46,7 +47,13 @@ _LISTS = _OWN + 1
 
 
 def baseline_lists(
-    log: Log, trials: Trials, excluding: Flags, capacity: int, advance: Callable[[int], None], occurrences: int = 100
+    log: Log,
+    trials: Trials,
+    excluding: Flags,
+    capacity: int,
+    advance: Callable[[int], None],
+    occurrences: int = 100,
+    only_had: bool = False,
 ) -> dict[str, dict[str, Rows]]:
     """By baseline and by setting, one list for each moment. A user's latest `capacity` events can exclude an item."""
     sequences, knn, items = new_sequences(log, excluding), new_knn(len(log.item_ids), occurrences), len(log.item_ids)
@@ -54,7 +61,7 @@ def baseline_lists(
     rates = as_vectors((-math.log(2) / np.array(half_lives)).astype(np.float32))
     trends, knn_trends = np.zeros((2, items), row_type(LANES))
     counts = Counts(trends, knn_trends, np.zeros(items, np.int64), rates)
-    scratch = Scratch(np.full(items, -1), np.zeros(items, np.float32), np.zeros(3, row_type(LANES)))
+    scratch = Scratch(np.full(items, -1), np.zeros(items, np.float32), np.zeros(3, row_type(LANES)), only_had)
 
     lists, learned = np.empty((len(trials.moments), _LISTS, LIST_ITEMS), np.int32), 0
     for first in range(0, len(trials.moments), _CHUNK_MOMENTS):
@@ -109,7 +116,11 @@ def _rank(log: Sequences, counts: Counts, knn: Knn, scratch: Scratch, moment: in
     store(scratch.lanes, _TREND_FLOOR, -1.0)
     store(scratch.lanes, _KNN_FLOOR, -1.0)
     for item in range(len(counts.last_seen) - 1, -1, -1):  # newest first, as those soon raise the floors
-        if log.occurred[item] and scratch.excluded_at[item] != moment:
+        if (
+            log.occurred[item]
+            and scratch.excluded_at[item] != moment
+            and (scratch.own[item] > 0 or not scratch.only_had)
+        ):
             age = moment - counts.last_seen[item]
             trends = load(counts.trends, item) * exp(age * load(counts.rates, 0))
             _offer_lanes(top, first, item, trends, scratch.lanes, _TREND_FLOOR)

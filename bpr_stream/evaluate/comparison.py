@@ -8,14 +8,16 @@ import msgspec
 import numpy as np
 
 from bpr_stream.evaluate.baselines import baseline_lists
+from bpr_stream.evaluate.list_rules import has_rules, without_rules
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Interval, Scorer, mean
-from bpr_stream.evaluate.replay import model_lists
+from bpr_stream.evaluate.replay import Items, lists_under_rules, model_lists
 from bpr_stream.evaluate.trials import Trials, choose_trials
-from bpr_stream.records import Flags, Rows
+from bpr_stream.records import REPEAT_ONLY, Flags, Rows
+from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
 
-OURS = "bpr-stream"
+OURS, WITH_RULES = "bpr-stream", "with rules"
 
 _KNOWN_EVENTS = {"0": (0, 0), "1-4": (1, 4), "5+": (5, np.inf)}
 _PERIODS = 10
@@ -41,7 +43,17 @@ class Verdict(msgspec.Struct):
     sentence: str
 
 
-class Summary(msgspec.Struct):
+class RuleCost(msgspec.Struct):
+    list: str  # empty for the main one
+    recall: float = msgspec.field(name="recall@10")
+    recall_without: float = msgspec.field(name="recall@10_without_rules")
+    difference: float  # paired
+    interval: Interval
+    excluded_share: float  # of the trials: those whose item the rules keep out of any list for that user then
+    sentence: str
+
+
+class Summary(msgspec.Struct, omit_defaults=True):
     """What --json prints. It has no times, file names or line numbers: the same events give the same bytes."""
 
     events: int
@@ -55,6 +67,7 @@ class Summary(msgspec.Struct):
     trials_by_known_events: dict[str, int]
     methods: dict[str, Method]
     verdict: Verdict
+    rules: RuleCost | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,21 +80,38 @@ class Comparison:
 
 
 def compare(
-    log: Log, settings: Settings, reasons: Mapping[str, int], advance: Callable[[int], None], start: int | None = None
+    log: Log,
+    settings: Settings,
+    reasons: Mapping[str, int],
+    advance: Callable[[int], None],
+    start: int | None = None,
+    list_name: str = MAIN,
+    items: Items | None = None,
 ) -> Comparison:
-    """`reasons` count the rejected rows. `advance` is told how far the work is, in events of the log."""
-    excluding = log.excluding(settings)
-    trials = choose_trials(log, excluding, start)
-    ours = model_lists(log, trials, settings, lambda done: advance(done // 2))
+    """`reasons` count the rejected rows. `advance` is told how far the work is, in events of the log.
+
+    The baselines obey only the list's rule on repeats, so the model that is compared with them obeys no other. If
+    the list has other rules, the model is replayed a second time under them, on the same trials.
+    """
+    excluding, only_had = log.excluding(settings, list_name), settings.lists.rules[list_name].repeats == REPEAT_ONLY
+    trials = choose_trials(log, excluding, start, only_had=only_had)
+    passes = 2 + has_rules(settings, list_name)
+
+    def in_pass(number: int) -> Callable[[int], None]:
+        return lambda done: advance((number * len(log) + done) // passes)
+
+    ours = {OURS: model_lists(log, trials, without_rules(settings), in_pass(0), list_name, items)}
+    if has_rules(settings, list_name):
+        ours[WITH_RULES], excluded = lists_under_rules(log, trials, settings, in_pass(1), list_name, items)
     baselines = baseline_lists(
-        log, trials, excluding, settings.history.capacity, lambda done: advance((len(log) + done) // 2)
+        log, trials, excluding, settings.history.capacity, in_pass(passes - 1), only_had=only_had
     )
 
     scorer = Scorer(log, trials)
     splits = {name: (trials.known >= low) & (trials.known <= high) for name, (low, high) in _KNOWN_EVENTS.items()}
     periods = np.array_split(np.arange(len(trials.events)), max(1, min(_PERIODS, len(trials.events))))
     lists, methods = {}, {}
-    for name, candidates in ({OURS: {settings.model.kind: ours}} | baselines).items():
+    for name, candidates in ({name: {settings.model.kind: own} for name, own in ours.items()} | baselines).items():
         # Each baseline gets its best setting in hindsight, which can only favour it.
         setting, lists[name] = max(candidates.items(), key=lambda pair: mean(scorer.hits(pair[1])))
         methods[name] = _measure(scorer, lists[name], setting, splits, periods)
@@ -99,6 +129,8 @@ def compare(
         methods=methods,
         verdict=_judge(scorer, scorer.hits(lists[OURS]), scorer.hits(lists[best]), best),
     )
+    if WITH_RULES in ours:
+        summary.rules = _cost(scorer, scorer.hits(lists[WITH_RULES]), scorer.hits(lists[OURS]), excluded, list_name)
     return Comparison(log, trials, lists, periods, summary)
 
 
@@ -119,6 +151,18 @@ def _measure(scorer: Scorer, lists: Rows, setting: str, splits: Mapping[str, Fla
         by_period=[mean(hits[period]) for period in periods],
         setting=setting,
     )
+
+
+def _cost(scorer: Scorer, ruled: Flags, free: Flags, excluded: Flags, list_name: str) -> RuleCost:
+    differences = ruled.astype(int) - free
+    low, high = interval = scorer.interval(differences)
+    sentence = (
+        f"With the rules of {f'the list {list_name!r}' if list_name else '[lists]'}, the next item was in the top ten "
+        f"{mean(ruled):.1%} of the time, against {mean(free):.1%} with none ({100 * mean(differences):+.1f} points; "
+        f"95% interval {100 * low:+.1f} to {100 * high:+.1f}). They exclude the item of {mean(excluded):.1%} of the "
+        f"scored events. The verdict compares {OURS} with the baselines, all without these rules."
+    )
+    return RuleCost(list_name, mean(ruled), mean(free), mean(differences), interval, mean(excluded), sentence)
 
 
 def _judge(scorer: Scorer, ours: Flags, theirs: Flags, baseline: str) -> Verdict:

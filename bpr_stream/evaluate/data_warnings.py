@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.trials import pair_keys
 from bpr_stream.events.values import is_placeholder
+from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
 
 _REPEAT_SHARE = 0.1
@@ -43,8 +44,10 @@ def moment_text(time_us: int) -> str:
     return str(np.datetime64(int(time_us), "us").astype("datetime64[m]")).replace("T", " ")
 
 
-def warnings(log: Log, settings: Settings) -> Iterator[str]:
-    if not settings.lists.repeats and (share := _repeat_share(log)) > _REPEAT_SHARE:
+def warnings(log: Log, settings: Settings, list_name: str = MAIN) -> Iterator[str]:
+    lists = settings.lists
+    has_had_rule = lists.had or (list_name != MAIN and lists.named[list_name].had)
+    if not (lists.repeats or has_had_rule) and (share := _repeat_share(log)) > _REPEAT_SHARE:
         yield (
             f"{share:.0%} of the events repeat an item that the user has had, but lists.repeats is off: such items "
             "are never recommended, and those events are not scored. To allow them, --set lists.repeats=true."

@@ -1,14 +1,16 @@
 """Holds a whole log of events as compact arrays."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bpr_stream.errors import InputError
 from bpr_stream.events.selection import Selection, left_out_message
-from bpr_stream.records import Events, Flags, Floats, Longs, RawEvents, Rows
+from bpr_stream.records import REPEAT_BY_TYPE, REPEAT_NONE, Events, Flags, Floats, Longs, RawEvents, Rows
+from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
 from bpr_stream.state.ids import Ids
 
@@ -27,6 +29,7 @@ class Log:
     has_times: bool
     ignored: int
     positive_types: Counter[str | None]
+    markets: Sequence[str | None] = ()  # by event; empty if the files have none
 
     def __len__(self) -> int:
         return len(self.users)
@@ -34,23 +37,27 @@ class Log:
     def events(self, start: int, stop: int) -> Events:
         users = [self.user_ids[row] for row in self.users[start:stop].tolist()]
         items = [self.item_ids[row] for row in self.items[start:stop].tolist()]
-        return Events(users, items, self.weights[start:stop], self.repeatable[start:stop], self.times_us[start:stop])
+        part = slice(start, stop)
+        return Events(users, items, self.weights[part], self.repeatable[part], self.times_us[part], self.markets[part])
 
-    def excluding(self, settings: Settings) -> Flags:
-        """For each event, whether it keeps its item out of its user's later lists."""
-        result: Flags = (self.weights < 0) | ~(self.repeatable | (settings.lists.repeats is True))
+    def excluding(self, settings: Settings, list_name: str = MAIN) -> Flags:
+        """For each event, whether it keeps its item out of its user's later lists of this name."""
+        repeats = settings.lists.rules[list_name].repeats
+        result: Flags = (self.weights < 0) | (~self.repeatable if repeats == REPEAT_BY_TYPE else repeats == REPEAT_NONE)
         return result
 
 
 def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, ignored: int = 0) -> Log:
     selection, users, items = Selection(settings), Ids(), Ids()
     parts, types, seen = [], Counter[str | None](), Counter[str | None]()
+    markets: list[str | None] = []
     for raw in batches:
         events, kept = selection.apply(raw)
         rows = users.find(events.users), items.find(events.items)
         users.admit(events.users, rows[0])
         items.admit(events.items, rows[1])
         parts.append((*rows, events.weights, events.repeatable, events.times_us))
+        markets += (market and sys.intern(market) for market in events.markets)
         ignored += len(raw) - len(events)
         types.update(np.array(raw.types, object)[kept][events.weights > 0].tolist())
         if not types:
@@ -58,4 +65,5 @@ def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, 
     if not types:
         raise InputError(left_out_message(seen, settings))
     user_rows, item_rows, weights, repeatable, times_us = map(np.concatenate, zip(*parts, strict=True))
-    return Log(users.texts, items.texts, user_rows, item_rows, weights, repeatable, times_us, has_times, ignored, types)
+    columns = user_rows, item_rows, weights, repeatable, times_us
+    return Log(users.texts, items.texts, *columns, has_times, ignored, types, markets)

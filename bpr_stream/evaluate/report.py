@@ -4,14 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import chain
 
 import jinja2
 import numpy as np
 
-from bpr_stream.evaluate.comparison import OURS, Comparison
+from bpr_stream.evaluate.comparison import OURS, WITH_RULES, Comparison
 from bpr_stream.evaluate.data_warnings import moment_text
+from bpr_stream.evaluate.replay import Items
 from bpr_stream.records import NO_ROW
 from bpr_stream.safe_text import printable
+from bpr_stream.titles import title_in
 
 _EXAMPLE_USERS = 4
 _HISTORY_ITEMS = 10
@@ -26,7 +29,10 @@ class Example:
     lists: dict[str, list[str]]
 
 
-def render(comparison: Comparison, description: Sequence[str], warnings: Sequence[str]) -> str:
+def render(
+    comparison: Comparison, description: Sequence[str], warnings: Sequence[str], items: Items | None = None
+) -> str:
+    examples = list(_examples(comparison))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
     )
@@ -36,12 +42,20 @@ def render(comparison: Comparison, description: Sequence[str], warnings: Sequenc
     return environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8")).render(
         summary=comparison.summary,
         ours=OURS,
+        with_rules=WITH_RULES,
         description=description,
         warnings=warnings,
         ticks=_ticks(highest),
         periods=list(_period_labels(comparison)),
-        examples=list(_examples(comparison)),
+        examples=examples,
+        titles=_titles(examples, items) if items else {},
     )
+
+
+def _titles(examples: list[Example], items: Items) -> dict[str, str]:
+    shown = {item for each in examples for item in chain([each.chosen], each.history, *each.lists.values())}
+    fields = {update.id: update.fields or {} for batch in items.batches() for update in batch if update.id in shown}
+    return {item: title for item, own in fields.items() if (title := title_in(own))}
 
 
 def _shown(value: object) -> object:
@@ -77,6 +91,6 @@ def _examples(comparison: Comparison) -> Iterator[Example]:
             chosen=log.item_ids[log.items[event]],
             lists={
                 name: [log.item_ids[item] for item in comparison.lists[name][number] if item != NO_ROW]
-                for name in (OURS, comparison.summary.verdict.baseline)
+                for name in (OURS, WITH_RULES if comparison.summary.rules else comparison.summary.verdict.baseline)
             },
         )

@@ -22,18 +22,26 @@ class Trials:
     scorable: int  # how many events the trials were drawn from
 
 
-def choose_trials(log: Log, excluding: Flags, start: int | None = None, most: int = MOST_TRIALS) -> Trials:
-    """Events before `start`, by default the first fifth, are learned but not scored."""
+def choose_trials(
+    log: Log, excluding: Flags, start: int | None = None, most: int = MOST_TRIALS, only_had: bool = False
+) -> Trials:
+    """Events before `start`, by default the first fifth, are learned but not scored.
+
+    With `only_had`, neither are those whose item is new to their user.
+    """
     indices = np.arange(len(log))
+    # A basket, one user at one time, is scored before any of it is learned. Its row order would leak the answer.
+    ticks = np.cumsum(np.diff(log.times_us, prepend=log.times_us[0]) != 0) if log.has_times else indices
+    basket_starts = _first_in_group(ticks * len(log.user_ids) + log.users, np.ones(len(log), bool))
+
     was_excluded = _first_in_group(pair_keys(log), excluding) < indices
+    if only_had:
+        was_excluded |= _first_in_group(pair_keys(log), log.weights > 0) >= basket_starts
     scorable = np.flatnonzero(
         (log.weights > 0) & ~was_excluded & (indices >= (len(log) // 5 if start is None else start))
     )
     events = np.sort(np.random.default_rng(0).choice(scorable, min(most, len(scorable)), replace=False))
-
-    # A basket, one user at one time, is scored before any of it is learned. Its row order would leak the answer.
-    ticks = np.cumsum(np.diff(log.times_us, prepend=log.times_us[0]) != 0) if log.has_times else indices
-    basket_starts = _first_in_group(ticks * len(log.user_ids) + log.users, np.ones(len(log), bool))[events]
+    basket_starts = basket_starts[events]
     moments, moment_of = np.unique(basket_starts, return_inverse=True)
 
     order = np.argsort(log.users, kind="stable")

@@ -1,4 +1,4 @@
-"""Chooses the columns of a file that hold the user, the item, the event type and the time."""
+"""Chooses the columns of a file that hold the user, the item, the event type, the time and the market."""
 
 import json
 import re
@@ -64,13 +64,49 @@ def choose(own: Sequence[str], settings: Settings, location: str, folders: Itera
     for role in REQUIRED:
         if found.get(role) == []:
             raise NoColumnError(
-                f"{location}: no column looks like the {role}. The columns are {_listing(names)}. "
+                f"{location}: no column looks like the {role}. The columns are {listing(names)}. "
                 f"Name it, or give its number from 1, with --set events.{role}=COLUMN."
             )
     for role, positions in found.items():
         if len(positions) > 1:
-            raise _ambiguous(role, names, positions, location)
-    return {role: positions for role in ROLES if (positions := (named | found)[role])}
+            raise _ambiguous(f"events.{role}", names, positions, location)
+    found["market"] = positions_of(path, names)[:1] if (path := settings.lists.market_path) else []
+    return {role: positions for role in (*ROLES, "market") if (positions := (named | found)[role])}
+
+
+def choose_item_id(names: Sequence[str], settings: Settings, location: str) -> list[int]:
+    """The columns that hold the id in a catalogue. `item` serves under any setting, as it does on the topic."""
+    if settings.is_explicit("catalogue.item"):
+        keys = settings.catalogue.item
+        cause = f"catalogue.item is {listing(keys)}, but the columns are"
+        positions = named_columns(keys, names, "catalogue.item", location) or positions_of("item", names)[:1]
+    else:
+        usual, *others = _SPELLINGS["item"]
+        cause = "no column looks like the item's id. The columns are"
+        if len(positions := _first_matches(("item", f"{usual}|id", *others), names)) > 1:
+            raise _ambiguous("catalogue.item", names, positions, location)
+    if not positions:
+        raise NoColumnError(f"{location}: {cause} {listing(names)}. Name one with --set catalogue.item=COLUMN.")
+    return positions
+
+
+def named_columns(keys: Sequence[str], names: Sequence[str], setting: str, location: str) -> list[int]:
+    """The positions of those of a setting's columns that the file has."""
+    positions = []
+    for key in keys:
+        if len(matches := positions_of(key, names)) > 1:
+            raise _ambiguous(setting, names, matches, location)
+        positions += matches
+    return positions
+
+
+def positions_of(key: str, names: Sequence[str]) -> list[int]:
+    """The columns with this number or name; failing those, with this name in another case or punctuation."""
+    if (nth := number(key)) is not None:
+        return [nth - 1] if 1 <= nth <= len(names) else []
+    if (matches := [position for position, name in enumerate(names) if name == key]) or not _plain(key):
+        return matches
+    return [position for position, name in enumerate(names) if _plain(name) == _plain(key)]
 
 
 def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> str:
@@ -102,21 +138,11 @@ def _is_set(role: str, settings: Settings) -> bool:
 
 def _named(role: str, names: Sequence[str], settings: Settings, location: str) -> list[int]:
     keys: tuple[str, ...] = settings.value(f"events.{role}")
-    positions = []
-    for key in keys:
-        if (nth := number(key)) is not None:
-            matches = [nth - 1] if 1 <= nth <= len(names) else []
-        else:
-            matches = [position for position, name in enumerate(names) if name == key]
-            if not matches and _plain(key):
-                matches = [position for position, name in enumerate(names) if _plain(name) == _plain(key)]
-        if len(matches) > 1:
-            raise _ambiguous(role, names, matches, location)
-        positions += matches
+    positions = named_columns(keys, names, f"events.{role}", location)
     if keys and not positions:
         none = "" if role in REQUIRED else f", or do without by --set 'events.{role}=[]'"
         raise NoColumnError(
-            f"{location}: events.{role} is {_listing(keys)}, but the columns are {_listing(names)}. "
+            f"{location}: events.{role} is {listing(keys)}, but the columns are {listing(names)}. "
             f"Name one, or give its number from 1, with --set events.{role}=COLUMN{none}."
         )
     return positions
@@ -130,8 +156,12 @@ def _spelled_own_first(role: str, names: Sequence[str], own: int, settings: Sett
 
 def _spelled(role: str, names: Sequence[str], settings: Settings) -> list[int]:
     """The columns with a usual name for the role. The setting's default name is tried first, as for a message."""
+    return _first_matches((*settings.value(f"events.{role}"), *_SPELLINGS[role]), names)
+
+
+def _first_matches(patterns: Iterable[str], names: Sequence[str]) -> list[int]:
     plain = [_plain(name) for name in names]
-    for pattern in (*settings.value(f"events.{role}"), *_SPELLINGS[role]):
+    for pattern in patterns:
         if matches := [position for position, name in enumerate(plain) if re.fullmatch(pattern, name)]:
             return matches
     return []
@@ -141,12 +171,12 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _ambiguous(role: str, names: Sequence[str], positions: list[int], location: str) -> InputError:
-    rivals = [names[position] for position in positions]
+def _ambiguous(setting: str, names: Sequence[str], positions: list[int], location: str) -> InputError:
+    role, rivals = setting.removesuffix(".path").rpartition(".")[2], [names[position] for position in positions]
     keys = rivals if len(set(rivals)) == len(rivals) else [str(position + 1) for position in positions]
-    ways = " or ".join(f"--set {shlex.quote(f'events.{role}={key}')}" for key in keys[:5])
-    return InputError(f"{location}: the {role} could be any of {_listing(rivals)}. Choose with {ways}.")
+    ways = " or ".join(f"--set {shlex.quote(f'{setting}={key}')}" for key in keys[:5])
+    return InputError(f"{location}: the {role} could be any of {listing(rivals)}. Choose with {ways}.")
 
 
-def _listing(names: Sequence[str], most: int = 30) -> str:
+def listing(names: Sequence[str], most: int = 30) -> str:
     return ", ".join(f"{name[:60]!r}" for name in names[:most]) + (", ..." if len(names) > most else "")

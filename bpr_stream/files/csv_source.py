@@ -24,7 +24,7 @@ from bpr_stream.files.rows import CHUNK_ROWS, Chunk, Reject, chunked
 from bpr_stream.files.text import MAX_LINE_BYTES, read_lines
 from bpr_stream.settings import Settings
 
-_HEAD_ROWS = 50  # the header is among these
+HEAD_ROWS = 50  # the header is among these
 # `csv` splits on one character only. This one stands in for a longer separator, as UTF-8 cannot hold it.
 _STAND_IN = "\ud800"
 # Each mode can be misled: the first by a title line, the second by cells that hold lists, the third by quoted TSV.
@@ -37,12 +37,14 @@ Record = tuple[int, list[str]]
 class CsvSource:
     """`warnings` says, by kind, what may have been misread. It is complete after a whole pass."""
 
+    _ROW = "event"
+
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.path, self._quote, self._folders = path, settings.files.quote, folder_columns(path)
         given = settings.files.separator
         if given and set(given) & {self._quote, "\r", "\n"}:
             raise InputError(f"files.separator cannot be {given!r}. Try --set 'files.separator=;'.")
-        separators = [given.replace("\\t", "\t")] if given else _sniff(path, self._quote, db, scratch)
+        separators = [given.replace("\\t", "\t")] if given else self._likely_separators(db, scratch)
         failures = {}
         for separator in dict.fromkeys(separators):
             try:
@@ -52,12 +54,15 @@ class CsvSource:
                 failures[separator] = error
         raise failures[max(separators, key=separators.count)]
 
+    def _likely_separators(self, db: duckdb.DuckDBPyConnection, scratch: Path) -> list[str]:
+        return _sniff(self.path, self._quote, db, scratch)
+
     def _read_head(self, separator: str, settings: Settings) -> None:
         self._separator = separator
         self._padded = False
         self.warnings: dict[str, str] = {}
         records = (record for chunk in self._split() for record in zip(*chunk, strict=True))
-        head = list(islice((record for record in records if _filled(record[1])), _HEAD_ROWS))
+        head = list(islice((record for record in records if filled(record[1])), HEAD_ROWS))
         if not head:
             raise InputError(f"{self.path} is empty. Check the export, or leave the file out.")
         try:
@@ -92,7 +97,7 @@ class CsvSource:
             if whole > max(1, len(parts) / 2):
                 self.warnings["quote"] = (
                     f"{self.path}, line {line}: a quoted cell runs to line {line + len(parts) - 1} and swallows lines "
-                    "that look like rows, so their events are lost. If quotes are plain text in this file, "
+                    f"that look like rows, so their {self._ROW}s are lost. If quotes are plain text in this file, "
                     "--set files.quote=none."
                 )
                 return
@@ -118,11 +123,11 @@ class CsvSource:
             if line == header_line or not "".join(cells).strip():
                 continue
             if line < header_line:
-                if _filled(cells) >= _filled(header):  # anything narrower is a title
+                if filled(cells) >= filled(header):  # anything narrower is a title
                     reject(line, "bad_row", f"The row is above the header, which is on line {header_line}.")
             elif cells == header:
                 reject(line, "bad_row", "The row repeats the header.")
-            elif _filled(cells[width:]):
+            elif filled(cells[width:]):
                 # An unquoted separator has moved the cells, so none of them can be trusted.
                 reject(line, "bad_row", f"The row has {len(cells)} cells, but the file has {width} columns.")
             else:
@@ -181,10 +186,10 @@ class CsvSource:
         failures = []
         for line, cells in head:
             try:
-                if _filled(cells) > 1 or len(cells) == 1 == max(len(row) for _, row in head):
+                if filled(cells) > 1 or len(cells) == 1 == max(len(row) for _, row in head):
                     return line, cells, choose(cells, settings, f"{self.path}, line {line}", self._folders)
             except NoColumnError as error:
-                failures.append((_filled(cells), error))
+                failures.append((filled(cells), error))
         default = 0, NoColumnError(f"{self.path}: no row has both a user and an item.")
         raise max(failures, key=itemgetter(0), default=default)[1]
 
@@ -204,14 +209,14 @@ def _starts(first: int, rows: list[list[str]]) -> list[int]:
     return list(accumulate(heights, initial=first))
 
 
-def _filled(cells: Sequence[str]) -> int:
+def filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
 def _sniff(path: Path, quote: str, db: duckdb.DuckDBPyConnection, scratch: Path) -> list[str]:
     """The separator that DuckDB finds in each of its modes."""
     with scratch.open("w", encoding="utf-8", newline="") as sample:
-        head = "".join(islice(filter(str.strip, read_lines(path)), _HEAD_ROWS))
+        head = "".join(islice(filter(str.strip, read_lines(path)), HEAD_ROWS))
         sample.write(head if quote == '"' else head.replace('"', ""))
     separators = []
     for mode in _SNIFF_MODES:

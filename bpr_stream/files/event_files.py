@@ -1,7 +1,6 @@
 """Reads event files of any supported format, and yields their checked events oldest first, in bounded memory."""
 
 import glob
-import re
 import shlex
 import time
 from collections.abc import Iterator, Sequence
@@ -25,7 +24,7 @@ from bpr_stream.files.folders import find_files, folder_columns
 from bpr_stream.files.json_source import JsonSource, MessageSource, needs_paths, preset_advice
 from bpr_stream.files.parquet_source import ParquetSource
 from bpr_stream.files.rows import Column, Progress, Rejections, Source, read_cells, read_events
-from bpr_stream.files.text import not_text, read_start
+from bpr_stream.files.text import format_of
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
 
@@ -37,10 +36,10 @@ _SAMPLED_ROWS, _SAMPLED_COLUMNS = 20, 500  # in the search for a column of times
 
 _SORT = """
 CREATE TABLE events AS SELECT * EXCLUDE (position) FROM (
-    SELECT unnest(users), unnest(items), unnest(types), unnest(times) AS time_us,
+    SELECT unnest(users), unnest(items), unnest(types), unnest(times) AS time_us, unnest(markets),
         unnest(range(start, start + len(times))) AS position
     FROM read_ndjson(?, hive_partitioning = false, columns = {
-        start: 'BIGINT', users: 'TEXT[]', items: 'TEXT[]', types: 'TEXT[]', times: 'BIGINT[]'
+        start: 'BIGINT', users: 'TEXT[]', items: 'TEXT[]', types: 'TEXT[]', times: 'BIGINT[]', markets: 'TEXT[]'
     })
 ) ORDER BY time_us, position
 """
@@ -64,15 +63,17 @@ class EventFiles:
         found = find_files(paths)
         with ExitStack() as stack, _workspace_errors():
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="bpr-stream-")))
-            self._db = stack.enter_context(_connect(folder))
+            self._db = stack.enter_context(connect(folder))
             sources = [
                 self._open(path, path in paths, settings, folder / str(nth)) for nth, path in enumerate(found.files)
             ]
             self.columns = {source.path: _taken(source) for source in sources}
             self.has_times = _have_times(sources)
+            self._has_markets = any("market" in source.choice for source in sources)
             self._load(sources, settings, folder / "spool")
             empty = [f"{path} is empty, and was left out." for path in found.empty]
             self.warnings = [*_once(empty), *_csv_warnings(sources), *self._time_warnings(sources, settings)]
+            self.warnings += _once([*_missing_markets(sources, settings)])
             self._resources = stack.pop_all()
 
     def batches(self, size: int = 50_000) -> Iterator[RawEvents]:
@@ -84,12 +85,11 @@ class EventFiles:
             query = "FROM events WHERE rowid >= ? AND rowid < ?"
             with _workspace_errors():
                 fetched = self._db.execute(query, [first, first + window]).fetchnumpy()
-            users, items, types, times = fetched.values()
+            users, items, types, times, markets = fetched.values()
             for start in range(0, len(users), size):
                 part = slice(start, start + size)
-                yield RawEvents(
-                    users[part].tolist(), items[part].tolist(), types[part].tolist(), np.asarray(times[part])
-                )
+                texts = users[part].tolist(), items[part].tolist(), types[part].tolist()
+                yield RawEvents(*texts, np.asarray(times[part]), markets[part].tolist() if self._has_markets else ())
 
     def close(self) -> None:
         self._resources.close()
@@ -133,8 +133,8 @@ class EventFiles:
 
     def _spool(self, columns: list[Column], out: BinaryIO) -> None:
         """Append to a JSON file, the quickest way from lists into DuckDB that needs no data-frame library."""
-        users, items, types, times = columns
-        chunk = {"start": self.rows, "users": users, "items": items, "types": types, "times": times}
+        users, items, types, times, markets = columns
+        chunk = {"start": self.rows, "users": users, "items": items, "types": types, "times": times, "markets": markets}
         line = msgspec.json.encode(chunk)
         if len(line) > _SPOOL_LINE_BYTES and (half := len(users) // 2):
             self._spool([column[:half] for column in columns], out)
@@ -186,7 +186,7 @@ class EventFiles:
         return InputError(f"No row can be read. {rejections.examples[0]} {rejections.advice or way}")
 
 
-def _connect(folder: Path) -> duckdb.DuckDBPyConnection:
+def connect(folder: Path) -> duckdb.DuckDBPyConnection:
     db = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -210,16 +210,9 @@ def _workspace_errors() -> Iterator[None]:
 
 
 def _source(path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path, progress: Progress) -> Source:
-    """Tell the format by the first bytes, since exports are named anything."""
-    start = read_start(path)
-    if start.startswith(b"PAR1") and not start[4:5].isalnum():
+    if (kind := format_of(path)) == "parquet":
         return ParquetSource(path, settings, db, scratch)
-    if b"\0" in start[:8]:
-        raise not_text(str(path))
-    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if re.match(rb"\[\s*[{\]]", start):
-        raise InputError(f"{path} is one JSON array. Write one event a line, as `jq -c '.[]'` does.")
-    if re.match(rb'\{\s*["}]', start) or (start and {".jsonl", ".ndjson"} & set(path.suffixes[-2:])):
+    if kind == "json":
         return (MessageSource if needs_paths(settings) else JsonSource)(path, settings, progress)
     return CsvSource(path, settings, db, scratch)
 
@@ -243,6 +236,13 @@ def _csv_warnings(sources: list[Source]) -> Iterator[str]:
     found = [source.warnings for source in sources if isinstance(source, CsvSource)]
     for kind in dict.fromkeys(kind for warnings in found for kind in warnings):
         yield from _once([warnings[kind] for warnings in found if kind in warnings])
+
+
+def _missing_markets(sources: list[Source], settings: Settings) -> Iterator[str]:
+    path = settings.lists.market_path
+    for source in sources:
+        if path and "market" not in source.choice:
+            yield f"{source.path} has no column {path!r}, which `match` names, so its events give no user a market."
 
 
 def _missed_times(source: Source, now_us: float) -> Iterator[str]:

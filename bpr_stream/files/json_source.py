@@ -14,7 +14,7 @@ from bpr_stream.errors import InputError, SettingsError
 from bpr_stream.events.decoding import decode, json_hint
 from bpr_stream.events.extract import ROLES, EventExtractor
 from bpr_stream.events.values import Failures, each
-from bpr_stream.files.columns import choose
+from bpr_stream.files.columns import Choice, choose
 from bpr_stream.files.folders import folder_columns
 from bpr_stream.files.rows import CHUNK_ROWS, Chunk, Progress, Reject, chunked
 from bpr_stream.files.text import read_lines
@@ -34,15 +34,20 @@ Keys = tuple[str, ...]
 class JsonSource:
     """One event a line, with its fields as columns. A nested field is named `a.b`."""
 
+    _ROW = "event"
+
     def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
         self.path = path
         self._fields = self._find_fields(progress)
         self.names = [".".join(keys) for keys in self._fields]
+        self.choice = self._choose(settings)
+
+    def _choose(self, settings: Settings) -> Choice:
         try:
-            self.choice = choose(self.names, settings, str(path), folder_columns(path))
+            return choose(self.names, settings, str(self.path), folder_columns(self.path))
         except InputError as error:
-            if advice := preset_advice(path, settings):
-                raise InputError(f"{path}: the events are not in plain fields. {advice}") from None
+            if advice := preset_advice(self.path, settings):
+                raise InputError(f"{self.path}: the events are not in plain fields. {advice}") from None
             raise InputError(f"{error} A path such as items[*].item_id reaches into an array.") from None
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
@@ -87,7 +92,7 @@ class JsonSource:
         if not fields:
             hint = json_hint(next(filter(str.strip, read_lines(self.path)), "").encode()) or "."
             raise InputError(
-                f"{self.path}: no line is a JSON object with fields{hint} Write one event a line: "
+                f"{self.path}: no line is a JSON object with fields{hint} Write one {self._ROW} a line: "
                 "`jq -c '.[]'` does so for an array, and `jq -c .` for indented objects."
             )
         # A null in place of an object does not make its name a column.
@@ -104,7 +109,8 @@ class MessageSource:
     def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
         self.path, self._extractor, self.ignored = path, EventExtractor(settings), 0
         self.names = [" or ".join(settings.value(f"events.{role}")) for role in ROLES]
-        self.choice = {role: [position] for position, role in enumerate(ROLES) if self.names[position]}
+        self.names.append(settings.lists.market_path or "")
+        self.choice = {role: [at] for at, role in enumerate((*ROLES, "market")) if self.names[at]}
         for lines, (times,) in self.chunks([ROLES.index("timestamp")], lambda *_: None):
             if any(times):
                 return
@@ -128,14 +134,14 @@ class MessageSource:
                     None if time == "NaT" else time
                     for time in raw.times_us.astype("datetime64[us]").astype(str).tolist()
                 ]
-                columns = raw.users, raw.items, raw.types, times
+                columns = raw.users, raw.items, raw.types, times, raw.markets or [None] * len(raw)
                 yield [lines[index] for index in owners.tolist()], [columns[position] for position in positions]
 
 
 def needs_paths(settings: Settings) -> bool:
     """Whether the settings use a preset or an array path, which plain column names cannot express."""
     paths = [path for role in ROLES for path in settings.value(f"events.{role}")]
-    return bool(settings.events.preset) or any("[" in path for path in paths)
+    return bool(settings.events.preset) or any("[" in path for path in (*paths, settings.lists.market_path or ""))
 
 
 def preset_advice(path: Path, settings: Settings) -> str:

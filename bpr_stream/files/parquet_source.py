@@ -2,7 +2,7 @@
 
 import glob
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 import duckdb
 
 from bpr_stream.errors import InputError
-from bpr_stream.files.columns import NoColumnError, choose
+from bpr_stream.files.columns import Choice, NoColumnError, choose
 from bpr_stream.files.folders import folder_columns
 from bpr_stream.files.rows import CHUNK_ROWS, Chunk, Reject
 from bpr_stream.files.text import is_gzip, open_bytes
 from bpr_stream.settings import Settings
 
 # Times travel as text: as numbers, those near 1970 would be taken for another unit.
-_CASTS = {
+CASTS = {
     "timestamp with time zone": "try(make_timestamp(epoch_us({0})))::VARCHAR",
     "float": "{0}::VARCHAR::DOUBLE",  # keeps 4.1 from becoming 4.0999999
     "blob": "try(decode({0}))",  # older writers do not mark their text as text
@@ -29,6 +29,8 @@ _AS_TEXT = ("timestamp", "date", "time", "uuid")
 
 
 class ParquetSource:
+    _casts: Mapping[str, str] = CASTS
+
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.path, self._db, self._scratch = path, db, scratch
         # DuckDB gets a path of our own, since it could take the user's for a glob pattern or a URL.
@@ -40,8 +42,11 @@ class ParquetSource:
         with self._select("*", "LIMIT 0") as cursor:
             self._leaves = list(_leaves((column[:2] for column in cursor.description), ()))
         self.names = [".".join(keys) for keys, _ in self._leaves]
+        self.choice = self._choose(settings)
+
+    def _choose(self, settings: Settings) -> Choice:
         try:
-            self.choice = choose(self.names, settings, str(path), folder_columns(path))
+            return choose(self.names, settings, str(self.path), folder_columns(self.path))
         except NoColumnError as error:
             if not any(kind == "list" for _, kind in self._leaves):
                 raise
@@ -53,7 +58,7 @@ class ParquetSource:
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         leaves = [self._leaves[position] for position in positions]
         line = 1
-        with self._select(", ".join(_expression(*leaf) for leaf in leaves)) as cursor:
+        with self._select(", ".join(_expression(*leaf, self._casts) for leaf in leaves)) as cursor:
             while rows := cursor.fetchmany(CHUNK_ROWS):
                 columns = [
                     list(map(_number, cells)) if kind == "decimal" else cells
@@ -83,9 +88,9 @@ def _leaves(fields: Iterable[tuple[str, Any]], parents: tuple[str, ...]) -> Iter
             yield (*parents, name), kind.id
 
 
-def _expression(keys: tuple[str, ...], kind: str) -> str:
+def _expression(keys: tuple[str, ...], kind: str, casts: Mapping[str, str]) -> str:
     column = ".".join('"' + key.replace('"', '""') + '"' for key in keys)
-    return _CASTS.get(kind, "{0}::VARCHAR" if kind.startswith(_AS_TEXT) else "{0}").format(column)
+    return casts.get(kind, "{0}::VARCHAR" if kind.startswith(_AS_TEXT) else "{0}").format(column)
 
 
 def _number(cell: Any) -> Any:

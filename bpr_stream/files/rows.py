@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from bpr_stream.errors import RejectedError
-from bpr_stream.events.values import Failures, checked_ids, checked_types, each, is_placeholder, joined, to_time_us
+from bpr_stream.events.extract import to_markets
+from bpr_stream.events.values import (
+    Failures,
+    checked_ids,
+    checked_types,
+    each,
+    is_placeholder,
+    joined,
+    to_time_us,
+)
 from bpr_stream.files.columns import REQUIRED, ROLES, Choice
 from bpr_stream.files.folders import folder_columns
 
@@ -72,11 +81,14 @@ def read_cells(source: Source, reject: Reject) -> Iterator[tuple[Sequence[int], 
     constants = list(enumerate(folder_columns(source.path).values(), len(source.names)))
     for lines, cells in source.chunks(own, reject):
         columns = dict(zip(own, cells, strict=True)) | {position: [value] * len(lines) for position, value in constants}
-        yield lines, {role: _first([columns[each] for each in at], role) for role, at in source.choice.items()}
+        yield (
+            lines,
+            {role: first_cells([columns[each] for each in at], role in REQUIRED) for role, at in source.choice.items()},
+        )
 
 
 def read_events(source: Source, read_time: Callable[[object], int], reject: Reject) -> Iterator[list[Column]]:
-    """Chunks of users, items, types and times."""
+    """Chunks of users, items, types, times and markets. The last are empty if the file has none."""
     for lines, cells in read_cells(source, reject):
         failures: Failures = {}
         users, items, types, times = (cells.get(role) for role in ROLES)
@@ -85,6 +97,7 @@ def read_events(source: Source, read_time: Callable[[object], int], reject: Reje
             checked_ids(items or (), "item", failures, "The row has no item."),
             checked_types(types, failures) if types else [None] * len(lines),
             _times(times, read_time, failures) if times else [0] * len(lines),
+            to_markets(list(cells["market"])) if "market" in cells else (),
         ]
         if failures:
             for index in sorted(failures):
@@ -94,12 +107,12 @@ def read_events(source: Source, read_time: Callable[[object], int], reject: Reje
         yield columns
 
 
-def _first(columns: list[Column], role: str) -> Column:
+def first_cells(columns: Sequence[Column], is_id: bool = False) -> Column:
     """Each row's first value. A placeholder for an id counts only where the row has no real id."""
     if len(columns) == 1:
         return columns[0]
     rows = ([cell for cell in row if cell not in (None, "")] or [None] for row in zip(*columns, strict=True))
-    if role in REQUIRED:
+    if is_id:
         return [next(filterfalse(is_placeholder, row), row[0]) for row in rows]
     return [row[0] for row in rows]
 

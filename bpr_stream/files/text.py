@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from bpr_stream.errors import InputError
 from bpr_stream.events.values import to_id
@@ -16,7 +17,7 @@ from bpr_stream.events.values import to_id
 MAX_LINE_BYTES = 2**20
 # In characters. It is small enough that only a block's last line can exceed the limit.
 _BLOCK = MAX_LINE_BYTES // 4
-_AS_CSV = "Save the sheet with the events as CSV UTF-8."
+_AS_CSV = "Save the sheet as CSV UTF-8."
 _EXPORT = "Export it as Parquet, CSV or JSON lines."
 _UNPACK = "Unpack it, and name the files or their folder."
 # Files that are not read, by their first bytes. The first match counts.
@@ -70,6 +71,20 @@ def read_start(path: Path) -> bytes:
     return start
 
 
+def format_of(path: Path, row: str = "event") -> Literal["parquet", "json", "csv"]:
+    """Tell the format by the first bytes, since exports are named anything."""
+    start = read_start(path)
+    if start.startswith(b"PAR1") and not start[4:5].isalnum():
+        return "parquet"
+    if b"\0" in start[:8]:
+        raise not_text(str(path))
+    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if re.match(rb"\[\s*[{\]]", start):
+        raise InputError(f"{path} is one JSON array. Write one {row} a line, as `jq -c '.[]'` does.")
+    is_json = re.match(rb'\{\s*["}]', start) or (start and {".jsonl", ".ndjson"} & set(path.suffixes[-2:]))
+    return "json" if is_json else "csv"
+
+
 def read_lines(path: Path) -> Iterator[str]:
     """Each line with its own ending, and no byte-order mark."""
     read_start(path)
@@ -94,7 +109,7 @@ def _blocks(path: Path) -> Iterator[list[str]]:
             if len(lines[-1].rstrip("\r\n").encode()) > MAX_LINE_BYTES:
                 raise InputError(
                     f"{path}, line {before}: the line is over the limit of {MAX_LINE_BYTES:,} bytes. "
-                    "Export one event a line, without the large columns."
+                    "Export it without the large columns."
                 )
             yield lines
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from bpr_stream.errors import ServerError, UnreachableError
+from bpr_stream.errors import ServerError, SettingsError, UnreachableError
 from bpr_stream.events.control import as_message
+from bpr_stream.events.paths import parse
 from bpr_stream.kafka.client import KafkaAdmin, in_background, new_client
 from bpr_stream.records import ControlOp, RawEvents
 from bpr_stream.settings import Settings
@@ -31,6 +33,20 @@ class _Message(msgspec.Struct, omit_defaults=True):
     timestamp: str | None = None
 
 
+def _at_path(text: str, value: Any) -> Any:
+    """The least object in which this path leads to the value."""
+    scope, last = parse(text, "lists.match")
+    steps = [step for part in scope for step in (*part, 0)] + list(last)
+    if steps[0] in _Message.__struct_fields__:
+        raise SettingsError(
+            f"`match` names the path {text!r}, but the messages that are sent use {steps[0]!r} themselves. "
+            "Give the file's column and the path another name."
+        )
+    for step in reversed(steps):
+        value = [None] * step + [value] if isinstance(step, int) else {step: value}
+    return value
+
+
 @contextmanager
 def fatal_errors() -> Iterator[None]:
     """Report a producer's fatal errors, which any call may raise: as when it may write to no topic and gets no id."""
@@ -46,7 +62,7 @@ class EventProducer:
     def __init__(self, settings: Settings) -> None:
         if obstacle := KafkaAdmin(settings).obstacle():
             raise UnreachableError(obstacle)
-        self._topic = settings.kafka.topic
+        self._topic, self._market_path = settings.kafka.topic, settings.lists.market_path
         self._failure: KafkaError | None = None
         self._failed = self._sent = 0
         required = {"on_delivery": self._on_delivery, "delivery.report.only.error": True}
@@ -56,8 +72,17 @@ class EventProducer:
     def send(self, events: RawEvents, with_times: bool = True) -> None:
         # ISO 8601, as the unit of a Unix time is told by its size, which misreads the early 1970s.
         moments = events.times_us.astype("datetime64[us]").astype(str).tolist()
-        for user, item, name, moment in zip(events.users, events.items, events.types, moments, strict=True):
-            value = msgspec.json.encode(_Message(user, item, name, f"{moment}Z" if with_times else None))
+        markets = {
+            market: _at_path(self._market_path, market)
+            for market in set(events.markets)
+            if market and self._market_path
+        }
+        rows = zip(events.users, events.items, events.types, moments, events.markets or repeat(None), strict=False)
+        for user, item, name, moment, market in rows:
+            message = _Message(user, item, name, f"{moment}Z" if with_times else None)
+            value = msgspec.json.encode(
+                msgspec.to_builtins(message) | markets[market] if market in markets else message
+            )
             while not self._try_produce(value, user):
                 self._producer.poll(0.01)
                 self._check()

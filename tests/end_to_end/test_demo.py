@@ -56,9 +56,14 @@ def test_the_shop_shows_a_list_that_follows_the_clicks_and_keep_keeps_them_comin
     with Process("demo", "--keep", env={"TMPDIR": scratch}) as demo:
         paste_the_printed_lines(demo)
         lists = [line.split() for line in demo.stdout.partition("Kafka")[0].splitlines() if line.startswith("    ")]
-        assert len(lists) == 6
+        assert len(lists) == 7
         assert lists[1][0].startswith("camping/")
         assert any(item.startswith("coffee/") for item in lists[-1])
+        sold_out = re.search(r"(\S+) sells out. \d+ ms later", demo.stdout)[1]
+        assert lists[-2][0] == sold_out not in lists[-1]
+        show = shlex.split(demo.stdout.splitlines()[-4])
+        assert json.loads(subprocess.check_output(show))["category"] == "camping"
+        assert "WARNING" not in demo.stderr
         assert "50,000/50,000" in demo.stderr
         learned = demo.events()
         demo.wait_for(lambda: demo.events() > learned + 10)
@@ -79,6 +84,17 @@ def test_without_keep_it_ends_by_itself(scratch, log):
     assert done.returncode == 0, done.stderr
     assert "They click" in done.stdout
     assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.long
+def test_a_catalogue_of_ones_own_governs_the_lists(scratch, log, tmp_path):
+    items = tmp_path / "items.csv"
+    items.write_text("sku,odd\n" + "".join(f"i{number},{number % 2 == 1}\n" for number in range(31)))
+    done = run("demo", log, "--catalogue", items, "--set=lists.where.odd=true", env={"TMPDIR": scratch})
+    listed = [item for line in done.stdout.splitlines() if line.startswith("    ") for item in line.split()]
+    assert len(listed) == 6 * 4, done.stderr
+    assert all(int(item[1:]) % 2 for item in listed)
+    assert "Did you mean 'odd'" in run("demo", log, "--catalogue", items, "--set=lists.where.od=true").stderr
 
 
 @pytest.mark.long

@@ -394,3 +394,14 @@ def test_logs_as_their_publishers_save_them(data_dir, pattern, values, rows, rej
         assert files.has_times
         assert times == sorted(times)
         assert (len(times), sum(found.count for found in files.rejections.values())) == (rows, rejected)
+
+
+def test_markets_come_from_the_column_that_match_names(write):
+    settings = Settings.parse({"lists": {"match": {"countries": "geo.country"}}})
+    lines = '{"user": "a", "item": "b", "ts": 2, "geo": {"country": 49}}\n{"user": "c", "item": "d", "ts": 1}'
+    paths = [write(lines, "1"), write("user,item,ts,Geo Country\ne,f,3,FR\n", "2"), write("user,item,ts\ng,h,4\n", "3")]
+    with EventFiles(paths, settings) as files:
+        assert [batch.markets for batch in files.batches(3)] == [[None, "49", "FR"], [None]]
+        assert [warning for warning in files.warnings if "3 has no column 'geo.country'" in warning]
+    with EventFiles(paths, Settings()) as files:
+        assert next(files.batches()).markets == ()

@@ -1,0 +1,52 @@
+"""Checks the rules of the list to be evaluated before any replay, and gives the same settings without them."""
+
+from collections.abc import Iterable, Mapping
+
+from bpr_stream.errors import InputError, RuleError
+from bpr_stream.recommend.conditions import check_rules
+from bpr_stream.records import FieldType
+from bpr_stream.settings import Settings
+from bpr_stream.state.catalogue import FieldSummary
+
+
+def check_list(settings: Settings, name: str) -> None:
+    lists = settings.lists
+    if name not in lists.rules:
+        known = f"The settings have {', '.join(lists.named)}." if lists.named else "The settings have none."
+        raise InputError(f"There is no list {name!r:.120} under lists.named. {known}")
+    if "user" not in lists.rules[name].targets:
+        raise InputError(
+            f'Only users\' lists are scored, but lists.named.{name}.for lacks "user". Add it, or choose another.'
+        )
+
+
+def check_against_items(settings: Settings, names: Iterable[str], types: Mapping[str, FieldType] | None) -> None:
+    """`types` has the catalogue's fields, or is None where no catalogue was given."""
+    for rules in (settings.lists.rules[name] for name in names):
+        if types is None and (rules.needs_catalogue or settings.catalogue.complete):
+            cause = f"The rules of [{rules.title}] need" if rules.needs_catalogue else "catalogue.complete needs"
+            raise RuleError(f"{cause} a catalogue. Give one with --catalogue FILE.")
+        check_rules(rules, {name: FieldSummary(kind, 1) for name, kind in (types or {}).items()})
+
+
+def check_times(settings: Settings, name: str, has_times: bool) -> None:
+    rules = settings.lists.rules[name]
+    conditions = (*rules.where, *(each for reservation in rules.reserve for each in reservation.where))
+    if not has_times and any(each.operator == "within_days" for each in conditions):
+        raise RuleError(
+            "within_days counts back from each event's time, but the files have no times. "
+            "Name their column with --set events.timestamp=COLUMN."
+        )
+
+
+def has_rules(settings: Settings, name: str) -> bool:
+    """Whether anything but the rule on repeats changes this list for a user."""
+    rules = settings.lists.rules[name].of_target("user")
+    return rules.needs_catalogue or rules.novelty > 0 or settings.catalogue.complete
+
+
+def without_rules(settings: Settings) -> Settings:
+    """Every list keeps its `had`, as that decides which weights are learned."""
+    named = {name: own.model_dump(include={"had"}, exclude_unset=True) for name, own in settings.lists.named.items()}
+    none = {"where": {}, "max_per": {}, "match": {}, "reserve": (), "novelty": 0, "same": (), "named": named}
+    return settings.replace({f"lists.{key}": value for key, value in none.items()} | {"catalogue.complete": False})
