@@ -20,7 +20,7 @@ from bpr_stream.state.ids import Ids
 from bpr_stream.state.leaders import LEADERS
 from bpr_stream.state.markets import Markets, hashes_of
 from bpr_stream.state.neighbours import NEIGHBOURS
-from bpr_stream.state.table import Part, SmallTable, Table
+from bpr_stream.state.table import Part, SmallTable, SparseTable, Table
 from bpr_stream.state.trend import ITEM
 
 if TYPE_CHECKING:  # so that a new setting does not make every kernel compile again
@@ -49,12 +49,12 @@ class Model:
         self.catalogue, self.markets = Catalogue(self.item_ids), Markets()
         self._ops = SmallTable(np.int64, 1)
         self.history = History(settings.history.capacity)
-        self.items = Table(ITEM)
+        self.items = SparseTable(ITEM)
         self.totals = SmallTable(TOTALS, 1)
         self.leaders = SmallTable(LEADERS, int(tables.blend))
-        self.neighbours = Table(NEIGHBOURS)
+        self.neighbours = SparseTable(NEIGHBOURS)
         self.consumed_at = Table(np.uint32)  # by user, in Unix seconds; only a list's expiry depends on it
-        self.item_factors = Table(row_type(width))
+        self.item_factors = SparseTable(row_type(width))
         self.user_factors = Table(row_type(width))
         self.blend_weights = Table(FEATURES, len(GATES))
         self.blend_weights.data[:] = first_weights()

@@ -115,6 +115,15 @@ class SmallTable(Table):
         return np.arange(self.size)
 
 
+class SparseTable(Table):
+    """A snapshot leaves out its rows that are all zero, as those of a catalogue's items with no events are."""
+
+    def changed_rows(self, since: Since) -> NDArray[np.intp]:
+        if since is not Since.START:
+            return super().changed_rows(since)
+        return np.flatnonzero(self.data.view(np.uint64).reshape(self.size, self.row_bytes // 8).max(axis=1))
+
+
 def packed(value: object) -> NDArray[np.uint8]:
     """Texts and small records as an array of MessagePack, so that they can be saved with the tables."""
     return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)

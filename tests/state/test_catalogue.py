@@ -131,6 +131,11 @@ def test_an_item_with_no_events_is_listed_and_outlasts_a_flood_of_others(kind):
     assert "i3" not in ids(model.recommend("ann", 100))
 
 
+def test_an_item_with_no_events_takes_little_room_in_a_snapshot():
+    sizes = [sum(map(len, state_bytes(with_items(*catalogue(count))).values())) for count in (1000, 2000)]
+    assert sizes[1] - sizes[0] < 1000 * 350
+
+
 def test_items_that_come_and_go_with_no_events_take_bounded_room():
     model = Recommender({"limits": {"max_items": 64}})
     for turn in range(50):
