@@ -133,9 +133,7 @@ def _show_shopper(sandbox: Sandbox, clicks: Sequence[tuple[str, str | None]]) ->
     click.echo(f"\nA new shopper gets the trending list:\n    {_shown(sandbox.read_list(None))}")
     for item, name in clicks:
         sent_at = time.time()
-        sandbox.play(RawEvents([_SHOPPER], [item], [name], np.array([int(sent_at * 1e6)])))
-        sandbox.wait_until_published()
-        value = sandbox.read_list(_SHOPPER)
+        value = sandbox.click(RawEvents([_SHOPPER], [item], [name], np.array([int(sent_at * 1e6)])))
         click.echo(f"They click {item}. {1000 * (time.time() - sent_at):.0f} ms later, Redis has:\n    {_shown(value)}")
 
 

@@ -22,7 +22,7 @@ from bpr_stream.settings import Settings
 BATCH_EVENTS = 2500
 _BATCH_ITEM_BYTES = 2**21
 _PARTITIONS = 4
-_TIMEOUT_SECONDS, _TRENDING_SECONDS = 300, 5
+_TIMEOUT_SECONDS, _TRENDING_SECONDS, _CLICK_SECONDS = 300, 5, 1
 
 
 class StoppedError(Exception):
@@ -44,9 +44,22 @@ class Sandbox:
     def play(self, events: RawEvents, with_times: bool = True) -> None:
         """Send up to BATCH_EVENTS, once the trainer has nearly caught up."""
         self._wait(lambda: self._consumed() >= self._sent - BATCH_EVENTS)
-        self._producer.send(events, with_times)
-        self._producer.flush()
-        self._sent += len(events)
+        self._send(events, with_times)
+
+    def click(self, event: RawEvents) -> PublishedList | None:
+        """Send one event, and return its user's list as soon as Redis has the result."""
+        (user,), sent_at = event.users, time.time()
+        before = self.read_list(user)
+        self._send(event, with_times=True)
+
+        def is_listed() -> bool:
+            return bool((value := self.read_list(user)) and not (before and value.items == before.items))
+
+        # Only the metrics tell of an event that changes no list, but reading them slows the services down.
+        self._wait(lambda: is_listed() or time.time() > sent_at + _CLICK_SECONDS)
+        if not is_listed():
+            self.wait_until_published()
+        return self.read_list(user)
 
     def add_items(self, messages: Iterable[Message]) -> None:
         """Return once the trainer has them all."""
@@ -84,6 +97,11 @@ class Sandbox:
         """A user's own list, or with None the trending one."""
         value = self._client.get(self._keys.trending if user is None else self._keys.user(user))
         return None if value is None else msgspec.json.decode(value, type=PublishedList)
+
+    def _send(self, events: RawEvents, with_times: bool) -> None:
+        self._producer.send(events, with_times)
+        self._producer.flush()
+        self._sent += len(events)
 
     def _send_items(self, messages: list[Message]) -> None:
         self._catalogue.send((message["item"], message) for message in messages)
