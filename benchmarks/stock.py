@@ -21,7 +21,7 @@ from bpr_stream.persist.lists import PublishedList
 from tests.support.processes import Deployment
 
 USERS, RATE, CHANGES_PER_SECOND, TOP_SHARE = 200_000, 500, 20, 0.2
-CALM_SECONDS, BUSY_SECONDS, SOLD_OUT_SECONDS = 20, 45, 15
+CALM_SECONDS, BUSY_SECONDS, SOLD_OUT_SECONDS = 15, 35, 15
 RULES = {"lists.where.in_stock": True}
 
 
@@ -85,12 +85,9 @@ def writes(folder: Path):
 
 def seconds_to_leave(lists: dict, written, sold_out: list[tuple[str, float]]) -> list[tuple[float, float]]:
     """For each sold-out item that was in a list: its share of the lists, and how long it stayed in any."""
-    holders, coming, staying, results = (
-        Counter(item for each in lists.values() for item in each),
-        deque(sold_out),
-        {},
-        [],
-    )
+    watched, coming, staying, results = {item for item, _ in sold_out}, deque(sold_out), {}, []
+    lists = {key: watched.intersection(items) for key, items in lists.items()}
+    holders = Counter(item for items in lists.values() for item in items)
     for key, items, now in written:
         while coming and coming[0][1] <= now:
             item, since = coming.popleft()
@@ -98,10 +95,9 @@ def seconds_to_leave(lists: dict, written, sold_out: list[tuple[str, float]]) ->
                 results.append((staying.pop(item)[0], np.inf))
             if holders[item]:
                 staying[item] = holders[item] / len(lists), since
-        before, lists[key] = lists.get(key, ()), items
-        holders.update(items)
-        for item in before:
-            holders[item] -= 1
+        before, lists[key] = lists.get(key, set()), watched.intersection(items)
+        for item in before ^ lists[key]:
+            holders[item] += -1 if item in before else 1
             if not holders[item] and item in staying:
                 share, since = staying.pop(item)
                 results.append((share, now - since))
@@ -119,6 +115,7 @@ def main() -> None:
         reader, _ = started(deployment, "publish", RULES)
         reader.wait_for(lambda: reader.metric("bpr_lists_published_total") > USERS, pause=1)
         wait_until_calm(reader)
+        print("Every list is written.", time.strftime("%X"), flush=True)
         traffic = Traffic(deployment, clicks(count))
         traffic.play(RATE, 5)
         calm = traffic.play(RATE, CALM_SECONDS)
@@ -128,10 +125,12 @@ def main() -> None:
         lists = user_lists(deployment)
         listed = [item for item, _ in Counter(item for each in lists.values() for item in each).most_common()]
         changing = threading.Thread(target=warehouse.run, args=(listed[:100], listed[100:], stop := threading.Event()))
+        print("Stock starts to change.", time.strftime("%X"), flush=True)
         changing.start()
         busy = traffic.play(RATE, BUSY_SECONDS)
         stop.set(), changing.join()
         traffic.play(RATE, SOLD_OUT_SECONDS)
+        print("Reading what was written.", time.strftime("%X"), flush=True)
         found = seconds_to_leave(lists, writes(Path(deployment.redis.config_get("dir")["dir"])), warehouse.sold_out)
 
     shares, seconds = np.array(found).T
@@ -151,12 +150,13 @@ def main() -> None:
 
 
 def wait_until_calm(reader) -> None:
-    """A new reader writes every list anew, using a quarter of its time."""
-    while True:
+    """A new reader writes every list anew."""
+    for _ in range(60):
         before = reader.metric("bpr_lists_published_total") - reader.metric("bpr_lists_swept_total")
         time.sleep(2)
         if reader.metric("bpr_lists_published_total") - reader.metric("bpr_lists_swept_total") < before + 100:
             return
+    raise TimeoutError(reader.metrics())
 
 
 if __name__ == "__main__":

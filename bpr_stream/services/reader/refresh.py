@@ -15,6 +15,7 @@ from bpr_stream.services.reader.user_lists import UserLists
 _SWEPT_USERS = 32  # few, as a click that comes meanwhile has to wait for them
 _BATCH_IDS = 2000
 _RARE_SHARE = 0.02
+_OVERSLEPT_SECONDS = 0.1  # a quiet Redis ends a wait on the feed this much too late, and a round makes that up
 
 
 class Sweep:
@@ -51,6 +52,7 @@ class Round(ABC):
     def __init__(self, context: ListContext, lists: ListSet) -> None:
         self._clock, self._lists = context.clock, lists
         self._position, self._allowed_at = (0, 0), 0.0  # a position is a lap and a row
+        self._hurried_until = self._position
         self._requests: deque[tuple[tuple[int, int], int | None]] = deque()
 
     @abstractmethod
@@ -74,13 +76,19 @@ class Round(ABC):
             ops_before = ops_before if earlier is None else earlier
         self._requests.append(((lap + 1, row), ops_before))
 
+    def hurry(self) -> None:
+        """Go round once with no rest."""
+        self.request()
+        self._hurried_until = self._requests[-1][0]
+
     def work(self) -> None:
         if (start := self._clock.monotonic()) < self.due_at:
             return
         lap, row = self._position
         row = self._step(row)
         self._position = (lap, row) if row < len(self._lists.ids.texts) else (lap + 1, 0)
-        self._allowed_at = start + (self._clock.monotonic() - start) / self.CPU_SHARE
+        share = 1.0 if self._position < self._hurried_until else self.CPU_SHARE
+        self._allowed_at = max(self._allowed_at, start - _OVERSLEPT_SECONDS) + (self._clock.monotonic() - start) / share
         while self._requests and self._requests[0][0] <= self._position:
             self._requests.popleft()
 
@@ -133,10 +141,13 @@ class Upkeep:
         self.lists.watch.outdate_all()
         self.lists.watch.expire()
         self._spoiled.request()
-        self._returned.request()
+        self._returned.hurry()
 
     def check(self) -> None:
+        was_blocked = self.lists.watch.problem
         has_left, has_returned = self.lists.watch.check()
+        if was_blocked and not self.lists.watch.problem:
+            self._returned.hurry()
         if has_left:
             self._spoiled.request()
             self._rare.request()

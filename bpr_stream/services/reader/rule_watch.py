@@ -104,7 +104,7 @@ class RuleWatch:
         self.returned_at[returned] = self.version
         # An item's first event lets it in too, but that alone is no reason to rank every list again.
         is_news: Flags = self._model.catalogue.flags[returned]
-        return bool(is_first or len(returned) < len(rows) or len(touched)), bool(had_problem or is_news.any())
+        return bool(is_first or len(returned) < len(rows) or len(touched)), bool(is_news.any())
 
     def outdate_all(self) -> None:
         self.outdated_before = self.version
