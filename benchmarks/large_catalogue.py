@@ -11,6 +11,7 @@ from benchmarks.common import print_table
 from benchmarks.stack import deployed, real_broker, resident_bytes, started
 from bpr_stream.kinds import kind_of
 from bpr_stream.settings import Settings
+from tests.support.processes import run
 
 ITEMS = 1_000_000
 RULES = {"lists.where.in_stock": True, "lists.where.price.max": 90, "lists.max_per.family": 2}
@@ -44,7 +45,7 @@ def main() -> None:
         deployment.produce([{"user": "u1", "item": "sku-0"}])
         services = [started(deployment, command, RULES)[0] for command in ("train", "publish")]
         empty, start = [resident_bytes(each) for each in services], time.monotonic()
-        deployment.run("catalogue", "load", path)
+        run("catalogue", "load", path, "--kafka", broker.brokers, "--topic", deployment.topic).check_returncode()
         sent = time.monotonic() - start
         services[0].wait_for(lambda: services[0].metric("bpr_catalogue_items") == ITEMS, pause=0.5)
         loaded = time.monotonic() - start

@@ -130,6 +130,12 @@ def main() -> None:
         busy = traffic.play(RATE, BUSY_SECONDS)
         stop.set(), changing.join()
         traffic.play(RATE, SOLD_OUT_SECONDS)
+        print(
+            "Lists repaired:",
+            reader.metric("bpr_lists_repaired_total"),
+            "of",
+            reader.metric("bpr_lists_published_total"),
+        )
         print("Reading what was written.", time.strftime("%X"), flush=True)
         found = seconds_to_leave(lists, writes(Path(deployment.redis.config_get("dir")["dir"])), warehouse.sold_out)
 
@@ -140,7 +146,7 @@ def main() -> None:
             name,
             f"{group.sum():,}",
             f"{shares[group].max():.1%}",
-            *(f"{x:.2f}" for x in np.quantile(seconds[group], [0.5, 0.99, 1])),
+            *(f"{x:.2f}" for x in np.quantile(seconds[group], [0.5, 0.99, 1], method="higher")),
         ]
         for name, group in groups.items()
     ]

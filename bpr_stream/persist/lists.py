@@ -19,6 +19,7 @@ class PublishedList(msgspec.Struct, omit_defaults=True):
     shard: int = 0  # whose reader wrote it
 
 
+_encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(PublishedList).decode
 
 
@@ -52,7 +53,7 @@ class ListStore:
         """Set each key to its list, until its Unix time if it has one. An empty list deletes its key."""
         self.ownership.write(
             [
-                (key, msgspec.json.encode(value).decode() if value.items else "", str(expires_at or ""))
+                (key, _encode(value).decode() if value.items else "", str(expires_at or ""))
                 for key, value, expires_at in lists
             ]
         )

@@ -13,6 +13,7 @@ from bpr_stream.records import NO_ROW, Flags, Floats, Rows
 from bpr_stream.state.table import Table
 
 UNKNOWN, FOUND = 0, 1  # in place of the version at which a list was ranked: not yet read from Redis, and read from it
+_COMMON_SHARE = 0.0125  # of the lists
 
 
 class _View(NamedTuple):
@@ -20,6 +21,7 @@ class _View(NamedTuple):
     scores: Floats
     ranked_at: Rows
     holders: Rows  # by item + 1: how many lists have it
+    is_common: Flags  # by item + 1: whether many lists had it when it was spoiled
     size: int
 
 
@@ -30,12 +32,14 @@ class Holdings:
         self._size, self._width = size, size + spare
         self._places, self._scores = Table(np.int32), Table(np.float32)
         self._ranked_at, self._holders = Table(np.uint32), Table(np.int32)
+        self._is_common = Table(np.bool_)
 
     def grow(self, owners: int, items: int) -> None:
         self._places.grow(owners * self._width)
         self._scores.grow(owners * self._width)
         self._ranked_at.grow(owners)
         self._holders.grow(items + 1)
+        self._is_common.grow(items + 1)
 
     @property
     def ranked_at(self) -> Rows:
@@ -46,13 +50,19 @@ class Holdings:
         _record(self._view, owners, ranked)
         self.ranked_at[owners] = version
 
-    def find_spoiled(self, spoiled_at: Rows, most_holders: int, start: int, stop: int, limit: int) -> tuple[Rows, int]:
+    def note_common(self, spoiled_at: Rows) -> None:
+        """Mark the spoiled items that many lists hold. One stays marked until it has left them all."""
+        holders, is_common = self._holders.data[1:], self._is_common.data[1:]
+        is_common |= holders > _COMMON_SHARE * len(self.ranked_at)
+        is_common &= (holders > 0) & (spoiled_at > 0)
+
+    def find_spoiled(self, spoiled_at: Rows, only_rare: bool, start: int, stop: int, limit: int) -> tuple[Rows, int]:
         """Owners in this range whose list has an item that was spoiled after it was ranked, and where to go on.
 
-        Only items that are in at most `most_holders` lists count.
+        With `only_rare`, the items that `note_common` has marked do not count.
         """
         found = np.empty(limit, np.int32)
-        count, stop = _find(self._view, spoiled_at, most_holders, start, stop, found)
+        count, stop = _find(self._view, spoiled_at, only_rare, start, stop, found)
         return found[:count], stop
 
     def without_spoiled(self, owners: Rows, spoiled_at: Rows) -> tuple[Top, Flags]:
@@ -68,7 +78,7 @@ class Holdings:
     @property
     def _view(self) -> _View:
         places, scores = (table.data.reshape(-1, self._width) for table in (self._places, self._scores))
-        return _View(places, scores, self.ranked_at, self._holders.data, self._size)
+        return _View(places, scores, self.ranked_at, self._holders.data, self._is_common.data, self._size)
 
 
 @kernel
@@ -81,11 +91,11 @@ def _record(view: _View, owners: Rows, ranked: Top) -> None:
 
 
 @kernel
-def _find(view: _View, spoiled_at: Rows, most_holders: int, start: int, stop: int, found: Rows) -> tuple[int, int]:
+def _find(view: _View, spoiled_at: Rows, only_rare: bool, start: int, stop: int, found: Rows) -> tuple[int, int]:
     count = 0
     for owner in range(start, stop):
         for held in view.places[owner]:
-            if held > 0 and spoiled_at[held - 1] > view.ranked_at[owner] and view.holders[held] <= most_holders:
+            if held > 0 and spoiled_at[held - 1] > view.ranked_at[owner] and not (only_rare and view.is_common[held]):
                 found[count] = owner
                 count += 1
                 break

@@ -17,7 +17,7 @@ from bpr_stream.state.ids import Ids
 
 _READ_LISTS = 512
 _SEARCHED_PLACES = 2**20
-_MOST_SPARE = 10
+_MOST_SPARE = 20
 
 
 class ListSet(ABC):
@@ -65,17 +65,17 @@ class ListSet(ABC):
         self._record(owners, ranked)
         return len(owners)
 
-    def repair(self, start: int, most_holders: int | None) -> int:
+    def repair(self, start: int, only_rare: bool) -> int:
         """Write the next few lists from this row on that hold a spoiled item. Returns the row to go on from.
 
-        With `most_holders`, only items that are in that few lists count, and lists that are not yet known are passed.
+        With `only_rare`, only items that few lists hold count, and lists that are not yet known are passed.
         """
         holdings, stop = self.holdings, min(len(self.ids.texts), start + 1 + _SEARCHED_PLACES // self.rules.size)
-        if most_holders is None and len(unknown := start + np.flatnonzero(holdings.ranked_at[start:stop] == UNKNOWN)):
+        if not only_rare and len(unknown := start + np.flatnonzero(holdings.ranked_at[start:stop] == UNKNOWN)):
             self._read(unknown[:_READ_LISTS].astype(np.int32))
             stop = int(unknown[:_READ_LISTS][-1]) + 1
-        most, spoiled_at = len(self.ids.texts) if most_holders is None else most_holders, self.watch.spoiled_at
-        owners, stop = holdings.find_spoiled(spoiled_at, most, start, stop, self.BATCH)
+        spoiled_at = self.watch.spoiled_at
+        owners, stop = holdings.find_spoiled(spoiled_at, only_rare, start, stop, self.BATCH)
         if len(owners):
             top, is_mended = holdings.without_spoiled(owners, spoiled_at)
             is_mended &= self._has_plain_list(owners)

@@ -14,7 +14,7 @@ from bpr_stream.services.reader.user_lists import UserLists
 
 _SWEPT_USERS = 32  # few, as a click that comes meanwhile has to wait for them
 _BATCH_IDS = 2000
-_RARE_SHARE = 0.02
+_YIELDING_SHARE = 0.02  # of the time, for a round that adds items while others still have to be removed
 _OVERSLEPT_SECONDS = 0.1  # a quiet Redis ends a wait on the feed this much too late, and a round makes that up
 
 
@@ -52,7 +52,7 @@ class Round(ABC):
     def __init__(self, context: ListContext, lists: ListSet) -> None:
         self._clock, self._lists = context.clock, lists
         self._position, self._allowed_at = (0, 0), 0.0  # a position is a lap and a row
-        self._hurried_until = self._position
+        self._hurried_until, self.cpu_share = self._position, self.CPU_SHARE
         self._requests: deque[tuple[tuple[int, int], int | None]] = deque()
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Round(ABC):
         lap, row = self._position
         row = self._step(row)
         self._position = (lap, row) if row < len(self._lists.ids.texts) else (lap + 1, 0)
-        share = 1.0 if self._position < self._hurried_until else self.CPU_SHARE
+        share = 1.0 if self._position < self._hurried_until else self.cpu_share
         self._allowed_at = max(self._allowed_at, start - _OVERSLEPT_SECONDS) + (self._clock.monotonic() - start) / share
         while self._requests and self._requests[0][0] <= self._position:
             self._requests.popleft()
@@ -97,14 +97,16 @@ class RemoveSpoiled(Round):
     """Writes anew the lists that hold an item which has been hidden, or no longer suits the rules. It never rests."""
 
     def _step(self, row: int) -> int:
-        return self._lists.repair(row, most_holders=None)
+        return self._lists.repair(row, only_rare=False)
 
 
 class RemoveRare(Round):
     """The same for items that few lists hold, which need not wait until a bestseller has left all of its own."""
 
+    CPU_SHARE = 0.25
+
     def _step(self, row: int) -> int:
-        return self._lists.repair(row, most_holders=math.ceil(_RARE_SHARE * len(self._lists.ids)))
+        return self._lists.repair(row, only_rare=True)
 
 
 class AddReturned(Round):
@@ -113,7 +115,7 @@ class AddReturned(Round):
     CPU_SHARE = 0.25
 
     def _step(self, row: int) -> int:
-        stop = min(row + max(1, self._lists.BATCH // 2), len(self._lists.ids.texts))
+        stop = min(row + max(1, self._lists.BATCH // 4), len(self._lists.ids.texts))
         self._lists.publish(np.arange(row, stop, dtype=np.int32), only_improved=True)
         return stop
 
@@ -126,6 +128,14 @@ class Upkeep:
         self._spoiled, self._rare, self._returned = self.rounds = [
             kind(context, lists) for kind in (RemoveSpoiled, RemoveRare, AddReturned)
         ]
+
+    @property
+    def is_removing(self) -> bool:
+        """Whether some list may still hold an item that it should not."""
+        return self._spoiled.due_at < math.inf
+
+    def give_way(self, is_needed: bool) -> None:
+        self._returned.cpu_share = _YIELDING_SHARE if is_needed else AddReturned.CPU_SHARE
 
     def note_control(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
         if has_hidden:
@@ -149,6 +159,7 @@ class Upkeep:
         if was_blocked and not self.lists.watch.problem:
             self._returned.hurry()
         if has_left:
+            self.lists.holdings.note_common(self.lists.watch.spoiled_at)
             self._spoiled.request()
             self._rare.request()
         if has_returned:

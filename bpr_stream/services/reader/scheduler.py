@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _BATCH_USERS = 256
 _OVERDUE_USERS = 128
+_TURNS_WHILE_REMOVING = 8
 
 
 class _Task(Protocol):
@@ -48,6 +49,7 @@ class ListScheduler:
         self._watches = [*self._trending.watches, *(lists.watch for lists in sets)]
         self._problems: dict[str, str] = {}
         self._deletions = self._list_deletions(clock)
+        self._is_removing, self._idle_turns = False, 0
         self._sweep = Sweep(context, self._users)
         self._rounds = [each for upkeep in self._upkeep for each in upkeep.rounds]
         self._turns = deque[_Task]([*self._rounds, *self._sliced])
@@ -113,6 +115,9 @@ class ListScheduler:
         if any(watch.due_at <= now for watch in self._watches):
             self._check_rules(now)
         self._trending.work()
+        self._is_removing = any(upkeep.is_removing for upkeep in self._upkeep)
+        for upkeep in self._upkeep:
+            upkeep.give_way(self._is_removing)
         # One piece of one task, so that a click waits no longer however many lists there are.
         if task := next((task for task in self._turns if task.due_at <= now), None):
             task.work()
@@ -127,7 +132,10 @@ class ListScheduler:
         return has_waiting
 
     def write_idle_lists(self) -> None:
-        min(self._idle_work, key=lambda task: task.due_at).work()
+        """While items are being removed from lists, this gets only one turn in many."""
+        self._idle_turns += 1
+        if not (self._is_removing and self._idle_turns % _TURNS_WHILE_REMOVING):
+            min(self._idle_work, key=lambda task: task.due_at).work()
 
     def report(self) -> None:
         self._context.gauges.work()

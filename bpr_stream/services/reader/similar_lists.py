@@ -14,13 +14,14 @@ from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.state.table import Table
 
+_WRITTEN_ITEMS = 32  # at a time; few, as a click that comes meanwhile has to wait for them
 _CHOSEN_ITEMS = 256  # or this share of a large catalogue, as choosing looks at all of it
 _CHOSEN_SHARE = 0.005
 _WRITTEN = np.dtype([("clock", np.int64), ("count", np.int64)])  # the model's and the item's, at its last list
 
 
 class SimilarLists(ListSet):
-    BATCH = 32
+    BATCH = 128
 
     def __init__(self, context: ListContext, rules: Rules, cpu_share: float) -> None:
         super().__init__(context, rules.of_target("similar"), context.model.item_ids)
@@ -42,10 +43,10 @@ class SimilarLists(ListSet):
             self._chosen = self._choose()
         if not len(self._chosen):
             self._settled_clock = self._model.clock
-        self.publish(items := self._chosen[: self.BATCH])
+        self.publish(items := self._chosen[:_WRITTEN_ITEMS])
         self._written.data["clock"][items] = self._model.clock
         self._written.data["count"][items] = self._model.items.data["count"][items]
-        self._chosen = self._chosen[self.BATCH :]
+        self._chosen = self._chosen[_WRITTEN_ITEMS:]
         self._allowed_at = start + (clock.monotonic() - start) / self._cpu_share
 
     def delete(self, item_ids: Sequence[str]) -> None:

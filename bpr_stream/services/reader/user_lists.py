@@ -17,7 +17,7 @@ _JOINING_TRIES = 3
 
 
 class UserLists(ListSet):
-    BATCH = 128
+    BATCH = 256
 
     def __init__(self, context: ListContext, rules: Rules) -> None:
         super().__init__(context, rules.of_target("user"), context.model.user_ids)
