@@ -1,5 +1,6 @@
 """The demo's servers: they work, keep quiet, restart, and leave nothing behind. Nothing here downloads."""
 
+import gc
 import os
 import signal
 import socket
@@ -54,10 +55,13 @@ def command(server, *words):
 
 
 def test_the_broker_describes_its_topics_and_keeps_quiet(capfd):
+    """An AdminClient that is destroyed may log a notice, so earlier tests' go first, and ours logs only warnings."""
+    gc.collect()
+    capfd.readouterr()
     with EmbeddedKafka() as kafka:
         assert kafka.brokers.startswith("127.0.0.1:")
         kafka.create_topic("clicks", 3)
-        with AdminClient({"bootstrap.servers": kafka.brokers}) as admin:
+        with AdminClient({"bootstrap.servers": kafka.brokers, "log_level": 4}) as admin:
             description = admin.describe_topics(TopicCollection(["clicks"]))["clicks"].result(10)
     assert len(description.partitions) == 3
     assert not is_listening(kafka.brokers.split(":")[1])

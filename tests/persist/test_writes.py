@@ -87,7 +87,7 @@ def test_a_displaced_reader_neither_writes_nor_deletes(redis_url):
     ):
         with pytest.raises(DisplacedError):
             change()
-    assert b'["new"]' in new.read("u")
+    assert b'["new"]' in new.read("u")[1]
 
 
 def test_a_reader_notices_that_only_its_own_last_write_was_lost(redis_url):
