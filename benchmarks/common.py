@@ -1,5 +1,7 @@
 """What the benchmarks share: the real logs, timing, tables and charts."""
 
+import csv
+import gzip
 import statistics
 import sys
 import time
@@ -20,6 +22,15 @@ def log_path(name: str) -> Path:
 
 def real_log(name: str, rows: int | None = None) -> Log:
     return read_log(log_path(name), rows)
+
+
+def real_catalogue(name: str) -> list[dict]:
+    with gzip.open(log_path(f"{name}.items"), "rt", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        row |= {"category": row["category"].split("|")} if "category" in row else {}
+        row |= {"price": float(row["price"])} if row.get("price") else {}
+    return rows
 
 
 def as_rows(ids: list[str]) -> np.ndarray:

@@ -1,18 +1,43 @@
-"""The quality table: the default model beside every tuned baseline, on the real logs. Then all of Globo, by tenths."""
+"""The quality table: the default model beside every tuned baseline, on the real logs, and with their catalogues.
 
+Name some columns to get only those. With none named, it ends with all of Globo, by tenths.
+"""
+
+import sys
+from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks.common import print_table, real_log
-from benchmarks.recall import as_log, percent, quietly
-from bpr_stream.evaluate.comparison import OURS, Summary, compare
+import numpy as np
+
+from benchmarks.common import log_path, print_table, real_log
+from benchmarks.recall import as_log, model_hits, percent, quietly
+from bpr_stream.evaluate.comparison import OURS, Comparison, Summary, compare
+from bpr_stream.files.catalogue_file import CatalogueFile
+from bpr_stream.records import ItemUpdate
 from bpr_stream.settings import Settings
 from tests.support.protocol import CASES, Case
 
 
-def summarise(case: Case) -> Summary:
-    return compare(
-        as_log(real_log(case.log, case.rows)), Settings.parse(case.settings), {}, quietly, case.start
-    ).summary
+class Shuffled:
+    """A catalogue in which each item has the fields of a random other."""
+
+    def __init__(self, catalogue: CatalogueFile) -> None:
+        self.types, self._items = catalogue.types, [item for batch in catalogue.batches() for item in batch]
+
+    def batches(self) -> Iterator[list[ItemUpdate]]:
+        others = np.random.default_rng(0).permutation(len(self._items))
+        yield [item._replace(fields=self._items[k].fields) for item, k in zip(self._items, others, strict=True)]
+
+
+def compare_on(case: Case) -> Comparison:
+    return compare(as_log(real_log(case.log, case.rows)), Settings.parse(case.settings), {}, quietly, case.start)
+
+
+def with_catalogues(case: Case, found: Comparison) -> list[str]:
+    """Recall on the same trials, with the log's catalogue and with a shuffled one."""
+    settings = Settings.parse(case.settings)
+    real = CatalogueFile(log_path(f"{case.log}.items"), settings)
+    return [percent(model_hits(found.log, found.trials, settings, items).mean()) for items in (real, Shuffled(real))]
 
 
 def print_quality(summaries: dict[str, Summary]) -> None:
@@ -35,8 +60,16 @@ def print_quality(summaries: dict[str, Summary]) -> None:
 
 
 def main() -> None:
-    print_quality({name: summarise(case) for name, case in CASES.items()})
-    whole = summarise(Case("globo", start=0))
+    summaries, catalogues = {}, []
+    for name in sys.argv[1:] or CASES:
+        found = compare_on(CASES[name])
+        summaries[name] = found.summary
+        catalogues.append([name, percent(found.summary.methods[OURS].recall), *with_catalogues(CASES[name], found)])
+    print_quality(summaries)
+    print_table(["Recall@10, %", "Ids only", "With the catalogue", "With it shuffled"], catalogues)
+    if sys.argv[1:]:
+        return
+    whole = compare_on(Case("globo", start=0)).summary
     rows = [[name, *map(percent, [*method.by_period, method.recall])] for name, method in whole.methods.items()]
     print_table(["All of Globo, by tenth", *map(str, range(1, 11)), "All"], rows)
 

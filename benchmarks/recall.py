@@ -7,7 +7,7 @@ import numpy as np
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.log import Log, read_log
 from bpr_stream.evaluate.measures import Scorer
-from bpr_stream.evaluate.replay import model_lists
+from bpr_stream.evaluate.replay import Items, model_lists
 from bpr_stream.evaluate.trials import Trials, choose_trials
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
@@ -39,8 +39,8 @@ def only(trials: Trials, kept: np.ndarray) -> Trials:
     return replace(trials, events=trials.events[kept], moments=moments, moment_of=moment_of, known=trials.known[kept])
 
 
-def model_hits(log: Log, trials: Trials) -> np.ndarray:
-    return Scorer(log, trials).hits(model_lists(log, trials, DEFAULTS, quietly))
+def model_hits(log: Log, trials: Trials, settings: Settings = DEFAULTS, items: Items | None = None) -> np.ndarray:
+    return Scorer(log, trials).hits(model_lists(log, trials, settings, quietly, items=items))
 
 
 def baseline_hits(log: Log, trials: Trials, occurrences: int) -> dict[str, dict[str, np.ndarray]]:

@@ -1,26 +1,15 @@
 """What rules cost a list, on Complete Journey's whole catalogue."""
 
-import csv
-import gzip
 from functools import partial
 
 import numpy as np
 
-from benchmarks.common import Comparison, cpu_seconds, log_path, print_comparisons, real_log
+from benchmarks.common import Comparison, cpu_seconds, print_comparisons, real_catalogue, real_log
 from bpr_stream import Recommender
 
 EVENTS, RUNS, ROUNDS, ROUND_EVENTS, SIZE = 400_000, 5, 4, 3000, 20
 SHARES = {"half": 0.5, "a thousandth": 0.001}
 CAPS = ("brand", "category")
-
-
-def real_catalogue(name: str) -> list[dict]:
-    with gzip.open(log_path(f"{name}.items"), "rt", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    for row in rows:
-        row |= {"category": row["category"].split("|")} if "category" in row else {}
-        row |= {"price": float(row["price"])} if row.get("price") else {}
-    return rows
 
 
 def compare_lists() -> list[Comparison]:

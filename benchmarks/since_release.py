@@ -1,4 +1,7 @@
-"""What an event and a list cost with no catalogue, beside the first release. Each runs in its own process, in turn."""
+"""What an event and a list cost on Globo, with no catalogue and with one, beside the first release.
+
+Each runs in its own process, in turn.
+"""
 
 import json
 import os
@@ -18,6 +21,8 @@ import csv, gzip, itertools, json, sys, time
 from bpr_stream import Recommender
 rows, model = csv.reader(gzip.open(sys.argv[1], "rt")), Recommender()
 next(rows)
+if sys.argv[2:]:
+    model.update_items(csv.DictReader(gzip.open(sys.argv[2], "rt")))
 def take(count):
     return [list(column) for column in zip(*itertools.islice(rows, count))][:2]
 model.learn(*take({WARM_EVENTS}))
@@ -44,11 +49,19 @@ def one_round(worker: subprocess.Popen) -> list[float]:
 def main() -> None:
     command, pipes = [sys.executable, "-c", WORKER, log_path("globo")], {"stdin": -1, "stdout": -1, "text": True}
     released = os.environ | {name: str(value) for name, value in released_environment().items()}
-    with subprocess.Popen(command, **pipes) as ours, subprocess.Popen(command, env=released, **pipes) as theirs:
-        costs = np.median([[one_round(ours), one_round(theirs)] for _ in range(ROUNDS)], axis=0)
-    titles = "µs an event", "µs a list"
+    with (
+        subprocess.Popen(command, **pipes) as plain,
+        subprocess.Popen([*command, log_path("globo.items")], **pipes) as with_catalogue,
+        subprocess.Popen(command, env=released, **pipes) as first,
+    ):
+        rounds = [[one_round(worker) for worker in (plain, with_catalogue, first)] for _ in range(ROUNDS)]
+    *ours, theirs = np.median(rounds, axis=0)
     print_comparisons(
-        [Comparison(title, "The first release", *pair, None, True) for title, pair in zip(titles, costs.T, strict=True)]
+        [
+            Comparison(f"µs {what}, {how}", "The first release", costs[k], theirs[k], None, True)
+            for how, costs in zip(("no catalogue", "with the catalogue"), ours, strict=True)
+            for k, what in enumerate(("an event", "a list"))
+        ]
     )
 
 

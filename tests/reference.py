@@ -34,6 +34,29 @@ def context_vector(v, context):
     return context_shares(len(context)) @ v[context]
 
 
+def user_vector(v, network, context, masks=1.0):
+    """`masks` scales the lanes of each of the context's vectors, as dropout does."""
+    if not len(context):
+        return np.zeros(v.shape[1])
+    e = masks * v[context]
+    y = context_shares(len(context)) @ e
+    if not len(network):
+        return y
+    gains, w1, w2 = np.split(network, [3, 67])
+    fast, lasting = 0.5 * 0.75 ** np.arange(len(e)) @ e, e.sum(axis=0) / np.sqrt(len(e))
+    y = y + gains[0] * e[0] + gains[1] * fast + gains[2] * lasting
+    return y + np.maximum(w1 @ y, 0) @ w2
+
+
+def block_loss(v, network, examples):
+    """BPR against the soft maximum of the negatives. An example is (context, masks, item, negatives, weight)."""
+    loss = 0.0
+    for context, masks, i, negatives, weight in examples:
+        x = user_vector(v, network, context, masks)
+        loss -= weight * np.log(sigmoid(v[i] @ x - np.log(np.exp(v[negatives] @ x).sum())))
+    return loss
+
+
 def softmax(x):
     return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from bpr_stream.blend.taste import likeness_of
 from bpr_stream.blend.workspace import (
+    ALIKE_CANDIDATES,
     HABIT_CANDIDATES,
     HEAD_CANDIDATES,
     MOST_CANDIDATES,
@@ -12,12 +14,16 @@ from bpr_stream.blend.workspace import (
 )
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
+from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.select_best import keep_best
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY
+from bpr_stream.state.attributes import decay_since, has_attribute, row_of
 from bpr_stream.state.history import liked_item, span
 from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.trend import T3K, prior_of
+
+_STRONGEST_ATTRIBUTES = 6
 
 
 @step
@@ -29,7 +35,8 @@ def gather(scoring: ScoringView, query: Query) -> int:
     if is_own_only:
         return count
     count = neighbours(scoring, query, count)
-    return head(scoring, query, count)
+    count = head(scoring, query, count)
+    return alike(scoring, query, count)
 
 
 @step
@@ -73,6 +80,41 @@ def head(scoring: ScoringView, query: Query, count: int) -> int:
             item = members[place] - 1
             size = _offer(scoring, size, item, dot(query.x, load(scoring.v, item)) + priors[place])
     return _take_best(scoring, size, HEAD_CANDIDATES, count)
+
+
+@step
+def alike(scoring: ScoringView, query: Query, count: int) -> int:
+    """The best items of the user's six strongest attributes, by their likeness plus ln(1 + their T30k).
+
+    It is the only source of items that have had no event.
+    """
+    attributes, taste, size = scoring.facts.attributes, scoring.taste, 0
+    for place in taste.used[: query.attributes]:
+        slot = taste.slots[place]
+        scoring.pool.items[size], scoring.pool.scores[size] = place, slot.share * slot.lift
+        size += attributes.rows.data[row_of(slot.attribute)].members[1] != 0
+    chosen, size = keep_best(scoring.pool, size, _STRONGEST_ATTRIBUTES), 0
+    for k in range(chosen):
+        scoring.context[k] = scoring.pool.items[k]  # which the query has no more use for
+    for place in scoring.context[:chosen]:
+        attribute = taste.slots[place].attribute
+        row = attributes.rows.data[row_of(attribute)]
+        for member in row.members:
+            prefetch(attributes.of_items, max(0, member - 1))
+        decay = decay_since(row, query.clock)
+        for k, member in enumerate(row.members):
+            if (
+                member
+                and has_attribute(attributes.of_items[member - 1], attribute)
+                and _is_allowed(scoring, member - 1)
+            ):
+                score = likeness_of(taste, attributes, member - 1) + ln(1 + decay * row.weights[k])
+                offered = _offer(scoring, size, member - 1, score)
+                scoring.scratch[member - 1].is_taken |= offered > size  # it may be on several of the boards
+                size = offered
+    for item in scoring.pool.items[:size]:
+        scoring.scratch[item].is_taken = False
+    return _take_best(scoring, size, ALIKE_CANDIDATES, count)
 
 
 @step

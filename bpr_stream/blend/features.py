@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bpr_stream.blend.candidates import gather
+from bpr_stream.blend.taste import likeness_of
 from bpr_stream.blend.workspace import Candidates, Query, ScoringView, close_query, open_query
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
@@ -19,6 +20,7 @@ from bpr_stream.state.trend import T30K, trend_count, trend_counts
 # The slowest trends are alike on all but the longest streams, so they share one say between them.
 TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
 _SESSION_EVENTS = 30
+_LIKENESS_SCALE = np.float32(0.5)
 _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 
 
@@ -38,10 +40,12 @@ def fill_features(scoring: ScoringView, u: Any) -> int:
         out.lasting, out.lifelong = lasting(query, v), lifelong(query, v)
         out.near, out.far = near(query, item, scratch), far(query, item, scratch)
         out.stage, out.arrival = stage(item), arrival(query, item)
+        out.likeness, out.unseen = likeness(scoring, query, i), unseen(item)
         if scoring.repeats == REPEAT_NONE:
-            out.had = out.often = out.lately = out.repeatability = 0
+            out.had = out.often = out.lately = out.repeatability = out.recently = out.regularly = 0
         else:
             out.had, out.often, out.lately = had(scratch), often(scratch), lately(scratch)
+            out.recently, out.regularly = recently(scratch), regularly(scratch)
             out.repeatability = repeatability(item, scratch)
     close_query(scoring, query, count)
     return count
@@ -112,6 +116,16 @@ def arrival(query: Query, item: Any) -> Any:
 
 
 @step
+def likeness(scoring: ScoringView, query: Query, i: int) -> Any:
+    return _LIKENESS_SCALE * likeness_of(scoring.taste, scoring.facts.attributes, i) if query.attributes else 0.0
+
+
+@step
+def unseen(item: Any) -> Any:
+    return item.count == 0
+
+
+@step
 def had(scratch: Any) -> Any:
     return scratch.own_events > 0
 
@@ -124,6 +138,16 @@ def often(scratch: Any) -> Any:
 @step
 def lately(scratch: Any) -> Any:
     return 0.3 * (6 - ln(scratch.own_age)) if scratch.own_events else 0.0
+
+
+@step
+def recently(scratch: Any) -> Any:
+    return ln(1 + 2 * scratch.own_recent)
+
+
+@step
+def regularly(scratch: Any) -> Any:
+    return ln(1 + 2 * scratch.own_regular)
 
 
 @step

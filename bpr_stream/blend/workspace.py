@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpr_stream.blend.taste import Taste, close_taste, new_taste, open_taste
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import Lanes, load, prefetch, read, total, zeros
 from bpr_stream.compiled.select_best import Pool, new_pool
-from bpr_stream.records import NO_ROW, Flags, Floats, Records, Rows, Vectors, row_type
+from bpr_stream.records import NO_ROW, REPEAT_NONE, Flags, Floats, Records, Rows, Vectors, row_type
 from bpr_stream.state.blend_schema import FEATURES, GATES
 from bpr_stream.state.facts import Facts
 from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, excludes, liked_item, recent_items, span
@@ -15,14 +16,15 @@ from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.model import Model
 from bpr_stream.state.neighbours import SLOTS
 from bpr_stream.state.table import SmallTable, Table
-from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, user_vector
 
-NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES = 32, 40, 48
-MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES
+NEIGHBOUR_CANDIDATES, HEAD_CANDIDATES, HABIT_CANDIDATES, ALIKE_CANDIDATES = 32, 40, 48, 16
+MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES + ALIKE_CANDIDATES
 
 EVERY_ITEM = np.zeros(0, np.bool_)
 
 _NEIGHBOURED_ITEMS, _LIFELONG_ITEMS = 20, 128
+_RECENT_DECAY, _REGULAR_DECAY, _NEGLIGIBLE = np.float32(0.5 ** (1 / 60)), np.float32(0.5 ** (1 / 300)), np.float32(1e-9)
 _ROW_PRIOR = np.float32(3)  # added to a row's sum, so that a row of few events says little
 
 
@@ -42,6 +44,8 @@ ITEM_SCRATCH = np.dtype(
         ("far", np.float32),  # the same, reaching further back
         ("own_events", np.int32),
         ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
+        ("own_recent", np.float32),  # its events, each halving as the user has 60 others
+        ("own_regular", np.float32),  # the same, with 300
         ("is_taken", np.bool_),  # excluded, or a candidate already
     ],
     align=True,
@@ -61,6 +65,7 @@ class ScoringView(NamedTuple):
 
     facts: Facts
     v: Vectors
+    network: Vectors
     repeats: int
     allowed: Flags  # by item, or empty if all are. The leader boards in `facts` must hold only allowed items.
     candidates: Candidates
@@ -69,6 +74,7 @@ class ScoringView(NamedTuple):
     context: Rows
     head_trends: Vectors  # see `open_head`
     pool: Pool
+    taste: Taste
 
 
 class Query(NamedTuple):
@@ -78,6 +84,7 @@ class Query(NamedTuple):
     idle_events: int  # everyone's, since the user's last
     context_size: int
     neighbours: int  # how many of `scoring.neighbours` are filled in
+    attributes: int  # how many of `scoring.taste.used` are
     x: Lanes
     x_lasting: Lanes
     x_lifelong: Lanes
@@ -101,12 +108,15 @@ class ScoringBuffers:
             np.zeros(CONTEXT_ITEMS, np.int32),
             np.zeros(2, row_type(HEAD_STOP - HEAD_START)),
             new_pool(max(_NEIGHBOURED_ITEMS * SLOTS, HEAD_STOP, model.history.capacity)),
+            new_taste(_NEIGHBOURED_ITEMS),
         )
 
     def view(self, facts: Facts, repeats: int, allowed: Flags = EVERY_ITEM) -> ScoringView:
         self._item_scratch.grow(self._model.items.size)
         v, scratch = self._model.item_factors.view.data, self._item_scratch.view.data
-        return ScoringView(facts, v, repeats, allowed, self._candidates, scratch, *self._scratch)
+        return ScoringView(
+            facts, v, self._model.network.data, repeats, allowed, self._candidates, scratch, *self._scratch
+        )
 
 
 @step
@@ -114,28 +124,35 @@ def open_query(scoring: ScoringView, u: int) -> Query:
     """NO_ROW is a user of whom nothing is known."""
     history, clock, none = scoring.facts.history, scoring.facts.totals[0].clock, zeros(scoring.v)
     if u == NO_ROW:
-        return Query(u, clock, 0, 0, 0, 0, none, none, none, none, none)
+        return Query(u, clock, 0, 0, 0, 0, 0, none, none, none, none, none)
     user = history.users[u]
     size = recent_items(history, u, user.total, scoring.context)
     for k in range(size):
         prefetch(scoring.v, scoring.context[k])
     _mark_history(scoring, u)
-    neighbours = _mark_neighbours(scoring, min(size, _NEIGHBOURED_ITEMS))
+    nearest = min(size, _NEIGHBOURED_ITEMS)
+    neighbours = _mark_neighbours(scoring, nearest)
+    attributes = open_taste(
+        scoring.taste, scoring.facts.attributes, scoring.context[:nearest], _FAR_SHARES[nearest], clock
+    )
     x_lasting = none
     for k in range(size):
         x_lasting += load(scoring.v, scoring.context[k])
     x, x_latest = (
-        context_vector(scoring.v, scoring.context, size),
+        user_vector(scoring.v, scoring.network, scoring.context, size),
         load(scoring.v, scoring.context[0]) if size else none,
     )
     x_lasting *= 1 / np.sqrt(max(size, 1))
     x_lifelong, x_previous = _lifelong_vector(scoring, u), load(scoring.v, scoring.context[1]) if size > 1 else none
     idle_events = clock - user.last_seen
-    return Query(u, clock, user.total, idle_events, size, neighbours, x, x_lasting, x_lifelong, x_latest, x_previous)
+    return Query(
+        u, clock, user.total, idle_events, size, neighbours, attributes, x, x_lasting, x_lifelong, x_latest, x_previous
+    )
 
 
 @step
 def close_query(scoring: ScoringView, query: Query, count: int) -> None:
+    close_taste(scoring.taste, query.attributes)
     for item in scoring.neighbours[: query.neighbours]:
         _blank(scoring.scratch[np.uint32(item)])
     for item in scoring.candidates.items[:count]:
@@ -148,6 +165,7 @@ def close_query(scoring: ScoringView, query: Query, count: int) -> None:
 @step
 def _blank(scratch: Any) -> None:
     scratch.near, scratch.far, scratch.own_events, scratch.own_age, scratch.is_taken = 0.0, 0.0, 0, 0, False
+    scratch.own_recent = scratch.own_regular = 0.0
 
 
 @step
@@ -166,13 +184,17 @@ def _lifelong_vector(scoring: ScoringView, u: int) -> Lanes:
 def _mark_history(scoring: ScoringView, u: int) -> None:
     history = scoring.facts.history
     start, stop = span(history, u)
-    for place in range(start, stop):
+    recent = regular = np.float32(1)
+    for place in range(stop - 1, start - 1, -1):
         entry = history.entries[place]
         if entry != FORGOTTEN:
             scratch = scoring.scratch[np.uint32(entry >> FLAG_BITS)]
             scratch.is_taken |= excludes(entry, scoring.repeats)
             scratch.own_events += 1
-            scratch.own_age = stop - place
+            if scoring.repeats != REPEAT_NONE:
+                scratch.own_age = scratch.own_age or stop - place
+                scratch.own_recent, scratch.own_regular = scratch.own_recent + recent, scratch.own_regular + regular
+        recent, regular = max(recent * _RECENT_DECAY, _NEGLIGIBLE), max(regular * _REGULAR_DECAY, _NEGLIGIBLE)
 
 
 @step

@@ -12,17 +12,20 @@ import numpy as np
 
 from bpr_stream.explain.history import times_had
 from bpr_stream.records import Floats
+from bpr_stream.state.attributes import attributes_of, row_of
 from bpr_stream.state.model import Model
-from bpr_stream.state.trend import T300, T300K, as_of
+from bpr_stream.state.trend import RATES, T30K, T300, T300K, as_of
 from bpr_stream.titles import shortened, title_in
 
 _NEIGHBOUR, _ALIKE = ("near", "far"), ("context", "lasting", "lifelong", "latest", "taste")
 _SUBJECTS = {
     "history": (*_NEIGHBOUR, *_ALIKE),
-    "own": ("had", "often", "lately", "repeatability"),
+    "own": ("had", "often", "lately", "repeatability", "recently", "regularly"),
+    "fields": ("likeness",),
     "popular": ("trends",),
     "arrival": ("arrival",),
 }
+_SHARED = {"tags": "its {}", "number": "its range of {}", "text": "a word of its {}"}
 _OFTEN = 2.0  # the weight of two users who went straight from one item to the other
 _RISE, _LEAST_RECENT_EVENTS = 1.5, 3  # a trending item's share of the recent events is that many times its usual one
 
@@ -34,11 +37,13 @@ class Phrases:
     def of(self, row: int, shares: Mapping[str, float], usual: Mapping[str, float], pulls: Mapping[str, Floats]) -> str:
         """All three go by feature. `pulls[feature][k]` is what the k-th recent item adds to that share."""
         if not self._model.items.data["count"][row]:
-            return "new, with no events yet"
+            shared = self._by_fields(row, pulls) if shares.get("likeness", 0.0) > 0 else None
+            return ", and ".join(filter(None, ["new, with no events yet", shared]))
         own, others = _by_subject(shares), _by_subject(usual)
         phrases: dict[str, Callable[[], str | None]] = {
             "history": lambda: self._by_history(row, shares, pulls),
             "own": lambda: self._had_it(row),
+            "fields": lambda: self._by_fields(row, pulls),
             "popular": lambda: self._popularity(row),
             "arrival": lambda: "first chosen since their last event",
         }
@@ -67,6 +72,32 @@ class Phrases:
             if is_alike:
                 return f"like {self._name(own)}, which they had"
         return None
+
+    def _by_fields(self, row: int, pulls: Mapping[str, Floats]) -> str | None:
+        """Names the user's item that adds most to the likeness, and the field of their rarest shared attribute."""
+        pull = pulls["likeness"]
+        for k in np.argsort(-pull, kind="stable")[: np.count_nonzero(pull > 0)].tolist():
+            if (own := self._recent[k]) == row:
+                return self._had_it(row)
+            fields = self._fields_by_attribute(row)
+            if shared := sorted(fields.keys() & self._fields_by_attribute(own).keys()):
+                name = fields[min(shared, key=self._attribute_count)]
+                return f"shares {_SHARED[self._model.catalogue.fields[name].type].format(name)} with {self._name(own)}"
+        return None
+
+    def _fields_by_attribute(self, row: int) -> dict[int, str]:
+        catalogue, stored = self._model.catalogue, self._model.attributes.of_items.data["hashes"][row : row + 1]
+        item = catalogue.item(self._model.item_ids.texts[row])
+        return {
+            attribute: name
+            for name in item
+            for attribute in attributes_of([item], {name: catalogue.fields[name].type})["hashes"][0].tolist()
+            if attribute and attribute in stored
+        }
+
+    def _attribute_count(self, attribute: int) -> float:
+        counted = self._model.attributes.view.rows.data[row_of(attribute)]
+        return float(counted["count"] * np.exp((counted["last_seen"] - self._model.clock) * RATES[T30K]))
 
     def _had_it(self, row: int) -> str | None:
         count = self._had[self._model.item_ids.texts[row]]

@@ -144,7 +144,7 @@ class ContextExplainer(Explainer):
     def _basis(self, place: int, row: int) -> str:
         if row in self._now:
             return "factors" if row in self._by_factors else "blend"
-        # Candidates come first in a list, and an item with no events is never one.
+        # Candidates come first in a list, and an item with no events is seldom one.
         was_candidate = place < len(self._candidates) and self._model.items.data["count"][row]
         return "blend" if row in self._candidates or was_candidate else "factors"
 

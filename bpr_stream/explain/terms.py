@@ -26,7 +26,7 @@ from bpr_stream.state.history import FLAG_BITS, recent_items
 from bpr_stream.state.leaders import HEAD_START
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import T3K, trend_prior
-from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, user_vector
 
 NAMES = FEATURES.names or ()
 
@@ -69,7 +69,7 @@ class Terms:
     def of_factors(self, items: Rows) -> Floats:
         shares = np.zeros(len(items), FEATURES)
         model, context = self._model, np.zeros(CONTEXT_ITEMS, np.int32)
-        factor_shares(model.facts, model.item_factors.view.data, self._user, items, context, shares)
+        factor_shares(model.facts, model.item_factors.view.data, model.network.data, self._user, items, context, shares)
         shares["trends"] *= 1 - self._novelty
         return _columns(shares)
 
@@ -108,10 +108,12 @@ def blend_parts(scoring: ScoringView, weights: Records, novelty: float, u: Any, 
 
 
 @kernel
-def factor_shares(facts: Facts, v: Vectors, u: Any, items: Rows, context: Rows, shares: Records) -> None:
+def factor_shares(
+    facts: Facts, v: Vectors, network: Vectors, u: Any, items: Rows, context: Rows, shares: Records
+) -> None:
     """The factor model's x . v and trend prior of `items[n]`, in `shares[n]`."""
     size = 0 if u == NO_ROW else recent_items(facts.history, u, facts.history.users[u].total, context)
-    x = context_vector(v, context, size)
+    x = user_vector(v, network, context, size)
     for n, i in enumerate(items):
         shares[n].context = dot(x, load(v, i))
         shares[n].trends[T3K] = trend_prior(facts.items.data[i], facts.totals[0].clock)

@@ -14,6 +14,7 @@ from bpr_stream.learn.context_sgd import NEGATIVES, Example, apply_example, new_
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
 from bpr_stream.learn.ring_index import RingIndex
+from bpr_stream.learn.sequence import EXAMPLES, SequenceLearner
 from bpr_stream.records import Flags, Records, Rows
 from bpr_stream.state.batch import Join
 from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
@@ -27,6 +28,8 @@ _START_DEVIATION = 0.1
 _MOST_DIVIDED = 16
 _DRIFT_FORGETTING = 3.0
 _PLANNED = 3
+_CHOOSING_EVENTS, _LONG_HISTORY, _MOST_REPEATS = 4096, 40, 0.1
+_EXTRA_BLOCKS = 1  # beyond `model.steps_per_event`
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
 
 
@@ -58,6 +61,9 @@ class ContextLearner(Learner):
         self.parts |= main.parts | {"had_blends": others}
         self._blends = (main, *others.learners.values())
         self._example = new_example()
+        self._sequence = SequenceLearner(model, self.tuning, self._generator.data)
+        self._is_in_blocks = self.parts["is_in_blocks"] = SmallTable(np.bool_, 1)
+        self.parts |= self._sequence.parts
 
     def _defaults(self, shards: int) -> Tuning:
         """A shard sees only its part of the events, so fewer of them span the same time."""
@@ -77,11 +83,45 @@ class ContextLearner(Learner):
             blend.end_run()
 
     def _learn(self, events: Records) -> None:
-        work = self._workspace(len(events))
-        _learn(work, tuple(blend.view(work.facts) for blend in self._blends), events)
+        """The work between events falls on multiples of the clock, so it does not depend on the batches."""
+        work, clock, start = self._workspace(len(events)), self.model.clock, 0
+        blends = tuple(blend.view(work.facts) for blend in self._blends)
+        # Very many blocks are spread over the events, so that no one event holds up the trainer's heartbeat.
+        blocks_each, other_blocks = divmod(self.tuning.steps_per_event + _EXTRA_BLOCKS, EXAMPLES)
+        while start < len(events):
+            in_blocks = self._is_in_blocks.data[0]
+            period = (1 if blocks_each else EXAMPLES) if in_blocks else _CHOOSING_EVENTS
+            stop = min(len(events), start + period - (clock + start) % period)
+            _learn(work, blends, events[start:stop], 1 if in_blocks else self.tuning.steps_per_event)
+            if in_blocks and (clock + stop) % period == 0:
+                had_network, is_whole = self.model.network.size, (clock + stop) % EXAMPLES == 0
+                self._train_blocks(work, blocks_each + other_blocks * is_whole, with_newest=is_whole)
+                if not had_network:
+                    blends = tuple(blend.view(work.facts) for blend in self._blends)
+            if (clock + stop) % _CHOOSING_EVENTS == 0:
+                self._is_in_blocks.data[0] = self._do_blocks_pay(work.ring)
+            start = stop
 
     def replay(self, steps: int) -> None:
-        _take_steps(self._workspace(0), steps, False)
+        work, blocks = self._workspace(0), steps // EXAMPLES * bool(self._is_in_blocks.data[0])
+        self._train_blocks(work, blocks, with_newest=False)
+        _take_steps(work, steps - blocks * EXAMPLES, False)
+
+    def warm_up(self) -> None:
+        self._train_blocks(self._workspace(0), 0, with_newest=True)
+
+    def _train_blocks(self, work: Workspace, old_blocks: int, with_newest: bool) -> None:
+        if old_blocks or with_newest:
+            self._health["steps"] += self._sequence.train(work.ring, work.sums, old_blocks, with_newest)
+
+    def _do_blocks_pay(self, ring: ReservoirView) -> bool:
+        """They need long histories. Where users often come back to the same items, they cost time and gain nothing."""
+        positions = ring.entries["position"][: len(self.reservoir)]
+        if 2 * np.count_nonzero(positions >= _LONG_HISTORY) <= len(positions):
+            return False
+        items, rows = self.model.items.data, ring.entries["item"][: len(self.reservoir)]
+        repeats, firsts = items["repeats"][rows], items["firsts"][rows]
+        return bool(np.mean(repeats / np.maximum(repeats + firsts, 1)) < _MOST_REPEATS)
 
     def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
@@ -101,7 +141,7 @@ class ContextLearner(Learner):
 
 
 @kernel
-def _learn(work: Workspace, blends: tuple[BlendView, ...], events: Records) -> None:
+def _learn(work: Workspace, blends: tuple[BlendView, ...], events: Records, steps: int) -> None:
     """An event teaches with the chance of its influence, so a flood from one user does not fill the ring."""
     facts = work.facts
     for k in range(len(events)):
@@ -121,7 +161,7 @@ def _learn(work: Workspace, blends: tuple[BlendView, ...], events: Records) -> N
             work.sums.data[event.item] *= exp(-_DRIFT_FORGETTING * drift(facts.totals[0]))
             work.sums.changed[event.item] = CHANGED
             push_latest(work.ring, event, position)
-            _take_steps(work, work.tuning.steps_per_event, np.bool_(True))
+            _take_steps(work, steps, np.bool_(True))
 
 
 @kernel

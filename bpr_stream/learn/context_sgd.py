@@ -53,12 +53,12 @@ def apply_example(
         e -= gains[n] * load(v, example.negatives[n])
 
     x_squared, e_squared = dot(x, x), dot(e, e)
-    _move(vectors, sums, i, gain, x, x_squared, _ONE, tuning)
+    move_row(vectors, sums, i, gain, x, x_squared, _ONE, tuning)
     for n in range(negatives):
-        _move(vectors, sums, example.negatives[n], -gains[n], x, x_squared, gains[n] * (_ONE / gain), tuning)
+        move_row(vectors, sums, example.negatives[n], -gains[n], x, x_squared, gains[n] * (_ONE / gain), tuning)
     for k in range(context_size):
         a_k = SHARES[context_size, k]
-        _move(vectors, sums, example.context[k], a_k, e, e_squared, a_k, tuning)
+        move_row(vectors, sums, example.context[k], a_k, e, e_squared, a_k, tuning)
     return loss, auc
 
 
@@ -81,7 +81,7 @@ def _weigh_negatives(
 
 
 @step
-def _move(
+def move_row(
     vectors: View, sums: View, row: Any, scale: float, along: Lanes, along_squared: float, share: Any, tuning: Tuning
 ) -> None:
     """With d = scale along:  A += |d|^2;  eta = rate / sqrt(A + 1);  v = (1 - lambda eta share) v + eta d."""

@@ -89,6 +89,10 @@ class Learner(ABC):
     def replay(self, steps: int) -> None:
         """Take bootstrap steps from the reservoir."""
 
+    def warm_up(self) -> None:
+        """Run the kernels that a stream may need only much later. It trains, so use a toy with 100 events or more."""
+        self.replay(1)
+
     def take_health(self) -> Health:
         health = Health(*self._health[0].item())
         self._health[0] = 0

@@ -53,6 +53,7 @@ class CatalogueMapping(msgspec.Struct, frozen=True):
     fields: dict[str, tuple[tuple[str, ...], FieldType | None]]  # each one's paths and type
     has_registry: bool  # these two can let in messages that were rejected
     max_items: int
+    unlearned: tuple[str, ...] | None = None  # the fields with `learn = false`; None before any field was learned from
 
     @staticmethod
     def of(settings: Settings) -> "CatalogueMapping":
@@ -65,6 +66,7 @@ class CatalogueMapping(msgspec.Struct, frozen=True):
             {name: (field.path, field.type) for name, field in catalogue.fields.items()},
             bool(settings.registry.url),
             settings.limits.max_items,
+            tuple(sorted(name for name, field in catalogue.fields.items() if not field.learn)),
         )
 
     def source_of(self, part: int) -> object:

@@ -46,12 +46,24 @@ _FIRST_BLEND = Blend(
     gates=("always", "newcomer", "experience", "session", "focus"),
 )
 
+
+def _add_sixteen_candidates(arrays: Arrays) -> Arrays:
+    """Each blend's open example has a place for every candidate."""
+    names = [name for name in arrays if name.endswith(("lesson.is_chosen", "lesson.scores"))]
+    return arrays | {name: np.pad(arrays[name], [(0, 0), (0, 16)]) for name in names}
+
+
 # The first is format 1.
 FORMATS = [
     Format(_FIRST_BLEND),
     Format(
         _FIRST_BLEND,
         new_parts=("catalogue", "markets", "had_blends", *(f"{had}.blend_weights" for had in _HAD)),
+    ),
+    Format(
+        _FIRST_BLEND.plus("likeness", "unseen", "recently", "regularly"),
+        new_parts=("attributes", "network", "network_squares", "blocks", "is_in_blocks"),
+        step=_add_sixteen_candidates,
     ),
 ]
 

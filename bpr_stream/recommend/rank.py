@@ -38,6 +38,7 @@ from bpr_stream.records import (
     NO_ROW,
     REPEAT_ALL,
     REPEAT_ONLY,
+    Flags,
     Floats,
     Hashes,
     Longs,
@@ -52,13 +53,15 @@ from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.markets import NO_MARKET
 from bpr_stream.state.model import Model
 from bpr_stream.state.trend import trend_prior
-from bpr_stream.state.user_vector import CONTEXT_ITEMS, context_vector
+from bpr_stream.state.user_vector import CONTEXT_ITEMS, user_vector
 
 _NOBODY = np.array([NO_ROW], np.int32)
 _NO_CAPS = Caps(NO_TAGS, np.zeros(0, np.int32), np.zeros(0, np.int32))
 _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
 _CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
 _MEAN_USERS = 512
+_RARE_EVENTS, _RARITY_STEPS = 20, 4  # an item with this many events has a rarity of a half
+_RARE_LIKENESS = 2.0  # the weight that `likeness` gains at a rarity of 1
 
 
 class Request(NamedTuple):
@@ -69,6 +72,7 @@ class Request(NamedTuple):
     now: float = 0.0  # in Unix seconds; `within_days` counts back from it
     filters: tuple[Filter, ...] = ()  # beside the rules' own
     spare: int = 0  # lists may have this many items more, as far as those come at little cost
+    rarity: float = 0.0  # for similar items: from 0 to 1, how far attributes must stand in for the item's events
 
     def narrowed(self, *filters: Filter) -> "Request":
         return self._replace(filters=self.filters + filters)
@@ -107,7 +111,7 @@ class Ranker(ABC):
         return self._in_markets(self._as_guests(lengths, entries), markets, request)
 
     def similar(self, items: Rows, request: Request) -> Top:
-        """The list of a guest who has had just that item."""
+        """The list of a guest who has had just that item. The fewer events it has, the more its attributes count."""
         # A dislike keeps the item itself out, whatever the rule on repeats.
         entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
         # Where users seldom act twice in a row, the blend has learned little of such a moment.
@@ -118,7 +122,20 @@ class Ranker(ABC):
         request = self.checked(request)
         columns = {field: self.scopes.columns.tags(field) for field in request.rules.same}
         values = (((field, column.of(item)) for field, column in columns.items()) for item in items.tolist())
-        return self._in_groups(guests, (tuple(any_of(*pair) for pair in own if pair[1]) for own in values), request)
+        filters = (tuple(any_of(*pair) for pair in own if pair[1]) for own in values)
+        return self._in_groups(guests, zip(filters, self._rarities(items).tolist(), strict=True), request)
+
+    def has_attributes(self, items: Rows) -> Flags:
+        """Which of these items can have similar items with no event of their own."""
+        first, found = self.model.attributes.of_items.data["hashes"][:, 0], np.zeros(len(items), np.bool_)
+        found[items < len(first)] = first[items[items < len(first)]] != 0
+        return found
+
+    def _rarities(self, items: Rows) -> Floats:
+        """In a few steps, so that many lists can be ranked together. It is 0 for an item with no attributes."""
+        rarities = _RARE_EVENTS / (_RARE_EVENTS + self.model.items.data["count"][items])
+        steps: Floats = np.round(rarities * _RARITY_STEPS) * self.has_attributes(items) / _RARITY_STEPS
+        return steps
 
     def checked(self, request: Request) -> Request:
         """The request with its rules' conditions among its filters."""
@@ -161,17 +178,17 @@ class Ranker(ABC):
         if markets is None:
             return self._lists(audience, request)
         filters = {market: self.market_filters(request.rules, market) for market in set(markets.tolist())}
-        return self._in_groups(audience, map(filters.__getitem__, markets.tolist()), request)
+        return self._in_groups(audience, ((filters[market], 0.0) for market in markets.tolist()), request)
 
-    def _in_groups(self, audience: Audience, own_filters: Iterable[tuple[Filter, ...]], request: Request) -> Top:
-        """Each list has further filters of its own. Those that have the same are ranked together."""
+    def _in_groups(self, audience: Audience, own: Iterable[tuple[tuple[Filter, ...], float]], request: Request) -> Top:
+        """Each list has further filters and a rarity of its own. Those that have the same are ranked together."""
         groups = defaultdict(list)
-        for position, filters in enumerate(own_filters):
-            groups[filters].append(position)
+        for position, group in enumerate(own):
+            groups[group].append(position)
         top = self._new_top(audience, request)
-        for filters, positions in groups.items():
-            some = audience.at(np.array(positions))
-            top.items[positions], top.scores[positions] = self._lists(some, request.narrowed(*filters))
+        for (filters, rarity), positions in groups.items():
+            some, narrowed = audience.at(np.array(positions)), request.narrowed(*filters)._replace(rarity=rarity)
+            top.items[positions], top.scores[positions] = self._lists(some, narrowed)
         return top
 
     def _new_top(self, audience: Audience, request: Request) -> Top:
@@ -234,7 +251,7 @@ class Ranker(ABC):
         v = model.item_factors.view.data if v is None else v
         if queries is None:
             queries, popularity = np.zeros(len(users), v.dtype), 1 - rules.novelty
-            _context_queries(history, v, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
+            _context_queries(history, v, model.network.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
         items, allowed = model.items.view.data, scope.allowed
         return FactorScores(
             queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed
@@ -263,6 +280,9 @@ class ContextRanker(Ranker):
         """What the blend reads for a checked request, and its weights."""
         model, rules = self.model, request.rules
         facts, weights = model.facts._replace(history=history), model.weights_for(rules.repeats)
+        if request.rarity:
+            weights = weights.copy()
+            weights["likeness"][0] += _RARE_LIKENESS * request.rarity
         if not (request.filters or len(model.hidden.ids) or model.settings.catalogue.complete):
             return self._buffers.view(facts, rules.repeats), weights
         scope = self.scopes.get(request.filters, request.now)
@@ -335,10 +355,16 @@ def rank_candidates(scoring: ScoringView, weights: Records, novelty: float, user
 
 
 @kernel
-def _context_queries(history: HistoryView, v: Vectors, users: Rows, context: Rows, queries: Vectors) -> None:
+def _context_queries(
+    history: HistoryView, v: Vectors, network: Vectors, users: Rows, context: Rows, queries: Vectors
+) -> None:
     for row, u in enumerate(users):
         if u != NO_ROW:
-            store(queries, row, context_vector(v, context, recent_items(history, u, history.users[u].total, context)))
+            store(
+                queries,
+                row,
+                user_vector(v, network, context, recent_items(history, u, history.users[u].total, context)),
+            )
 
 
 @kernel

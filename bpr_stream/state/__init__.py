@@ -7,8 +7,9 @@ facts         all that follows from the events with no learning, and the kernel 
 history, trend, neighbours, leaders, influence     the facts, one to a file
 control       what hide, show, erase and merge do, and catalogue updates
 catalogue, markets      the items' fields, and the value that each user's lists must match
+attributes    the fields' values as the model learns from them, with each one's count and best items
 hidden, aliases, eviction      hidden items, merged ids, and who leaves a full model
 blend_schema  the names of the blend's features and gates
-user_vector   a user as a weighted sum of their latest items' vectors
+user_vector   a user's vector, from those of their latest items and a small shared network
 table, ids, change_log  the containers: arrays that know their changed rows, ids to rows, and recent changes
 """

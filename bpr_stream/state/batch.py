@@ -25,6 +25,13 @@ class ControlEffects(msgspec.Struct, frozen=True):
     merged: Sequence[tuple[int, int]] = ()  # the rows of an account and of its new alias
 
 
+class AttributeChange(NamedTuple):
+    """The items whose attributes a change of the catalogue has altered, and their new ones."""
+
+    rows: Rows
+    attributes: Records
+
+
 class Join(NamedTuple):
     """An account was given an alias's history. The positions of each one's events rose by its shift."""
 
@@ -46,6 +53,7 @@ class Batch:
     effects: ControlEffects | None = None
     markets: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of the events; empty if none has one
     catalogue: CatalogueChange | None = None
+    attributes: AttributeChange | None = None
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 
 

@@ -12,6 +12,7 @@ from bpr_stream.state.trend import HALF_LIVES, T3K
 _SCALARS = (
     *("context", "lasting", "lifelong", "latest", "near", "far", "stage", "arrival"),
     *("had", "often", "lately", "repeatability"),
+    *("likeness", "unseen", "recently", "regularly"),
 )
 FEATURES = np.dtype([("trends", np.float32, (len(HALF_LIVES),)), *((name, np.float32) for name in _SCALARS)])
 GATES = ("always", "newcomer", "experience", "session", "focus")

@@ -6,7 +6,9 @@ from itertools import groupby
 import numpy as np
 
 from bpr_stream.records import NO_ROW, ControlOp, FieldType, ItemUpdate, Rows
-from bpr_stream.state.batch import Batch, ControlEffects, no_rows
+from bpr_stream.state.attributes import attributes_of
+from bpr_stream.state.batch import AttributeChange, Batch, ControlEffects, no_rows
+from bpr_stream.state.catalogue import fields_in
 from bpr_stream.state.model import Model
 
 _BATCH_OPS = 4096
@@ -29,7 +31,22 @@ def update_items(model: Model, updates: Sequence[ItemUpdate], types: Mapping[str
         model.grow()
         model.hidden.note_new(new)
         model.change_catalogue(change := model.catalogue.change_for(some, types))
-        yield Batch(new_items=new, gone_items=gone, catalogue=change)
+        altered = _change_attributes(model, [update.id for update in some]) if model.tables.blend else None
+        yield Batch(new_items=new, gone_items=gone, catalogue=change, attributes=altered)
+
+
+def _change_attributes(model: Model, item_ids: list[str]) -> AttributeChange:
+    """Also of an item whose fields are as they were, as the settings may now let the model learn from others."""
+    catalogue, settings = model.catalogue, model.settings.catalogue
+    unlearned = {"item", *settings.item, *(name for name, field in settings.fields.items() if not field.learn)}
+    types = {name: field.type for name, field in catalogue.fields.items() if name not in unlearned}
+    rows = model.item_ids.find(list(dict.fromkeys(item_ids)))
+    rows = rows[rows != NO_ROW]
+    attributes = attributes_of([fields_in(catalogue.entry(row)) for row in rows.tolist()], types)
+    is_altered = model.attributes.differ(rows, attributes)
+    altered = AttributeChange(rows[is_altered], attributes[is_altered])
+    model.attributes.put(*altered, model.items.data, model.clock)
+    return altered
 
 
 def rows_of_person(model: Model, user_id: str) -> Rows:

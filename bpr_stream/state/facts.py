@@ -7,6 +7,7 @@ import numpy as np
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.records import Records
+from bpr_stream.state.attributes import AttributesView, count_attributes
 from bpr_stream.state.history import (
     DISLIKED,
     FLAG_BITS,
@@ -45,6 +46,7 @@ class Facts(NamedTuple):
     totals: Records
     leaders: Records  # empty in a model with no blend, as are the neighbours
     neighbours: View
+    attributes: AttributesView
 
 
 @step
@@ -69,6 +71,7 @@ def observe(facts: Facts, event: Any, share: float) -> None:
         if len(facts.leaders):
             promote(facts.leaders[0], i, facts.items.data[i])
             link_event(facts.neighbours, history, totals, u, i, share)
+            count_attributes(facts.attributes, i, facts.items.data[i], share, totals.clock)
     append(history, u, i << FLAG_BITS | (DISLIKED if event.weight < 0 else REPEATABLE * event.repeatable))
     user.last_seen = totals.clock
 

@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from bpr_stream.records import HAD_RULES, Arrays, Longs
-from bpr_stream.state.batch import Batch, ControlEffects
+from bpr_stream.records import HAD_RULES, Arrays, Longs, Records
+from bpr_stream.state.attributes import ITEM_ATTRIBUTES
+from bpr_stream.state.batch import AttributeChange, Batch, ControlEffects
 from bpr_stream.state.catalogue import CatalogueChange
 from bpr_stream.state.facts import EVENT
 from bpr_stream.state.table import named, packed, unpacked, within
 
-_FACTOR_TABLES = ("item_factors", "user_factors", "blend_weights", *(f"{had}.blend_weights" for had in HAD_RULES))
+_FACTOR_TABLES = (
+    "item_factors",
+    "user_factors",
+    "network",
+    "blend_weights",
+    *(f"{had}.blend_weights" for had in HAD_RULES),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +35,7 @@ class FeedEntry:
         """The names are part of the stored format."""
         batch = self.batch
         arrays = {
-            **named("events", {name: batch.events[name] for name in EVENT.names or ()}),
+            **named("events", _columns(batch.events)),
             "gone_users": batch.gone_users,
             "gone_items": batch.gone_items,
             "user_ids.rows": np.array(batch.new_users, np.int32),
@@ -44,17 +51,18 @@ class FeedEntry:
             arrays["markets"] = batch.markets
         if batch.catalogue:
             arrays["catalogue"] = packed(batch.catalogue)
+        if batch.attributes:
+            arrays |= named("attributes", {"rows": batch.attributes.rows} | _columns(batch.attributes.attributes))
         for table, rows in self.factors.items():
             arrays |= named(table, rows)
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        events = np.empty(len(arrays["events.user"]), EVENT)
-        for name in EVENT.names or ():
-            events[name] = arrays[f"events.{name}"]
+        altered = within("attributes", arrays)
         batch = Batch(
-            events,
+            _records(within("events", arrays), EVENT),
+            attributes=AttributeChange(altered["rows"].copy(), _records(altered, ITEM_ATTRIBUTES)) if altered else None,
             new_users=arrays["user_ids.rows"].tolist(),
             new_items=arrays["item_ids.rows"].tolist(),
             gone_users=arrays["gone_users"].copy(),
@@ -71,3 +79,15 @@ class FeedEntry:
             record_times_ms=arrays["record_times_ms"],
             factors={table: rows for table in _FACTOR_TABLES if (rows := within(table, arrays))},
         )
+
+
+def _columns(records: Records) -> Arrays:
+    return {name: records[name] for name in records.dtype.names or ()}
+
+
+def _records(columns: Arrays, dtype: np.dtype[Any]) -> Records:
+    names = dtype.names or ()
+    records = np.empty(len(columns[names[0]]), dtype)
+    for name in names:
+        records[name] = columns[name]
+    return records

@@ -7,6 +7,7 @@ import numpy as np
 
 from bpr_stream.records import HAD_RULES, LINE_VALUES, Arrays, Events, Longs, Records, Rows, row_type
 from bpr_stream.state.aliases import Aliases
+from bpr_stream.state.attributes import Attributes
 from bpr_stream.state.batch import Batch, Change, ControlEffects, Join, no_rows
 from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
 from bpr_stream.state.catalogue import Catalogue, CatalogueChange
@@ -56,6 +57,8 @@ class Model:
         self.consumed_at = Table(np.uint32)  # by user, in Unix seconds; only a list's expiry depends on it
         self.item_factors = SparseTable(row_type(width))
         self.user_factors = Table(row_type(width))
+        self.network = Table(row_type(width))  # see `user_vector`
+        self.attributes = Attributes()
         self.blend_weights = Table(FEATURES, len(GATES))
         self.blend_weights.data[:] = first_weights()
         self.had_weights = {had: Table(FEATURES) for had in HAD_RULES}  # each is empty until a trainer learns it
@@ -74,17 +77,26 @@ class Model:
             "orders": self._ops,
             "catalogue": self.catalogue,
             "markets": self.markets,
+            "attributes": self.attributes,
         }
         self.factor_parts = {
             "item_factors": self.item_factors,
             "user_factors": self.user_factors,
+            "network": self.network,
             "blend_weights": self.blend_weights,
             **{f"{had}.blend_weights": table for had, table in self.had_weights.items()},
         }
 
     @property
     def facts(self) -> Facts:
-        return Facts(self.history.view, self.items.view, self.totals.view.data, self.leaders.data, self.neighbours.view)
+        return Facts(
+            self.history.view,
+            self.items.view,
+            self.totals.view.data,
+            self.leaders.data,
+            self.neighbours.view,
+            self.attributes.view,
+        )
 
     @property
     def clock(self) -> int:
@@ -161,6 +173,8 @@ class Model:
         if batch.effects:
             self.apply_effects(batch.effects)
         earlier = self.change_catalogue(batch.catalogue) if batch.catalogue else []
+        if batch.attributes:
+            self.attributes.put(*batch.attributes, self.items.data, self.clock)
         for name, arrays in entry.factors.items():
             self.factor_parts[name].restore(arrays)
         return Change(batch, gone_users, gone_items, earlier)

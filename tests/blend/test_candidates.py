@@ -11,8 +11,9 @@ from bpr_stream.blend.features import fill_features
 from bpr_stream.blend.workspace import MOST_CANDIDATES
 from bpr_stream.records import NO_ROW
 from bpr_stream.state.blend_schema import FEATURES, GATES
+from bpr_stream.state.user_vector import NETWORK_ROWS
 from tests.blend import twins
-from tests.state.twins import Event, learned, mixed_events
+from tests.state.twins import Event, learned, mixed_catalogue, mixed_events
 from tests.support.models import main_request
 
 LIST_LENGTH = MOST_CANDIDATES + 50
@@ -32,15 +33,18 @@ class Case(NamedTuple):
 
 @pytest.fixture(
     scope="module",
-    params=[(False, 1000), (True, 1000), (["buy"], 1000), (True, 12)],
-    ids=["no repeats", "repeats", "repeats by type", "short histories"],
+    params=[(False, 1000), (True, 1000), (["buy"], 1000), (True, 12), (False, 1000, True), (True, 1000, True)],
+    ids=["no repeats", "repeats", "repeats by type", "short histories", "catalogue and network", "all and repeats"],
 )
 def cases(request):
     """The candidates and lists of an unknown user, of one with only a dislike, and of others from idle to busy."""
-    repeats, capacity = request.param
+    repeats, capacity, *is_rich = request.param
     events = [*mixed_events(4000, 300, 2500, seed=4), Event(DISLIKER, 0, "hide"), Event(NEWEST, 1, "buy")]
-    recommender, past = learned(events, capacity, repeats)
+    recommender, past = learned(events, capacity, repeats, mixed_catalogue(2500, seed=4) if is_rich else ())
     model, ranker, cases = recommender._model, recommender._ranker, []
+    if is_rich:
+        model.network.grow(NETWORK_ROWS)
+        model.network.data["values"] = np.random.default_rng(4).normal(0, 0.1, model.network.data["values"].shape)
     counts = {item: past.trend_counts(item) for item in past.clicks}
     v, weights = model.item_factors.data["values"].astype(float), model.blend_weights.data.copy()
     for user in model.user_ids.find(list(map(str, ["unknown", DISLIKER, NEWEST, 0, 1, 2, *range(3, 300, 25)]))):
@@ -52,7 +56,7 @@ def cases(request):
         count, candidates = fill_features(scoring, int(user)), scoring.candidates
         assert not any(scoring.scratch[name].any() for name in scoring.scratch.dtype.names)
         found = candidates.items[:count].tolist(), candidates.features[:count].copy(), candidates.gates.copy()
-        query = twins.Query(past, counts, v, int(user), repeats)
+        query = twins.Query(past, counts, v, model.network.data["values"].astype(float), int(user), repeats)
         cases.append(Case(query, *found, weights, top.items[0].tolist(), top.scores[0]))
     assert cases[0].query.user == NO_ROW
     return cases
@@ -89,7 +93,8 @@ def test_a_feature_equals_its_twin(cases, name):
     for case in cases:
         expected = [getattr(twins, name)(case.query, item) for item in case.items]
         np.testing.assert_allclose(case.features[name], expected, rtol=ROUNDING, atol=1e-4)
-    assert any(case.features[name].any() for case in cases) or not cases[0].query.repeats
+    is_used, query = any(case.features[name].any() for case in cases), cases[0].query
+    assert is_used == bool(query.past.attributes) if name in ("likeness", "unseen") else is_used or not query.repeats
 
 
 @pytest.mark.parametrize("name", GATES)

@@ -5,20 +5,36 @@ from collections import Counter
 import numpy as np
 
 from tests import reference
-from tests.state.twins import T3K, T30K, T300
+from tests.state.twins import T3K, T30K, T300, halved
+
+
+class Counts(dict):
+    """The trends of the items that have had an event. Any other's are zero."""
+
+    def __missing__(self, item):
+        return np.zeros(8)
 
 
 class Query:
-    """One user, from the raw events. Only the item vectors `v` come from the model."""
+    """One user, from the raw events. Only the item vectors `v` and the network come from the model."""
 
-    def __init__(self, past, counts, v, user, repeats):
-        self.past, self.counts, self.v, self.user, self.repeats = past, counts, v, user, repeats
+    def __init__(self, past, counts, v, network, user, repeats):
+        self.past, self.counts, self.v, self.user, self.repeats = past, Counts(counts), v, user, repeats
         history = past.history(user)
         self.own = [event.item for event in history]  # newest first
         self.context = [event.item for event in history[:50] if event.weight > 0]
         self.excluded = {event.item for event in history if not self._may_return(event)}
-        self.x = reference.context_vector(v, self.context)
+        self.x = reference.user_vector(v, network, self.context)
         self.near, self.far = self._neighbours(0.7), self._neighbours(0.97)
+        self.shares, shares = Counter(), 0.97 ** np.arange(len(self.context[:20]))
+        for share, h in zip(shares / shares.sum(), self.context, strict=False):
+            self.shares.update(dict.fromkeys(past.attributes.get(h, ()), share))
+        self.everyone = halved(np.arange(past.clock) + 0.5).sum()
+
+    def lift(self, attribute):
+        return np.log1p(
+            0.1 * self.shares[attribute] * (self.everyone + 1) / (self.past.attribute_counts[attribute] + 1)
+        )
 
     def _may_return(self, event):
         return event.weight > 0 and (self.repeats is True or event.type in (self.repeats or ()))
@@ -37,6 +53,12 @@ class Query:
 
 def factor_score(query, item):
     return query.x @ query.v[item] + 0.9 * np.log1p(query.counts[item][T3K])
+
+
+def summed_lift(query, item):
+    own = query.past.attributes.get(item, ())
+    sizes = Counter(field for field, _ in own)
+    return sum(query.lift((field, value)) / np.sqrt(sizes[field]) for field, value in own)
 
 
 # A source gives the scores of the items that it offers, and how many of the best it takes.
@@ -58,7 +80,14 @@ def head(query):
     return {item: factor_score(query, item) for item in query.board(T30K, 1024)}, 40
 
 
-SOURCES = (leaders, habits, neighbours, head)
+def alike(query):
+    common = [attribute for attribute in query.shares if len(query.past.boards[attribute]) > 1]
+    strongest = sorted(common, key=lambda attribute: -query.shares[attribute] * query.lift(attribute))[:6]
+    members = {item: weight for attribute in strongest for item, weight in query.past.board(attribute).items()}
+    return {item: summed_lift(query, item) + np.log1p(weight) for item, weight in members.items()}, 16
+
+
+SOURCES = (leaders, habits, neighbours, head, alike)
 
 
 # Features
@@ -99,7 +128,16 @@ def stage(query, item):
 
 
 def arrival(query, item):
-    return float(bool(query.own) and query.past.clicks[item][0].clock > query.past.clocks[query.user][-1])
+    clicks = query.past.clicks[item]
+    return float(bool(query.own and clicks) and clicks[0].clock > query.past.clocks[query.user][-1])
+
+
+def likeness(query, item):
+    return 0.5 * summed_lift(query, item)
+
+
+def unseen(query, item):
+    return float(item not in query.counts)
 
 
 def had(query, item):
@@ -112,6 +150,14 @@ def often(query, item):
 
 def lately(query, item):
     return 0.3 * (6 - np.log(1 + query.own.index(item))) if item in query.own else 0.0
+
+
+def recently(query, item):
+    return np.log1p(2 * sum(0.5 ** (age / 60) for age, own in enumerate(query.own) if own == item))
+
+
+def regularly(query, item):
+    return np.log1p(2 * sum(0.5 ** (age / 300) for age, own in enumerate(query.own) if own == item))
 
 
 def repeatability(query, item):

@@ -177,6 +177,20 @@ def test_a_changed_mapping_is_followed_through_crashes(shop, real_broker, caplog
     assert (catalogue.item("s1"), "1" in catalogue) == ({"price": 1, "sku": "s1"}, False)
 
 
+def test_a_change_of_what_may_be_learned_has_the_topic_read_again(shop, real_broker):
+    real_broker.create_topic(f"{shop.topic}.catalogue", 1, COMPACT)
+    shop.produce_items([("mug", {"brand": "Alp", "price": 8})])
+
+    def attributes():
+        checkpoints = Checkpoints(shop.redis, Keys(Settings()))
+        model = TrainerState(Settings(), checkpoints, checkpoints.manifest()).model
+        return model.attributes.of_items.data["hashes"].astype(bool).sum()
+
+    for learn, count in (True, 2), (False, 1), (True, 2):
+        with stepped_trainer(shop, {"fields": {"brand": {}, "price": {"learn": learn}}}) as trainer:
+            trainer.until(lambda _, count=count: attributes() == count)
+
+
 def test_a_backfilled_catalogue_stays_and_events_pass_one_that_waits_for_the_registry(shop, real_broker, redis_url):
     model = Stored(redis_url)
     checker = ItemChecker(model.settings, model.state.model.catalogue)

@@ -55,6 +55,35 @@ def test_the_shares_add_up_to_the_rankers_score(settings, user, bases):
     assert recommender.recommend(user, LONG) == ranked
 
 
+def test_the_shares_add_up_with_a_network_too():
+    recommender = taught()
+    recommender._learner.warm_up()
+    recommender._model.network.data["values"] += np.float32(0.05)
+    items, scores = zip(*recommender.recommend("u1", LONG), strict=True)
+    reasons = explained(recommender, "u1", items)
+    assert [sum(reason.shares.values()) for reason in reasons] == pytest.approx(scores, rel=1e-4, abs=1e-4)
+    assert {reason.basis for reason in reasons} == {"blend", "factors"}
+    assert (
+        max(abs(reason.shares.get("shift", 0) - reasons[-1].shares.get("shift", 0)) for reason in reasons[-20:]) < 1e-3
+    )
+
+
+def test_the_phrase_names_the_field_that_an_item_shares_with_one_of_the_users():
+    recommender, random = Recommender(), np.random.default_rng(0)
+    recommender.update_items({"item": k, "brand": k % 300, "category": "gear"} for k in range(3000))
+    users = np.tile(np.arange(2000), 3)  # each keeps to one brand
+    recommender.learn(users.tolist(), (users % 300 + 300 * random.integers(10, size=len(users))).tolist())
+    names = ["Tent", "Stove", "Lamp"]
+    recommender.update_items({"item": name.lower(), "name": name, "brand": "Alp", "category": "gear"} for name in names)
+    recommender.learn(["bob", "ann"], ["stove", "tent"])
+    scores = dict(recommender.recommend("ann", 50))
+    stove, lamp = explained(recommender, "ann", ["stove", "lamp"])
+    assert stove.phrase == "shares its brand with Tent"
+    assert lamp.phrase == "new, with no events yet, and shares its brand with Tent"
+    assert (lamp.basis, next(iter(lamp.because))) == ("blend", "tent")
+    assert lamp.score_now == pytest.approx(scores["lamp"], abs=1e-4)
+
+
 def test_a_recent_item_is_credited_with_its_term_of_the_score():
     recommender = taught()
     recommender.learn(["new", "new"], ["i0", "i1"])

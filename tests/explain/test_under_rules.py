@@ -67,9 +67,14 @@ def test_the_shares_add_up_and_each_phrase_is_true(kind, name):
             phrase, shares = reason.phrase, Counter(reason.shares)
             assert bool(reason.slot) == (phrase == f"reserved for slot {reason.slot}")
             assert reason.slot or "reserved" not in shares
-            assert reason.slot or (phrase == "new, with no events yet") == (counts[item] == 0)
+            assert reason.slot or phrase.startswith("new, with no events yet") == (counts[item] == 0)
             if found := re.search(r"Item number (\d+)", phrase):
                 assert f"i{found[1]}" in had.keys() - {item}
+            if shared := re.search(r"shares (its|a word of its|its range of) (\w+) with Item number (\d+)", phrase):
+                assert shares["likeness"] > 0
+                own, other = (values(items[key], shared[2]) for key in (item, f"i{shared[3]}"))
+                assert shared[1] != "its" or set(own) & set(other)
+                assert shared[1] != "its range of" or 2**-0.5 < own[0] / other[0] < 2**0.5
             if phrase.startswith(("often follows", "has been chosen with")):
                 assert shares["near"] + shares["far"] > 0
             if found := re.search(r"(had it|chosen) (once|\d+ times)", phrase):

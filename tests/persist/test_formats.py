@@ -9,9 +9,11 @@ from bpr_stream.persist.codec import seal, unseal
 from bpr_stream.persist.dead_letters import read_dead_letters
 from bpr_stream.persist.migrations import newest_format
 from bpr_stream.persist.shards import summed_counts
+from bpr_stream.records import ItemUpdate
 from bpr_stream.settings import Settings
-from tests.support.fixture import lists_of, restore
-from tests.support.models import KINDS, stream
+from bpr_stream.state.control import update_items
+from tests.support.fixture import FIRST_WITH_CATALOGUE, SITE_CATALOGUE, lists_of, restore
+from tests.support.models import KINDS, UNTIL_BLOCKS, stream
 from tests.support.stored import Stored, stored_bytes
 
 VERSIONS = range(1, newest_format() + 1)
@@ -33,6 +35,24 @@ def test_each_format_opens_with_its_lists_and_goes_on_learning(redis_url, versio
     stored.learn(*stream(300, seed=1))
     stored.commit()
     assert stored_bytes(Stored(redis_url, prefix=kind).state) == stored_bytes(state)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_from_before_the_network_and_the_attributes_comes_to_learn_both(redis_url, version, monkeypatch):
+    monkeypatch.setattr("bpr_stream.learn.context._MOST_REPEATS", 1)
+    restore(redis.Redis.from_url(redis_url), version)
+    stored, added = Stored(redis_url, prefix="context"), ["likeness", "unseen", "recently", "regularly"]
+    model = stored.state.model
+    assert not any(model.blend_weights.data[name].any() for name in added)
+    assert model.network.size == model.attributes.of_items.size == 0
+
+    updates = [ItemUpdate(f"i{k}", {"brand": f"b{k % 4}"}) for k in range(900)]
+    stored.pass_on(update_items(model, updates, {"brand": "tags"}))
+    stored.learn(*stream(UNTIL_BLOCKS, items=800, seed=1))
+    stored.commit()
+    assert model.blend_weights.data["likeness"].any()
+    assert model.network.data["values"].any(axis=1).all()
+    assert stored_bytes(Stored(redis_url, prefix="context").state) == stored_bytes(stored.state)
 
 
 def assert_explained_as(client, expected):
@@ -67,6 +87,9 @@ def test_a_site_of_each_format_opens_whole_and_is_the_same_after_its_upgrade(red
         assert version == newest_format() or len(state.manifest.layers) == 1
         assert state.overlap.newest_us == (1_700_000_000 + 1999) * 10**6
         assert state.erasures.time_us("u2") > state.overlap.newest_us
+        catalogue, model = SITE_CATALOGUE if version >= FIRST_WITH_CATALOGUE else [], state.model
+        assert [model.catalogue.item(item["item"]) for item in catalogue] == catalogue
+        assert len(model.catalogue) == model.attributes.of_items.data["hashes"].any(axis=1).sum() == len(catalogue)
     counts = msgspec.to_builtins(summed_counts(state.manifest for state in states))
     for name in "events", "users", "items", "rejected", "orders":
         assert counts[name] == site["status"][name] > 0

@@ -128,6 +128,16 @@ def test_every_key_of_every_list_obeys_its_rules(redis_url, kind):
     assert not site.client.keys("bpr:list:a*:user:*")
 
 
+def test_an_item_that_joins_the_catalogue_gets_similar_items_before_any_event(redis_url):
+    site = Site(redis_url, {})
+    site.update({"item": "new", "family": "f3"})
+    site.settle()
+    assert site.items[site.lists("bpr:similar:")["new"]["items"][0]]["family"] == "f3"
+    site.update(removed=["new"])
+    site.settle()
+    assert "new" not in site.lists("bpr:similar:")
+
+
 @pytest.mark.parametrize("how", ["stock", "hide"])
 def test_an_item_that_leaves_or_returns_costs_only_its_own_lists_and_no_reads(redis_url, how):
     site = Site(redis_url, IN_STOCK | {"named": {"aisle": {"per": "category"}}})

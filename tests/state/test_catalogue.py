@@ -132,8 +132,12 @@ def test_an_item_with_no_events_is_listed_and_outlasts_a_flood_of_others(kind):
 
 
 def test_an_item_with_no_events_takes_little_room_in_a_snapshot():
-    sizes = [sum(map(len, state_bytes(with_items(*catalogue(count))).values())) for count in (1000, 2000)]
-    assert sizes[1] - sizes[0] < 1000 * 350
+    """Each of these items also brings an attribute of its own, the number in its title, and one in eight a family."""
+    small, large = (state_bytes(with_items(*catalogue(count))) for count in (1000, 2000))
+    growth = {name: len(large[name]) - len(small[name]) for name in large}
+    of_attributes = sum(size for name, size in growth.items() if name.startswith("attributes.rows."))
+    assert sum(growth.values()) - of_attributes < 1000 * 250
+    assert of_attributes <= 1125 * 144
 
 
 def test_items_that_come_and_go_with_no_events_take_bounded_room():
@@ -153,10 +157,11 @@ def test_a_complete_catalogue_keeps_other_items_out_but_they_are_learned(kind):
     assert ids(model.recommend("stranger")) == ["tent", "mug"]
 
 
-def test_a_catalogue_does_not_change_what_is_learned():
-    plain, (with_catalogue, _) = Recommender(), shop(items=400)
+def test_a_catalogue_changes_what_is_learned_only_by_the_fields_that_may_be_learned():
+    unlearned = {"fields": {name: {"learn": False} for item in catalogue() for name in item}}
+    plain, (with_catalogue, _), (for_rules_only, _) = Recommender(), shop(), shop(catalogue=unlearned)
     plain.learn(*stream(4000, users=100, items=300))
-    assert plain.recommend("u1") == with_catalogue.recommend("u1")
+    assert plain.recommend("u1") == for_rules_only.recommend("u1") != with_catalogue.recommend("u1")
 
 
 def test_a_replica_deltas_and_a_pickle_all_follow_the_catalogue():

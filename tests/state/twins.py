@@ -1,6 +1,7 @@
 """Plain float64 twins of the facts, worked out from a raw list of events."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,19 +36,48 @@ def mixed_events(count, users, items, seed):
     return events[:count]
 
 
-def learned(events, capacity=1000, repeats=False):
+def mixed_catalogue(items, seed):
+    """Tags, numbers and words, for four items in five."""
+    random = np.random.default_rng(seed)
+    return [
+        {
+            "item": str(k),
+            "brand": f"b{int(random.random() ** 2 * 60)}",
+            "category": [f"c{each}" for each in random.permutation(30)[: random.integers(1, 4)]],
+            "title": " ".join(f"Word{each}" for each in random.integers(90, size=random.integers(1, 18))),
+            "price": float(random.uniform(1, 200)),
+        }
+        for k in range(items)
+        if k % 5
+    ]
+
+
+def attributes_of(item):
+    """The first 16 pairs of a field and a value, of an item of `mixed_catalogue`."""
+    pairs = [("brand", item["brand"]), *(("category", each) for each in item["category"])]
+    pairs += [("price", np.floor(2 * np.log2(item["price"]))), *(("title", each) for each in item["title"].split())]
+    return list(dict.fromkeys(pairs))[:16]
+
+
+def learned(events, capacity=1000, repeats=False, catalogue=()):
     """A Recommender that has learned the events, and the `Past` of the same events with its rows for ids."""
     model = Recommender(
         {"events": {"weights": WEIGHTS}, "history": {"capacity": capacity}, "lists": {"repeats": repeats}}
     )
+    model.update_items(catalogue)
+    attributes = {model._model.item_ids.row(item["item"]): attributes_of(item) for item in catalogue}
     users, items, types = ([str(value) for value in column] for column in zip(*events, strict=True))
     model.learn(users, items, types)
     rows = model._model.user_ids.find(users).tolist(), model._model.item_ids.find(items).tolist()
-    return model, Past(list(map(Event, *rows, types)), capacity)
+    return model, Past(list(map(Event, *rows, types)), capacity, attributes)
 
 
 def influence(repeats, load, median_load):
     return 1 / (1 + (repeats / 3) ** 2 + (load / max(1000, 10 * median_load)) ** 8)
+
+
+def halved(events):
+    return 0.5 ** (events / HALF_LIVES[T30K])
 
 
 def drift(known_recently, known_usually):
@@ -67,6 +97,17 @@ def link(row, item, increment, forgetting):
         row[lightest] -= increment
 
 
+def offer(board, item, weight):
+    """A board is a list of at most 16 pairs of an item and its weight."""
+    members, weights = [member for member, _ in board], [each for _, each in board]
+    if item in members:
+        board[members.index(item)] = item, weight
+    elif len(board) < 16:
+        board.append((item, weight))
+    elif weight > min(weights):
+        board[weights.index(min(weights))] = item, weight
+
+
 class Click(NamedTuple):
     """A positive event, as its item sees it."""
 
@@ -78,7 +119,11 @@ class Click(NamedTuple):
 
 
 class Past:
-    def __init__(self, events, capacity):
+    def __init__(self, events, capacity, attributes=()):
+        self.attributes, self.boards = dict(attributes), defaultdict(list)  # a board's weights are as of the clock 0
+        for item, own in self.attributes.items():
+            for attribute in own:
+                offer(self.boards[attribute], item, 0.3)
         self.clock, self.capacity = len(events), capacity
         self.events, self.clocks = defaultdict(list), defaultdict(list)  # by user
         self.clicks, self.neighbours = defaultdict(list), defaultdict(dict)  # by item
@@ -91,6 +136,10 @@ class Past:
                 click = Click(clock, event.weight, share, repeats > 0, len(self.events[event.user]))
                 self.clicks[event.item].append(click)
                 self.link_event(event, share)
+                for attribute in self.attributes.get(event.item, ()):
+                    offer(
+                        self.boards[attribute], event.item, self.trend_counts(event.item, clock)[T30K] / halved(clock)
+                    )
             if clocks := self.clocks.get(event.user):
                 change = 1.005 if clock - 1 - clocks[-1] > self.median_wait else 1 / 1.005
                 self.median_wait = max(0.0, (self.median_wait + 1) * change - 1)
@@ -122,6 +171,17 @@ class Past:
     def trend_counts(self, item, clock=None):
         clocks, weights, shares, _, _ = np.array(self.clicks[item]).T
         return (weights * shares) @ 0.5 ** (((clock or self.clock) - clocks)[:, None] / HALF_LIVES)
+
+    def board(self, attribute):
+        return {item: weight * halved(self.clock) for item, weight in self.boards[attribute]}
+
+    @cached_property
+    def attribute_counts(self):
+        counts = Counter()
+        for item, own in self.attributes.items():
+            count = sum(click.influence * halved(self.clock - click.clock) for click in self.clicks.get(item, ()))
+            counts.update(dict.fromkeys(own, count))
+        return counts
 
     def firsts(self, item):
         return sum(click.influence for click in self.clicks[item] if not click.is_repeat)

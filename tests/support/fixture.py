@@ -1,8 +1,8 @@
 """Stored models of each format, made from synthetic events, which every later version must open.
 
 A format has two files. One has a small model of each kind. The other has a whole site, made through the commands alone:
-two shards, a backfill, live events, hides, merges and erasures. `python -m tests.support.fixture` adds the files that
-are missing. It never replaces one.
+two shards, a backfill, a catalogue, live events, hides, merges and erasures. `python -m tests.support.fixture` adds the
+files that are missing. It never replaces one.
 """
 
 import gzip
@@ -29,6 +29,8 @@ from tests.support.stored import Stored
 FOLDER = Path(__file__).parents[1] / "fixtures"
 USERS = ["u3", "u4", "u5"]
 SITE_USERS = ["u1", "u2", "u3", "u4", "u5", "u6", "u7", "u8", "stranger"]
+SITE_CATALOGUE = [{"item": f"i{k}", "title": f"Item {k}", "brand": f"b{k % 4}", "price": k + 1} for k in range(60, 140)]
+FIRST_WITH_CATALOGUE = 3  # the first format whose site has one
 
 
 def path_of(version, name=""):
@@ -100,7 +102,7 @@ def _small_models(url):
     return {"commands": _commands(made["mf"][0].client), "lists": {kind: lists for kind, (_, lists) in made.items()}}
 
 
-def _site(url, env):
+def _site(url, env, catalogue=()):
     users, items = stream(2400, users=150, items=120)
     with (
         ApacheKafka() as broker,
@@ -114,7 +116,12 @@ def _site(url, env):
         )
         (history := Path(folder, "history.csv")).write_text("user,item,timestamp\n" + "".join(rows))
         site.run("backfill", history, settings={"scale.shards": 2}, env=env)
+        if catalogue:
+            (products := Path(folder, "products.jsonl")).write_text("\n".join(map(json.dumps, catalogue)))
+            site.run("catalogue load", products, env=env)
         service = site.start("run", env=env)
+        if catalogue:
+            service.wait_for(lambda: site.status()["catalogue"]["items"] == len(catalogue))
         site.produce([*({"user": u, "item": i} for u, i in zip(users[2000:], items[2000:], strict=True)), b"not JSON"])
         status = lambda: json.loads(site.run("status", "--json", env=env).stdout)  # noqa: E731
         service.wait_for(lambda: status()["events"] == len(users))
@@ -137,7 +144,7 @@ def main():
     newest = newest_format()
     makers = {
         path_of(newest): _small_models,
-        path_of(newest, "-site"): lambda url: _site(url, {}),
+        path_of(newest, "-site"): lambda url: _site(url, {}, SITE_CATALOGUE),
         path_of(1, "-site"): lambda url: _site(url, released_environment()),
     }
     for path, make in makers.items():

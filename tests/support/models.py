@@ -8,6 +8,7 @@ from bpr_stream.recommend.rank import Request, lists_of_ids
 from bpr_stream.state.table import Since, dump_parts
 
 KINDS = ["context", "mf"]
+UNTIL_BLOCKS = 9000  # events of `stream`, after which the kind `context` has replayed some blocks
 
 
 def stream(count, users=40, items=120, seed=0):

@@ -132,7 +132,7 @@ class Deployment(ExitStack):
         self._flags = ["--kafka", brokers, "--topic", topic, "--redis", redis_url, "--prefix", prefix]
 
     def run(self, command, *arguments, settings=None, env=None, check=True):
-        done = run(command, *self._options(settings), *arguments, env=env)
+        done = run(*command.split(), *self._options(settings), *arguments, env=env)
         assert not (check and done.returncode), done.stderr
         return done
 

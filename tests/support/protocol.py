@@ -35,6 +35,8 @@ CASES = {
     "MovieTweetings": Case("movietweetings"),
     "Retail": Case("online-retail", 150_000),
     "Retail, repeats": Case("online-retail", 150_000, repeats=True),
+    "Beauty": Case("amazon-beauty"),
+    "Journey, repeats": Case("complete-journey", rows=400_000, repeats=True),
 }
 
 

@@ -49,9 +49,9 @@ def warm_up(kind_name: str, factors: int, has_rules: bool) -> None:
     ranker = kind.ranker(model)
     ranker.personal(users, Request(1, Rules()))  # runs out of candidates, and so searches every item too
     ranker.trending(Request(1, Rules()))
-    if has_rules:
-        where = parse_where({"tag": "a"})
-        for _ in update_items(model, [ItemUpdate("item", {"tag": "a"})], {"tag": "tags"}):
+    for _ in update_items(model, [ItemUpdate("item", {"tag": "a"})], {"tag": "tags"}):
+        if has_rules:
+            where = parse_where({"tag": "a"})
             ranker.personal(users, Request(1, Rules(max_per=(("tag", 1),), reserve=(Reservation((1,), where),))))
 
 

@@ -44,10 +44,16 @@ class SimilarLists(ListSet):
         if not len(self._chosen):
             self._settled_clock = self._model.clock
         self.publish(items := self._chosen[:_WRITTEN_ITEMS])
-        self._written.data["clock"][items] = self._model.clock
+        self._written.data["clock"][items] = self._model.clock * self._has_plain_list(items)
         self._written.data["count"][items] = self._model.items.data["count"][items]
         self._chosen = self._chosen[_WRITTEN_ITEMS:]
         self._allowed_at = start + (clock.monotonic() - start) / self._cpu_share
+
+    def publish(self, owners: Rows, only_improved: bool = False) -> int:
+        """An item with no events loses its list when it loses its attributes, as nothing would keep that up to date."""
+        if len(unknown := owners[~self._has_plain_list(owners)]):
+            self._context.store.delete([self.key(each) for each in self.ids.at(unknown.tolist())])
+        return super().publish(owners, only_improved)
 
     def delete(self, item_ids: Sequence[str]) -> None:
         """Delete these items' lists of every name, unless they have come back."""
@@ -59,7 +65,7 @@ class SimilarLists(ListSet):
         if self.rules.same and items:
             self._written.grow(self._model.items.size)
             self._written.clear(np.array(items, np.int32))
-            self._settled_clock = -1
+        self._settled_clock = -1  # any change to the catalogue may bring an item that has no list yet
 
     def forget(self, owners: Rows) -> None:
         super().forget(owners)
@@ -67,8 +73,8 @@ class SimilarLists(ListSet):
         self._written.clear(owners)
 
     def _has_plain_list(self, owners: Rows) -> Flags:
-        has_events: Flags = self._model.items.data["count"][owners] > 0
-        return has_events
+        is_known: Flags = (self._model.items.data["count"][owners] > 0) | self._context.ranker.has_attributes(owners)
+        return is_known
 
     def _rank(self, owners: Rows, request: Request) -> Top:
         return self._context.ranker.similar(owners, request)
@@ -84,7 +90,9 @@ class SimilarLists(ListSet):
         counts, clock = self._model.items.data["count"], float(self._model.clock)
         self._written.grow(len(counts))
         written = self._written.data
-        urgency = (clock - written["clock"]) * (1 + counts - written["count"]) * (counts > 0)
+        urgency = (clock - written["clock"]) * (1 + counts - written["count"])
+        is_known = self._has_plain_list(np.arange(len(counts), dtype=np.int32))
+        urgency = np.where(is_known, urgency, written["clock"])  # the others' lists are to be deleted
         urgency *= np.where(written["clock"], 1, clock)
         most = min(max(_CHOSEN_ITEMS, int(_CHOSEN_SHARE * len(counts))), int(np.count_nonzero(urgency)))
         rows = np.argpartition(-urgency, most - 1)[:most]

@@ -8,17 +8,23 @@ from bpr_stream.state.model import Model
 from bpr_stream.state.table import Since
 
 _BYTES_PER_SECOND = 1_000_000
+_SHARED_BYTES_PER_SECOND = 40_000  # for each shared table: the network about once a second
 _SEARCH_SECONDS = 0.1
 
 
 class FeedBudget:
-    """A batch's own users and items go first. Ten times a second, other changed rows use up what is left."""
+    """A batch's own users and items go first. Ten times a second, other changed rows use up what is left.
+
+    The tables that all users share, the network and each blend's weights, go whole or not at all. Each has a budget of
+    its own.
+    """
 
     def __init__(self, model: Model, clock: Clock) -> None:
         self._model, self._clock = model, clock
         self._bytes, self._filled_at = float(_BYTES_PER_SECOND), clock.monotonic()
         self._search = Timer(clock, _SEARCH_SECONDS)
         self._cursors = dict.fromkeys(model.factor_parts, 0)
+        self._due_at = dict.fromkeys(model.factor_parts, self._filled_at)
 
     def take(self, events: Records) -> dict[str, Arrays]:
         now = self._clock.monotonic()
@@ -31,7 +37,13 @@ class FeedBudget:
         for name, table in self._model.factor_parts.items():
             if not table.size:
                 continue
-            rows = np.unique(own.get(name, events["item"][:0]))[: self._affordable(table.row_bytes)]
+            if name not in own:
+                if search and now >= self._due_at[name] and len(table.changed_rows(Since.FEED)):
+                    self._due_at[name] = now + table.data.nbytes / _SHARED_BYTES_PER_SECOND
+                    table.forget(rows := np.arange(table.size), Since.FEED)
+                    tables[name] = table.dump_rows(rows)
+                continue
+            rows = np.unique(own[name])[: self._affordable(table.row_bytes)]
             self._bytes -= len(rows) * table.row_bytes
             table.forget(rows, Since.FEED)
             if search:

@@ -4,8 +4,10 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
+import numpy as np
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.engine import Engine
@@ -15,6 +17,7 @@ from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.consumer import TopicReader
 from bpr_stream.kafka.election import Election
 from bpr_stream.kafka.producer import ControlSender, Relay
+from bpr_stream.kinds import kind_of
 from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import REDIS_ERRORS, Client
@@ -23,7 +26,7 @@ from bpr_stream.persist.manifest import NewerFormatError, TrainedWith
 from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.persist.ownership import is_vacant
 from bpr_stream.persist.shards import refuse_half_a_backfill
-from bpr_stream.records import Shard
+from bpr_stream.records import Events, ItemUpdate, Shard
 from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, Worker, model_title
 from bpr_stream.services.supervisor import ShardSupervisor
 from bpr_stream.services.trainer.input_warnings import SplitWatch
@@ -31,12 +34,14 @@ from bpr_stream.services.trainer.inputs import Topics, TrainerInputs
 from bpr_stream.services.trainer.pipeline import Pipeline
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
+from bpr_stream.state.control import update_items
 
 log = logging.getLogger("bpr_stream.services.trainer")
 
 _HEARTBEAT_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
 _HANDOVER_SECONDS = 3
+_TOY_EVENTS = 200
 _GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
 _LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
 _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
@@ -51,6 +56,19 @@ def warm_up(settings: Settings) -> None:
     """Meet a bad path or registry address, and compile the kernels, before anyone waits for this trainer."""
     Mapper(settings)
     Engine(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
+    _warm_up_later_kernels(settings.model.kind, settings.model.factors)
+
+
+@cache
+def _warm_up_later_kernels(kind_name: str, factors: int) -> None:
+    """Those that run only once there is a catalogue, or once histories are long."""
+    settings = Settings().replace({"model.kind": kind_name, "model.factors": factors})
+    kind, ids = kind_of(settings), list(map(str, range(_TOY_EVENTS)))
+    learner = kind.learner(model := kind.new_model(settings))
+    events = Events(ids, ids, np.ones(len(ids), np.float32), np.zeros(len(ids), np.bool_), np.zeros(len(ids), np.int64))
+    for batch in chain(update_items(model, [ItemUpdate("0", {"tag": "a"})], {"tag": "tags"}), model.admit(events, 0)):
+        learner.learn(batch)
+    learner.warm_up()
 
 
 class Trainer(Service):

@@ -1,0 +1,188 @@
+"""What the model learns from the catalogue: each item's attributes, and each attribute's count and best items.
+
+An attribute is one value of one field, such as a brand or a word of a title. It is known only by a hash, and its count
+lies in a table of fixed size, so memory is bounded however many values the catalogue has. Two attributes may share a
+row there; whoever takes an item from a row checks that it has the attribute.
+"""
+
+import math
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import least, prefetch, read, write
+from bpr_stream.compiled.maths import exp
+from bpr_stream.records import Arrays, Records, Rows
+from bpr_stream.state.table import CHANGED, Since, Table, View, named, within
+from bpr_stream.state.trend import RATES, T30K, trend_count
+
+MOST_ATTRIBUTES = BOARD = 16
+ITEM_ATTRIBUTES = np.dtype(
+    [
+        ("hashes", np.uint32, (MOST_ATTRIBUTES,)),  # the used places come first; 0 is an unused one
+        ("siblings", np.uint8, (MOST_ATTRIBUTES,)),  # how many of the item's attributes are of the same field
+    ],
+    align=True,
+)
+ATTRIBUTE = np.dtype(
+    [
+        ("weights", np.float32, (BOARD,)),  # the members' T30k, as of `last_seen`
+        ("members", np.int32, (BOARD,)),  # item + 1; 0 is an empty place
+        ("last_seen", np.int64),
+        ("count", np.float32),  # of its items' events, halving as T30k does
+    ],
+    align=True,
+)
+
+_ROWS = 2**18
+_RATE = RATES[T30K]
+_NEW_WEIGHT = 0.3  # on the boards, of an item with no events
+_WORD = re.compile(r"\w+")
+
+
+def attributes_of(items: Sequence[Mapping[str, Any]], types: Mapping[str, str]) -> Records:
+    """Each item's first 16 attributes in the fields that `types` has: tags, then numbers, then words."""
+    order = {"tags": 0, "number": 1, "text": 2}
+    names = sorted((name for name, kind in types.items() if kind in order), key=lambda name: (order[types[name]], name))
+    fields = [(name, types[name], zlib.crc32(f"{name}\0".encode())) for name in names]
+    hashes, siblings, padding = list[int](), list[int](), [0] * MOST_ATTRIBUTES
+    for item in items:
+        own, counts = list[int](), list[int]()
+        for name, kind, seed in fields:
+            if (value := item.get(name)) is not None:
+                texts = _texts(value, kind)[: MOST_ATTRIBUTES - len(own)]
+                own += [zlib.crc32(text.encode(), seed) or 1 for text in texts]
+                counts += [len(texts)] * len(texts)
+        hashes += own + padding[len(own) :]
+        siblings += counts + padding[len(own) :]
+    records = np.zeros(len(items), ITEM_ATTRIBUTES)
+    records["hashes"], records["siblings"] = (np.reshape(each, (-1, MOST_ATTRIBUTES)) for each in (hashes, siblings))
+    return records
+
+
+def _texts(value: Any, kind: str) -> list[str]:
+    """Numbers that are within about 40% of each other count as one value."""
+    if kind == "number":
+        return [str(math.floor(2 * math.log2(value)))] if isinstance(value, int | float) and value > 0 else []
+    if kind == "text":
+        return list(dict.fromkeys(_WORD.findall(str(value).lower())))
+    return value if type(value) is list else [str(value)]
+
+
+class AttributesView(NamedTuple):
+    of_items: Records  # it may end before the last item, and is empty with no catalogue
+    rows: View
+
+
+class _UsedRows(Table):
+    """A large table of which only the rows that were ever written are stored."""
+
+    def __init__(self) -> None:
+        super().__init__(ATTRIBUTE)
+        self._used = np.empty(0, np.intp)
+
+    def changed_rows(self, since: Since) -> NDArray[np.intp]:
+        changed = super().changed_rows(Since.CHECKPOINT)
+        self._used = np.union1d(self._used, changed)
+        return self._used if since is Since.START else changed
+
+    def restore(self, arrays: Arrays) -> None:
+        super().restore(arrays)
+        self._used = np.union1d(self._used, arrays["rows"])
+
+
+class Attributes:
+    def __init__(self) -> None:
+        self.of_items, self._rows = Table(ITEM_ATTRIBUTES), _UsedRows()
+
+    @property
+    def view(self) -> AttributesView:
+        return AttributesView(self.of_items.data, self._rows.view)
+
+    def differ(self, rows: Rows, attributes: Records) -> NDArray[np.bool_]:
+        """Which of these items have other attributes now."""
+        before, is_inside = np.zeros(len(rows), ITEM_ATTRIBUTES), rows < self.of_items.size
+        before[is_inside] = self.of_items.data[rows[is_inside]]
+        is_changed: NDArray[np.bool_] = before != attributes
+        return is_changed
+
+    def put(self, rows: Rows, attributes: Records, items: Records, clock: int) -> None:
+        if len(rows):
+            self.of_items.grow(int(rows.max()) + 1)
+            self._rows.grow(_ROWS)
+            _join(self.view, rows, attributes, items, clock)
+            self.of_items.put(rows, attributes)
+
+    def dump(self, since: Since) -> Arrays:
+        return named("items", self.of_items.dump(since)) | named("rows", self._rows.dump(since))
+
+    def restore(self, arrays: Arrays) -> None:
+        self.of_items.restore(within("items", arrays))
+        self._rows.restore(within("rows", arrays))
+
+
+@step
+def row_of(attribute: Any) -> Any:
+    return np.uint32(attribute) & np.uint32(_ROWS - 1)
+
+
+@step
+def decay_since(row: Any, clock: int) -> Any:
+    """What brings the row's count and weights up to that clock."""
+    return exp((row.last_seen - clock) * _RATE)
+
+
+@step
+def count_of_all(clock: int) -> Any:
+    """What an attribute's count would be if every item had it."""
+    return (1 - exp(-clock * _RATE)) / _RATE
+
+
+@step
+def has_attribute(own: Any, attribute: Any) -> bool:
+    found = False
+    for k in range(MOST_ATTRIBUTES):
+        found |= own.hashes[k] == attribute
+    return found
+
+
+@step
+def count_attributes(attributes: AttributesView, i: int, item: Any, influence: float, clock: int) -> None:
+    """Add an event of item i, which `item` has counted already, to each of its attributes."""
+    if i < len(attributes.of_items):
+        hashes = attributes.of_items[i].hashes
+        for attribute in hashes:
+            prefetch(attributes.rows.data, row_of(attribute))
+        for attribute in hashes:
+            if attribute:
+                _add(attributes.rows, attribute, influence, i, item.trends[T30K], clock)
+
+
+@kernel
+def _join(attributes: AttributesView, rows: Rows, new: Records, items: Records, clock: int) -> None:
+    """An item brings the events that it has had to each attribute that is new to it."""
+    for k, i in enumerate(rows):
+        count = trend_count(items[i], T30K, clock)
+        for attribute in new[k].hashes:
+            if attribute and not has_attribute(attributes.of_items[i], attribute):
+                _add(attributes.rows, attribute, count, i, max(count, _NEW_WEIGHT), clock)
+
+
+@step
+def _add(rows: View, attribute: Any, count: Any, i: int, weight: Any, clock: int) -> None:
+    """The item keeps its place on the attribute's board, or takes that of the lightest member if it is heavier."""
+    row = rows.data[row_of(attribute)]
+    decay = decay_since(row, clock)
+    weights = read(row.weights) * decay
+    write(row.weights, weights)
+    row.count, row.last_seen, rows.changed[row_of(attribute)] = row.count * decay + count, clock, CHANGED
+    place = least(weights)
+    for k in range(BOARD):
+        place = k if row.members[k] == i + 1 else place
+    if row.members[place] == i + 1 or weight > row.weights[place]:
+        row.members[place], row.weights[place] = i + 1, weight

@@ -1,0 +1,52 @@
+"""No kernel is compiled or loaded once a service is at work. Each check needs a process that has run none."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numba.core.dispatcher import Dispatcher
+
+from bpr_stream import Recommender
+from bpr_stream.kinds import kind_of
+from bpr_stream.services.reader import service as reader
+from bpr_stream.services.trainer import service as trainer
+from bpr_stream.settings import Settings
+from bpr_stream.state.feed_entry import FeedEntry
+from tests.support.models import UNTIL_BLOCKS, main_request, stream
+from tests.support.shop import catalogue
+
+
+def signatures():
+    modules = [module for name, module in sys.modules.items() if name.startswith("bpr_stream.")]
+    kernels = (each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher))
+    return {(kernel.__name__, signature) for kernel in kernels for signature in kernel.signatures}
+
+
+def check_trainer():
+    trainer.warm_up(Settings())
+    before, model = signatures(), Recommender()
+    model.update_items(catalogue())
+    model.learn(*stream(UNTIL_BLOCKS, items=40_000))
+    assert model._model.network.size
+    assert signatures() == before
+
+
+def check_reader():
+    reader.warm_up("context", 64, False)
+    before, model, entries = signatures(), Recommender(), []
+    model._learner.learn = lambda batch: entries.append(model._model.describe(batch, 0, np.zeros(0, np.int64), {}))
+    model.update_items(catalogue())
+    kind = kind_of(model.settings)
+    replica = kind.new_model(model.settings)
+    replica.follow(FeedEntry.from_arrays(entries[0].to_arrays()))
+    kind.ranker(replica).trending(main_request(replica, 10))
+    assert replica.attributes.of_items.size
+    assert signatures() == before
+
+
+@pytest.mark.parametrize("check", ["check_trainer", "check_reader"])
+def test_warming_up_covers_a_catalogue_and_long_histories(check):
+    program = f"from tests.services.test_warm_up import {check}; {check}()"
+    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=False).returncode == 0
