@@ -1,40 +1,31 @@
 """The services' own learner and ranker in one object that takes and gives ids. It knows no clock."""
 
-import operator
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError, RejectedError
-from bpr_stream.events.fields import ItemChecker, to_seconds
+from bpr_stream.events.fields import ItemChecker
 from bpr_stream.events.items import ItemExtractor
 from bpr_stream.events.selection import Selection, compare_types
 from bpr_stream.events.values import is_placeholder, to_id, to_type
 from bpr_stream.kinds import kind_of
-from bpr_stream.recommend.rank import Request, lists_of_ids
-from bpr_stream.records import NO_ROW, ControlOp, Events, ItemUpdate, RawEvents
-from bpr_stream.rules import MAIN, parse_where
+from bpr_stream.queries import Id, Queries, to_count, to_ids
+from bpr_stream.records import ControlOp, Events, ItemUpdate, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.control import apply_ops, update_items
 from bpr_stream.state.table import Part, Since, dump_parts, restore_parts
 
-Id = str | int
-Scored = list[tuple[str, float]]
-Where = Mapping[str, Any]
-Time = datetime | float | str
 
-
-class Engine:
+class Engine(Queries):
     def __init__(self, settings: Mapping[str, Any] | Settings | None = None) -> None:
-        self.settings = settings if isinstance(settings, Settings) else Settings.parse(settings or {})
-        kind = kind_of(self.settings)
-        self._model = kind.new_model(self.settings)
-        self._learner, self._ranker = kind.learner(self._model), kind.ranker(self._model)
+        settings = settings if isinstance(settings, Settings) else Settings.parse(settings or {})
+        kind = kind_of(settings)
+        super().__init__(kind.new_model(settings))
+        self._learner = kind.learner(self._model)
         self._selection, self._items = Selection(self.settings), ItemExtractor(self.settings)
 
     def learn(
@@ -50,7 +41,7 @@ class Engine:
         `markets` are the users' values for `lists.match`; None leaves one as it was.
         If any id is bad, nothing is learned.
         """
-        user_ids, item_ids = _ids(users, "user"), _ids(items, "item")
+        user_ids, item_ids = to_ids(users, "user"), to_ids(items, "item")
         names = [None] * len(user_ids) if types is None else [to_type(name) for name in types]
         if not len(user_ids) == len(item_ids) == len(names):
             counts = f"{len(user_ids)} users, {len(item_ids)} items" + (types is not None) * f", {len(names)} types"
@@ -82,7 +73,7 @@ class Engine:
 
     def replay(self, steps: int) -> None:
         """Take that many more bootstrap steps, with no new events."""
-        self._learner.replay(_count(steps, "steps"))
+        self._learner.replay(to_count(steps, "steps"))
 
     def update_items(self, items: Iterable[Mapping[str, Any]]) -> None:
         """Put these items into the catalogue, in place of the fields that they had. If any is bad, nothing changes."""
@@ -103,50 +94,16 @@ class Engine:
     def remove_items(self, *items: Id) -> None:
         """Take these items out of the catalogue. What was learned of them stays."""
         types = {name: field.type for name, field in self._model.catalogue.fields.items()}
-        for batch in update_items(self._model, [ItemUpdate(item, None) for item in _ids(items, "item")], types):
+        for batch in update_items(self._model, [ItemUpdate(item, None) for item in to_ids(items, "item")], types):
             self._learner.learn(batch)
-
-    def recommend(
-        self, user: Id, n: int = 10, *, list: str | None = None, where: Where | None = None, now: Time | None = None
-    ) -> Scored:
-        """The user's best `n` items with their scores; the trending ones if the user is unknown.
-
-        They obey the rules of `[lists]` or of the named `list`, and the conditions in `where`. `within_days` counts
-        back from `now`.
-        """
-        return self.recommend_many([user], n, list=list, where=where, now=now)[0]
-
-    def recommend_many(
-        self,
-        users: Iterable[Id],
-        n: int = 10,
-        *,
-        list: str | None = None,
-        where: Where | None = None,
-        now: Time | None = None,
-    ) -> list[Scored]:
-        rows = self._model.aliases.accounts(self._model.user_ids.find(_ids(users, "user")))
-        request, known = self._request("user", n, list, where, now), rows != NO_ROW
-        known[known] = self._model.history.users.data["total"][rows[known]] > 0
-        personal = self._scored(self._ranker.personal(rows[known], request)) if known.any() else iter(())
-        trending = [] if known.all() else next(self._scored(self._ranker.trending(request)))
-        return [next(personal) if is_known else trending.copy() for is_known in known.tolist()]
-
-    def similar(
-        self, item: Id, n: int = 10, *, list: str | None = None, where: Where | None = None, now: Time | None = None
-    ) -> Scored:
-        """The `n` items most like this one, under the same rules as for `recommend`; none if it is unknown."""
-        rows, request = self._model.item_ids.find([to_id(item, "item")]), self._request("similar", n, list, where, now)
-        found = self._ranker.similar(rows[rows != NO_ROW], request)
-        return next(self._scored(found), [])
 
     def hide(self, *items: Id) -> None:
         """Keep these items out of every list, also if they are not yet known. Their events are still learned."""
-        self._apply_ops([ControlOp("hide", item) for item in _ids(items, "item")])
+        self._apply_ops([ControlOp("hide", item) for item in to_ids(items, "item")])
 
     def show(self, *items: Id) -> None:
         """Undo `hide`."""
-        self._apply_ops([ControlOp("show", item) for item in _ids(items, "item")])
+        self._apply_ops([ControlOp("show", item) for item in to_ids(items, "item")])
 
     def erase(self, user: Id) -> None:
         """Forget the user, with every id that was merged with theirs. A later event starts a new history."""
@@ -176,40 +133,9 @@ class Engine:
         vars(self).update(state["attributes"])
         restore_parts(self._parts(), state["arrays"])
 
-    def _now(self) -> float:
-        """The time for a call that gives none."""
-        return 0.0
-
-    def _request(self, target: str, n: int, name: str | None, where: Where | None, now: Time | None) -> Request:
-        lists = self.settings.lists
-        if (rules := lists.rules.get(MAIN if name is None else name)) is None:
-            known = f"The settings have {', '.join(lists.named)}." if lists.named else "The settings have none."
-            raise InputError(f"There is no list {name!r:.120} under lists.named. {known}")
-        try:
-            rules = rules if where is None else rules.narrowed(parse_where(where))
-        except ValueError as error:
-            raise InputError(f"Bad value for where: {error}.") from None
-        seconds = self._now() if now is None else to_seconds(now)
-        return Request(_count(n, "n"), rules.of_target(target), seconds)
-
     def _parts(self) -> dict[str, Part]:
         return {**self._model.fact_parts, **self._model.factor_parts, **self._learner.parts}
 
     def _apply_ops(self, ops: list[ControlOp]) -> None:
         for batch in apply_ops(self._model, ops):
             self._learner.learn(batch)
-
-    def _scored(self, top: Top) -> Iterator[Scored]:
-        return (list(zip(*pair, strict=True)) for pair in lists_of_ids(top, self._model.item_ids.texts))
-
-
-def _ids(values: Iterable[Id], role: str) -> list[str]:
-    if isinstance(values, str | bytes):
-        raise InputError(f"Expected a list of {role} ids, not the single text {values!r:.60}.")
-    return [to_id(value, role) for value in values]
-
-
-def _count(value: int, name: str) -> int:
-    if operator.index(value) < 0:
-        raise InputError(f"{name} is {value}; it must be 0 or more.")
-    return operator.index(value)
