@@ -18,9 +18,11 @@ from bpr_stream.cli.drop import drop
 from bpr_stream.cli.evaluate import evaluate
 from bpr_stream.cli.explain import explain
 from bpr_stream.cli.export import export
+from bpr_stream.cli.export_lists import export_lists
 from bpr_stream.cli.models import models
 from bpr_stream.cli.recommend import recommend
 from bpr_stream.cli.send import send
+from bpr_stream.cli.serve import serve
 from bpr_stream.cli.services import publish, run, train
 from bpr_stream.cli.status import status
 from bpr_stream.cli.terminal import report_error
@@ -34,8 +36,8 @@ _YOUNG_OBJECTS = 50_000
 
 @click.group(
     commands=[
-        *(demo, evaluate, backfill, train, publish, run, send, catalogue, hide, show, erase, merge),
-        *(recommend, explain, status, dead_letters, export, models, drop, doctor),
+        *(demo, evaluate, backfill, train, publish, run, serve, send, catalogue, hide, show, erase, merge),
+        *(recommend, explain, status, dead_letters, export, export_lists, models, drop, doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
