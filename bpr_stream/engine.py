@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bpr_stream.queries import Id, Queries, to_count, to_ids
 from bpr_stream.records import ControlOp, Events, ItemUpdate, RawEvents
 from bpr_stream.settings import Settings
 from bpr_stream.state.control import apply_ops, update_items
+from bpr_stream.state.markets import hashes_of
 from bpr_stream.state.table import Part, Since, dump_parts, restore_parts
 
 
@@ -35,10 +37,12 @@ class Engine(Queries):
         types: Iterable[str | None] | None = None,
         *,
         markets: Iterable[Id | None] | None = None,
+        baskets: Iterable[Id | None] | None = None,
     ) -> None:
         """Learn events, oldest first. `types` are what `events.weights` and `lists.repeats` refer to.
 
-        `markets` are the users' values for `lists.match`; None leaves one as it was.
+        `markets` are the users' values for `lists.match`; None leaves one as it was. `baskets` are order ids, or
+        None for an event of no order; where `lists.together` is set, only its types count.
         If any id is bad, nothing is learned.
         """
         user_ids, item_ids = to_ids(users, "user"), to_ids(items, "item")
@@ -46,12 +50,12 @@ class Engine(Queries):
         if not len(user_ids) == len(item_ids) == len(names):
             counts = f"{len(user_ids)} users, {len(item_ids)} items" + (types is not None) * f", {len(names)} types"
             raise InputError(f"Each event needs one user and one item, but there are {counts}.")
-        values = [] if markets is None else [None if each in (None, "") else to_id(each, "market") for each in markets]
-        if markets is not None and len(values) != len(names):
-            raise InputError(
-                f"There are {len(names)} events, but {len(values)} markets. Give None where one is unknown."
-            )
-        events, _ = self._selection.apply(RawEvents(user_ids, item_ids, names, np.zeros(len(names), np.int64), values))
+        times_us = np.zeros(len(names), np.int64)
+        raw = RawEvents(user_ids, item_ids, names, times_us, _optional_ids(markets, "market", len(names)))
+        numbers = None if baskets is None else hashes_of(_optional_ids(baskets, "basket", len(names))).view(np.int64)
+        events, kept = self._selection.apply(raw, baskets=numbers)
+        if numbers is not None and (types is None or not self.settings.lists.together):
+            events = replace(events, baskets=numbers[kept] * (events.weights > 0))
         if names and not len(events):
             self._warn_of_unlisted(Counter(names))
         self.learn_events(events)
@@ -139,3 +143,12 @@ class Engine(Queries):
     def _apply_ops(self, ops: list[ControlOp]) -> None:
         for batch in apply_ops(self._model, ops):
             self._learner.learn(batch)
+
+
+def _optional_ids(values: Iterable[Id | None] | None, role: str, events: int) -> list[str | None]:
+    if values is None:
+        return []
+    ids = [None if each in (None, "") else to_id(each, role) for each in values]
+    if len(ids) != events:
+        raise InputError(f"There are {events} events, but {len(ids)} {role}s. Give None where one is unknown.")
+    return ids

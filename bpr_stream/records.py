@@ -1,7 +1,7 @@
 """The plain records that travel between stages. An id is the user's text; a row is our dense integer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 MAX_ID_BYTES = 256
 NO_ROW = -1
+NO_BASKET = 0  # also the time of every event in a file that has no times
 LINE_VALUES = 16  # float32 values in a cache line; factors are padded with zeros to whole lines
 
 # Which of a user's own items a list may hold. The last also leaves out every item that they have not had.
@@ -65,6 +66,8 @@ class Events:
     repeatable: Flags  # whether `lists.repeats` names the event's type
     times_us: Longs
     markets: Sequence[str | None] = ()
+    # A user's events with the same number are one basket. It is empty if no type counts for `lists.together`.
+    baskets: Longs = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return len(self.users)
@@ -77,6 +80,7 @@ class Events:
             self.repeatable[part],
             self.times_us[part],
             self.markets[part],
+            self.baskets[part],
         )
 
 

@@ -56,7 +56,9 @@ class Rules:
         return bool(self.where or self.reserve or self.grouping_fields)
 
     def of_target(self, target: str) -> Self:
-        """Without the rules that do not apply to lists for a `user`, the `trending` ones, or `similar` items."""
+        """Without the rules that do not apply to lists of this kind: `user`, `trending`, `similar` or `together`."""
+        if target == "together":
+            return type(self)(self.name, self.size, self.targets, self.where, self.max_per)
         if not (self.match or self.per or self.same):
             return self
         if target == "similar":

@@ -44,7 +44,7 @@ class Mapper:
     def __init__(self, settings: Settings, overlap: Overlap | None = None, erasures: Erasures | None = None) -> None:
         self._extractor, self._selection = EventExtractor(settings), Selection(settings)
         self._overlap, self._erasures = overlap or Overlap(), erasures or Erasures()
-        self._registry = open_registry(settings)
+        self._registry, self._has_baskets = open_registry(settings), bool(settings.lists.together)
 
     def message(self, record: Record) -> object:
         """The decoded message, in which the `events` paths are looked up. Raises RejectedError."""
@@ -80,7 +80,9 @@ class Mapper:
         # By the earlier of the two times, as a client's clock may be far ahead.
         is_kept = self._erasures.is_kept(raw.users, np.minimum(raw.times_us, times_us[owners]))
         is_new = self._overlap.is_new(raw)
-        events, kept = self._selection.apply(raw, is_new & is_kept)
+        # A message is one basket, also if its items have times of their own.
+        baskets = raw.times_us[owners.searchsorted(owners)] if self._has_baskets else None
+        events, kept = self._selection.apply(raw, is_new & is_kept, baskets)
         outcomes = {"ignored_id": ~kept, "erased_user": ~is_kept, "before_backfill": ~is_new, "counted": kept}
         ignored = _count_ignored(values[:count], owners, outcomes, failed)
         owners = owners[kept]

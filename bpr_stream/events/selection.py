@@ -8,7 +8,7 @@ import numpy as np
 
 from bpr_stream.errors import InputError
 from bpr_stream.presets import PRESETS
-from bpr_stream.records import Events, Flags, Floats, RawEvents
+from bpr_stream.records import NO_BASKET, Events, Flags, Floats, Longs, RawEvents
 from bpr_stream.settings import Settings
 
 # Weights saturate at these sizes, so that none overflows float32 in a kernel or vanishes in it.
@@ -27,14 +27,18 @@ class Selection:
         self._ignored_items = frozenset(settings.events.ignore_items + placeholders)
         repeats = settings.lists.repeats
         self._repeatable = frozenset(() if isinstance(repeats, bool) else repeats)
+        self._bought = frozenset(settings.lists.together)
 
     def weigh(self, types: Sequence[str | None]) -> Floats:
         if not self._weights:
             return np.ones(len(types), np.float32)
         return np.fromiter(map(self._weights.get, types, repeat(0.0)), np.float32, len(types))
 
-    def apply(self, raw: RawEvents, wanted: Flags | None = None) -> tuple[Events, Flags]:
-        """The events to learn, and which of `raw` they are. Events outside `wanted` are left out too."""
+    def apply(self, raw: RawEvents, wanted: Flags | None = None, baskets: Longs | None = None) -> tuple[Events, Flags]:
+        """The events to learn, and which of `raw` they are. Events outside `wanted` are left out too.
+
+        An event's basket goes by its time, unless `baskets` has a number for each.
+        """
         count, weights = len(raw), self.weigh(raw.types)
         kept = weights != 0 if wanted is None else (weights != 0) & wanted
         for ignored, ids in (self.ignored_users, raw.users), (self._ignored_items, raw.items):
@@ -43,11 +47,15 @@ class Selection:
         repeatable = np.zeros(count, bool)
         if self._repeatable:
             repeatable = np.fromiter(map(self._repeatable.__contains__, raw.types), bool, count)
+        bought = np.empty(0, np.int64)
+        if self._bought:
+            is_bought = np.fromiter(map(self._bought.__contains__, raw.types), bool, count) & (weights > 0)
+            bought = np.where(is_bought, raw.times_us if baskets is None else baskets, NO_BASKET)[kept]
         if kept.all():
-            return Events(raw.users, raw.items, weights, repeatable, raw.times_us, raw.markets), kept
+            return Events(raw.users, raw.items, weights, repeatable, raw.times_us, raw.markets, bought), kept
         users, items = (list(compress(ids, kept.tolist())) for ids in (raw.users, raw.items))
         markets = list(compress(raw.markets, kept.tolist()))
-        return Events(users, items, weights[kept], repeatable[kept], raw.times_us[kept], markets), kept
+        return Events(users, items, weights[kept], repeatable[kept], raw.times_us[kept], markets, bought), kept
 
 
 def left_out_message(seen: Counter[str | None], settings: Settings) -> str:

@@ -33,6 +33,9 @@ class Keys:
     def similar(self, item_id: str, name: str = MAIN) -> str:
         return f"{self.prefix}:{_of_list(name)}similar:{item_id}"
 
+    def together(self, item_id: str) -> str:
+        return f"{self.prefix}:together:{item_id}"
+
     def trending_of(self, name: str, market: str | None = None, value: str | None = None) -> str:
         of_market = "" if market is None else f"market:{quote(market, safe='')}:"
         return f"{self.prefix}:{of_market}{_of_list(name)}trending" + ("" if value is None else f":{value}")
@@ -40,7 +43,7 @@ class Keys:
     @property
     def list_starts(self) -> list[str]:
         """How the key of every list but the main trending one starts."""
-        return [self.user(""), self.similar(""), f"{self.prefix}:list:", f"{self.prefix}:market:"]
+        return [self.user(""), self.similar(""), self.together(""), f"{self.prefix}:list:", f"{self.prefix}:market:"]
 
     def person(self, user_id: str) -> str:
         return f"{self._shared}:person:{user_id}"

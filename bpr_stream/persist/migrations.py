@@ -45,6 +45,7 @@ _FIRST_BLEND = Blend(
     ),
     gates=("always", "newcomer", "experience", "session", "focus"),
 )
+_SECOND_BLEND = _FIRST_BLEND.plus("likeness", "unseen", "recently", "regularly")
 
 
 def _add_sixteen_candidates(arrays: Arrays) -> Arrays:
@@ -61,10 +62,11 @@ FORMATS = [
         new_parts=("catalogue", "markets", "had_blends", *(f"{had}.blend_weights" for had in _HAD)),
     ),
     Format(
-        _FIRST_BLEND.plus("likeness", "unseen", "recently", "regularly"),
+        _SECOND_BLEND,
         new_parts=("attributes", "network", "network_squares", "blocks", "is_in_blocks"),
         step=_add_sixteen_candidates,
     ),
+    Format(_SECOND_BLEND, new_parts=("baskets",)),
 ]
 
 

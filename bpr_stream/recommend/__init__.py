@@ -7,5 +7,6 @@ scopes        the items that pass some conditions, with leader boards of their o
 filling       the kernels that fill a list within its caps
 novelty       the blend with popularity taken out
 exact         the exact search over every item, by the factors alone
+together      what is bought with the items of a cart
 cross_shard   the lists that need what several shards know
 """

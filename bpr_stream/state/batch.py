@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bpr_stream.records import Hashes, Records, Rows
+from bpr_stream.records import Hashes, Longs, Records, Rows
 from bpr_stream.state.catalogue import CatalogueChange
 from bpr_stream.state.facts import EVENT
 
@@ -52,6 +52,7 @@ class Batch:
     gone_items: Rows = field(default_factory=no_rows)
     effects: ControlEffects | None = None
     markets: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of the events; empty if none has one
+    baskets: Longs = field(default_factory=lambda: np.empty(0, np.int64))  # the same
     catalogue: CatalogueChange | None = None
     attributes: AttributeChange | None = None
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed

@@ -3,11 +3,11 @@
 import numpy as np
 
 from bpr_stream.compiled.jit import kernel
-from bpr_stream.records import Flags, Longs, Rows
+from bpr_stream.records import Flags, Longs, Records, Rows
 from bpr_stream.state.facts import Facts
 from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, clear, span
 from bpr_stream.state.neighbours import SLOTS
-from bpr_stream.state.table import CHANGED
+from bpr_stream.state.table import CHANGED, View
 
 _EVICTED_PART = 16  # many go at once, as removing references takes a pass over the model
 _PROBATION_PART = 4
@@ -41,19 +41,25 @@ def forget_users(facts: Facts, users: Rows) -> None:
 @kernel
 def forget_items(facts: Facts, users: int, is_gone: Flags) -> None:
     """Take the items out of the first `users` histories, the neighbours and the leader boards."""
-    history, neighbours = facts.history, facts.neighbours
+    history = facts.history
     for u in range(users):
         start, stop = span(history, u)
         for place in range(start, stop):
             if history.entries[place] != FORGOTTEN and is_gone[history.entries[place] >> FLAG_BITS]:
                 history.entries[place], history.changed[u] = FORGOTTEN, CHANGED
-    for leaders in facts.leaders:
+    unlink_items(facts.leaders, facts.neighbours, is_gone)
+
+
+@kernel
+def unlink_items(boards: Records, neighbours: View, is_gone: Flags) -> None:
+    """Where there are no boards, there are no neighbours either."""
+    for leaders in boards:
         for place in range(len(leaders.keys)):
             if leaders.members[place] and is_gone[leaders.members[place] - 1]:
                 leaders.members[place], leaders.keys[place] = 0, 0.0
         for board in range(len(leaders.floors)):
             leaders.floors[board] = 0.0
-    for i in range(len(is_gone) if len(facts.leaders) else 0):
+    for i in range(len(is_gone) if len(boards) else 0):
         row = neighbours.data[i]
         for slot in range(SLOTS):
             if row.members[slot] and (is_gone[i] or is_gone[row.members[slot] - 1]):

@@ -49,6 +49,8 @@ class FeedEntry:
             arrays["steering"] = packed(batch.effects)
         if len(batch.markets):
             arrays["markets"] = batch.markets
+        if len(batch.baskets):
+            arrays["baskets"] = batch.baskets
         if batch.catalogue:
             arrays["catalogue"] = packed(batch.catalogue)
         if batch.attributes:
@@ -69,6 +71,7 @@ class FeedEntry:
             gone_items=arrays["gone_items"].copy(),
             effects=unpacked(arrays["steering"], ControlEffects) if "steering" in arrays else None,
             markets=arrays.get("markets", np.empty(0, np.uint64)),
+            baskets=arrays["baskets"].copy() if "baskets" in arrays else np.empty(0, np.int64),
             catalogue=unpacked(arrays["catalogue"], CatalogueChange) if "catalogue" in arrays else None,
         )
         return cls(

@@ -25,6 +25,12 @@ def influence(user: Any, totals: Any, repeats: int) -> float:
 
 
 @step
+def repeat_influence(repeats: int) -> float:
+    """As `influence`, for a user whose load is ordinary."""
+    return 1 / (1 + (repeats / _HALF_AT_REPEATS) ** 2)
+
+
+@step
 def add_load(user: Any, totals: Any) -> None:
     """Count one more event of this user, and move the median towards their load."""
     user.load, median = _next_load(user, totals), max(totals.median_load, 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 from bpr_stream.records import HAD_RULES, LINE_VALUES, Arrays, Events, Longs, Records, Rows, row_type
 from bpr_stream.state.aliases import Aliases
 from bpr_stream.state.attributes import Attributes
+from bpr_stream.state.baskets import Baskets
 from bpr_stream.state.batch import Batch, Change, ControlEffects, Join, no_rows
 from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
 from bpr_stream.state.catalogue import Catalogue, CatalogueChange
@@ -58,7 +59,7 @@ class Model:
         self.item_factors = SparseTable(row_type(width))
         self.user_factors = Table(row_type(width))
         self.network = Table(row_type(width))  # see `user_vector`
-        self.attributes = Attributes()
+        self.attributes, self.baskets = Attributes(), Baskets()
         self.blend_weights = Table(FEATURES, len(GATES))
         self.blend_weights.data[:] = first_weights()
         self.had_weights = {had: Table(FEATURES) for had in HAD_RULES}  # each is empty until a trainer learns it
@@ -78,6 +79,7 @@ class Model:
             "catalogue": self.catalogue,
             "markets": self.markets,
             "attributes": self.attributes,
+            "baskets": self.baskets,
         }
         self.factor_parts = {
             "item_factors": self.item_factors,
@@ -149,7 +151,8 @@ class Model:
             rows = np.empty(count, EVENT)
             rows["user"], rows["item"] = self.aliases.accounts(users[:count]), items[:count]
             rows["weight"], rows["repeatable"] = part.weights[:count], part.repeatable[:count]
-            batch = Batch(rows, *new, *gone, markets=hashes_of(part.markets[:count] if any(part.markets) else ()))
+            markets, baskets = hashes_of(part.markets[:count] if any(part.markets) else ()), part.baskets[:count]
+            batch = Batch(rows, *new, *gone, markets=markets, baskets=baskets if baskets.any() else baskets[:0])
             self._prepare(batch, consumed_at)
             yield batch
             start, gone = start + count, (no_rows(), no_rows())
@@ -216,6 +219,7 @@ class Model:
             self.item_ids.release(items)
             self.items.clear(items)
             self.item_factors.clear(items)
+            self.baskets.forget_items(items)
             self.item_changes.reset()
             self.totals.data["item_left_at"] = self.clock
         if not len(users):
@@ -234,6 +238,8 @@ class Model:
         self.items.grow(items)
         self.neighbours.grow(items if self.tables.blend else 0)
         self.item_factors.grow(items)
+        if self.baskets.clock:
+            self.baskets.grow(users, items)
 
     def _merge(self, account: int, alias: int) -> Join | None:
         """Events have no times here, so the history of whichever id was active last goes after the other."""
@@ -258,6 +264,7 @@ class Model:
         forget_users(self.facts, users)
         self.consumed_at.clear(users)
         self.markets.clear(users)
+        self.baskets.forget_users(users)
         self.user_factors.clear(users if self.tables.user_factors else no_rows())
 
     def _prepare(self, batch: Batch, consumed_at: int) -> None:
@@ -268,5 +275,8 @@ class Model:
         self.consumed_at.put(users, consumed_at)
         if len(batch.markets):
             self.markets.note(users, batch.markets)
+        if len(batch.baskets):
+            self.baskets.grow(self.history.users.size, self.items.size)
+            self.baskets.add(batch.events, batch.baskets)
         self.item_events.add(items)
         self.item_changes.add(items[self.items.data["count"][items] == 0])

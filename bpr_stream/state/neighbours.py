@@ -23,7 +23,7 @@ NEIGHBOURS = np.dtype(
 )
 
 _WINDOW_ITEMS, _STEP_DECAY, _BACKWARD = 5, 0.7, 0.5
-_MEMORY = 1000.0  # a row's weights fall to 1 / e while this much is added to it
+MEMORY = 1000.0  # a row's weights fall to 1 / e while this much is added to it
 _RECENT_EVENTS, _USUAL_EVENTS, _DRIFT_BELOW = 1000, 100_000, 0.7
 
 
@@ -34,12 +34,12 @@ def link_event(neighbours: View, history: HistoryView, totals: Any, u: int, i: i
     start, rows = max(start, stop - _WINDOW_ITEMS), neighbours.data
     for place in range(start, stop):
         prefetch(rows, max(0, liked_item(history.entries[place])))
-    increment, forgetting = influence, 1 / _MEMORY + drift(totals)
+    increment, forgetting = influence, 1 / MEMORY + drift(totals)
     for place in range(stop - 1, start - 1, -1):
         h = liked_item(history.entries[place])
         if h != NO_ROW and h != i:
-            was_known = _link(rows[h], i, increment, forgetting)
-            _link(rows[i], h, _BACKWARD * increment, forgetting)
+            was_known = link(rows[h], i, increment, forgetting)
+            link(rows[i], h, _BACKWARD * increment, forgetting)
             neighbours.changed[h] = neighbours.changed[i] = CHANGED
             if place == stop - 1:
                 totals.known_recently += influence * (was_known - totals.known_recently) / _RECENT_EVENTS
@@ -55,7 +55,7 @@ def drift(totals: Any) -> float:
 
 
 @step
-def _link(row: Any, item: int, increment: float, forgetting: float) -> bool:
+def link(row: Any, item: int, increment: float, forgetting: float) -> bool:
     """An absent item takes the lightest slot if that is no heavier than the increment, and else wears it down.
 
     Returns whether the item was there.

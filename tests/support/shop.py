@@ -63,3 +63,17 @@ def within_caps(items, max_per):
 
 def ids(scored):
     return [item for item, _ in scored]
+
+
+PHONES = 6
+
+
+def orders(count, seed=0):
+    """Users, items, types and order numbers. Shoppers compare phones, and buy one with its case and a snack."""
+    random, rows = np.random.default_rng(seed), []
+    for order in range(1, count + 1):
+        user, phone = f"u{random.integers(50)}", random.integers(PHONES)
+        rows += [(user, f"phone{(phone + k) % PHONES}", "view", order) for k in (1, 2, 0)]
+        bought = [f"phone{phone}", f"case{phone}", f"snack{random.integers(40)}"]
+        rows += [(user, str(item), "purchase", order) for item in random.permutation(bought)]
+    return [list(column) for column in zip(*rows, strict=True)]

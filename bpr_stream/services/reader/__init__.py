@@ -6,6 +6,6 @@ scheduler, user_queue   what is written next, and the users who wait
 context       what every kind of list needs
 list_set      what all lists of one kind and one name share
 rule_watch, holdings    which items have left or returned, and which lists hold them
-user_lists, similar_lists, trending_lists, sliced_lists     the kinds of list
+user_lists, item_lists, trending_lists, sliced_lists        the kinds of list
 refresh       the background work that keeps idle lists right
 """

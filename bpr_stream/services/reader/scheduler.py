@@ -9,10 +9,10 @@ import numpy as np
 
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.item_lists import ItemLists, SimilarLists, TogetherLists
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.refresh import ListDeletions, Sweep, Upkeep
 from bpr_stream.services.reader.replica import FeedUpdate, Replica
-from bpr_stream.services.reader.similar_lists import SimilarLists
 from bpr_stream.services.reader.sliced_lists import SlicedLists, delete_slices
 from bpr_stream.services.reader.trending_lists import TrendingLists
 from bpr_stream.services.reader.user_lists import UserLists
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _BATCH_USERS = 256
 _OVERDUE_USERS = 128
 _TURNS_WHILE_REMOVING = 8
+_TOGETHER_CPU_SHARE = 0.1
 
 
 class _Task(Protocol):
@@ -43,8 +44,8 @@ class ListScheduler:
         clock = max(0, clock - has_missed_ops)  # control messages do not move the clock
 
         self._trending = TrendingLists(context)
-        self._users, self._similar, self._sliced = _list_sets(context)
-        sets: list[ListSet] = [*self._users, *self._similar, *self._sliced]
+        self._users, self._of_items, self._sliced = _list_sets(context)
+        sets: list[ListSet] = [*self._users, *self._of_items, *self._sliced]
         self._upkeep = [Upkeep(context, lists) for lists in sets]
         self._watches = [*self._trending.watches, *(lists.watch for lists in sets)]
         self._problems: dict[str, str] = {}
@@ -53,7 +54,7 @@ class ListScheduler:
         self._sweep = Sweep(context, self._users)
         self._rounds = [each for upkeep in self._upkeep for each in upkeep.rounds]
         self._turns = deque[_Task]([*self._rounds, *self._sliced])
-        self._idle_work: list[_Task] = [self._sweep, *self._similar]
+        self._idle_work: list[_Task] = [self._sweep, *self._of_items]
 
         # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
         self._queue, self._overdue, missed = UserQueue(), UserQueue(), replica.users_seen_after(clock)
@@ -78,8 +79,8 @@ class ListScheduler:
         self._queue.add(update.users, update.clocks, update.record_times_ms)
         if change := update.change:
             before = self._model.clock - max(1, len(change.batch.events))
-            for deletions, gone in zip(self._deletions, (change.gone_users, change.gone_items), strict=False):
-                deletions.add(gone, before)
+            for number, deletions in enumerate(self._deletions):
+                deletions.add(change.gone_items if number else change.gone_users, before)
             for lists in self._users if change.gone_users else ():
                 lists.forget(change.batch.gone_users)
             if change.gone_items:
@@ -143,13 +144,15 @@ class ListScheduler:
         self._context.metrics.events.set(self._model.clock)
 
     def _list_deletions(self, clock: int) -> list[ListDeletions]:
+        """Those of users' lists, and then of each kind of items' lists."""
         context, keys, totals = self._context, self._context.keys, self._model.totals.data[0]
         starts = [keys.user("", name) for name in context.list_names]
         starts += [keys.person("")] if context.exchange else []  # a user's part may outlast their list
         deletions = [ListDeletions(self._users[0].delete, context.store, starts, clock, int(totals["user_left_at"]))]
-        if self._similar:
-            starts, left_at = [keys.similar("", name) for name in context.list_names], int(totals["item_left_at"])
-            deletions.append(ListDeletions(self._similar[0].delete, context.store, starts, clock, left_at))
+        for lists in {lists.SOURCE: lists for lists in self._of_items}.values():
+            deletions.append(
+                ListDeletions(lists.delete, context.store, lists.keys_of(""), clock, int(totals["item_left_at"]))
+            )
         return deletions
 
     def _mark_trends_stale(self) -> None:
@@ -177,8 +180,8 @@ class ListScheduler:
         self._problems = problems
 
     def _note_evicted(self, items: Rows) -> None:
-        for similar in self._similar:
-            similar.forget(items)
+        for lists in self._of_items:
+            lists.forget(items)
         for upkeep in self._upkeep:
             upkeep.lists.watch.note_evicted(items)
 
@@ -221,21 +224,22 @@ class ListScheduler:
             self._context.metrics.freshness.observe(max(0.0, now - time_ms / 1000))
 
 
-def _list_sets(context: ListContext) -> tuple[list[UserLists], list[SimilarLists], list[SlicedLists]]:
+def _list_sets(context: ListContext) -> tuple[list[UserLists], list[ItemLists], list[SlicedLists]]:
     """The main list's come first. Every shard writes its own users' lists, and shard 0 the others."""
     settings, every = context.settings.lists, list(context.settings.lists.rules.values())
     users = [UserLists(context, rules) for rules in every if "user" in rules.targets]
     if context.keys.shard:
         return users, [], []
-    of_items = [rules for rules in every if "similar" in rules.targets and settings.similar_cpu_share]
+    similar = [rules for rules in every if "similar" in rules.targets and settings.similar_cpu_share]
+    of_items: list[ItemLists] = [
+        SimilarLists(context, each, settings.similar_cpu_share / len(similar)) for each in similar
+    ]
+    if settings.together:
+        of_items.append(TogetherLists(context, settings.main, _TOGETHER_CPU_SHARE))
     sliced = []
     for rules in every:
         if "trending" in rules.targets and (rules.match or rules.per):
             sliced.append(SlicedLists(context, rules))
         else:  # it may have had some under its earlier rules
             delete_slices(context, rules.name, context.store.slices(rules.name))
-    return (
-        users,
-        [SimilarLists(context, rules, settings.similar_cpu_share / len(of_items)) for rules in of_items],
-        sliced,
-    )
+    return users, of_items, sliced

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,7 @@ from bpr_stream.persist.lists import ListStore
 from bpr_stream.persist.manifest import NewerFormatError
 from bpr_stream.persist.shards import no_such_shard
 from bpr_stream.recommend.rank import Request
+from bpr_stream.recommend.together import together
 from bpr_stream.records import Events, ItemUpdate, Shard
 from bpr_stream.rules import Reservation, Rules, parse_where
 from bpr_stream.services.reader.context import ListContext
@@ -38,17 +40,19 @@ _ASK_SECONDS = 0.5
 
 
 @cache
-def warm_up(kind_name: str, factors: int, has_rules: bool) -> None:
+def warm_up(kind_name: str, factors: int, has_rules: bool, has_baskets: bool) -> None:
     """Compile or load the reader's kernels on a toy model, so that no click has to wait for them."""
     settings = Settings().replace({"model.kind": kind_name, "model.factors": factors})
     kind, users = kind_of(settings), np.zeros(1, np.int32)
     model = kind.new_model(settings)
     event = Events(["user"], ["item"], np.ones(1, np.float32), np.zeros(1, np.bool_), np.zeros(1, np.int64))
-    for batch in model.admit(event, 0):
+    for batch in model.admit(replace(event, baskets=np.ones(int(has_baskets), np.int64)), 0):
         observe_all(model.facts, batch.events)
     ranker = kind.ranker(model)
     ranker.personal(users, Request(1, Rules()))  # runs out of candidates, and so searches every item too
     ranker.trending(Request(1, Rules()))
+    if has_baskets:
+        together(ranker, users, Request(1, Rules()))
     for _ in update_items(model, [ItemUpdate("item", {"tag": "a"})], {"tag": "tags"}):
         if has_rules:
             where = parse_where({"tag": "a"})
@@ -131,8 +135,9 @@ class ReaderLoop:
     def _load(self) -> None:
         head, old = self._checkpoints.head(), self._replica
         if head.manifest and not old:  # before the claim, while the reader before this one is still at work
-            stored, lists = head.manifest.for_reading(self._settings).model, self._settings.lists.rules.values()
-            warm_up(stored.kind, stored.factors, any(rules.needs_catalogue for rules in lists))
+            stored, lists = head.manifest.for_reading(self._settings).model, self._settings.lists
+            has_rules = any(rules.needs_catalogue for rules in lists.rules.values())
+            warm_up(stored.kind, stored.factors, has_rules, bool(lists.together))
             head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
         if head.manifest is None:
             problem = f"Redis holds no model {self._settings.model.name!r} yet"

@@ -55,7 +55,8 @@ _HURRIED_BYTES_PER_SECOND = 4 * 10**6
 def warm_up(settings: Settings) -> None:
     """Meet a bad path or registry address, and compile the kernels, before anyone waits for this trainer."""
     Mapper(settings)
-    Engine(settings.replace({"events.weights": {}})).learn(["user"], ["item"])
+    baskets = ["basket"] * 2 if settings.lists.together else None
+    Engine(settings.replace({"events.weights": {}})).learn(["user"] * 2, ["item", "other"], baskets=baskets)
     _warm_up_later_kernels(settings.model.kind, settings.model.factors)
 
 

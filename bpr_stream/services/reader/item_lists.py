@@ -1,14 +1,17 @@
-"""Writes the lists of similar items on a budget: first for items that have none, then the busiest and oldest."""
+"""Writes each item's similar items, and what is bought with it, on a budget: missing lists first, then the busiest."""
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.recommend.rank import Request
-from bpr_stream.records import NO_ROW, Flags, Rows
+from bpr_stream.recommend.together import together
+from bpr_stream.records import NO_ROW, Flags, Longs, Rows
 from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
@@ -20,32 +23,39 @@ _CHOSEN_SHARE = 0.005
 _WRITTEN = np.dtype([("clock", np.int64), ("count", np.int64)])  # the model's and the item's, at its last list
 
 
-class SimilarLists(ListSet):
-    BATCH = 128
+class ItemLists(ListSet):
+    SOURCE: ClassVar[str]
 
     def __init__(self, context: ListContext, rules: Rules, cpu_share: float) -> None:
-        super().__init__(context, rules.of_target("similar"), context.model.item_ids)
+        super().__init__(context, rules.of_target(self.SOURCE), context.model.item_ids)
         self._written, self._chosen = Table(_WRITTEN), np.empty(0, np.int32)
         self._cpu_share, self._allowed_at, self._settled_clock = cpu_share, 0.0, 0
 
-    def key(self, owner_id: str) -> str:
-        return self._context.keys.similar(owner_id, self.rules.name)
+    @property
+    @abstractmethod
+    def _progress(self) -> tuple[int, Longs]:
+        """How many events these lists have learned from: in all, and by item."""
+
+    @abstractmethod
+    def keys_of(self, item_id: str) -> list[str]:
+        """The item's keys of this kind, under every list's name."""
 
     @property
     def due_at(self) -> float:
-        return math.inf if self.watch.problem or self._settled_clock == self._model.clock else self._allowed_at
+        return math.inf if self.watch.problem or self._settled_clock == self._progress[0] else self._allowed_at
 
     def work(self) -> None:
         clock, start = self._context.clock, self._context.clock.monotonic()
         if start < self.due_at:
             return
+        events, counts = self._progress
         if not len(self._chosen):
             self._chosen = self._choose()
         if not len(self._chosen):
-            self._settled_clock = self._model.clock
+            self._settled_clock = events
         self.publish(items := self._chosen[:_WRITTEN_ITEMS])
-        self._written.data["clock"][items] = self._model.clock * self._has_plain_list(items)
-        self._written.data["count"][items] = self._model.items.data["count"][items]
+        self._written.data["clock"][items] = events * self._has_plain_list(items)
+        self._written.data["count"][items] = counts[items]
         self._chosen = self._chosen[_WRITTEN_ITEMS:]
         self._allowed_at = start + (clock.monotonic() - start) / self._cpu_share
 
@@ -59,7 +69,7 @@ class SimilarLists(ListSet):
         """Delete these items' lists of every name, unless they have come back."""
         context, rows = self._context, self.ids.find(item_ids).tolist()
         gone = [item_id for item_id, row in zip(item_ids, rows, strict=True) if row == NO_ROW]
-        context.store.delete([context.keys.similar(each, name) for each in gone for name in context.list_names])
+        context.store.delete([key for each in gone for key in self.keys_of(each)])
 
     def note_regrouped(self, items: Sequence[int]) -> None:
         if self.rules.same and items:
@@ -72,22 +82,14 @@ class SimilarLists(ListSet):
         self._written.grow(self._model.items.size)
         self._written.clear(owners)
 
-    def _has_plain_list(self, owners: Rows) -> Flags:
-        is_known: Flags = (self._model.items.data["count"][owners] > 0) | self._context.ranker.has_attributes(owners)
-        return is_known
-
-    def _rank(self, owners: Rows, request: Request) -> Top:
-        return self._context.ranker.similar(owners, request)
-
     def _write(self, owners: Rows, top: Top) -> None:
         context, expires_at = self._context, int(self._context.clock.time()) + self._context.settings.lists.ttl_seconds
         keys = map(self.key, self.ids.at(owners.tolist()))
-        context.store.write(zip(keys, context.values(top, "similar"), itertools.repeat(expires_at)))
-        context.metrics.similar.inc(len(owners))
+        context.store.write(zip(keys, context.values(top, self.SOURCE), itertools.repeat(expires_at)))
 
     def _choose(self) -> Rows:
         """The most urgent items, by (all events since the item's list) x (1 + its own among them)."""
-        counts, clock = self._model.items.data["count"], float(self._model.clock)
+        clock, counts = float(self._progress[0]), self._progress[1]
         self._written.grow(len(counts))
         written = self._written.data
         urgency = (clock - written["clock"]) * (1 + counts - written["count"])
@@ -97,3 +99,49 @@ class SimilarLists(ListSet):
         most = min(max(_CHOSEN_ITEMS, int(_CHOSEN_SHARE * len(counts))), int(np.count_nonzero(urgency)))
         rows = np.argpartition(-urgency, most - 1)[:most]
         return rows[np.argsort(-urgency[rows])].astype(np.int32)
+
+
+class SimilarLists(ItemLists):
+    BATCH, SOURCE = 128, "similar"
+
+    def key(self, owner_id: str) -> str:
+        return self._context.keys.similar(owner_id, self.rules.name)
+
+    def keys_of(self, item_id: str) -> list[str]:
+        return [self._context.keys.similar(item_id, name) for name in self._context.list_names]
+
+    @property
+    def _progress(self) -> tuple[int, Longs]:
+        return self._model.clock, self._model.items.data["count"]
+
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        is_known: Flags = (self._model.items.data["count"][owners] > 0) | self._context.ranker.has_attributes(owners)
+        return is_known
+
+    def _rank(self, owners: Rows, request: Request) -> Top:
+        return self._context.ranker.similar(owners, request)
+
+    def _write(self, owners: Rows, top: Top) -> None:
+        super()._write(owners, top)
+        self._context.metrics.similar.inc(len(owners))
+
+
+class TogetherLists(ItemLists):
+    BATCH, SOURCE = 32, "together"
+
+    def key(self, owner_id: str) -> str:
+        return self._context.keys.together(owner_id)
+
+    def keys_of(self, item_id: str) -> list[str]:
+        return [self.key(item_id)]
+
+    @property
+    def _progress(self) -> tuple[int, Longs]:
+        return self._model.baskets.clock, self._model.baskets.items.data["count"]
+
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        return self._model.baskets.counts(owners) > 0
+
+    def _rank(self, owners: Rows, request: Request) -> Top:
+        tops = (together(self._context.ranker, cart, request) for cart in owners[:, None])
+        return Top(*map(np.concatenate, zip(*tops, strict=True)))

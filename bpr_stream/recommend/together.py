@@ -1,0 +1,135 @@
+"""Ranks what is bought together with a cart. The candidates are its items' partners, and the bestsellers.
+
+With w the weight of a candidate j among the partners of the cart's item i, W the sum of that row, and T an item's count
+of baskets at some half-life:
+
+    share    = sum over i of w / (W_i + 3)
+    closest  = max over i of w / sqrt((T300k_i + 3) (T300k_j + 3))
+    score    = 0.45 ln(1 + 2 T3k_j) + 0.3 ln(1 + 2 T300k_j) + 0.4 ln(1 + 100 share) + 1.1 ln(1 + 100 closest)
+
+A partner also gains 0.95 x . v_j + 0.3 likeness_j, for a user who had had the cart. A mere bestseller does not, as
+those two favour alternatives as much as complements.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpr_stream.blend.taste import Taste, likeness_of, new_taste, open_taste
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.lanes import load, prefetch, read, total, zeros
+from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.recommend.filling import Caps, extend_lists
+from bpr_stream.recommend.rank import Ranker, Request
+from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors
+from bpr_stream.state.attributes import AttributesView
+from bpr_stream.state.baskets import CART_ITEMS, BasketsView
+from bpr_stream.state.leaders import HEAD_START
+from bpr_stream.state.model import Model
+from bpr_stream.state.neighbours import SLOTS
+from bpr_stream.state.trend import T3K, T300K, trend_count
+
+_CANDIDATE = np.dtype([("item", np.int32), ("share", np.float32), ("closest", np.float32), ("score", np.float32)])
+_SCATTER, _PRIOR = 40503, 3.0
+
+
+class _Scratch(NamedTuple):
+    candidates: Records
+    places: Rows  # a hash table by item, at most a quarter full: the item's position among the candidates, plus 1
+    taste: Taste
+    shares: Floats  # of the cart's items in that taste
+
+
+def together(ranker: Ranker, items: Rows, request: Request) -> Top:
+    """One list for these items, of which the last 64 choose it. Where candidates run out, trending items follow.
+
+    The cart's own items are left out, and count towards the caps of `max_per`.
+    """
+    model, checked = ranker.model, ranker.checked(request)
+    top, one = new_top(1, min(request.n + request.spare, model.items.size)), np.zeros(1, np.int64)
+    cart, wanted = np.array(list(dict.fromkeys(items[::-1].tolist())), np.int32), min(request.n, top.items.size)
+    if not (len(cart) and wanted and model.baskets.clock):
+        return top
+    caps = _caps_after(cart, ranker, request)
+    found, scores = scored_candidates(model, cart[:CART_ITEMS])
+    is_kept = ranker.scopes.get(checked.filters, checked.now).allowed[found] & ~np.isin(found, cart[CART_ITEMS:])
+    order = np.flatnonzero(is_kept)[np.argsort(-scores[is_kept], kind="stable")]
+    extend_lists(top, one, Top(found[order][None], scores[order][None]), caps, False)
+    if top.items[0, wanted - 1] == NO_ROW:
+        # Each item of the cart or the list may turn away as many as a cap lets in.
+        n = wanted + (wanted + len(cart)) * int(caps.limits.sum() or 1)
+        more = ranker.trending(request._replace(n=n, spare=0))
+        is_new = ~np.isin(more.items[0], cart)
+        extend_lists(top, one, Top(more.items[0, is_new][None], more.scores[0, is_new][None]), caps, True)
+    return top
+
+
+def scored_candidates(model: Model, cart: Rows) -> tuple[Rows, Floats]:
+    """The cart has 1 to CART_ITEMS distinct items, which are left out."""
+    most, shares = len(cart) * (1 + SLOTS) + HEAD_START, np.full(len(cart), 1 / len(cart), np.float32)
+    scratch = _Scratch(np.zeros(most, _CANDIDATE), np.zeros(4 * most + 1, np.int32), new_taste(len(cart)), shares)
+    count = _score(model.baskets.view, model.item_factors.view.data, model.attributes.view, model.clock, cart, scratch)
+    found = scratch.candidates[len(cart) : count]
+    return found["item"], found["score"]
+
+
+def _caps_after(cart: Rows, ranker: Ranker, request: Request) -> Caps:
+    caps = ranker._caps(request.rules)
+    if request.rules.max_per:
+        caps.counts[:] = ranker.scopes.columns.tags(*dict(request.rules.max_per)).counts(cart)
+    return caps
+
+
+@kernel
+def _score(
+    baskets: BasketsView, v: Vectors, attributes: AttributesView, clock: int, cart: Rows, scratch: _Scratch
+) -> int:
+    """Fill in the candidates, with the cart's own items first. Returns how many there are."""
+    count, lines, x = np.int64(0), baskets.clock[0], zeros(v)
+    for i in cart:
+        count = max(count, 1 + _position(scratch, i, count))
+        x += load(v, i)
+    for member in baskets.leaders[0].members[:HEAD_START]:
+        count = max(count, 1 + _position(scratch, member - 1, count)) if member else count
+    for i in cart:
+        count = _add_partners(baskets, i, scratch, count)
+    x *= len(cart) ** -0.75
+    has_taste = open_taste(scratch.taste, attributes, cart, scratch.shares, clock)
+    for each in scratch.candidates[len(cart) : count]:
+        recent = trend_count(baskets.items.data[each.item], T3K, lines)
+        lasting = trend_count(baskets.items.data[each.item], T300K, lines)
+        each.score = 0.45 * ln(1 + 2 * recent) + 0.3 * ln(1 + 2 * lasting)
+        if each.share:
+            each.score += 0.4 * ln(1 + 100 * each.share) + 1.1 * ln(1 + 100 * each.closest / np.sqrt(lasting + _PRIOR))
+            each.score += 0.95 * dot(x, load(v, each.item))
+            each.score += 0.3 * likeness_of(scratch.taste, attributes, each.item) if has_taste else 0.0
+    return count
+
+
+@step
+def _add_partners(baskets: BasketsView, i: int, scratch: _Scratch, count: Any) -> Any:
+    row, own = baskets.partners.data[i], trend_count(baskets.items.data[i], T300K, baskets.clock[0])
+    whole, root = total(read(row.weights)) + _PRIOR, np.sqrt(own + _PRIOR)
+    for slot in range(SLOTS):
+        if row.members[slot]:
+            prefetch(baskets.items.data, row.members[slot] - 1)
+            position = _position(scratch, row.members[slot] - 1, count)
+            count = max(count, position + 1)
+            each = scratch.candidates[position]
+            weight = row.weights[slot]
+            each.share, each.closest = each.share + weight / whole, max(each.closest, weight / root)
+    return count
+
+
+@step
+def _position(scratch: _Scratch, item: Any, count: Any) -> Any:
+    """Where the item stands among the `count` candidates. A new one is put after them."""
+    place = np.int64(item) * _SCATTER % len(scratch.places)
+    while scratch.places[place]:
+        if scratch.candidates[scratch.places[place] - 1].item == item:
+            return np.int64(scratch.places[place] - 1)
+        place = (place + 1) % len(scratch.places)
+    scratch.places[place], scratch.candidates[count].item = count + 1, item
+    return count
