@@ -36,14 +36,14 @@ from bpr_stream.state.table import (
 _FEATURES = FEATURES.itemsize // 4
 _WEIGHTS = _FEATURES * len(GATES)
 _FIRST_STEP = 0.3
-_STEP_GROWTH = 1e-7  # keeps the steps from shrinking to nothing, so that the weights can follow a change
+_STEP_GROWTH = 5e-7  # keeps the steps from shrinking to nothing, so that the weights can follow a change
 _G, _K = 0, 1
 
 # For examples at the start of a run, and inside one. One in `period` is taken: it starts at the first figure, grows
 # by one every `slowing` chances, and stops at the second. A young model needs examples; an old one needs speed.
 _PERIODS = np.array([(1, 32), (4, 64)])
-_SLOWING = np.array([5000, 10_000])
-_POSITIVE_EVENTS = np.array([8, 2])
+_SLOWING = 10_000
+_POSITIVE_EVENTS = np.array([32, 2])  # at the start of a run, enough for most of a large basket
 
 OPEN_EXAMPLE = np.dtype(
     [
@@ -122,7 +122,7 @@ def collect_example(blend: BlendView, event: Any) -> None:
     example.user = event.user + 1
     if not example.candidates:
         example.chances[inside] += 1
-        period = min(_PERIODS[inside, 0] + example.chances[inside] // _SLOWING[inside], _PERIODS[inside, 1])
+        period = min(_PERIODS[inside, 0] + example.chances[inside] // _SLOWING, _PERIODS[inside, 1])
         if example.chances[inside] % period == 0:
             _start(blend, np.int64(event.user), _POSITIVE_EVENTS[inside])
     example.events_left -= example.candidates > 0

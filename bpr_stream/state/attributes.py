@@ -8,7 +8,8 @@ row there; whoever takes an item from a row checks that it has the attribute.
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,31 +48,33 @@ _WORD = re.compile(r"\w+")
 
 def attributes_of(items: Sequence[Mapping[str, Any]], types: Mapping[str, str]) -> Records:
     """Each item's first 16 attributes in the fields that `types` has: tags, then numbers, then words."""
-    order = {"tags": 0, "number": 1, "text": 2}
-    names = sorted((name for name, kind in types.items() if kind in order), key=lambda name: (order[types[name]], name))
-    fields = [(name, types[name], zlib.crc32(f"{name}\0".encode())) for name in names]
-    hashes, siblings, padding = list[int](), list[int](), [0] * MOST_ATTRIBUTES
-    for item in items:
-        own, counts = list[int](), list[int]()
-        for name, kind, seed in fields:
-            if (value := item.get(name)) is not None:
-                texts = _texts(value, kind)[: MOST_ATTRIBUTES - len(own)]
-                own += [zlib.crc32(text.encode(), seed) or 1 for text in texts]
-                counts += [len(texts)] * len(texts)
-        hashes += own + padding[len(own) :]
-        siblings += counts + padding[len(own) :]
-    records = np.zeros(len(items), ITEM_ATTRIBUTES)
-    records["hashes"], records["siblings"] = (np.reshape(each, (-1, MOST_ATTRIBUTES)) for each in (hashes, siblings))
+    names = [name for kind in _TEXTS for name in sorted(types) if types[name] == kind]
+    records, used = np.zeros(len(items), ITEM_ATTRIBUTES), np.zeros(len(items), np.int64)
+    for name in names:  # a field at a time, which is several times faster than an item at a time
+        values, to_texts = (item.get(name) for item in items), _TEXTS[types[name]]
+        texts = [() if value is None else to_texts(value)[:MOST_ATTRIBUTES] for value in values]
+        counts, seed = np.fromiter(map(len, texts), np.int64, len(texts)), zlib.crc32(f"{name}\0".encode())
+        hashes = np.fromiter(map(zlib.crc32, map(str.encode, chain.from_iterable(texts)), repeat(seed)), np.uint32)
+        owners = np.repeat(np.arange(len(items)), counts)
+        places = np.arange(len(owners)) + (used + counts - counts.cumsum())[owners]
+        fits, kept = places < MOST_ATTRIBUTES, np.minimum(counts, MOST_ATTRIBUTES - used)
+        at = owners[fits], places[fits]
+        records["hashes"][at], records["siblings"][at] = np.maximum(hashes[fits], 1), kept[at[0]]
+        used += kept
     return records
 
 
-def _texts(value: Any, kind: str) -> list[str]:
+def _size_of(value: Any) -> list[str]:
     """Numbers that are within about 40% of each other count as one value."""
-    if kind == "number":
-        return [str(math.floor(2 * math.log2(value)))] if isinstance(value, int | float) and value > 0 else []
-    if kind == "text":
-        return list(dict.fromkeys(_WORD.findall(str(value).lower())))
-    return value if type(value) is list else [str(value)]
+    return [str(math.floor(2 * math.log2(value)))] if isinstance(value, int | float) and value > 0 else []
+
+
+# By the type of a field, in the order in which they are taken.
+_TEXTS: dict[str, Callable[[Any], list[str]]] = {
+    "tags": lambda value: value if type(value) is list else [str(value)],
+    "number": _size_of,
+    "text": lambda value: list(dict.fromkeys(_WORD.findall(str(value).lower()))),
+}
 
 
 class AttributesView(NamedTuple):

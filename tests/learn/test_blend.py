@@ -36,7 +36,7 @@ def plain_newton_step(weights, steps, gates, gradient):
     """The inverse of P gains g g', and the weights move by the new P times g."""
     g = np.outer(gates, gradient).ravel()
     steps = np.linalg.inv(np.linalg.inv(steps) + np.outer(g, g))
-    return weights + steps @ g, steps + 1e-7 * np.diag(steps.diagonal() < 0.3)
+    return weights + steps @ g, steps + 5e-7 * np.diag(steps.diagonal() < 0.3)
 
 
 @pytest.mark.parametrize(("candidates", "positives", "spread"), [(2, 1, 1), (40, 1, 1), (150, 8, 1), (40, 3, 40)])
