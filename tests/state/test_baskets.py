@@ -83,11 +83,7 @@ def test_baskets_do_not_depend_on_batches_and_leave_the_rest_of_the_model_alone(
 
 
 def test_a_basket_is_one_message_or_one_users_moment_and_has_only_the_named_types():
-    events = {
-        "item": ["lines[].item", "item"],
-        "timestamp": ["lines[].at", "at"],
-        "weights": {"purchase": 1, "view": 1},
-    }
+    events = {"item": ["lines[*].item", "item"], "timestamp": ["lines[*].at", "at"], "type": "type"}
     messages = [
         '{"user": "ann", "type": "purchase", "lines": [{"item": "a", "at": 5}, {"item": "b", "at": 6}]}',
         '{"user": "bob", "type": "purchase", "item": "c", "at": 7}',
@@ -96,7 +92,7 @@ def test_a_basket_is_one_message_or_one_users_moment_and_has_only_the_named_type
         '{"user": "bob", "type": "purchase", "item": "f", "at": 7}',
         '{"user": "bob", "type": "purchase", "item": "g", "at": 8}',
     ]
-    model = Recommender(Settings.parse(BOUGHT | {"events": events | {"type": "type"}}))
+    model = Recommender(Settings.parse(BOUGHT | {"events": events}))
     records = [Record(1, 0, k, message.encode()) for k, message in enumerate(messages)]
     model.learn_events(Mapper(model.settings).map(records).events)
     assert {item: "".join(partners_of(model, item)) for item in "abcdefg"} == dict(
