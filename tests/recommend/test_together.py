@@ -1,0 +1,82 @@
+"""What completes a cart, through the public interface."""
+
+import pytest
+
+from bpr_stream import BprError, Recommender
+from tests.support.models import KINDS
+from tests.support.shop import PHONES, orders
+
+ITEMS = [
+    *(
+        {"item": f"{kind}{k}", "family": kind, "price": 500 if kind == "phone" else 9}
+        for kind in ("phone", "case")
+        for k in range(PHONES)
+    ),
+    *({"item": f"snack{k}", "family": f"snacks{k // 10}", "price": 1} for k in range(40)),
+    *({"item": f"unsold{k}", "price": 70} for k in range(20)),
+]
+
+
+def shop(kind="context", **rules):
+    model, (*events, baskets) = (
+        Recommender({"model": {"kind": kind}, "lists": {"together": "purchase"} | rules}),
+        orders(400),
+    )
+    model.update_items(ITEMS)
+    model.learn(*events, baskets=baskets)
+    return model
+
+
+def ids(found):
+    return [item for item, _ in found]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_phone_goes_with_its_case_and_not_with_the_phones_that_were_compared(kind):
+    model = shop(kind)
+    for k in range(PHONES):
+        found = ids(model.together([f"phone{k}"], 5))
+        assert found[0] == f"case{k}"
+        assert not any(item.startswith("phone") for item in found)
+    assert set(ids(model.together(["phone1", "unknown", "case4", "phone1"], 2))) == {"case1", "phone4"}
+
+
+def test_similar_items_are_the_alternatives():
+    assert "phone1" in ids(shop().similar("phone0", 4))
+
+
+def test_the_cart_counts_towards_the_caps():
+    found = ids(shop(max_per={"family": 1}).together(["case0", "snack0"], 10))
+    families = {item["item"]: item.get("family") for item in ITEMS}
+    assert (len(found), found[0]) == (10, "phone0")
+    assert sorted(filter(None, map(families.get, found))) == ["phone", "snacks1", "snacks2", "snacks3"]
+
+
+def test_conditions_and_hides_apply_and_the_list_stays_full():
+    model = shop(where={"price": {"max": 100}})
+    model.hide("case0")
+    found = model.together(["phone0"], 100)
+    assert set(ids(found)) == {item["item"] for item in ITEMS if item["price"] <= 100} - {"case0"}
+    assert [score for _, score in found] == sorted((score for _, score in found), reverse=True)
+    assert len(model.together(["phone0"], 10, where={"price": {"min": 50}})) == 10
+    with pytest.raises(BprError, match="'prize', which no item has"):
+        model.together(["phone0"], where={"prize": 1})
+
+
+def test_no_item_of_a_large_cart_comes_back():
+    cart = [item["item"] for item in ITEMS if item["item"] != "snack7"]
+    assert ids(shop().together(cart)) == ["snack7"]
+
+
+def test_order_ids_need_no_setting_and_need_not_be_adjacent():
+    model = Recommender()
+    model.learn(["ann"] * 5, ["tea", "pen", "cup", "ink", "hat"], baskets=["A", 7, "A", "7", None])
+    assert [ids(model.together([item], 1)) for item in ("tea", "pen")] == [["cup"], ["ink"]]
+    with pytest.raises(BprError, match="2 events, but 1 baskets"):
+        model.learn(["ann"] * 2, ["tea", "hat"], baskets=["B"])
+
+
+def test_true_counts_every_type_that_has_a_positive_weight():
+    model = Recommender({"lists": {"together": True}, "events": {"weights": {"view": 1, "buy": 2, "hide": -1}}})
+    model.learn(["ann"] * 3, ["tea", "pen", "cup"], ["view", "hide", "buy"], baskets=[1, 1, 1])
+    assert ids(model.together(["tea"])) == ["cup"]
