@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from bpr_stream.compiled.top import Top
@@ -10,15 +11,19 @@ from bpr_stream.errors import InputError
 from bpr_stream.events.fields import to_seconds
 from bpr_stream.events.values import to_id
 from bpr_stream.kinds import kind_of
+from bpr_stream.recommend.query import Query, answer, row_with_history
 from bpr_stream.recommend.rank import Request, lists_of_ids
 from bpr_stream.records import NO_ROW
-from bpr_stream.rules import MAIN, parse_where
+from bpr_stream.rules import MAIN, Rules, parse_where
+from bpr_stream.settings import ListSettings
 from bpr_stream.state.model import Model
 
 Id = str | int
 Scored = list[tuple[str, float]]
 Where = Mapping[str, Any]
 Time = datetime | float | str
+
+MAX_QUERY_IDS = 10_000  # in each of `items`, `among` and `exclude`
 
 
 class Queries:
@@ -27,14 +32,34 @@ class Queries:
         self._ranker = kind_of(self.settings).ranker(model)
 
     def recommend(
-        self, user: Id, n: int = 10, *, list: str | None = None, where: Where | None = None, now: Time | None = None
+        self,
+        user: Id | None,
+        n: int = 10,
+        *,
+        list: str | None = None,
+        where: Where | None = None,
+        now: Time | None = None,
+        items: Iterable[Id] | None = None,
+        among: Iterable[Id] | None = None,
+        exclude: Iterable[Id] | None = None,
     ) -> Scored:
-        """The user's best `n` items with their scores; the trending ones if the user is unknown.
+        """The user's best `n` items with their scores; the trending ones if the user is unknown or None.
 
         They obey the rules of `[lists]` or of the named `list`, and the conditions in `where`. `within_days` counts
         back from `now`.
+
+        `items` is a visit that the model has not learned, oldest first. It counts after the user's history, and its
+        unknown ids are passed over.
+
+        `among` sorts exactly these items, each once, whatever the user has had. Those that they dislike, or have not
+        had where the list has `had = "only"`, come after the others. Unknown ids come last, in their given order.
+        Hides and all other rules apply, and an empty `among` gives an empty list.
+
+        `exclude` leaves these items out, and others take their places. Each of the three takes up to 10,000 ids.
         """
-        return self.recommend_many([user], n, list=list, where=where, now=now)[0]
+        query = to_query(self._request("user", n, list, where, now), user, items, among, exclude)
+        found = answer(self._ranker, query, row_with_history(self._model, query.user))
+        return [*zip(found.items, found.scores, strict=True)]
 
     def recommend_many(
         self,
@@ -65,19 +90,49 @@ class Queries:
         return 0.0
 
     def _request(self, target: str, n: int, name: str | None, where: Where | None, now: Time | None) -> Request:
-        lists = self.settings.lists
-        if (rules := lists.rules.get(MAIN if name is None else name)) is None:
-            known = f"The settings have {', '.join(lists.named)}." if lists.named else "The settings have none."
-            raise InputError(f"There is no list {name!r:.120} under lists.named. {known}")
-        try:
-            rules = rules if where is None else rules.narrowed(parse_where(where))
-        except ValueError as error:
-            raise InputError(f"Bad value for where: {error}.") from None
-        seconds = self._now() if now is None else to_seconds(now)
-        return Request(to_count(n, "n"), rules.of_target(target), seconds)
+        rules = to_rules(self.settings.lists, target, name, where)
+        return Request(to_count(n, "n"), rules, self._now() if now is None else to_seconds(now))
 
     def _scored(self, top: Top) -> Iterator[Scored]:
         return (list(zip(*pair, strict=True)) for pair in lists_of_ids(top, self._model.item_ids.texts))
+
+
+def to_rules(lists: ListSettings, target: str, name: str | None, where: Where | None) -> Rules:
+    if (rules := lists.rules.get(MAIN if name is None else name)) is None:
+        known = f"The settings have {', '.join(lists.named)}." if lists.named else "The settings have none."
+        raise InputError(f"There is no list {name!r:.120} under lists.named. {known}")
+    try:
+        return (rules if where is None else rules.narrowed(parse_where(where))).of_target(target)
+    except ValueError as error:
+        raise InputError(f"Bad value for where: {error}.") from None
+
+
+def to_query(
+    request: Request,
+    user: Id | None = None,
+    items: Iterable[Id] | None = None,
+    among: Iterable[Id] | None = None,
+    exclude: Iterable[Id] | None = None,
+) -> Query:
+    return Query(
+        request,
+        None if user is None else to_id(user, "user"),
+        () if items is None else _to_query_ids(items, "items"),
+        None if among is None else _to_query_ids(among, "among"),
+        () if exclude is None else _to_query_ids(exclude, "exclude"),
+    )
+
+
+def _to_query_ids(values: Iterable[Id], name: str) -> list[str]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InputError(f"Expected a list of item ids for {name}, not the single value {values!r:.60}.")
+    try:
+        ids = to_ids(islice(values, MAX_QUERY_IDS + 1), "item")
+    except InputError as error:
+        raise InputError(f"Bad value in {name}: {error}") from None
+    if len(ids) > MAX_QUERY_IDS:
+        raise InputError(f"{name} has over {MAX_QUERY_IDS:,} ids, which is the limit. Send fewer.")
+    return ids
 
 
 def to_ids(values: Iterable[Id], role: str) -> list[str]:

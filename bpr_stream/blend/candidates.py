@@ -9,26 +9,38 @@ from bpr_stream.blend.workspace import (
     HEAD_CANDIDATES,
     MOST_CANDIDATES,
     NEIGHBOUR_CANDIDATES,
+    Candidates,
     Query,
     ScoringView,
 )
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
 from bpr_stream.compiled.maths import ln
-from bpr_stream.compiled.select_best import keep_best
+from bpr_stream.compiled.select_best import keep_best, new_pool
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY
+from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY, Rows
 from bpr_stream.state.attributes import decay_since, has_attribute, row_of
+from bpr_stream.state.blend_schema import FEATURES
 from bpr_stream.state.history import liked_item, span
 from bpr_stream.state.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.state.trend import T3K, prior_of
 
 _STRONGEST_ATTRIBUTES = 6
+_NO_POOL = new_pool(0)  # marks a view that has nothing to choose, as its candidates are given
+_NO_POOL_SIZE = len(_NO_POOL.items)
+
+
+def with_given_candidates(scoring: ScoringView, items: Rows) -> ScoringView:
+    """A view whose candidates are exactly these distinct items, however many they are and whoever has had them."""
+    given = Candidates(items, np.zeros(len(items), FEATURES), scoring.candidates.gates)
+    return scoring._replace(candidates=given, pool=_NO_POOL)
 
 
 @step
 def gather(scoring: ScoringView, query: Query) -> int:
     """No source offers what is excluded or not allowed, or what an earlier one has taken."""
+    if len(scoring.pool.items) == _NO_POOL_SIZE:
+        return len(scoring.candidates.items)
     is_own_only = scoring.repeats == REPEAT_ONLY
     count = 0 if is_own_only else leaders(scoring, 0)
     count = habits(scoring, query, count)

@@ -1,4 +1,4 @@
-"""The kernels that add items to lists, best first, within the caps of `max_per`.
+"""The kernels that add items to lists, best first, within the caps of `max_per` and without those excluded.
 
 A list is filled in stages, and each stage goes on where the one before stopped. Reserved items are added first, with
 a score of infinity, so that they count towards the caps; `place_reserved` moves them to their slots at the end.
@@ -26,6 +26,7 @@ class Caps(NamedTuple):
     tags: Tags
     limits: Rows  # for each capped field; empty if there is none
     counts: Rows  # scratch, by value number: how many of one list's items have it. All 0 between lists.
+    excluded: Rows = np.zeros(0, np.int32)  # items that never fit, in ascending order
 
 
 class Unfinished(NamedTuple):
@@ -181,13 +182,19 @@ def _holds(items: Rows, item: int) -> bool:
 
 
 @step
+def _is_among(ascending: Rows, item: int) -> bool:
+    place = int(np.searchsorted(ascending, item))
+    return place < len(ascending) and bool(ascending[place] == item)
+
+
+@step
 def _has_room(caps: Caps, value: int) -> bool:
     return bool(caps.counts[value] < caps.limits[caps.tags.field_of[value]])
 
 
 @step
 def _fits(caps: Caps, item: int) -> bool:
-    fits = True
+    fits = not _is_among(caps.excluded, item)
     if len(caps.limits):
         for place in range(caps.tags.spans[item].start, caps.tags.spans[item].stop):
             fits &= _has_room(caps, caps.tags.values[place])

@@ -1,7 +1,8 @@
 """Ranks a model's items for its users, for newcomers and for histories from elsewhere. Ranking changes no state.
 
 Every list is made under some rules. They give it a scope, and it is filled from that scope in stages: reserved items,
-the blend's candidates, and then the other items by the factors alone.
+the blend's candidates, and then the other items by the factors alone. Where a request names the items to choose among,
+those take the place of the last two stages.
 """
 
 from abc import ABC, abstractmethod
@@ -13,13 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpr_stream.blend.candidates import open_head
+from bpr_stream.blend.candidates import open_head, with_given_candidates
 from bpr_stream.blend.features import features_of, fill_features
-from bpr_stream.blend.workspace import MOST_CANDIDATES, ScoringBuffers, ScoringView
+from bpr_stream.blend.workspace import EVERY_ITEM, MOST_CANDIDATES, ScoringBuffers, ScoringView
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
 from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
+from bpr_stream.recommend.among import mark_unwanted, score_candidates
 from bpr_stream.recommend.columns import NO_TAGS
 from bpr_stream.recommend.conditions import Filter, any_of, check_rules, filters_of
 from bpr_stream.recommend.exact import search
@@ -58,6 +60,7 @@ from bpr_stream.state.user_vector import CONTEXT_ITEMS, user_vector
 _NOBODY = np.array([NO_ROW], np.int32)
 _NO_CAPS = Caps(NO_TAGS, np.zeros(0, np.int32), np.zeros(0, np.int32))
 _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
+_QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every later page of a list
 _CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
 _MEAN_USERS = 512
 _RARE_EVENTS, _RARITY_STEPS = 20, 4  # an item with this many events has a rarity of a half
@@ -73,6 +76,8 @@ class Request(NamedTuple):
     filters: tuple[Filter, ...] = ()  # beside the rules' own
     spare: int = 0  # lists may have this many items more, as far as those come at little cost
     rarity: float = 0.0  # for similar items: from 0 to 1, how far attributes must stand in for the item's events
+    among: Rows | None = None  # distinct items, which are sorted whatever the user has had; ties keep this order
+    exclude: Rows = _NO_CAPS.excluded  # in ascending order
 
     def narrowed(self, *filters: Filter) -> "Request":
         return self._replace(filters=self.filters + filters)
@@ -106,9 +111,14 @@ class Ranker(ABC):
         """The list for a user of whom nothing is known."""
         return self._in_markets(Audience(self.model.history.view, _NOBODY), None, request)
 
-    def for_guests(self, lengths: Rows, entries: Rows, request: Request, markets: Hashes | None = None) -> Top:
-        """Lists for guests: histories that are not in the model, given as `History.read` gives them, and just ended."""
-        return self._in_markets(self._as_guests(lengths, entries), markets, request)
+    def for_guests(
+        self, lengths: Rows, entries: Rows, request: Request, markets: Hashes | None = None, dropped: int = 0
+    ) -> Top:
+        """Lists for guests: histories that are not in the model, given as `History.read` gives them, and just ended.
+
+        Each guest had `dropped` more events before those.
+        """
+        return self._in_markets(self._as_guests(lengths, entries, dropped=dropped), markets, request)
 
     def similar(self, items: Rows, request: Request) -> Top:
         """The list of a guest who has had just that item. The fewer events it has, the more its attributes count."""
@@ -163,13 +173,17 @@ class Ranker(ABC):
 
     @abstractmethod
     def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
-        """Try to fill capped lists from a few likely items of a large scope."""
+        """Try to fill the lists from a few likely items of a large scope."""
 
-    def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0) -> Audience:
+    @abstractmethod
+    def _scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
+        """For an audience of one."""
+
+    def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0, dropped: int = 0) -> Audience:
         guests, rows = self._guests, np.arange(len(lengths), dtype=np.int32)
         guests.users.grow(len(rows))
         guests.write(rows, lengths, entries)
-        guests.users.data["total"][rows] = lengths
+        guests.users.data["total"][rows] = lengths + dropped
         guests.users.data["last_seen"][rows] = self.model.clock - idle_events
         return Audience(guests.view, rows)
 
@@ -199,15 +213,32 @@ class Ranker(ABC):
         if not top.items.size:
             return top
         caps = self._caps(request.rules)
+        if len(request.exclude):
+            caps = caps._replace(excluded=request.exclude)
         slots = self._add_reserved(top, audience, request, caps) if request.rules.reserve else None
-        self._add_candidates(top, audience, request, caps)
-        wanted = min(request.n, top.items.shape[1])
-        if len(short := np.flatnonzero(top.items[:, wanted - 1] == NO_ROW)):
-            self._add_by_factors(Unfinished(top, short, wanted), audience.at(short), request, caps)
+        if request.among is not None:
+            extend_lists(top, np.arange(len(top.items)), self._sorted(request.among, audience, request), caps, False)
+        else:
+            self._add_candidates(top, audience, request, caps)
+            wanted = min(request.n, top.items.shape[1])
+            if NO_ROW in (last := top.items[:, wanted - 1]).tolist():
+                short = np.flatnonzero(last == NO_ROW)
+                self._add_by_factors(Unfinished(top, short, wanted), audience.at(short), request, caps)
         if slots is None:
             return top
         place_reserved(top, slots, placed := new_top(*top.items.shape))
         return placed
+
+    def _sorted(self, among: Rows, audience: Audience, request: Request) -> Top:
+        """All that pass the filters, best first. Those that the user does not want come after the others."""
+        items = self.scopes.passing(among, request.filters, request.now)
+        top, is_unwanted = new_top(len(audience.users), len(items)), np.empty(len(items), np.bool_)
+        for row, user in enumerate(audience.users.tolist() if len(items) else ()):
+            scores = self._scores_of(items, audience.at(np.array([row])), request)
+            mark_unwanted(audience.history, user, items, request.rules.repeats, is_unwanted)
+            order = np.lexsort((-scores, is_unwanted))
+            top.items[row], top.scores[row] = items[order], scores[order]
+        return top
 
     def _caps(self, rules: Rules) -> Caps:
         if not rules.max_per:
@@ -234,25 +265,28 @@ class Ranker(ABC):
 
     def _add_by_factors(self, lists: Unfinished, audience: Audience, request: Request, caps: Caps) -> None:
         rules, scope = request.rules, self.scopes.get(request.filters, request.now)
-        scores = self._factor_scores(audience, rules, scope)
+        scores = self._factor_scores(audience, rules, scope.allowed)
         if rules.repeats == REPEAT_ONLY:
             self._scan(lists, scores, ungrouped(_NOBODY[:0]), caps)
         elif request.filters and len(scope.rows) <= _SMALL_SCOPE:
             self._scan(lists, scores, ungrouped(scope.rows), caps)
-        elif not rules.max_per:
-            self._search(lists, scores, lists.top.items.shape[1], caps)
         else:
-            self._add_likeliest(lists, scores, scope, caps)
-            if (lists.top.items[lists.rows, lists.wanted - 1] == NO_ROW).any():
+            if rules.max_per or (len(request.exclude) and self.model.items.size > _QUICK_SEARCH):
+                self._add_likeliest(lists, scores, scope, caps)
+                if (lists.top.items[lists.rows, lists.wanted - 1] != NO_ROW).all():
+                    return
+            if rules.max_per:
                 self._scan(lists, scores, scope.groups(self.scopes.columns.tags(*dict(rules.max_per))), caps)
+            else:
+                self._search(lists, scores, lists.top.items.shape[1], caps)
 
-    def _factor_scores(self, audience: Audience, rules: Rules, scope: Scope) -> FactorScores:
+    def _factor_scores(self, audience: Audience, rules: Rules, allowed: Flags) -> FactorScores:
         model, (history, users, queries, v), popularity = self.model, audience, 0.0
         v = model.item_factors.view.data if v is None else v
         if queries is None:
             queries, popularity = np.zeros(len(users), v.dtype), 1 - rules.novelty
             _context_queries(history, v, model.network.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
-        items, allowed = model.items.view.data, scope.allowed
+        items = model.items.view.data
         return FactorScores(
             queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed
         )
@@ -263,6 +297,7 @@ class Ranker(ABC):
 
     def _search(self, lists: Unfinished, scores: FactorScores, n: int, caps: Caps) -> None:
         bias, more = np.where(scores.allowed, np.float32(0), np.float32(-np.inf)), new_top(len(lists.rows), n)
+        bias[caps.excluded] = -np.inf
         if scores.popularity:
             _add_trend_priors(scores.items, scores.clock, scores.popularity, bias)
         search(scores.queries, scores.users, scores.v, bias, scores.history, scores.repeats, more)
@@ -283,14 +318,16 @@ class ContextRanker(Ranker):
         if request.rarity:
             weights = weights.copy()
             weights["likeness"][0] += _RARE_LIKENESS * request.rarity
-        if not (request.filters or len(model.hidden.ids) or model.settings.catalogue.complete):
+        if request.among is not None or not (
+            request.filters or len(model.hidden.ids) or model.settings.catalogue.complete
+        ):
             return self._buffers.view(facts, rules.repeats), weights
         scope = self.scopes.get(request.filters, request.now)
         return self._buffers.view(facts._replace(leaders=scope.boards()), rules.repeats, scope.allowed), weights
 
     def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         rules, count = request.rules, len(audience.users)
-        is_direct = not (rules.max_per or rules.reserve)
+        is_direct = not (rules.max_per or rules.reserve or len(request.exclude))
         ranked = top if is_direct else new_top(count, MOST_CANDIDATES)
         rank_candidates(*self.blend_of(audience.history, request), float(rules.novelty), audience.users, ranked)
         if not is_direct:
@@ -299,6 +336,12 @@ class ContextRanker(Ranker):
     def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
         head = scope.boards()["members"][0, HEAD_START:HEAD_STOP]
         self._scan(lists, scores, ungrouped(head[head > 0] - 1), caps)
+
+    def _scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
+        (scoring, weights), scores = self.blend_of(one.history, request), np.empty(len(items), np.float32)
+        given = with_given_candidates(scoring, items)
+        score_candidates(given, weights, float(request.rules.novelty), int(one.users[0]), scores)
+        return scores
 
 
 class MfRanker(Ranker):
@@ -311,17 +354,16 @@ class MfRanker(Ranker):
         if not (novelty and len(p)):
             return Audience(model.history.view, users, p[users])
         mean = p["values"][:: 1 + len(p) // _MEAN_USERS].mean(axis=0)
-        return Audience(
-            model.history.view, users, as_vectors(p["values"][users] - novelty * mean), self._shortened(novelty)
-        )
+        v = self._shortened(novelty) if request.among is None else None  # `_scores_of` shortens just those
+        return Audience(model.history.view, users, as_vectors(p["values"][users] - novelty * mean), v)
 
     def _like_items(self, guests: Audience, items: Rows) -> Audience:
         directions = self._shortened(np.float32(1))
         return guests._replace(queries=directions[items], v=directions)
 
-    def _shortened(self, power: np.float32) -> Vectors:
+    def _shortened(self, power: np.float32, items: Rows | slice = slice(None)) -> Vectors:
         """The items' vectors, each divided by that power of its length."""
-        v = self.model.item_factors.data["values"]
+        v = self.model.item_factors.data["values"][items]
         return as_vectors(v / np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))[:, None] ** power)
 
     def _add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
@@ -329,6 +371,13 @@ class MfRanker(Ranker):
 
     def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
         self._search(lists, scores, _CAPPED_SEARCH * lists.top.items.shape[1], caps)
+
+    def _scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
+        factors, scores = self._factor_scores(one, request.rules, EVERY_ITEM), np.zeros(len(items), np.float32)
+        v = self._shortened(np.float32(0 if one.queries is None else request.rules.novelty), items)
+        _add_trend_priors(factors.items[items], factors.clock, factors.popularity, scores)
+        scores += np.einsum("ij,j->i", v["values"], factors.queries["values"][0])
+        return scores
 
 
 def lists_of_ids(

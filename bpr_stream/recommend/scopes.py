@@ -157,3 +157,12 @@ class Scopes:
         self._kept.move_to_end(key)
         (scope := self._kept[key]).refresh(now)
         return scope
+
+    def passing(self, rows: Rows, filters: Iterable[Filter], now: float) -> Rows:
+        """Those of a query's own items that it may list, also with no event. It makes no scope and reads no others."""
+        passes = ~self._model.hidden.flags[rows]
+        if self._model.settings.catalogue.complete:
+            passes &= self._model.catalogue.flags[rows]
+        for each in filters:
+            passes &= passes_filter(self.columns, each, rows, now)
+        return rows[passes]

@@ -1,0 +1,29 @@
+"""The kernels that sort the items that a query names with `among`."""
+
+from typing import Any
+
+from bpr_stream.blend.features import features_of, fill_features
+from bpr_stream.blend.workspace import ScoringView
+from bpr_stream.compiled.jit import kernel
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.recommend.exact import is_excluded
+from bpr_stream.recommend.novelty import weights_with_novelty
+from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Records, Rows
+from bpr_stream.state.history import HistoryView, has_had
+
+
+@kernel
+def score_candidates(scoring: ScoringView, weights: Records, novelty: float, u: Any, scores: Floats) -> None:
+    """scores[n] = the blend's score of the n-th candidate that the view was given."""
+    count = fill_features(scoring, u)
+    mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
+    for n in range(count):
+        scores[n] = dot(mixed, features_of(scoring.candidates, n))
+
+
+@kernel
+def mark_unwanted(history: HistoryView, u: Any, items: Rows, repeats: int, is_unwanted: Flags) -> None:
+    """Mark the items that the user dislikes and, in a list of their own items, those that they have not had."""
+    for n, i in enumerate(items):
+        is_other = repeats == REPEAT_ONLY and u != NO_ROW and not has_had(history, u, i)
+        is_unwanted[n] = is_other or is_excluded(history, u, i, REPEAT_ALL)
