@@ -1,6 +1,7 @@
 """Declares every metric that the services export. They are updated once a batch, never once an event."""
 
 from collections.abc import Iterable
+from functools import cache
 from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
@@ -39,6 +40,8 @@ _services = WeakKeyDictionary[CollectorRegistry, _Services]()
 
 
 class ServiceMetrics:
+    HAS_STANDBYS = True
+
     def __init__(self, registry: CollectorRegistry, service: str, shard: int | None = None) -> None:
         """Give `shard` only where the model has several: it becomes a label of every series."""
         self._service, self._shard, self._registry = service, shard, CollectorRegistry()
@@ -50,6 +53,8 @@ class ServiceMetrics:
         self.ready = self._gauge(f"{service}_ready", f"1 while the {service} can do its work")
         self.redis_up = self._gauge(f"{service}_redis_up", f"0 while Redis fails the {service}'s requests")
         self.active = self._gauge(f"{service}_active", f"1 for the {service} that writes, 0 for a standby")
+        if not self.HAS_STANDBYS:
+            self._registry.unregister(self.active)
         self.loads = self._counter(f"{service}_loads_total", f"Times that the {service} loaded a checkpoint")
 
     def name_model(self, settings: Settings) -> None:
@@ -148,3 +153,22 @@ class ReaderMetrics(ServiceMetrics):
         self.coverage = self._gauge("catalogue_coverage_ratio", "Share of items in a list written in the last hour")
         self.blend_weight = self._gauge("blend_weight", "The weights that lists are ranked by", "feature", "gate")
         self.freshness = self._histogram("freshness_seconds", "From a record's time in Kafka to its list in Redis")
+
+
+class ServerMetrics(ServiceMetrics):
+    """Of the server's copy of one shard. It is ready while it follows the feed, and answers also while it is not."""
+
+    HAS_STANDBYS = False
+
+    def __init__(self, registry: CollectorRegistry, shard: int | None = None) -> None:
+        super().__init__(registry, "server", shard)
+        self.events = self._gauge("server_events", "Events in the server's copy of the model")
+
+
+class RequestMetrics:
+    """Of all the queries that a process answers over HTTP."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        buckets = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
+        text, labels = "From a query's headers to its answer", ("route", "status")
+        self.seconds = cache(Histogram("bpr_request_seconds", text, labels, buckets=buckets, registry=registry).labels)

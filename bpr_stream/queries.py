@@ -11,7 +11,7 @@ from bpr_stream.errors import InputError
 from bpr_stream.events.fields import to_seconds
 from bpr_stream.events.values import to_id
 from bpr_stream.kinds import kind_of
-from bpr_stream.recommend.query import Query, answer, row_with_history
+from bpr_stream.recommend.query import Query, answer, answer_together, row_with_history
 from bpr_stream.recommend.rank import Request, lists_of_ids
 from bpr_stream.records import NO_ROW
 from bpr_stream.rules import MAIN, Rules, parse_where
@@ -84,6 +84,22 @@ class Queries:
         rows, request = self._model.item_ids.find([to_id(item, "item")]), self._request("similar", n, list, where, now)
         found = self._ranker.similar(rows[rows != NO_ROW], request)
         return next(self._scored(found), [])
+
+    def together(
+        self,
+        items: Iterable[Id],
+        n: int = 10,
+        *,
+        list: str | None = None,
+        where: Where | None = None,
+        now: Time | None = None,
+    ) -> Scored:
+        """The `n` items that best complete this cart, under the same rules as for `recommend`.
+
+        Unknown ids are passed over, and an empty cart gets none. It needs `lists.together`.
+        """
+        found = answer_together(self._ranker, to_query(self._request("together", n, list, where, now), items=items))
+        return [*zip(found.items, found.scores, strict=True)]
 
     def _now(self) -> float:
         """The time for a call that gives none."""

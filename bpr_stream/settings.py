@@ -62,6 +62,12 @@ def _with_whole_password(url: SecretStr) -> SecretStr:
     return url
 
 
+def _as_bearer_token(token: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]*", token.get_secret_value()):
+        raise ValueError("a token has only ASCII letters, digits and punctuation, with no space or line break")
+    return token
+
+
 def _checked_where(where: dict[str, Any]) -> dict[str, Any]:
     parse_where(where)
     return where
@@ -273,6 +279,12 @@ class MetricsSettings(Section):
     trials_per_second: float = Field(default=100, ge=0)
 
 
+class ServeSettings(Section):
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8000, ge=0, le=65535)
+    token: Annotated[Option, AfterValidator(_as_bearer_token)] = SecretStr("")
+
+
 class LogSettings(Section):
     format: Literal["text", "json"] = "text"
     level: Literal["info", "warning", "error"] = "info"
@@ -296,6 +308,7 @@ class Settings(Section):
     registry: RegistrySettings = RegistrySettings()
     redis: RedisSettings = RedisSettings()
     metrics: MetricsSettings = MetricsSettings()
+    serve: ServeSettings = ServeSettings()
     scale: ScaleSettings = ScaleSettings()
     logs: LogSettings = LogSettings()
 
@@ -358,6 +371,6 @@ def _describe(error: ValidationError) -> str:
         return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(names)}."
     depth = next((depth for depth in range(len(path), 0, -1) if declared_type(path[:depth], into_arrays=False)), 0)
     key = ".".join(path[:depth]) or "settings"
-    secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options", "registry."))
+    secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options", "registry.", "serve.token"))
     shown = "" if secret else f" ({problem['input']!r:.200})"
     return f"Bad value for {key}{shown}: {problem['msg'].removeprefix('Value error, ')}."

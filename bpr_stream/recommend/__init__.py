@@ -11,4 +11,5 @@ novelty       the blend with popularity taken out
 exact         the exact search over every item, by the factors alone
 together      what is bought with the items of a cart
 cross_shard   the lists that need what several shards know
+all_shards    a query to all of a model's shards at once
 """

@@ -45,15 +45,24 @@ def joined_histories(model: Model, people: Iterable[Sequence[HistoryPart]]) -> t
 
 def trend_report(ranker: Ranker, requests: Iterable[Request], others: Iterable[TrendReport]) -> TrendReport:
     """This shard's best items for a newcomer, under each list's rules, and what it knows of every shard's best."""
-    model, nominees = ranker.model, dict[str, None]()
+    nominees = nominees_of(ranker, requests)
+    return report_on(ranker.model, nominees, chain.from_iterable(other.nominees for other in others))
+
+
+def nominees_of(ranker: Ranker, requests: Iterable[Request]) -> list[str]:
+    nominees = dict[str, None]()
     for request in requests:
         (best,) = ranker.trending(request._replace(n=request.n + _SPARE_NOMINEES)).items
-        nominees |= dict.fromkeys(model.item_ids.at(best[best != NO_ROW].tolist()))
-    rows = model.item_ids.find([*{*nominees, *chain.from_iterable(other.nominees for other in others)}])
+        nominees |= dict.fromkeys(ranker.model.item_ids.at(best[best != NO_ROW].tolist()))
+    return [*nominees]
+
+
+def report_on(model: Model, nominees: list[str], others_nominees: Iterable[str]) -> TrendReport:
+    rows = model.item_ids.find([*{*nominees, *others_nominees}])
     rows = rows[rows != NO_ROW]
     items = _by_field(as_of(model.items.data[rows], model.clock))
     weights = dict(zip(GATES, map(_by_field, model.blend_weights.data), strict=True))
-    return TrendReport([*nominees], model.item_ids.at(rows.tolist()), items, weights)
+    return TrendReport(nominees, model.item_ids.at(rows.tolist()), items, weights)
 
 
 def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.top import Top
+from bpr_stream.errors import InputError
 from bpr_stream.recommend.rank import Ranker, Request
+from bpr_stream.recommend.together import together
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.state.history import FLAG_BITS
 from bpr_stream.state.markets import NO_MARKET
@@ -18,7 +20,7 @@ _NO_ROWS = np.zeros(0, np.int32)
 class Query(NamedTuple):
     request: Request
     user: str | None = None
-    items: Sequence[str] = ()  # a visit that the model has not seen, oldest first
+    items: Sequence[str] = ()  # a visit that the model has not seen, oldest first; or a cart
     among: Sequence[str] | None = None
     exclude: Sequence[str] = ()
 
@@ -67,14 +69,26 @@ def answer(ranker: Ranker, query: Query, user: int, joined: Rows | None = None) 
         top = ranker.for_guests(np.array([len(entries)], np.int32), entries, request, model.markets.of(users), dropped)
     else:
         top = ranker.trending(request) if user == NO_ROW else ranker.personal(users, request)
-    found = answer_of(top, model, "personal" if user != NO_ROW or len(visit) else "trending")
+    found = _answer_of(top, model, "personal" if user != NO_ROW or len(visit) else "trending")
     if query.among and len(found.items) < request.n and (unknown := _unknown_among(ranker, query, users)):
         found.items.extend(unknown[: request.n - len(found.items)])
         found.scores.extend((found.scores[-1:] or [0.0]) * (len(found.items) - len(found.scores)))
     return found
 
 
-def answer_of(top: Top, model: Model, source: str) -> Answer:
+def answer_together(ranker: Ranker, query: Query) -> Answer:
+    """For the cart `query.items`."""
+    model = ranker.model
+    if not model.settings.lists.together:
+        raise InputError(
+            "lists.together is empty, so no baskets are learned. Set it to the event types that count as bought, "
+            'such as ["purchase"].'
+        )
+    cart = known_rows(model, [*dict.fromkeys(query.items)])
+    return _answer_of(together(ranker, cart, query.request), model, "together")
+
+
+def _answer_of(top: Top, model: Model, source: str) -> Answer:
     """The first list of `top`."""
     items = [model.item_ids.texts[row] for row in top.items[0].tolist() if row != NO_ROW]
     return Answer(items, top.scores[0, : len(items)].tolist(), source)

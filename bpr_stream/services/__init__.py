@@ -1,8 +1,9 @@
-"""The two long-running services.
+"""The long-running services.
 
 process       starts the services of one process
-service       what both share: taking over, standing by, and riding out an outage
+service       what they share: taking over, standing by, and riding out an outage
 supervisor    one service for each shard
-trainer/, reader/       the services themselves
+stored_shards the shards of the model in Redis
+trainer/, reader/, server/      the services themselves
 monitoring, compiling   the HTTP routes, and the log line and prompt stop while kernels compile
 """

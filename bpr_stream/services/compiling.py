@@ -29,7 +29,7 @@ class _CompileWatch(Listener):  # type: ignore[misc]
         if get_ident() != self._thread:
             return
         # A trainer that has started may hold events, and has to reach its checkpoint.
-        if self._stop.is_set() and (self._worker.NAME == "reader" or self._worker.problem == "starting"):
+        if self._stop.is_set() and (self._worker.NAME in ("reader", "server") or self._worker.problem == "starting"):
             raise _CompileCancelled
         if not self._announced:
             log.info("The %s is compiling its kernels. Later starts find them in the cache.", self._worker.NAME)

@@ -25,6 +25,7 @@ class Running:
     services: list[Worker]
     registry: CollectorRegistry
     metrics_url: str | None
+    query_url: str | None
 
 
 @contextmanager
@@ -34,6 +35,7 @@ def start(
     *,
     train: bool,
     publish: bool,
+    serve: bool = False,
     accept_gap: bool = False,
     shards: Collection[int] = (),
 ) -> Iterator[Running]:
@@ -50,7 +52,13 @@ def start(
             services.append(stack.enter_context(trainers(settings, client, registry, accept_gap)))
         if publish:
             services.append(readers(settings, client, registry, shards))
-        url = None
+        url = query_url = None
+        if serve:
+            from bpr_stream.services.server.http import open_server  # it needs an extra
+
+            followers, http = stack.enter_context(open_server(settings, client, registry))
+            services, query_url = [*services, followers, http], http.url
+            log.info("Listening for queries at %s.", query_url)
         if settings.metrics.port is not None:
             url = stack.enter_context(monitor(settings.metrics.host, settings.metrics.port, registry, services))
             log.info("Metrics are at %s/metrics.", url)
@@ -60,7 +68,7 @@ def start(
         for run in runs:
             run.add_done_callback(lambda _: stop.set())
         try:
-            yield Running(services, registry, url)
+            yield Running(services, registry, url, query_url)
         finally:
             stop.set()
             for run in runs:

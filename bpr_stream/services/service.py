@@ -1,4 +1,4 @@
-"""What the trainer and the reader share: taking over, standing by, and riding out an outage of Redis."""
+"""What the services share: taking over, standing by, and riding out an outage of Redis."""
 
 import logging
 import time
@@ -59,7 +59,10 @@ def model_title(settings: Settings, shard: int) -> str:
 class Service(ABC):
     NAME: str
 
-    def __init__(self, checkpoints: Checkpoints, owner_key: str, metrics: ServiceMetrics, clock: Clock = time) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, owner_key: str | None, metrics: ServiceMetrics, clock: Clock = time
+    ) -> None:
+        """With no `owner_key`, any number can work at once."""
         self._checkpoints, self._client, self._owner_key = checkpoints, checkpoints.client, owner_key
         self._metrics, self._clock = metrics, clock
         self._loop: ActiveLoop | None = None
@@ -123,7 +126,7 @@ class Service(ABC):
             if self._loop is None:
                 self._checkpoints.head()  # a standby too must notice a format that it cannot read
                 self._unreadable = None
-                if self._standing_by and not is_vacant(self._client, self._owner_key):
+                if self._standing_by and self._owner_key and not is_vacant(self._client, self._owner_key):
                     return _STANDBY_SECONDS
                 self._standing_by = False  # first, as a claim that times out may have landed
                 self._loop = self._take_over()

@@ -8,4 +8,5 @@ kafka_checks      the brokers and topics
 mapping_checks    how real messages map to events
 catalogue_checks  the catalogue's topics, and what the model holds of them
 rule_checks       the lists' rules
+serve_checks      what `serve` needs
 """

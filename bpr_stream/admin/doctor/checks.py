@@ -9,6 +9,7 @@ from bpr_stream.admin.doctor.kafka_checks import Reached, check_source
 from bpr_stream.admin.doctor.model_checks import StoredChecks
 from bpr_stream.admin.doctor.redis_checks import JUDGES, check_servers
 from bpr_stream.admin.doctor.rule_checks import check_lists, rules_in_use
+from bpr_stream.admin.doctor.serve_checks import check_serve
 from bpr_stream.errors import BprError
 from bpr_stream.events.filters import Erasures, Overlap
 from bpr_stream.events.items import uses_catalogue
@@ -32,6 +33,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         positions, filters = stored.places, stored.filters
     yield from check_source(settings, positions or [{}] * settings.scale.shards, filters, reached)
     yield from _check_catalogue(settings, stored, reached)
+    yield from check_serve(settings)
 
 
 def _check_catalogue(settings: Settings, stored: StoredChecks | None, reached: Reached) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """A copy of the model, loaded from a checkpoint and kept up to date from the feed."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,13 @@ from bpr_stream.kinds import kind_of
 from bpr_stream.persist.checkpoint import Checkpoints, Head, SupersededError
 from bpr_stream.persist.feed import Feed, FeedBrokenError
 from bpr_stream.persist.manifest import FACTORS, FACTS, Layer, Manifest
-from bpr_stream.records import Longs, Rows
+from bpr_stream.records import Arrays, Longs, Rows
 from bpr_stream.settings import Settings
 from bpr_stream.state.batch import Change
 from bpr_stream.state.feed_entry import FeedEntry
+from bpr_stream.state.table import Since
+
+_NO_LOCK = nullcontext()
 
 
 class FeedUpdate(NamedTuple):
@@ -21,6 +25,19 @@ class FeedUpdate(NamedTuple):
     clocks: Longs  # after each event
     record_times_ms: Longs  # 0 if unknown
     change: Change | None = None
+
+
+class _HeldPart:
+    """Takes a part's arrays from a checkpoint, so that they can be applied when all have come."""
+
+    def __init__(self) -> None:
+        self.arrays: Arrays | None = None  # None if the checkpoint's format lacks the part
+
+    def dump(self, since: Since) -> Arrays:
+        return self.arrays or {}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.arrays = arrays
 
 
 class Replica:
@@ -41,23 +58,35 @@ class Replica:
         users = users[np.argsort(last_seen[users])]
         return FeedUpdate(users, last_seen[users], np.zeros(len(users), np.int64))
 
-    def apply(self, entry: FeedEntry | Layer) -> FeedUpdate | None:
-        """Returns the entry's events, or None for a checkpoint, which brings only factors."""
+    def apply(self, entry: FeedEntry | Layer, lock: AbstractContextManager[object] = _NO_LOCK) -> FeedUpdate | None:
+        """Returns the entry's events, or None for a checkpoint, which brings only factors.
+
+        `lock` is held while the model changes, and never while Redis is waited for.
+        """
         if isinstance(entry, Layer):
-            self._read_factors(entry)
+            self._read_factors(entry, lock)
             return None
-        change, events = self.model.follow(entry), entry.batch.events
+        with lock:
+            change, events = self.model.follow(entry), entry.batch.events
         clocks = np.arange(1 - len(events), 1) + self.model.clock
         return FeedUpdate(events["user"], clocks, entry.record_times_ms, change)
 
-    def _read_factors(self, layer: Layer) -> None:
+    def _read_factors(self, layer: Layer, lock: AbstractContextManager[object]) -> None:
+        held = {name: _HeldPart() for name in self.model.factor_parts}
         try:
             manifest = self.checkpoints.head().manifest
             if manifest is None or manifest.settings != self._stored_settings:
                 raise FeedBrokenError("the model's settings have changed")
-            self.checkpoints.load(self._format, [layer], {FACTORS: self.model.factor_parts})
+            self.checkpoints.load(self._format, [layer], {FACTORS: held})
         except SupersededError:
             raise FeedBrokenError("the reader has fallen behind") from None
+        try:
+            with lock:
+                for name, part in held.items():
+                    if part.arrays is not None:
+                        self.model.factor_parts[name].restore(part.arrays)
+        except KeyError:  # loading the whole checkpoint names what it lacks
+            raise FeedBrokenError("a checkpoint is damaged") from None
         self._note_saved()
 
     def _note_saved(self) -> None:

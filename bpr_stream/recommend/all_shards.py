@@ -1,0 +1,75 @@
+"""Answers a query from all of a model's shards, as their readers write the keys between them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from bpr_stream.errors import RuleError
+from bpr_stream.recommend.cross_shard import history_part, joined_histories, joint_ranker, nominees_of, report_on
+from bpr_stream.recommend.query import Answer, Query, answer, known_rows, row_with_history
+from bpr_stream.recommend.rank import Ranker, Request
+from bpr_stream.records import NO_ROW
+
+_TRENDING_SECONDS = 0.25  # a joint trending list takes milliseconds to make, so it is kept for this long
+
+
+class AllShards:
+    def __init__(self, rankers: Mapping[int, Ranker]) -> None:
+        """By shard. Shard 0 must be there; another may be absent if no trainer has had it yet."""
+        self._rankers, self.first = dict(sorted(rankers.items())), rankers[0]
+        self._is_sharded = self.first.model.settings.scale.shards > 1
+        self._trending: dict[object, Answer] = {}
+        self._keys_nominees: list[str] = []
+        self._trending_state: object = None
+
+    def answer(self, query: Query) -> Answer:
+        if not self._is_sharded:
+            return answer(self.first, query, row_with_history(self.first.model, query.user))
+        rows = {shard: row_with_history(ranker.model, query.user) for shard, ranker in self._rankers.items()}
+        if rows := {shard: row for shard, row in rows.items() if row != NO_ROW}:
+            return self._for_user(query, rows)
+        known = {shard: len(known_rows(ranker.model, query.items)) for shard, ranker in self._rankers.items()}
+        if known[shard := max(known, key=known.__getitem__)]:
+            return answer(self._rankers[shard], query, NO_ROW)._replace(shard=shard)
+        return self._for_newcomer(query)
+
+    def _for_user(self, query: Query, rows: Mapping[int, int]) -> Answer:
+        """The shard that had their latest event ranks, and joins a merged user's history from all that have a part."""
+        in_order = sorted(rows, key=lambda shard: self._rankers[shard].model.consumed_at.data[rows[shard]])
+        ranker, user, joined = self._rankers[in_order[-1]], rows[in_order[-1]], None
+        if len(rows) > 1 and ranker.model.aliases.of(user):
+            parts = [history_part(self._rankers[shard].model, rows[shard]) for shard in in_order]
+            _, joined = joined_histories(ranker.model, [parts])
+        return answer(ranker, query, user, joined)._replace(shard=in_order[-1])
+
+    def _for_newcomer(self, query: Query) -> Answer:
+        request = self.first.checked(query.request)
+        if query.among is not None:  # the joint model knows only of those hides whose items some shard has met
+            shown = [item for item in query.among if item not in self.first.model.hidden.ids]
+            return self._joint_trending(query._replace(among=shown), shown)
+        self._refresh_trending(request.now)
+        key = request.n, request.rules.name, request.filters
+        if query.exclude or not (found := self._trending.get(key)):
+            wider = query._replace(request=query.request._replace(n=max(request.n, request.rules.size)))
+            found = self._joint_trending(query, self._keys_nominees + self._nominees(wider))
+        if not query.exclude:
+            self._trending[key] = found
+        return found
+
+    def _refresh_trending(self, now: float) -> None:
+        """The readers choose from the nominees of all their lists together. A hide or a new stock applies at once."""
+        model = self.first.model
+        if (state := (now // _TRENDING_SECONDS, model.ops, model.catalogue.changes.position)) == self._trending_state:
+            return
+        self._trending, self._keys_nominees, self._trending_state = {}, [], state
+        for rules in model.settings.lists.rules.values():
+            if "trending" in rules.targets:
+                with suppress(RuleError):
+                    self._keys_nominees += self._nominees(Query(Request(rules.size, rules.of_target("trending"), now)))
+
+    def _nominees(self, query: Query) -> list[str]:
+        rankers = self._rankers.values()
+        return [item for ranker in rankers for item in nominees_of(ranker, [query.request_to(ranker.model)])]
+
+    def _joint_trending(self, query: Query, nominees: list[str]) -> Answer:
+        reports = [report_on(ranker.model, nominees, ()) for ranker in self._rankers.values()]
+        return answer(joint_ranker(self.first, reports), query, NO_ROW)

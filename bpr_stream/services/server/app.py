@@ -1,0 +1,138 @@
+"""Defines the server's routes. Queries are ranked one at a time, in the event loop, as most take microseconds."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from bpr_stream.errors import BprError
+from bpr_stream.metrics import RequestMetrics
+from bpr_stream.persist.lists import PublishedList
+from bpr_stream.services.reader.context import SCORE_DECIMALS
+from bpr_stream.services.server.bodies import MAX_BODY_BYTES, ROUTES, Recommend, Together
+from bpr_stream.services.server.copies import Copies
+from bpr_stream.services.server.openapi import describe
+from bpr_stream.settings import Settings
+
+_OPEN_ROUTES = frozenset({"/healthz", "/readyz"})  # probes carry no token
+_BODY_SECONDS = 10
+_NO_MODEL = "No model is loaded yet. The server's log says why."
+_SCALE = 10**SCORE_DECIMALS
+_encode = msgspec.json.Encoder().encode
+
+
+def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) -> ASGIApp:
+    # The pages that show OpenAPI in a browser are left out, as they load scripts from another site.
+    app, token = FastAPI(openapi_url=None, redirect_slashes=False), settings.serve.token.get_secret_value()
+    for path, body in ROUTES.items():
+        route, name = _query_route(body, copies, settings.model.name), body.__name__.lower()
+        app.post(path, operation_id=name, summary=body.__doc__)(route)
+
+    @app.get("/healthz", response_class=PlainTextResponse, operation_id="healthz", summary="The process answers.")
+    async def healthz() -> str:
+        return "ok\n"
+
+    @app.get("/readyz", response_class=PlainTextResponse, operation_id="readyz", summary="200 with a model, else 503.")
+    async def readyz() -> Response:
+        return PlainTextResponse("ok\n") if copies.shards else PlainTextResponse(f"{_NO_MODEL}\n", 503)
+
+    @app.get("/metrics", response_class=PlainTextResponse, operation_id="metrics", summary="For Prometheus.")
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi() -> Response:
+        return JSONResponse(document)
+
+    @app.exception_handler(404)
+    @app.exception_handler(405)
+    async def name_the_routes(_: Request, error: HTTPException) -> Response:
+        routes = f"POST {' and '.join(ROUTES)}, and GET /openapi.json, /metrics, /healthz and /readyz"
+        return JSONResponse({"detail": f"The routes are {routes}."}, error.status_code, error.headers)
+
+    document = describe(app, _OPEN_ROUTES if token else None)
+    return _measured(_behind_token(app, token) if token else app, RequestMetrics(registry))
+
+
+def _query_route(
+    body: type[Recommend | Together], copies: Copies, model_name: str
+) -> Callable[[Request], Awaitable[Response]]:
+    decode = msgspec.json.Decoder(body).decode
+
+    async def route(request: Request) -> Response:
+        """Whatever its Content-Type, the body is read as JSON."""
+        try:
+            query, now = decode(await _body_of(request)), time.time()
+            with copies.lock:
+                if not copies.shards:
+                    raise HTTPException(503, _NO_MODEL, {"Retry-After": "1"})
+                items, scores, source, shard = query.answer(copies.shards, now)
+        except (msgspec.ValidationError, BprError) as error:
+            raise HTTPException(422, f"{error!s:.1000}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise HTTPException(400, f"The body must be a JSON object in UTF-8, such as {{}}: {error}") from None
+        except RecursionError:
+            raise HTTPException(422, "The body is nested too deeply.") from None
+        scores = [round(score * _SCALE) / _SCALE for score in scores]  # as NumPy rounds the keys' scores
+        value = PublishedList(items, scores, source, model_name, round(now, 3), shard)
+        return Response(_encode(value), media_type="application/json")
+
+    return route
+
+
+async def _body_of(request: Request) -> bytearray:
+    """A chunked body states no length, so it is counted as it comes."""
+    body, size_bytes = bytearray(), int(request.headers.get("content-length", 0))
+    try:
+        if size_bytes <= MAX_BODY_BYTES:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    if (size_bytes := len(body)) > MAX_BODY_BYTES:
+                        break
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The body did not come within {_BODY_SECONDS} s.", {"Connection": "close"}) from None
+    if size_bytes > MAX_BODY_BYTES:
+        raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes, which is the limit. Send fewer ids.")
+    return body
+
+
+def _behind_token(app: ASGIApp, token: str) -> ASGIApp:
+    expected, detail = token.encode(), "Send the header `Authorization: Bearer TOKEN`, with the value of serve.token."
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(given.strip().encode(), expected) and scheme.lower() == "bearer"
+        if is_right or scope["path"] in _OPEN_ROUTES:
+            await app(scope, receive, send)
+        else:
+            await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+
+    return guarded
+
+
+def _measured(app: ASGIApp, metrics: RequestMetrics) -> ASGIApp:
+    """Only the queries' own paths become labels."""
+    for path in ROUTES:
+        for status in 200, 500, 503:  # a series that appears at 1 has no rate
+            metrics.seconds(path, status)
+
+    async def measured(scope: Scope, receive: Receive, send: Send) -> None:
+        start = time.perf_counter()
+
+        def send_and_note(message: Message) -> Awaitable[None]:
+            if message["type"] == "http.response.start":
+                metrics.seconds(scope["path"], message["status"]).observe(time.perf_counter() - start)
+            return send(message)
+
+        await app(scope, receive, send_and_note if scope["path"] in ROUTES else send)
+
+    return measured

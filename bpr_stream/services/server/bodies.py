@@ -1,0 +1,62 @@
+"""Defines what the body of each query may hold, and answers it."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from bpr_stream.queries import MAX_QUERY_IDS, to_query, to_rules
+from bpr_stream.recommend.all_shards import AllShards
+from bpr_stream.recommend.query import Answer, answer_together
+from bpr_stream.recommend.rank import Request
+
+MAX_BODY_BYTES = 2**20
+
+_Count = Annotated[int, Meta(ge=0, le=MAX_QUERY_IDS)]
+_Ids = Annotated[list[str | int], Meta(max_length=MAX_QUERY_IDS)]
+_Name = Annotated[str | None, Meta(description="A list under lists.named, whose rules apply. By default, [lists].")]
+_Where = Annotated[dict[str, Any] | None, Meta(description="Further conditions by field, as in lists.where.")]
+
+
+class Recommend(Struct, forbid_unknown_fields=True):
+    """A list for one user or visit."""
+
+    user: Annotated[str | int | None, Meta(description="If unknown or absent, they get the trending list.")] = None
+    n: Annotated[_Count | None, Meta(description="By default, the list's size or all of `among`.")] = None
+    list: _Name = None
+    where: _Where = None
+    items: Annotated[
+        _Ids | None, Meta(description="A visit, oldest first, after the user's history. Unknown ids are passed over.")
+    ] = None
+    among: Annotated[
+        _Ids | None, Meta(description="Sort exactly these items, whatever the user has had. Unknown ids come last.")
+    ] = None
+    exclude: Annotated[_Ids | None, Meta(description="Leave these items out, as for the next page.")] = None
+
+    def answer(self, shards: AllShards, now: float) -> Answer:
+        rules = to_rules(shards.first.model.settings.lists, "user", self.list, self.where)
+        n = self.n if self.n is not None else rules.size if self.among is None else len(self.among)
+        return shards.answer(to_query(Request(n, rules, now), self.user, self.items, self.among, self.exclude))
+
+
+class Together(Struct, forbid_unknown_fields=True):
+    """What is bought with a cart."""
+
+    items: Annotated[_Ids, Meta(description="The cart. Unknown ids are passed over.")]
+    n: Annotated[_Count | None, Meta(description="By default, the list's size.")] = None
+    list: _Name = None
+    where: _Where = None
+
+    def answer(self, shards: AllShards, now: float) -> Answer:
+        """From shard 0, as the keys are."""
+        rules = to_rules(shards.first.model.settings.lists, "together", self.list, self.where)
+        request = Request(rules.size if self.n is None else self.n, rules, now)
+        return answer_together(shards.first, to_query(request, items=self.items))
+
+
+class Refusal(Struct):
+    """Why a request was not answered."""
+
+    detail: str
+
+
+ROUTES: dict[str, type[Recommend | Together]] = {"/v1/recommend": Recommend, "/v1/together": Together}

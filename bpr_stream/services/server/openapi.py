@@ -1,0 +1,44 @@
+"""Describes the routes in OpenAPI, from the types that decode their bodies and encode their answers."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from bpr_stream.persist.lists import PublishedList
+from bpr_stream.services.server.bodies import MAX_BODY_BYTES, ROUTES, Refusal
+
+_REFUSALS = {
+    400: "The body is not JSON.",
+    401: "serve.token is set, and the bearer token is absent or wrong.",
+    408: "The body came too slowly.",
+    413: f"The body is over {MAX_BODY_BYTES:,} bytes.",
+    422: "A field is unknown, or has a bad value.",
+    503: "No model is loaded yet.",
+}
+
+
+def describe(app: FastAPI, open_routes: frozenset[str] | None) -> dict[str, Any]:
+    """`open_routes` are those that need no token, or None if none does."""
+    document = get_openapi(title="bpr-stream", version=version("bpr-stream"), routes=app.routes)
+    types = [PublishedList, Refusal, *ROUTES.values()]
+    (answer, refusal, *bodies), schemas = msgspec.json.schema_components(
+        types, ref_template="#/components/schemas/{name}"
+    )
+    document["components"] = {"schemas": schemas}
+    responses = {"200": {"description": "The list, best first."} | _json(answer)}
+    responses |= {str(status): {"description": text} | _json(refusal) for status, text in _REFUSALS.items()}
+    for path, body in zip(ROUTES, bodies, strict=True):
+        document["paths"][path]["post"] |= {"requestBody": {"required": True} | _json(body), "responses": responses}
+    if open_routes is not None:
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for path in document["paths"].keys() - open_routes:
+            for operation in document["paths"][path].values():
+                operation["security"] = [{"token": []}]
+    return document
+
+
+def _json(schema: object) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema}}}

@@ -1,0 +1,39 @@
+"""Tells a supervisor which shards the model in Redis has."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from bpr_stream.errors import StoredModelError
+from bpr_stream.persist.checkpoint import Checkpoints
+from bpr_stream.persist.connection import REDIS_ERRORS, Client
+from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.shards import no_such_shard
+from bpr_stream.records import Shard
+from bpr_stream.services.service import Timer
+from bpr_stream.settings import Settings
+
+_ASK_SECONDS = 0.5
+
+
+class StoredShards:
+    """The chosen shards or, if none is chosen, all."""
+
+    problem: str | None = None
+
+    def __init__(self, settings: Settings, client: Client, chosen: Collection[int] = ()) -> None:
+        self._checkpoints, self._chosen = Checkpoints(client, Keys(settings)), chosen
+        self._count = max(settings.scale.shards, 1 + max(chosen, default=0))  # a guess, until there is a model
+        self._ask = Timer(time, _ASK_SECONDS)
+        self._ask.expire()
+
+    def shards(self, wait_seconds: float) -> set[Shard]:
+        time.sleep(wait_seconds)
+        if self._ask.is_due:
+            with suppress(StoredModelError, *REDIS_ERRORS):  # the shards' services report it
+                manifest = self._checkpoints.head().manifest
+                self._count = manifest.shards if manifest else self._count
+            self._ask.restart()
+        if (last := max(self._chosen, default=0)) >= self._count:
+            raise no_such_shard(self._checkpoints.keys.model, self._count, last)
+        return {Shard(number, self._count) for number in self._chosen or range(self._count)}
