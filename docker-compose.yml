@@ -2,6 +2,7 @@
 #
 #   docker compose up -d                    Grafana is then at http://localhost:3000
 #   docker compose --profile demo up -d     the same, with invented traffic
+#   docker compose --profile serve up -d    with queries over HTTP; put BPR_SERVE__TOKEN in deploy/settings.env first
 name: bpr-stream
 
 x-service: &service
@@ -22,7 +23,7 @@ x-bpr-stream: &bpr-stream
   env_file:
     - path: deploy/settings.env
       required: false
-  environment:
+  environment: &addresses
     BPR_KAFKA__BROKERS: kafka:19092
     BPR_REDIS__URL: redis://redis:6379
     BPR_METRICS__HOST: 0.0.0.0
@@ -98,6 +99,19 @@ services:
   reader:
     <<: *bpr-stream
     command: [publish]
+    healthcheck: *ready
+    depends_on:
+      redis: { condition: service_healthy }
+
+  server:
+    <<: *bpr-stream
+    profiles: [serve]
+    command: [serve]
+    ports: ["127.0.0.1:${SERVE_PORT:-8000}:8000"]
+    environment:
+      <<: *addresses
+      BPR_SERVE__HOST: 0.0.0.0
+      BPR_SERVE__PORT: "8000"
     healthcheck: *ready
     depends_on:
       redis: { condition: service_healthy }

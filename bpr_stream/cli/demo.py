@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import shlex
 import sys
@@ -46,6 +47,7 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, c
     from bpr_stream.demo.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
     from bpr_stream.demo.shop import shop_events, shop_traffic
     from bpr_stream.events.selection import refuse_if_all_left_out
+    from bpr_stream.services.server.requirements import has_extra
 
     with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
         with interruptible(stop):
@@ -75,7 +77,8 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, c
         if not (paths or catalogue):
             _show_sold_out(sandbox)
         if keep:
-            _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9", has_catalogue=bool(items))
+            query_url = stack.enter_context(sandbox.serving()) if has_extra() else None
+            _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9", bool(items), query_url)
             if not paths:  # invented clicks would spoil the model of a user's own log
                 _say(f"\nThe shop goes on, with {_KEPT_EVENTS_PER_SECOND} clicks a second.")
                 for events in shop_traffic(_KEPT_EVENTS_PER_SECOND, stop):
@@ -151,7 +154,7 @@ def _shown(value: PublishedList | None) -> str:
     return "  ".join(value.items[:_SHOWN_ITEMS]) if value else "(nothing to recommend)"
 
 
-def _show_addresses(sandbox: Sandbox, item: str, has_catalogue: bool) -> None:
+def _show_addresses(sandbox: Sandbox, item: str, has_catalogue: bool, query_url: str | None) -> None:
     settings, metrics = sandbox.settings, f"{sandbox.metrics_url}/metrics"
     kafka, redis = settings.kafka.brokers[0], settings.redis.url.get_secret_value()
     program = [sys.executable, "-m", "bpr_stream"]  # another terminal may not have this environment on its PATH
@@ -161,10 +164,13 @@ def _show_addresses(sandbox: Sandbox, item: str, has_catalogue: bool) -> None:
         [*program, "recommend", "you", "--redis", redis, "--prefix", settings.redis.prefix],
         ["curl", metrics],
     ]
-    click.echo(f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {metrics}\n")
+    shown = [f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {metrics}\n"]
+    if query_url:
+        query = ["curl", f"{query_url}/v1/recommend", "-d", json.dumps({"items": [item], "n": 5})]
+        shown.append(f"Ask over HTTP for the list of a visit:\n    {shlex.join(query)}\n")
     steps = "look up an item, " * has_catalogue + "produce an event, read its user's list and scrape the metrics"
-    click.echo(f"In another terminal, {steps}. Ctrl-C stops.")
-    click.echo("\n".join(f"    {shlex.join(line)}" for line in lines))
+    shown.append(f"In another terminal, {steps}. Ctrl-C stops.")
+    click.echo("\n".join([*shown, *(f"    {shlex.join(line)}" for line in lines)]))
 
 
 def _say(message: str) -> None:

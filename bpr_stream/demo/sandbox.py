@@ -41,6 +41,14 @@ class Sandbox:
     def wait_until_ready(self) -> None:
         self._wait(lambda: not any(service.problem for service in self._running.services))
 
+    @contextmanager
+    def serving(self) -> Iterator[str | None]:
+        """Run `serve` too, on a free port of loopback and with no token. Yields its address once it has the model."""
+        local = {"serve.host": "127.0.0.1", "serve.port": 0, "serve.token": "", "metrics.port": None}
+        with start(self.settings.replace(local), self._stop, train=False, publish=False, serve=True) as running:
+            self._wait(lambda: not any(service.problem for service in running.services))
+            yield running.query_url
+
     def play(self, events: RawEvents, with_times: bool = True) -> None:
         """Send up to BATCH_EVENTS, once the trainer has nearly caught up."""
         self._wait(lambda: self._consumed() >= self._sent - BATCH_EVENTS)

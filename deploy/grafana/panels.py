@@ -272,7 +272,7 @@ CAPACITY = [
         units.BytesIEC,
         "Resident memory of each process, standbys too. Bad: near the machine's or the container's limit, "
         "or growing while users and items do not.",
-        {"{{model}} {{instance}}": with_model("trainer|reader", "process_resident_memory_bytes")},
+        {"{{model}} {{instance}}": with_model("trainer|reader|server", "process_resident_memory_bytes")},
     ),
     Panel(
         "Checkpoint size",
@@ -282,4 +282,36 @@ CAPACITY = [
     ),
 ]
 
-ROWS = {"Is it good?": GOOD, "Is it fresh?": FRESH, "Traffic": TRAFFIC, "Catalogue": CATALOGUE, "Capacity": CAPACITY}
+QUERIES = [
+    Panel(
+        "Queries by status",
+        units.RequestsPerSecond,
+        "Those that `serve` answered. Bad: any 5xx; or 4xx after a release of your application, which gets the cause.",
+        {"{{model}} {{route}} {{status}}": rate("server", chosen("bpr_request_seconds_count"), "model, route, status")},
+    ),
+    Panel(
+        "Query time",
+        units.Seconds,
+        "From a query's headers to its answer, without any wait before that. Bad: tens of milliseconds, as from very "
+        "long lists or a `where` that is seldom the same twice.",
+        {
+            f"{{{{model}}}} p{100 * share:.0f}": quantile(share, "server", "bpr_request_seconds")
+            for share in (0.5, 0.9, 0.99)
+        },
+    ),
+    Panel(
+        "Servers that follow the model",
+        units.Short,
+        "1 while each of a server's shards follows its feed. Bad: 0, when it has no model or answers from an old copy.",
+        {"{{model}} {{instance}}": f"min by (model, instance) ({with_model('server', chosen('bpr_server_ready'))})"},
+    ),
+]
+
+ROWS = {
+    "Is it good?": GOOD,
+    "Is it fresh?": FRESH,
+    "Traffic": TRAFFIC,
+    "Catalogue": CATALOGUE,
+    "Capacity": CAPACITY,
+    "Queries over HTTP": QUERIES,
+}

@@ -121,6 +121,15 @@ groups:
           summary: A list of {{ $labels.model }} is not written, as its rules do not suit the catalogue.
           runbook: docs/runbook.md#bprlistsblocked
 
+      # A server that cannot follow Redis still answers, so nothing else would show it.
+      - alert: BprServerStale
+        expr: max by (job, instance) (bpr_server_ready == bool 0) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The server {{ $labels.instance }} has no model, or answers from a copy that is not kept up.
+          runbook: docs/runbook.md#bprserverstale
+
       - alert: BprRejectsSurge
         expr: |
           bpr:active_trainer and on (job, instance, shard) (

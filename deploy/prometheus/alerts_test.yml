@@ -422,6 +422,26 @@ tests:
         eval_time: 60m
         exp_samples: []
 
+  - name: a server that loads again, and one that has lost a shard's feed
+    interval: 1m
+    input_series:
+      - *trainer_info
+      - *trainer_active
+      - *reader_info
+      - *reader_active
+      - { series: 'bpr_model_info{job="j", instance="s", model="a", shard="0", role="server"}', values: 1+0x60 }
+      - { series: 'bpr_server_ready{job="j", instance="s"}', values: 0+0x2 1+0x57 }
+      - { series: 'bpr_server_ready{job="j", instance="s2", shard="0"}', values: 1+0x60 }
+      - { series: 'bpr_server_ready{job="j", instance="s2", shard="1"}', values: 0+0x60 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="BprServerStale", job="j", instance="s2"}', value: 1 }
+
   - name: a list that waits for its first catalogue, one with a wrong rule, and a standby's
     interval: 1m
     input_series:

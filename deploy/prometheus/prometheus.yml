@@ -13,3 +13,8 @@ scrape_configs:
         type: A
         port: 9108
         refresh_interval: 5s
+      # Asked less often, as the name exists only with the compose profile `serve`.
+      - names: [server]
+        type: A
+        port: 9108
+        refresh_interval: 1m

@@ -20,7 +20,7 @@ def services(tool, tmp_path_factory):
     """The compose file's services as Compose understands them, without this checkout's own settings.env."""
     folder = tmp_path_factory.mktemp("compose")
     shutil.copy(CHECKOUT / "docker-compose.yml", folder)
-    command = [tool("docker-compose"), "--profile", "demo", "config", "--format", "json"]
+    command = [tool("docker-compose"), "--profile", "*", "config", "--format", "json"]
     done = subprocess.run(command, cwd=folder, env={}, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout.replace(str(folder), str(CHECKOUT)))["services"]

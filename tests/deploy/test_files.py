@@ -25,7 +25,7 @@ def mounted(service, path):
 
 
 def test_services_are_pinned_checked_and_on_loopback(services):
-    assert {name for name, each in services.items() if "profiles" in each} == {"traffic"}
+    assert {name for name, each in services.items() if "profiles" in each} == {"traffic", "server"}
     for name, service in services.items():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"]), name
         assert "healthcheck" in service or name == "traffic", name
@@ -45,9 +45,10 @@ def test_each_address_leads_to_a_service_that_listens_there(services, dashboard)
     assert ours["BPR_REDIS__URL"] == f"redis://redis:{services['redis']['ports'][0]['target']}"
 
     [job] = read_yaml(mounted(services["prometheus"], "/etc/prometheus/prometheus.yml"))["scrape_configs"]
-    [discovery] = job["dns_sd_configs"]
-    assert set(discovery["names"]) == {"trainer", "reader"}
-    for name in discovery["names"]:
+    discovered = {name: each for each in job["dns_sd_configs"] for name in each["names"]}
+    assert discovered.keys() == {"trainer", "reader", "server"}
+    assert services["server"]["environment"]["BPR_SERVE__PORT"] == str(services["server"]["ports"][0]["target"])
+    for name, discovery in discovered.items():
         assert services[name]["environment"]["BPR_METRICS__PORT"] == str(discovery["port"])
         assert services[name]["environment"]["BPR_METRICS__HOST"] == "0.0.0.0"
 

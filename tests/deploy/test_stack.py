@@ -23,9 +23,11 @@ from bpr_stream.settings import Settings
 from tests.support import kafka
 from tests.support.processes import Process, run, wait_for
 from tests.support.prometheus import run_prometheus
+from tests.support.server import asker_of
 
 pytestmark = pytest.mark.long
 
+TOKEN = "for-the-test"
 EVERYTHING = {"model": ".*", "shard": ".*", "instance": ".*", "gate": "always", "__rate_interval": "1m"}
 
 
@@ -89,19 +91,20 @@ def stack(services, tool, tmp_path_factory):
             environment = services[name]["environment"]
             assert here.keys() <= environment.keys()
             added = {"BPR_CHECKPOINT__INTERVAL_SECONDS": 1}  # as deploy/settings.env would
+            added |= {"BPR_SERVE__TOKEN": TOKEN, "BPR_SERVE__HOST": "127.0.0.1", "BPR_SERVE__PORT": 0}
             return stack.enter_context(Process(*services[name]["command"], env=environment | here | added))
 
         reader = start("reader")
         assert not passes_its_health_check(services["reader"], reader)  # there is no model yet
-        trainer, traffic = start("trainer"), start("traffic")
+        trainer, traffic, http = start("trainer"), start("traffic"), start("server")
         invented = [serve_two_shards(stack, 1, [10, 20]), serve_two_shards(stack, 0, [5000, 5000])]
-        targets = [address(trainer), address(reader), *invented]
+        targets = [address(trainer), address(reader), address(http), *invented]
         prometheus = stack.enter_context(run_prometheus(program, tmp_path_factory.mktemp("run") / "config", targets))
         trainer.wait_for(lambda: trainer.events() and reader.is_ready())
         reader.wait_for(lambda: reader.metric("bpr_freshness_seconds_count"))
-        yield SimpleNamespace(
-            broker=broker, redis=server, trainer=trainer, reader=reader, traffic=traffic, prometheus=prometheus
-        )
+        http.wait_for(http.is_ready)
+        processes = {"trainer": trainer, "reader": reader, "server": http, "traffic": traffic}
+        yield SimpleNamespace(broker=broker, redis=server, prometheus=prometheus, **processes)
 
 
 @pytest.fixture
@@ -129,11 +132,13 @@ def test_the_servers_are_as_the_manual_says_and_the_services_healthy(stack, serv
     assert len(from_the_host.topics["events"].partitions) == 4
     assert passes_its_health_check(services["trainer"], stack.trainer)
     assert passes_its_health_check(services["reader"], stack.reader)
+    assert passes_its_health_check(services["server"], stack.server)
 
 
 @pytest.mark.parametrize("choices", [{"model": "default", "shard": "0"}, {}], ids=["one model", "all"])
-def test_every_query_returns_data(panels, choices):
+def test_every_query_returns_data(stack, panels, choices):
     def empty():
+        asker_of(stack.server, TOKEN).ask()
         return [key for key, found in panels(**choices).items() if not any(math.isfinite(v) for _, v in found)]
 
     comes_to([], empty)
@@ -156,7 +161,9 @@ def test_variables_choose_models_and_shards_and_standbys_do_not_count(stack, das
     comes_to({"next": 20}, lambda: lags(shard="1"))
     assert not any(panels(model="absent").values())
 
-    comes_to({address(stack.trainer), address(stack.reader)}, lambda: options("instance", model="default"))
+    comes_to(
+        set(map(address, (stack.trainer, stack.reader, stack.server))), lambda: options("instance", model="default")
+    )
     comes_to(True, lambda: EVERYTHING["gate"] in options("gate"))
     assert options("model") == {"default", "next"}
     assert (options("shard", model="default"), options("shard", model="next")) == ({"0"}, {"0", "1"})

@@ -10,6 +10,7 @@ import pytest
 
 from bpr_stream.demo.embedded.install import find_or_install_server
 from tests.support.processes import Process, run, wait_for
+from tests.support.server import Asker
 
 
 def parents():
@@ -63,6 +64,8 @@ def test_the_shop_shows_a_list_that_follows_the_clicks_and_keep_keeps_them_comin
         assert lists[-2][0] == sold_out not in lists[-1]
         show = shlex.split(demo.stdout.splitlines()[-4])
         assert json.loads(subprocess.check_output(show))["category"] == "camping"
+        url, body = re.search(r"curl http://(\S+)/v1/recommend -d '(.+)'", demo.stdout).groups()
+        assert Asker(url).ask(**json.loads(body))["items"][0].startswith("camping/")
         assert "WARNING" not in demo.stderr
         assert "50,000/50,000" in demo.stderr
         learned = demo.events()
