@@ -129,6 +129,7 @@ def to_query(
     items: Iterable[Id] | None = None,
     among: Iterable[Id] | None = None,
     exclude: Iterable[Id] | None = None,
+    decimals: int | None = None,
 ) -> Query:
     return Query(
         request,
@@ -136,6 +137,7 @@ def to_query(
         () if items is None else _to_query_ids(items, "items"),
         None if among is None else _to_query_ids(among, "among"),
         () if exclude is None else _to_query_ids(exclude, "exclude"),
+        decimals,
     )
 
 

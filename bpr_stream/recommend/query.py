@@ -7,7 +7,7 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError
-from bpr_stream.recommend.rank import Ranker, Request
+from bpr_stream.recommend.rank import Ranker, Request, lists_of_ids
 from bpr_stream.recommend.together import together
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.state.history import FLAG_BITS
@@ -23,6 +23,7 @@ class Query(NamedTuple):
     items: Sequence[str] = ()  # a visit that the model has not seen, oldest first; or a cart
     among: Sequence[str] | None = None
     exclude: Sequence[str] = ()
+    decimals: int | None = None  # to round the scores to
 
     def request_to(self, model: Model) -> Request:
         """With that model's rows for `among` and `exclude`."""
@@ -69,7 +70,7 @@ def answer(ranker: Ranker, query: Query, user: int, joined: Rows | None = None) 
         top = ranker.for_guests(np.array([len(entries)], np.int32), entries, request, model.markets.of(users), dropped)
     else:
         top = ranker.trending(request) if user == NO_ROW else ranker.personal(users, request)
-    found = _answer_of(top, model, "personal" if user != NO_ROW or len(visit) else "trending")
+    found = _answer_of(top, model, query, "personal" if user != NO_ROW or len(visit) else "trending")
     if query.among and len(found.items) < request.n and (unknown := _unknown_among(ranker, query, users)):
         found.items.extend(unknown[: request.n - len(found.items)])
         found.scores.extend((found.scores[-1:] or [0.0]) * (len(found.items) - len(found.scores)))
@@ -85,13 +86,11 @@ def answer_together(ranker: Ranker, query: Query) -> Answer:
             'such as ["purchase"].'
         )
     cart = known_rows(model, [*dict.fromkeys(query.items)])
-    return _answer_of(together(ranker, cart, query.request), model, "together")
+    return _answer_of(together(ranker, cart, query.request), model, query, "together")
 
 
-def _answer_of(top: Top, model: Model, source: str) -> Answer:
-    """The first list of `top`."""
-    items = [model.item_ids.texts[row] for row in top.items[0].tolist() if row != NO_ROW]
-    return Answer(items, top.scores[0, : len(items)].tolist(), source)
+def _answer_of(top: Top, model: Model, query: Query, source: str) -> Answer:
+    return Answer(*next(lists_of_ids(top, model.item_ids.texts, query.decimals)), source)
 
 
 def _unknown_among(ranker: Ranker, query: Query, users: Rows) -> list[str]:

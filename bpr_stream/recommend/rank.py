@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -384,11 +383,12 @@ def lists_of_ids(
     top: Top, item_ids: Sequence[str], decimals: int | None = None
 ) -> Iterator[tuple[list[str], list[float]]]:
     """Each list's item ids and scores, without its unused places."""
-    is_used = top.items != NO_ROW
-    scores = top.scores[is_used] if decimals is None else top.scores[is_used].astype(float).round(decimals)
-    ids, values = [item_ids[row] for row in top.items[is_used].tolist()], scores.tolist()
-    for start, stop in pairwise([0, *is_used.sum(axis=1).cumsum().tolist()]):
-        yield ids[start:stop], values[start:stop]
+    rounded = top.scores if decimals is None else top.scores.astype(float).round(decimals)
+    for rows, scores in zip(top.items.tolist(), rounded.tolist(), strict=True):
+        if NO_ROW in rows:
+            scores = [score for row, score in zip(rows, scores, strict=True) if row != NO_ROW]
+            rows = [row for row in rows if row != NO_ROW]
+        yield [item_ids[row] for row in rows], scores
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The server's answers and its copy of the model, against a real Redis."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -12,10 +13,15 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.demo.embedded import EmbeddedRedis
+from bpr_stream.errors import RuleError
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.queries import Queries
-from bpr_stream.records import ControlOp, ItemUpdate
+from bpr_stream.recommend.rank import ContextRanker
+from bpr_stream.records import ControlOp, ItemUpdate, Shard
 from bpr_stream.services.reader.service import Reader
+from bpr_stream.services.server.answering import Answering
+from bpr_stream.services.server.bodies import Recommend
+from bpr_stream.services.server.copies import Copies
 from bpr_stream.settings import Settings
 from bpr_stream.state import model as model_module
 from bpr_stream.state.control import update_items
@@ -125,6 +131,28 @@ def test_shards_answer_as_their_keys_do_through_a_merge_and_an_erasure(redis_url
         for stored in shards:
             stored.apply(ControlOp("erase", "u3"))
         wait_for(lambda: server.ask(user="u2")["source"] == server.ask(user="u3")["source"] == "trending")
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_queries_that_arrive_together_get_their_own_answers_and_errors(redis_url, shards):
+    copies, stored = Copies(), [stocked(redis_url, shard=shard, shards=shards) for shard in range(shards)]
+    for number, each in enumerate(stored):
+        each.apply(ControlOp("merge", "u2", "u3"))
+        copies.put(Shard(number, shards), ContextRanker(each.state.model))
+    lists = Settings.parse({"lists": {"named": LISTS["named"] | {"wrong": {"where": {"absent": 1}}}}}).lists
+    users, choices = ["u1", "u4", "u3", None, "u1", "stranger", "u5"], [{}, {"n": 3}, {"list": "cheap"}]
+    bodies = [Recommend(user, **choice) for user in users for choice in [*choices, {"list": "wrong"}]]
+
+    async def ask_all():
+        answering = Answering(copies)
+        return await asyncio.gather(*(answering.answer(b, b.query(lists, 0)) for b in bodies), return_exceptions=True)
+
+    for body, found in zip(bodies, asyncio.run(ask_all()), strict=True):
+        if body.list == "wrong":
+            assert isinstance(found, RuleError)
+        else:
+            assert found == copies.shards.answer(body.query(lists, 0))
+            assert found.items
 
 
 def test_a_shard_that_no_trainer_has_had_is_taken_in_when_it_comes(redis_url):

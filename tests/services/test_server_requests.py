@@ -10,7 +10,7 @@ from fastapi.openapi.models import OpenAPI
 from bpr_stream import BprError
 from bpr_stream.admin.doctor.serve_checks import check_serve
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.services.server import app, requirements
+from bpr_stream.services.server import requirements
 from bpr_stream.services.server.http import listen
 from bpr_stream.settings import Settings
 from tests.services.test_server import stocked
@@ -71,14 +71,12 @@ def test_a_body_may_be_chunked_have_nulls_and_numbers_and_be_of_any_content_type
     assert server.items(n=0) == server.items(among=[]) == []
 
 
-def test_a_body_that_is_too_long_or_never_comes_is_refused_without_it(server, monkeypatch):
-    monkeypatch.setattr(app, "_BODY_SECONDS", 0.1)
+def test_a_body_that_is_too_long_is_refused_at_its_start(server):
     host, _, port = server.address.partition(":")
-    for length, status in (10**12, b"413"), (10, b"408"):
-        with socket.create_connection((host, int(port)), timeout=60) as client:
-            headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}"
-            client.sendall(f"POST /v1/recommend HTTP/1.1\r\n{headers}\r\n\r\n".encode())
-            assert client.recv(100).split()[1] == status
+    with socket.create_connection((host, int(port)), timeout=60) as client:
+        headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {10**12}"
+        client.sendall(f"POST /v1/recommend HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
+        assert client.recv(100).split()[1] == b"413"
 
 
 def test_a_wrong_route_or_method_is_told_the_routes(server):

@@ -1,6 +1,5 @@
-"""Defines the server's routes. Queries are ranked one at a time, in the event loop, as most take microseconds."""
+"""Defines the server's routes."""
 
-import asyncio
 import hmac
 import time
 from collections.abc import Awaitable, Callable
@@ -10,31 +9,27 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bpr_stream.errors import BprError
 from bpr_stream.metrics import RequestMetrics
 from bpr_stream.persist.lists import PublishedList
-from bpr_stream.services.reader.context import SCORE_DECIMALS
+from bpr_stream.services.server.answering import Answering, NoModelError
 from bpr_stream.services.server.bodies import MAX_BODY_BYTES, ROUTES, Recommend, Together
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.services.server.openapi import describe
 from bpr_stream.settings import Settings
 
 _OPEN_ROUTES = frozenset({"/healthz", "/readyz"})  # probes carry no token
-_BODY_SECONDS = 10
-_NO_MODEL = "No model is loaded yet. The server's log says why."
-_SCALE = 10**SCORE_DECIMALS
 _encode = msgspec.json.Encoder().encode
 
 
 def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) -> ASGIApp:
     # The pages that show OpenAPI in a browser are left out, as they load scripts from another site.
     app, token = FastAPI(openapi_url=None, redirect_slashes=False), settings.serve.token.get_secret_value()
-    for path, body in ROUTES.items():
-        route, name = _query_route(body, copies, settings.model.name), body.__name__.lower()
-        app.post(path, operation_id=name, summary=body.__doc__)(route)
+    answering = Answering(copies)
+    for path, body in ROUTES.items():  # as plain routes, since they use none of FastAPI's costly injection of arguments
+        app.add_route(path, _query_route(body, answering, settings), ["POST"])
 
     @app.get("/healthz", response_class=PlainTextResponse, operation_id="healthz", summary="The process answers.")
     async def healthz() -> str:
@@ -42,7 +37,7 @@ def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) ->
 
     @app.get("/readyz", response_class=PlainTextResponse, operation_id="readyz", summary="200 with a model, else 503.")
     async def readyz() -> Response:
-        return PlainTextResponse("ok\n") if copies.shards else PlainTextResponse(f"{_NO_MODEL}\n", 503)
+        return PlainTextResponse("ok\n") if copies.shards else PlainTextResponse(f"{NoModelError()}\n", 503)
 
     @app.get("/metrics", response_class=PlainTextResponse, operation_id="metrics", summary="For Prometheus.")
     async def metrics() -> Response:
@@ -63,26 +58,24 @@ def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) ->
 
 
 def _query_route(
-    body: type[Recommend | Together], copies: Copies, model_name: str
+    body: type[Recommend | Together], answering: Answering, settings: Settings
 ) -> Callable[[Request], Awaitable[Response]]:
     decode = msgspec.json.Decoder(body).decode
 
     async def route(request: Request) -> Response:
         """Whatever its Content-Type, the body is read as JSON."""
         try:
-            query, now = decode(await _body_of(request)), time.time()
-            with copies.lock:
-                if not copies.shards:
-                    raise HTTPException(503, _NO_MODEL, {"Retry-After": "1"})
-                items, scores, source, shard = query.answer(copies.shards, now)
+            asked, now = decode(await _body_of(request)), time.time()
+            items, scores, source, shard = await answering.answer(asked, asked.query(settings.lists, now))
+        except NoModelError as error:
+            raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
         except (msgspec.ValidationError, BprError) as error:
             raise HTTPException(422, f"{error!s:.1000}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise HTTPException(400, f"The body must be a JSON object in UTF-8, such as {{}}: {error}") from None
         except RecursionError:
             raise HTTPException(422, "The body is nested too deeply.") from None
-        scores = [round(score * _SCALE) / _SCALE for score in scores]  # as NumPy rounds the keys' scores
-        value = PublishedList(items, scores, source, model_name, round(now, 3), shard)
+        value = PublishedList(items, scores, source, settings.model.name, round(now, 3), shard)
         return Response(_encode(value), media_type="application/json")
 
     return route
@@ -90,19 +83,14 @@ def _query_route(
 
 async def _body_of(request: Request) -> bytearray:
     """A chunked body states no length, so it is counted as it comes."""
-    body, size_bytes = bytearray(), int(request.headers.get("content-length", 0))
-    try:
-        if size_bytes <= MAX_BODY_BYTES:
-            async with asyncio.timeout(_BODY_SECONDS):
-                async for chunk in request.stream():
-                    body += chunk
-                    if (size_bytes := len(body)) > MAX_BODY_BYTES:
-                        break
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, f"The body did not come within {_BODY_SECONDS} s.", {"Connection": "close"}) from None
-    if size_bytes > MAX_BODY_BYTES:
-        raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes, which is the limit. Send fewer ids.")
-    return body
+    body = bytearray()
+    while True:
+        message = await request.receive()  # if the client has gone, what it sent fails to decode
+        body += message.get("body", b"")
+        if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
+            return body
+        if max(len(body), int(request.headers.get("content-length", 0))) > MAX_BODY_BYTES:
+            raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes, which is the limit. Send fewer ids.")
 
 
 def _behind_token(app: ASGIApp, token: str) -> ASGIApp:

@@ -1,13 +1,14 @@
-"""Defines what the body of each query may hold, and answers it."""
+"""Defines what the body of each query may hold, and checks it."""
 
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from bpr_stream.queries import MAX_QUERY_IDS, to_query, to_rules
-from bpr_stream.recommend.all_shards import AllShards
-from bpr_stream.recommend.query import Answer, answer_together
+from bpr_stream.recommend.query import Query
 from bpr_stream.recommend.rank import Request
+from bpr_stream.services.reader.context import SCORE_DECIMALS
+from bpr_stream.settings import ListSettings
 
 MAX_BODY_BYTES = 2**20
 
@@ -32,10 +33,15 @@ class Recommend(Struct, forbid_unknown_fields=True):
     ] = None
     exclude: Annotated[_Ids | None, Meta(description="Leave these items out, as for the next page.")] = None
 
-    def answer(self, shards: AllShards, now: float) -> Answer:
-        rules = to_rules(shards.first.model.settings.lists, "user", self.list, self.where)
+    @property
+    def is_plain(self) -> bool:
+        """Whether it asks only for what a key could hold."""
+        return not (self.where or self.items or self.exclude) and self.among is None
+
+    def query(self, lists: ListSettings, now: float) -> Query:
+        rules = to_rules(lists, "user", self.list, self.where)
         n = self.n if self.n is not None else rules.size if self.among is None else len(self.among)
-        return shards.answer(to_query(Request(n, rules, now), self.user, self.items, self.among, self.exclude))
+        return to_query(Request(n, rules, now), self.user, self.items, self.among, self.exclude, SCORE_DECIMALS)
 
 
 class Together(Struct, forbid_unknown_fields=True):
@@ -46,11 +52,10 @@ class Together(Struct, forbid_unknown_fields=True):
     list: _Name = None
     where: _Where = None
 
-    def answer(self, shards: AllShards, now: float) -> Answer:
-        """From shard 0, as the keys are."""
-        rules = to_rules(shards.first.model.settings.lists, "together", self.list, self.where)
+    def query(self, lists: ListSettings, now: float) -> Query:
+        rules = to_rules(lists, "together", self.list, self.where)
         request = Request(rules.size if self.n is None else self.n, rules, now)
-        return answer_together(shards.first, to_query(request, items=self.items))
+        return to_query(request, items=self.items, decimals=SCORE_DECIMALS)
 
 
 class Refusal(Struct):

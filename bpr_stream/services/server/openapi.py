@@ -13,7 +13,6 @@ from bpr_stream.services.server.bodies import MAX_BODY_BYTES, ROUTES, Refusal
 _REFUSALS = {
     400: "The body is not JSON.",
     401: "serve.token is set, and the bearer token is absent or wrong.",
-    408: "The body came too slowly.",
     413: f"The body is over {MAX_BODY_BYTES:,} bytes.",
     422: "A field is unknown, or has a bad value.",
     503: "No model is loaded yet.",
@@ -30,8 +29,10 @@ def describe(app: FastAPI, open_routes: frozenset[str] | None) -> dict[str, Any]
     document["components"] = {"schemas": schemas}
     responses = {"200": {"description": "The list, best first."} | _json(answer)}
     responses |= {str(status): {"description": text} | _json(refusal) for status, text in _REFUSALS.items()}
-    for path, body in zip(ROUTES, bodies, strict=True):
-        document["paths"][path]["post"] |= {"requestBody": {"required": True} | _json(body), "responses": responses}
+    for (path, kind), body in zip(ROUTES.items(), bodies, strict=True):
+        names = {"operationId": kind.__name__.lower(), "summary": kind.__doc__}
+        operation = names | {"requestBody": {"required": True} | _json(body), "responses": responses}
+        document["paths"][path] = {"post": operation}
     if open_routes is not None:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         for path in document["paths"].keys() - open_routes:
