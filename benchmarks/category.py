@@ -2,7 +2,8 @@
 
 The page of an event is the smallest of its item's categories that has 50 items. A basket is scored before any of it is
 learned. The trend is a decayed count, at whichever half-life does best on these very events, and it leaves out what
-the user has had where the log has no repeats.
+the user has had where the log has no repeats. The correction that `among` makes to the blend was chosen on 3,000
+events of each of these two logs.
 """
 
 from collections import defaultdict

@@ -2,7 +2,7 @@
 
 rank          the ranker of each kind of model, and the order in which a list is filled
 query         one query by ids, with a visit, items to sort and items to leave out
-among         the kernels that sort given items
+among         the scores of given items
 conditions    a list's conditions, checked against the catalogue's fields
 columns       the catalogue's fields as arrays
 scopes        the items that pass some conditions, with leader boards of their own

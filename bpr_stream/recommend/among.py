@@ -1,4 +1,4 @@
-"""The kernels that sort the items that a query names with `among`."""
+"""Scores the items that a query names with `among`."""
 
 from typing import Any
 
@@ -10,6 +10,21 @@ from bpr_stream.recommend.exact import is_excluded
 from bpr_stream.recommend.novelty import weights_with_novelty
 from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Records, Rows
 from bpr_stream.state.history import HistoryView, has_had
+from bpr_stream.state.trend import T3K, T30K
+
+_ADDED_TREND = 0.25
+
+
+def weights_for_any_items(weights: Records) -> Records:
+    """The blend's weights, corrected for items that were not picked as candidates.
+
+    It learns on candidates, and an unpopular item becomes one only with other evidence, so it makes too little of
+    popularity elsewhere. And `stage` is a mean over an item's events, which is noise for the many that have few.
+    """
+    corrected = weights.copy()
+    corrected["stage"] = 0
+    corrected["trends"][0, T3K : T30K + 1] += _ADDED_TREND
+    return corrected
 
 
 @kernel

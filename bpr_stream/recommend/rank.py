@@ -20,7 +20,7 @@ from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
 from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.recommend.among import mark_unwanted, score_candidates
+from bpr_stream.recommend.among import mark_unwanted, score_candidates, weights_for_any_items
 from bpr_stream.recommend.columns import NO_TAGS
 from bpr_stream.recommend.conditions import Filter, any_of, check_rules, filters_of
 from bpr_stream.recommend.exact import search
@@ -338,7 +338,7 @@ class ContextRanker(Ranker):
 
     def _scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
         (scoring, weights), scores = self.blend_of(one.history, request), np.empty(len(items), np.float32)
-        given = with_given_candidates(scoring, items)
+        given, weights = with_given_candidates(scoring, items), weights_for_any_items(weights)
         score_candidates(given, weights, float(request.rules.novelty), int(one.users[0]), scores)
         return scores
 

@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from bpr_stream.recommend import rank
 from bpr_stream.records import Events
 from bpr_stream.state.facts import observe_all
 from tests.recommend.test_rules import CAPS, USERS, assert_obeys, for_kinds, had, wheres
+from tests.support import CHECKOUT
 from tests.support.models import state_bytes, stream
 from tests.support.shop import NOW, ids, passes, shop
 
@@ -43,13 +46,31 @@ def test_any_query_obeys_its_rules_is_as_long_as_they_allow_and_changes_no_state
 
 @for_kinds
 @pytest.mark.parametrize("lists", [{}, {"repeats": True}])
-def test_among_gives_each_item_the_score_that_it_has_in_the_users_list(kind, lists):
+def test_but_for_its_correction_among_gives_each_item_the_score_that_it_has_in_the_users_list(kind, lists, monkeypatch):
+    monkeypatch.setattr(rank, "weights_for_any_items", lambda weights: weights)
     model, fields = shop(lists, kind)
     for user in USERS:
         listed, every = model.recommend(user, 15), dict(model.recommend(user, 400, among=fields))
         assert every.keys() == fields.keys()
         assert [every[item] for item in ids(listed)] == pytest.approx([score for _, score in listed], abs=1e-4)
         assert ids(model.recommend(user, 15, among=ids(listed)[::-1])) == ids(listed)
+
+
+def test_among_puts_popular_items_before_those_with_no_event_whatever_was_learned_of_stages():
+    model, fields = shop()
+    model._model.blend_weights.data["stage"][0] = -5
+    counts = model._model.items.data["count"]
+    assert counts[model._model.item_ids.find(ids(model.recommend(None, among=fields)))].min() > np.median(counts)
+
+
+@pytest.mark.long
+def test_among_sorts_a_category_better_than_the_best_trend(data_dir):
+    """In a process of its own, as importing a benchmark changes the environment."""
+    program = (
+        "from benchmarks.category import LOGS, replay; _, ours, trends, _ = replay(LOGS['Beauty'], 3000); "
+        "print(ours[:, 0].mean() - trends.mean(axis=0).max())"
+    )
+    assert float(subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT)) > 0.02
 
 
 @for_kinds

@@ -111,7 +111,8 @@ def test_shards_answer_as_their_keys_do_through_a_merge_and_an_erasure(redis_url
         comes_to_the_key(server, readers[::-1], client, "bpr:list:cheap:trending", "items", list="cheap")
         page, plain = server.items(n=10), server.items()
         assert page + server.items(n=10, exclude=page) == plain
-        assert server.items(among=["new", *plain[::-1]]) == [*plain, "new"]
+        *known, last = server.items(among=["new", "i129", *plain[::-1]])
+        assert (set(known[:-1]), known[-1], last) == (set(plain), "i129", "new")  # i129 has had no event
         shards[1].feed(["u3"] * 2, ["only-here", "i1"])
         follows(server, shards[1], shard="1")
         assert untimed(server.ask(items=["only-here"])).items() >= {"source": "personal", "shard": 1}.items()
