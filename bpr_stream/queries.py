@@ -94,9 +94,9 @@ class Queries:
         where: Where | None = None,
         now: Time | None = None,
     ) -> Scored:
-        """The `n` items that best complete this cart, under the same rules as for `recommend`.
+        """The `n` items that best complete this cart, under the list's `where` and `max_per`, and these conditions.
 
-        Unknown ids are passed over, and an empty cart gets none. It needs `lists.together`.
+        Unknown ids are passed over, and an empty cart gets none. It needs `lists.together`, or learned `baskets`.
         """
         found = answer_together(self._ranker, to_query(self._request("together", n, list, where, now), items=items))
         return [*zip(found.items, found.scores, strict=True)]

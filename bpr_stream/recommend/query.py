@@ -80,12 +80,12 @@ def answer(ranker: Ranker, query: Query, user: int, joined: Rows | None = None) 
 def answer_together(ranker: Ranker, query: Query) -> Answer:
     """For the cart `query.items`."""
     model = ranker.model
-    if not model.settings.lists.together:
+    if not (model.settings.lists.together or model.baskets.clock):
         raise InputError(
             "lists.together is empty, so no baskets are learned. Set it to the event types that count as bought, "
-            'such as ["purchase"].'
+            'such as ["purchase"]. In Python, `learn` also takes `baskets`.'
         )
-    cart = known_rows(model, [*dict.fromkeys(query.items)])
+    cart = known_rows(model, query.items)
     return _answer_of(together(ranker, cart, query.request), model, query, "together")
 
 

@@ -199,6 +199,22 @@ def test_an_alias_has_its_accounts_history_and_market_until_the_erasure(kind):
     assert model.recommend("u1", items=["i7"]) == model.recommend(None, items=["i7"])
 
 
+@for_kinds
+def test_together_completes_a_cart_of_known_items_under_the_rules(kind):
+    model = Recommender({"model": {"kind": kind}})
+    with pytest.raises(BprError, match=r"lists\.together"):
+        model.together(["tent"])
+    model.update_items({"item": item, "price": len(item)} for item in ("tent", "pegs", "mug", "coffee", "x"))
+    orders = [order for order in range(40) for _ in range(2)]
+    model.learn(orders, ["tent", "pegs", "mug", "coffee"] * 20, baskets=orders)
+    assert ids(model.together(["unknown", "tent", "tent"], 1)) == ["pegs"]
+    assert ids(model.together(["mug"], 1)) == ["coffee"]
+    assert "coffee" not in ids(model.together(["mug"], where={"price": {"max": 4}}))
+    assert model.together([]) == model.together(["unknown"]) == []
+    with pytest.raises(BprError, match="over 10,000"):
+        model.together(itertools.count())
+
+
 @pytest.mark.parametrize("name", ["items", "among", "exclude"])
 @pytest.mark.parametrize(
     ("value", "message"),

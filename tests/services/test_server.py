@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry
 
@@ -17,7 +19,7 @@ from bpr_stream.errors import RuleError
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.queries import Queries
 from bpr_stream.recommend.rank import ContextRanker
-from bpr_stream.records import ControlOp, ItemUpdate, Shard
+from bpr_stream.records import ControlOp, Events, ItemUpdate, Shard
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.services.server.answering import Answering
 from bpr_stream.services.server.bodies import Recommend
@@ -154,6 +156,25 @@ def test_queries_that_arrive_together_get_their_own_answers_and_errors(redis_url
         else:
             assert found == copies.shards.answer(body.query(lists, 0))
             assert found.items
+
+
+def test_a_cart_is_answered_from_shard_0_as_its_key_is(redis_url):
+    settings = {"lists": {"together": ["buy"]}, "scale": {"shards": 2}}
+    shards = [Stored(redis_url, settings, shard=shard) for shard in range(2)]
+    for stored in shards:
+        stored.commit()
+    with serving(shards[0].settings, redis_url) as server:
+        assert server.ask("/v1/together", items=["tent"])["items"] == []
+        for stored, partner in zip(shards, ("pegs", "stove"), strict=True):
+            users, items = [f"{partner}-{k // 2}" for k in range(80)], ["tent", partner, "mug", "coffee"] * 20
+            events = Events(users, items, np.ones(80, np.float32), np.zeros(80, bool), np.zeros(80, np.int64))
+            stored.pass_on(stored.state.model.admit(replace(events, baskets=np.ones(80, np.int64)), CONSUMED_AT))
+        follows(server, shards[0], shard="0")
+        found = server.ask("/v1/together", items=["tent", "mug", "unknown"], n=2)
+        assert (set(found["items"]), found["source"]) == ({"pegs", "coffee"}, "together")
+        assert found["items"] == [item for item, _ in Queries(shards[0].state.model).together(["tent", "mug"], 2)]
+        readers, client = [reader_of(shards[0])], shards[0].client
+        comes_to_the_key(server, readers, client, "bpr:together:tent", route="/v1/together", items=["tent"])
 
 
 def test_a_shard_that_no_trainer_has_had_is_taken_in_when_it_comes(redis_url):
