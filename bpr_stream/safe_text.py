@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 _SECRET_KEY = re.compile(r"password|secret|key(?!.*location)|jaas|config|token$|user\.info|proxy")
 _LOGIN = re.compile(r"(?<=://).+@|:(?!//).+@(?=[^@]+:\d+)", re.DOTALL)  # in a URL, or before HOST:PORT
 _ASSIGNMENT = re.compile(r"(?<![\w.])([\w.]+)=(?=(.+))", re.DOTALL)
-_SECRET_NAME = re.compile(r"\.(password|secret|user\.info)=?$")  # its value follows a space, typed in place of `=`
+_SECRET_NAME = re.compile(r"\.(password|secret|token|user\.info)=?$")  # its value follows a space, in place of `=`
 
 
 def without_secrets(text: str, options: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 from pydantic import SecretStr
 
 from bpr_stream.cli.main import cli
-from bpr_stream.metrics import ServiceMetrics
+from bpr_stream.metrics import RequestMetrics, ServiceMetrics
 from bpr_stream.persist.keys import Keys
 from bpr_stream.settings import FIXED, Settings
 from bpr_stream.state.blend_schema import FEATURES
@@ -72,7 +72,7 @@ def as_written(value):
 
 def test_the_reference_has_every_metric():
     registry = CollectorRegistry()
-    for kind in ServiceMetrics.__subclasses__():
+    for kind in *ServiceMetrics.__subclasses__(), RequestMetrics:
         kind(registry)
     names = {metric.name + "_total" * (metric.type == "counter") for metric in registry.collect()}
     assert by_name("Metrics", "Metric").keys() == names

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -13,12 +13,10 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.kinds import kind_of
 from bpr_stream.metrics import ReaderMetrics
 from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
-from bpr_stream.persist.connection import REDIS_ERRORS, Client
+from bpr_stream.persist.connection import Client
 from bpr_stream.persist.feed import FeedBrokenError
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.lists import ListStore
-from bpr_stream.persist.manifest import NewerFormatError
-from bpr_stream.persist.shards import no_such_shard
 from bpr_stream.recommend.rank import Request
 from bpr_stream.recommend.together import together
 from bpr_stream.records import Events, ItemUpdate, Shard
@@ -27,6 +25,7 @@ from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.replica import Replica
 from bpr_stream.services.reader.scheduler import ListScheduler
 from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, model_title
+from bpr_stream.services.stored_shards import StoredShards
 from bpr_stream.services.supervisor import ShardSupervisor
 from bpr_stream.settings import Settings
 from bpr_stream.state.control import update_items
@@ -36,7 +35,6 @@ log = logging.getLogger("bpr_stream.services.reader")
 
 _WAIT_SECONDS = 0.1
 _CHECK_SECONDS = 0.5
-_ASK_SECONDS = 0.5
 
 
 @cache
@@ -186,25 +184,4 @@ def readers(
         finally:
             metrics.remove()
 
-    return ShardSupervisor(Reader.NAME, _StoredShards(settings, client, chosen), make_service)
-
-
-class _StoredShards:
-    problem: str | None = None
-
-    def __init__(self, settings: Settings, client: Client, chosen: Collection[int]) -> None:
-        self._checkpoints, self._chosen = Checkpoints(client, Keys(settings)), chosen
-        self._count = max(settings.scale.shards, 1 + max(chosen, default=0))  # a guess, until there is a model
-        self._ask = Timer(time, _ASK_SECONDS)
-        self._ask.expire()
-
-    def shards(self, wait_seconds: float) -> set[Shard]:
-        time.sleep(wait_seconds)
-        if self._ask.is_due:
-            with suppress(NewerFormatError, *REDIS_ERRORS):  # the readers report it
-                manifest = self._checkpoints.head().manifest
-                self._count = manifest.shards if manifest else self._count
-            self._ask.restart()
-        if (last := max(self._chosen, default=0)) >= self._count:
-            raise no_such_shard(self._checkpoints.keys.model, self._count, last)
-        return {Shard(number, self._count) for number in self._chosen or range(self._count)}
+    return ShardSupervisor(Reader.NAME, StoredShards(settings, client, chosen), make_service)
