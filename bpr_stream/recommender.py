@@ -1,12 +1,25 @@
-"""The public Python interface: the engine, with the wall clock and with DataFrames."""
+"""The public Python interface: the engine, with the wall clock, DataFrames, files and Redis."""
 
+import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import narwhals
 
 from bpr_stream.engine import Engine
+from bpr_stream.errors import InputError, ServerError
+from bpr_stream.learn.learner import Learner
+from bpr_stream.persist.manifest import Manifest
+from bpr_stream.persist.model_file import FileShard, read_model_file
+from bpr_stream.persist.saved_model import save_model, sections_of, settings_for, settings_in
+from bpr_stream.queries import Id
+from bpr_stream.recommend.vectors import IdsAndVectors, item_vectors, user_vectors
+from bpr_stream.settings import Settings
+
+GivenSettings = Mapping[str, Any] | Settings | None
 
 
 class Recommender(Engine):
@@ -15,6 +28,35 @@ class Recommender(Engine):
     `settings` are nested as in the TOML file; the environment is not read.
     """
 
+    _shard = 0  # the one that it was loaded from
+
+    def learn(
+        self,
+        users: Iterable[Id] | Any,
+        items: Iterable[Id] | None = None,
+        types: Iterable[str | None] | None = None,
+        *,
+        markets: Iterable[Id | None] | None = None,
+        baskets: Iterable[Id | None] | None = None,
+    ) -> None:
+        """Learn events, oldest first; or the rows of one pandas, Polars or Arrow table. If any is bad, none is learned.
+
+        `types` are what `events.weights` and `lists.repeats` refer to. `markets` are the users' values for
+        `lists.match`; None leaves one as it was. `baskets` are order ids.
+
+        A table is read as a file is: its columns are found by their names, and its rows are sorted by time. A basket
+        is the rows of one user and time, unless `baskets` names a column or has a value for each row.
+        """
+        if items is None:
+            from bpr_stream.files.frames import read_frame  # here, as it brings DuckDB
+
+            events, baskets, notes = read_frame(users, self.settings, baskets)
+            if types is not None or markets is not None:
+                raise InputError("A table's types and markets are among its columns. Add them there.")
+            _warn(notes)
+            users, items, types, markets = events.users, events.items, events.types, events.markets or None
+        super().learn(users, items, types, markets=markets)
+
     def update_items(self, items: Iterable[Mapping[str, Any]] | Any) -> None:
         """Put these items into the catalogue, in place of the fields that they had. If any is bad, nothing changes.
 
@@ -22,6 +64,63 @@ class Recommender(Engine):
         """
         frame = narwhals.from_native(items, eager_only=True, pass_through=True)
         super().update_items(_rows_of(frame) if isinstance(frame, narwhals.DataFrame) else items)
+
+    def item_vectors(self) -> IdsAndVectors:
+        """Every item's id, and a copy of their vectors, one a row."""
+        return item_vectors(self._model)
+
+    def user_vectors(self) -> IdsAndVectors:
+        """The id of every user who has a history, and a copy of the vectors that their lists use, one a row."""
+        return user_vectors(self._model)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its settings, except addresses and secrets. The file appears whole or not at all."""
+        save_model(Path(path), self._model, self._learner.parts, self._shard)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], shard: int | None = None, *, settings: GivenSettings = None) -> Self:
+        """A saved model, which goes on exactly as the original. `settings` replace saved ones, key by key."""
+        with read_model_file(Path(path)) as file:
+            number = _chosen_shard(shard, file.shards, str(path))
+            stored = FileShard(file, number)
+            manifest = stored.manifest
+            loaded = cls(settings_for(manifest, settings_in(file), _parsed(settings)))
+            stored.load(manifest.format, manifest.layers, sections_of(loaded._model, loaded._learner.parts))
+        loaded._shard = number
+        return loaded
+
+    @classmethod
+    def from_redis(
+        cls, url: str, name: str | None = None, shard: int | None = None, *, settings: GivenSettings = None
+    ) -> Self:
+        """A copy of a trainer's model as it stands now. Nothing is written to Redis, then or later.
+
+        `name` is by default `model.name`. `settings` give what Redis does not hold, such as `redis.prefix` and rules.
+        """
+        # Here, so that a model in a notebook does not wait for the Redis client.
+        from bpr_stream.persist.connection import REDIS_ERRORS, connect
+        from bpr_stream.persist.latest import load_latest
+        from bpr_stream.persist.shards import checkpoints_of_shards
+
+        given, notes = _parsed(settings).replace({} if name is None else {"model.name": name}), list[str]()
+        loaded: Self
+
+        def start(manifest: Manifest) -> Learner:
+            nonlocal loaded
+            loaded = cls(settings_for(manifest, given))
+            notes[:] = filter(None, [manifest.settings_warning(loaded.settings)])
+            return loaded._learner
+
+        try:
+            with connect(given.replace({"redis.url": url})) as client:
+                shards = checkpoints_of_shards(client, given)
+                number = _chosen_shard(shard, range(len(shards)), f"The model {given.model.name!r}")
+                load_latest(shards[number], start, notes)
+        except REDIS_ERRORS as error:
+            raise ServerError(f"Redis failed: {error}") from None
+        _warn(notes)
+        loaded._shard = number
+        return loaded
 
     def _now(self) -> float:
         return time.time()
@@ -32,3 +131,25 @@ def _rows_of(frame: narwhals.DataFrame[Any]) -> Iterator[dict[str, Any]]:
     nulls = frame.select(narwhals.all().is_null()).iter_rows()
     for row, is_null in zip(frame.iter_rows(), nulls, strict=True):
         yield {name: value for name, value, skip in zip(frame.columns, row, is_null, strict=True) if not skip}
+
+
+def _parsed(settings: GivenSettings) -> Settings:
+    return settings if isinstance(settings, Settings) else Settings.parse(settings or {})
+
+
+def _chosen_shard(shard: int | None, numbers: Sequence[int], holder: str) -> int:
+    if shard is None and len(numbers) == 1:
+        return numbers[0]
+    if shard is not None and shard in numbers:
+        return numbers[numbers.index(shard)]
+    if len(numbers) == 1:
+        raise InputError(f"{holder} has only shard {numbers[0]}, not {shard!r:.60}. Leave shard= out.")
+    raise InputError(
+        f"{holder} has {len(numbers)} shards, each with its own users. Choose one, from shard={min(numbers)} to "
+        f"shard={max(numbers)}."
+    )
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

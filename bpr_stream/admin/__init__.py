@@ -6,5 +6,7 @@ load_items        the messages that bring a catalogue topic into line with a fil
 find_item         looks one item up in the model or the topics
 explain_user      explains one user's list
 user_replica      loads the shard that serves a user
+export_lists      writes every user's list to a file
+people            finds the shard that lists each user, and a merged user's parts
 doctor/           checks a deployment
 """

@@ -1,23 +1,21 @@
 """Loads an up-to-date replica of the shard that serves a user."""
 
-from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from bpr_stream.explain.history import (
     account_of,
     take_history,
 )
-from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
+from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.connection import Client
-from bpr_stream.persist.feed import FeedBrokenError
+from bpr_stream.persist.latest import caught_up
 from bpr_stream.persist.models import shards_of
 from bpr_stream.persist.shard_exchange import ShardExchange
 from bpr_stream.recommend.cross_shard import history_part, joined_histories
 from bpr_stream.records import NO_ROW
 from bpr_stream.services.reader.replica import Replica
 from bpr_stream.settings import Settings
-
-_LOADS = 3
 
 
 class Found(NamedTuple):
@@ -52,18 +50,4 @@ def _joined(found: Found, client: Client, notes: list[str]) -> Found:
 
 
 def latest_replica(settings: Settings, checkpoints: Checkpoints, notes: list[str]) -> Replica:
-    """The checkpoint, and the feed as far as it reached when loading began."""
-    for loads_left in reversed(range(_LOADS)):
-        head = checkpoints.whole_head()
-        with suppress(SupersededError):
-            replica = Replica(settings, checkpoints, head, head.manifest or checkpoints.manifest())
-            try:
-                while replica.feed.sequence < head.sequence:
-                    for entry in replica.feed.read(0):
-                        replica.apply(entry)
-            except FeedBrokenError as error:
-                if loads_left and checkpoints.head().position != head.position:
-                    continue
-                notes.append(f"The latest events may be missing here: {error}.")
-            return replica
-    raise SupersededError("The checkpoint was replaced each time that it was read. Try again.")
+    return caught_up(checkpoints, partial(Replica, settings, checkpoints), notes)

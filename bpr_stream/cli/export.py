@@ -25,6 +25,7 @@ def export(settings: Settings, out: Path, shard: int) -> None:
     from bpr_stream.persist.connection import connect
     from bpr_stream.persist.manifest import FACTORS, FACTS
     from bpr_stream.persist.shards import checkpoints_of_shards, no_such_shard
+    from bpr_stream.recommend.vectors import item_vectors
 
     shards = checkpoints_of_shards(connect(settings), settings)
     if shard >= len(shards):
@@ -36,11 +37,7 @@ def export(settings: Settings, out: Path, shard: int) -> None:
     checkpoints.load(
         manifest.format, manifest.layers, {FACTS: {"item_ids": model.item_ids}, FACTORS: model.factor_parts}
     )
-    rows = model.item_ids.used_rows()
-    ids, factors = (
-        np.array(model.item_ids.texts, str)[rows],
-        model.item_factors.data["values"][rows, : model.dimensions],
-    )
+    ids, factors = item_vectors(model)
     with out.open("wb") as file:
-        np.savez(file, item_ids=ids, item_factors=factors)
+        np.savez(file, item_ids=np.array(ids, str), item_factors=factors)
     click.echo(f"Wrote {len(ids):,} items with {model.dimensions} factors each to {out}.")

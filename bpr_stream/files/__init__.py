@@ -1,4 +1,4 @@
-"""Reads events and catalogues from CSV, JSON lines and Parquet files.
+"""Reads events and catalogues from CSV, JSON lines and Parquet files, and writes lists to them.
 
 event_files     opens, checks and sorts a set of files of events
 catalogue_file  opens and checks a file of items
@@ -7,6 +7,8 @@ item_cells      gives a field's text cells their type
 folders         finds the files in folders
 text            reads bytes and lines, gzipped or not, and files of ids
 rows            the interface that every format implements, and the checks of rows
+frames          reads events from a DataFrame in the same way
+list_files      writes lists as Parquet, CSV or JSON lines
 columns         chooses the user, item, type, time and market columns
 csv_source      CSV and TSV
 json_source     JSON lines

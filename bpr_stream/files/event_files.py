@@ -73,7 +73,7 @@ class EventFiles:
             self._load(sources, settings, folder / "spool")
             empty = [f"{path} is empty, and was left out." for path in found.empty]
             self.warnings = [*_once(empty), *_csv_warnings(sources), *self._time_warnings(sources, settings)]
-            self.warnings += _once([*_missing_markets(sources, settings)])
+            self.warnings += _once([*missing_markets(sources, settings)])
             self._resources = stack.pop_all()
 
     def batches(self, size: int = 50_000) -> Iterator[RawEvents]:
@@ -160,7 +160,7 @@ class EventFiles:
                 yield warning
         has_own_times = any(position < len(first.names) for position in first.choice.get("timestamp", ()))
         if not (has_own_times or by_paths or settings.is_explicit("events.timestamp")):
-            yield from _missed_times(first, now_us)
+            yield from missed_times(first, now_us)
 
     def _nothing_readable(self, source: Source, settings: Settings) -> InputError:
         path = source.path
@@ -238,14 +238,14 @@ def _csv_warnings(sources: list[Source]) -> Iterator[str]:
         yield from _once([warnings[kind] for warnings in found if kind in warnings])
 
 
-def _missing_markets(sources: list[Source], settings: Settings) -> Iterator[str]:
+def missing_markets(sources: list[Source], settings: Settings) -> Iterator[str]:
     path = settings.lists.market_path
     for source in sources:
         if path and "market" not in source.choice:
             yield f"{source.path} has no column {path!r}, which `match` names, so its events give no user a market."
 
 
-def _missed_times(source: Source, now_us: float) -> Iterator[str]:
+def missed_times(source: Source, now_us: float) -> Iterator[str]:
     """Warn of unused columns whose first cells look like times."""
     taken = {position for positions in source.choice.values() for position in positions}
     free = [position for position in range(len(source.names)) if position not in taken][:_SAMPLED_COLUMNS]

@@ -1,9 +1,13 @@
-"""Everything that is kept in Redis.
+"""Everything that is kept in Redis, and a model in a file.
 
 connection, keys        the client, and the name of every key
 codec, manifest         named arrays as bytes, and the record that makes them a checkpoint
 migrations    the stored formats, and how arrays of an older one are upgraded
+layers        a checkpoint's arrays as pages, wherever those are kept
 checkpoint, feed        reading a checkpoint, and the entries after it
+latest        a copy of a shard's model as it stands now
+model_file, atomic      checkpoints in a file, and writing a file whole or not at all
+saved_model   a model and its settings, into such a file and out of it
 array_index, stored_titles      reading single arrays of a checkpoint, and a few titles from them
 ownership     one writer at a time
 model_writer  every write of a trainer, in order

@@ -1,17 +1,14 @@
 """Reads a checkpoint from Redis: its head, its manifest, and its layers of named arrays."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bpr_stream.errors import StoredModelError
-from bpr_stream.persist.codec import WRONG_CHECKSUM, is_intact, unpack
 from bpr_stream.persist.connection import Client, address
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.layers import LayerStore
+from bpr_stream.persist.layers import Sections as Sections
 from bpr_stream.persist.manifest import Layer, Manifest, NewerFormatError
-from bpr_stream.persist.migrations import parts_added_after, upgrade
-from bpr_stream.state.table import MissingArrayError, Part, restore_parts
-
-Sections = Mapping[str, Mapping[str, Part]]  # parts by name, by the section that holds them
 
 # A script, as a full Redis refuses MULTI even where it only reads.
 _HEAD = """
@@ -33,7 +30,7 @@ class Head:
     manifest: Manifest | None
 
 
-class Checkpoints:
+class Checkpoints(LayerStore):
     def __init__(self, client: Client, keys: Keys) -> None:
         self.client, self.keys = client, keys
 
@@ -69,25 +66,6 @@ class Checkpoints:
             f"{self.keys.prefix!r}. Start `bpr-stream train`, or check --redis, --prefix and model.name."
         )
 
-    def load(self, version: int, layers: Iterable[Layer], sections: Sections) -> None:
-        """Restore these parts from layers of that format, oldest first."""
-        absent = parts_added_after(version)
-        for layer in layers:
-            for section, parts in sections.items():
-                sealed = b"".join(self._pages(layer, section))
-                try:
-                    stored = {name: part for name, part in parts.items() if name not in absent}
-                    restore_parts(stored, upgrade(unpack(sealed), version))
-                except (StoredModelError, MissingArrayError) as error:
-                    raise self._damaged(self.keys.page(layer.name, section, "*"), str(error)) from None
-
-    def verify(self, layers: Iterable[Layer]) -> None:
-        """Read every page, and refuse a wrong checksum."""
-        for layer in layers:
-            for section in layer.pages:
-                if not is_intact(self._pages(layer, section)):
-                    raise self._damaged(self.keys.page(layer.name, section, "*"), WRONG_CHECKSUM)
-
     def page_keys(self, layers: Iterable[Layer]) -> list[str]:
         return [
             self.keys.page(layer.name, section, number)
@@ -101,7 +79,7 @@ class Checkpoints:
         key: bytes | None = self.client.eval(_FIRST_MISSING, len(keys), *keys)
         return key.decode() if key else None
 
-    def _pages(self, layer: Layer, section: str) -> Iterator[bytes]:
+    def pages(self, layer: Layer, section: str) -> Iterator[bytes]:
         for number in range(layer.pages[section]):
             yield self._page(self.keys.page(layer.name, section, number), layer)
 
@@ -113,6 +91,9 @@ class Checkpoints:
         if manifest and layer in manifest.layers and self.missing_page([layer]):  # a failover may bring it back
             raise self._damaged(key, "it is missing")
         raise SupersededError("The checkpoint was replaced while it was being read. Try again.")
+
+    def _damaged_section(self, layer: Layer, section: str, cause: str) -> StoredModelError:
+        return self._damaged(self.keys.page(layer.name, section, "*"), cause)
 
     def _damaged(self, key: str, cause: str) -> StoredModelError:
         return StoredModelError(

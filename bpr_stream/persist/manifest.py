@@ -133,14 +133,17 @@ class Manifest(msgspec.Struct, kw_only=True):
         return seal(msgspec.json.encode(self))
 
     @staticmethod
-    def decode(sealed: bytes) -> "Manifest":
+    def decode(
+        sealed: bytes, holder: str = "The model in Redis", other_way: str = "choose another model.name to start afresh"
+    ) -> "Manifest":
+        """`holder` and `other_way` are for the error that a newer format gives."""
         body = unseal(sealed)
         try:
             version = msgspec.json.decode(body, type=_Versioned).format
             if version > newest_format():
                 raise NewerFormatError(
-                    f"The model in Redis has format {version}, but this bpr-stream reads up to format "
-                    f"{newest_format()}. Upgrade bpr-stream, or choose another model.name to start afresh."
+                    f"{holder} has format {version}, but this bpr-stream reads up to format {newest_format()}. "
+                    f"Upgrade bpr-stream, or {other_way}."
                 )
             return msgspec.json.decode(body, type=Manifest)
         except msgspec.DecodeError as error:

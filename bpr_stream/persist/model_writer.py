@@ -19,13 +19,13 @@ from bpr_stream.persist.checkpoint import Checkpoints, Head
 from bpr_stream.persist.codec import pack
 from bpr_stream.persist.connection import Client
 from bpr_stream.persist.keys import Keys
+from bpr_stream.persist.layers import into_pages
 from bpr_stream.persist.manifest import Layer, Manifest
 from bpr_stream.persist.migrations import newest_format
 from bpr_stream.persist.ownership import LUA_FENCE, LUA_NOW, Ownership
 from bpr_stream.records import Arrays
 
 DEAD_LETTERS = 1000
-_PAGE_BYTES = 2**20 - 64  # a value of 1 MiB or more falls into the allocator's next size
 _MOST_LAYERS = 256
 
 # KEYS: head, feed, pages. ARGV: token, then the sequence that the writer has reached.
@@ -146,12 +146,10 @@ class ModelWriter:
         """
         name, pages, page_keys, size_bytes = f"{self._ownership.token}.{self._sequence}", {}, [], 0
         for section, arrays in sections.items():
-            sealed = memoryview(pack(arrays))
-            size_bytes += len(sealed)
-            pages[section] = -(-len(sealed) // _PAGE_BYTES)
-            for number in range(pages[section]):
+            for number, page in enumerate(into_pages(arrays)):
+                pages[section], size_bytes = number + 1, size_bytes + len(page)
                 page_keys.append(self._keys.page(name, section, number))
-                self._queue(_PUT_PAGE, (page_keys[-1],), sealed[number * _PAGE_BYTES :][:_PAGE_BYTES])
+                self._queue(_PUT_PAGE, (page_keys[-1],), page)
         layer = Layer(name, pages, size_bytes)
         previous_layers, previous_position = self._layers, self._position
         manifest.layers = self._layers = [layer] if snapshot else [*self._layers, layer]

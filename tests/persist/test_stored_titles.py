@@ -23,7 +23,7 @@ def test_the_index_finds_every_array_across_pages_and_layers(redis_url):
     assert (len(layers), layers[0].pages[FACTS] > 3) == (3, True)
     index = ArrayIndex(stored.checkpoints, layers, FACTS)
     for layer, extents in zip(layers, index.extents, strict=True):
-        whole = unpack(b"".join(stored.checkpoints._pages(layer, FACTS)))
+        whole = unpack(b"".join(stored.checkpoints.pages(layer, FACTS)))
         assert extents.keys() == whole.keys()
         for name, array in zip(extents, index.arrays([*extents.values()]), strict=True):
             assert (array.dtype, array.tobytes()) == (whole[name].dtype, whole[name].tobytes())

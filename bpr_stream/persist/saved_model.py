@@ -1,0 +1,89 @@
+"""Saves a model that lives in memory as a file, and settles the settings under which a stored one goes on."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bpr_stream.errors import SettingsError, StoredModelError
+from bpr_stream.events.filters import Erasures, Overlap
+from bpr_stream.persist.layers import Sections, into_pages
+from bpr_stream.persist.manifest import FACTORS, FACTS, LEARNER, Counts, Layer, Manifest, stored_settings
+from bpr_stream.persist.model_file import ModelFile, write_model_file
+from bpr_stream.settings import FIXED, Settings
+from bpr_stream.state.model import Model
+from bpr_stream.state.table import Part, Since, dump_parts
+
+# The sections that say how to learn and to rank. The others have addresses and secrets, and are never saved.
+_SAVED_SECTIONS = ("model", "reservoir", "lists", "catalogue", "history", "limits", "events", "files", "scale")
+_LAYER = "snapshot"
+
+
+def sections_of(model: Model, learner_parts: Mapping[str, Part]) -> Sections:
+    return {FACTS: model.fact_parts, FACTORS: model.factor_parts, LEARNER: learner_parts}
+
+
+def save_model(path: Path, model: Model, learner_parts: Mapping[str, Part], shard: int) -> None:
+    """Write a checkpoint that a trainer could go on from. It has no offsets, and its id follows from its contents."""
+    filters: dict[str, Part] = {"overlap": Overlap(), "erasures": Erasures()}
+    digest, page_counts, size_bytes = hashlib.sha256(), {}, 0
+    with write_model_file(path, saved_settings(model.settings)) as file:
+        for section, parts in sections_of(model, {**learner_parts, **filters}).items():
+            file.add_pages(shard, _LAYER, section, pages := into_pages(dump_parts(parts, Since.START)))
+            for page in pages:
+                digest.update(page)
+            page_counts[section], size_bytes = len(pages), size_bytes + sum(map(len, pages))
+        counts = Counts(model.clock, users=model.user_count, items=len(model.item_ids), ops=model.ops)
+        manifest = Manifest(
+            model_id=digest.hexdigest()[:16],
+            settings=stored_settings(model.settings),
+            counts=counts,
+            layers=[Layer(_LAYER, page_counts, size_bytes)],
+            settled_ops=model.ops,
+        )
+        file.add_manifest(shard, manifest.encode())
+
+
+def saved_settings(settings: Settings) -> dict[str, Any]:
+    """As JSON has them. Only those that were given, as an explicit `events.user` differs from the default's guess."""
+    given = _given(settings.replace(stored_settings(settings)))
+    kept = {key: value for key, value in given.items() if key.partition(".")[0] in _SAVED_SECTIONS}
+    return dict(msgspec.to_builtins(kept, enc_hook=_plain))
+
+
+def settings_in(file: ModelFile) -> Settings:
+    try:
+        return Settings().replace(file.settings)
+    except SettingsError as error:
+        raise StoredModelError(f"{file.path} needs a newer bpr-stream, for its settings. {error}") from None
+
+
+def settings_for(manifest: Manifest, *overrides: Settings) -> Settings:
+    """What the manifest tells of the trainer's settings, and then each of the others in turn, key by key."""
+    given = {key: value for settings in overrides for key, value in _given(settings).items()}
+    for key in FIXED:
+        if given.get(key, manifest.settings[key]) != manifest.settings[key]:
+            raise SettingsError(
+                f"The stored model has {key}={manifest.settings[key]}, which cannot change, but the settings have "
+                f"{given[key]}. Leave {key} out."
+            )
+    trained = manifest.trained_with
+    repeats = {"lists.repeats": trained.repeats, "lists.had": trained.had} if trained else {}
+    return Settings().replace({**repeats, **manifest.settings, **given})
+
+
+def _given(settings: Settings) -> dict[str, Any]:
+    nested = settings.model_dump(exclude_unset=True)
+    return {f"{section}.{name}": value for section, values in nested.items() for name, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A rule's condition may hold what Python offers and JSON does not, such as NumPy's numbers or pandas' times."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    return value.isoformat() if isinstance(value, date) else value.tolist()
