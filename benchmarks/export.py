@@ -17,7 +17,7 @@ from benchmarks.common import print_table
 from bpr_stream.demo.embedded import EmbeddedRedis
 
 USERS, USERS_PER_ITEM, WARM_UP_USERS = 1_000_000, 10, 2000
-_LEARNED_EVENTS, _RANKED_USERS = 100_000, 2048
+_LEARNED_EVENTS, _RANKED_USERS = 100_000, 512
 
 
 class Cost(NamedTuple):

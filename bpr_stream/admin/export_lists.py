@@ -11,7 +11,7 @@ import numpy as np
 from bpr_stream.admin.people import People, temporary_people
 from bpr_stream.compiled.top import Top
 from bpr_stream.errors import InputError
-from bpr_stream.files.list_files import ListWriter, list_format_of, write_lists
+from bpr_stream.files.list_files import ListWriter, writer_for
 from bpr_stream.files.rows import Progress
 from bpr_stream.kinds import kind_of
 from bpr_stream.persist.atomic import replacing
@@ -21,7 +21,7 @@ from bpr_stream.persist.latest import load_latest
 from bpr_stream.persist.manifest import Manifest
 from bpr_stream.persist.shards import checkpoints_of_shards
 from bpr_stream.recommend.cross_shard import history_part, joined_histories
-from bpr_stream.recommend.rank import Ranker, Request, lists_of_ids
+from bpr_stream.recommend.rank import Ranker, Request
 from bpr_stream.recommend.vectors import known_users
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.rules import MAIN, Rules
@@ -31,7 +31,7 @@ from bpr_stream.state.batch import Batch
 from bpr_stream.state.model import Model
 from bpr_stream.state.table import Part
 
-_BATCH_USERS, _BATCH_ROWS = 2048, 2**17  # at most
+_BATCH_USERS, _BATCH_ROWS = 512, 2**16  # at most
 
 
 class _NoLearner:
@@ -49,7 +49,7 @@ class ListExport:
 
     def __init__(self, settings: Settings, out: Path, name: str | None, progress: Progress = lambda _: None) -> None:
         rules = _rules_of(settings, name)
-        self._settings, self._out, self._format, self._progress = settings, out, list_format_of(out), progress
+        self._settings, self._out, self._open_writer, self._progress = settings, out, writer_for(out), progress
         self._request = Request(rules.size, rules, time.time())
         self._batch = min(_BATCH_USERS, _BATCH_ROWS // rules.size)
         self.users = self.rows = self.empty = self._total = 0
@@ -57,7 +57,7 @@ class ListExport:
 
     def run(self) -> None:
         shards = checkpoints_of_shards(connect(self._settings), self._settings)
-        with replacing(self._out) as draft, write_lists(draft, self._format) as writer:
+        with replacing(self._out) as draft, self._open_writer(draft) as writer:
             if len(shards) == 1:
                 self._export_only_shard(shards[0], writer)
             else:
@@ -66,12 +66,12 @@ class ListExport:
         self.warnings = list(dict.fromkeys(self.warnings))
 
     def _export_only_shard(self, shard: Checkpoints, writer: ListWriter) -> None:
-        ranker, item_ids = self._ranker(shard)
-        users = known_users(ranker.model)
+        ranker = self._ranker(shard, writer)
+        users = _by_latest_item(ranker.model, known_users(ranker.model))
         self._total = len(users)
         for start in range(0, len(users), self._batch):
             some = users[start : start + self._batch]
-            self._write(writer, ranker.model.user_ids.at(some.tolist()), ranker.personal(some, self._request), item_ids)
+            self._write(writer, ranker.model.user_ids.at(some.tolist()), ranker.personal(some, self._request))
 
     def _export_shards(self, shards: list[Checkpoints], writer: ListWriter) -> None:
         """Each shard is loaded twice: first to learn whom it shares with the others, and then to rank."""
@@ -87,15 +87,15 @@ class ListExport:
                 self._export_shard(shard, people, writer)
 
     def _export_shard(self, shard: Checkpoints, people: People, writer: ListWriter) -> None:
-        (ranker, item_ids), number = self._ranker(shard), shard.keys.shard
+        ranker, number = self._ranker(shard, writer), shard.keys.shard
         for user_ids in people.of_shard(number, self._batch):
             for some, top in _joined_lists(ranker, user_ids, people, number, self._request):
-                self._write(writer, some, top, item_ids)
+                self._write(writer, some, top)
 
-    def _ranker(self, shard: Checkpoints) -> tuple[Ranker, list[str]]:
-        """Also returns the items' ids, as the file spells them."""
+    def _ranker(self, shard: Checkpoints, writer: ListWriter) -> Ranker:
         model = self._load(shard)
-        return kind_of(model.settings).ranker(model), list(map(self._format.spell, model.item_ids.texts))
+        writer.name_items(model.item_ids.texts)
+        return kind_of(model.settings).ranker(model)
 
     def _load(self, shard: Checkpoints) -> Model:
         def start(manifest: Manifest) -> _NoLearner:
@@ -107,13 +107,20 @@ class ListExport:
         gc.collect()  # the shard before this one must have left memory
         return load_latest(shard, start, self.warnings).model
 
-    def _write(self, writer: ListWriter, user_ids: Sequence[str], top: Top, item_ids: Sequence[str]) -> None:
-        writer.add(map(self._format.spell, user_ids), lists_of_ids(top, item_ids, SCORE_DECIMALS))
+    def _write(self, writer: ListWriter, user_ids: Sequence[str], top: Top) -> None:
+        writer.add(user_ids, top.items, top.scores.astype(float).round(SCORE_DECIMALS))
         lengths = (top.items != NO_ROW).sum(axis=1)
         listed = int(np.count_nonzero(lengths))
         self.users, self.empty = self.users + listed, self.empty + len(lengths) - listed
         self.rows += int(lengths.sum())
         self._progress(f"Ranking: {self.users + self.empty:,} of {self._total:,} users")
+
+
+def _by_latest_item(model: Model, users: Rows) -> Rows:
+    """Users who have just had the same item get much the same candidates, which are then in the CPU's cache."""
+    history = model.history.view
+    latest = history.entries[history.users["start"][users] + history.users["length"][users] - 1]
+    return users[np.argsort(latest, kind="stable")]
 
 
 def _joined_lists(

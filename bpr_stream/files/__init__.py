@@ -8,6 +8,7 @@ folders         finds the files in folders
 text            reads bytes and lines, gzipped or not, and files of ids
 rows            the interface that every format implements, and the checks of rows
 frames          reads events from a DataFrame in the same way
+csv_cells       keeps an id text in a spreadsheet
 list_files      writes lists as Parquet, CSV or JSON lines
 columns         chooses the user, item, type, time and market columns
 csv_source      CSV and TSV

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import NoneType
 from typing import Any, NamedTuple, NoReturn
@@ -17,6 +17,7 @@ from narwhals.exceptions import DuplicateError
 
 from bpr_stream.errors import InputError
 from bpr_stream.events.times import implausible_times_warning
+from bpr_stream.events.values import Failures, each, to_id
 from bpr_stream.files.columns import REQUIRED, choose, fallback_advice, listing, named_columns
 from bpr_stream.files.dates import DateOrders, time_reader
 from bpr_stream.files.event_files import missed_times, missing_markets
@@ -116,7 +117,11 @@ def _given_baskets(source: FrameSource, baskets: Any) -> Column:
     cells = _cells(series) if isinstance(series, narwhals.Series) else list(map(_plain, baskets))
     if len(cells) != source.rows:
         raise InputError(f"There are {source.rows} rows, but {len(cells)} baskets. Give None where a row has none.")
-    return cells
+    failures: Failures = {}
+    ids = each((None if cell == "" else cell for cell in cells), partial(to_id, role="basket"), failures)
+    for row, error in failures.items():
+        source.refuse(row, error.reason, str(error))
+    return ids
 
 
 def _warnings(source: FrameSource, events: RawEvents, settings: Settings) -> Iterator[str]:

@@ -1,105 +1,149 @@
-"""Writes lists as rows of user, rank, item and score, in bounded memory.
-
-The lists are spooled as JSON, one a line. DuckDB then makes the rows, a column at a time.
-"""
+"""Writes lists as rows of user, rank, item and score: a batch at a time, and a column at a time."""
 
 import glob
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import duckdb
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from bpr_stream.errors import InputError
+from bpr_stream.files.csv_cells import csv_cell
 from bpr_stream.files.event_files import connect
+from bpr_stream.records import NO_ROW, Rows
 
-_COPY = """
+_TO_PARQUET = """
 COPY (
-    SELECT "user", unnest(range(1, len(items) + 1))::INTEGER AS rank, unnest(items) AS item, unnest(scores) AS score
-    FROM read_ndjson($spool, hive_partitioning = false, columns = {{
-        'user': 'TEXT', items: 'TEXT[]', scores: 'DOUBLE[]'
-    }})
-) TO $out ({options}, USE_TMP_FILE false)
+    FROM (
+        SELECT "user", unnest(range(1, len(items) + 1))::INTEGER AS rank, unnest(items) AS item, unnest(scores) AS score
+        FROM read_ndjson($spool, hive_partitioning = false, columns = {
+            'user': 'TEXT', items: 'TEXT[]', scores: 'DOUBLE[]'
+        })
+    ) WHERE item IS NOT NULL
+) TO $out (FORMAT parquet, USE_TMP_FILE false)
 """
 
-_MONTH = (
-    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t(?:ember)?)?|oct(?:ober)?"
-    "|nov(?:ember)?|dec(?:ember)?"
-)
-_CHANGED_BY_SPREADSHEETS = re.compile(
-    rf"""
-    [-=+@'\#\s\x00-\x1f\uff0b\uff0d\uff1d\uff20].*  # a formula, also in full width; an error value; our own mark
-    | true | false
-    | (?! (?:0|[1-9][0-9]{{0,10}}) \Z )  # a whole number of up to 11 digits is shown and saved as it was
-      (?=\D*\d)  # else a number, a date or a time: digits, punctuation, and the few letters that those may have
-      (?: [\W\d] | {_MONTH} | [ap]m | (?<=\s)[ap] | (?<=[\d.,])[et](?=[-+]?\d) | (?<=:\d\d)z )++
-    """,
-    re.IGNORECASE | re.DOTALL | re.VERBOSE,
-)
-_NEEDS_QUOTES = re.compile(r'[,;\t"\r\n]')  # some spreadsheets also split at a semicolon or a tab
+Scores = NDArray[np.float64]
 
 
-def csv_cell(id_: str) -> str:
-    """An id that a spreadsheet would change or run gets an apostrophe in front, and so stays text."""
-    text = f"'{id_}" if _CHANGED_BY_SPREADSHEETS.fullmatch(id_) else id_
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+class ListWriter(ABC):
+    @abstractmethod
+    def name_items(self, item_ids: Sequence[str]) -> None:
+        """Give the id of each row that the next lists may hold."""
+
+    @abstractmethod
+    def add(self, user_ids: Sequence[str], items: Rows, scores: Scores) -> None:
+        """Each user has a row of the two matrices, best first. Unused places come last, and hold NO_ROW."""
 
 
-class ListFormat(NamedTuple):
-    options: str  # of DuckDB's COPY
-    spell: Callable[[str], str] = str  # an id as the file has it
+class _Lines(NamedTuple):
+    """A text format: its header, how it writes an id, and each column with the text around it."""
+
+    header: str
+    spell: Callable[[str], str]
+    user: str
+    rank: str
+    item: str
+    end: str  # after the score
 
 
-_FORMATS = {
-    ".parquet": ListFormat("FORMAT parquet"),
-    ".csv": ListFormat("FORMAT csv, HEADER, QUOTE '', ESCAPE ''", csv_cell),
-    ".jsonl": ListFormat("FORMAT json"),
-    ".ndjson": ListFormat("FORMAT json"),
-}
+def _as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
-def list_format_of(path: Path) -> ListFormat:
-    if found := _FORMATS.get(path.suffix.lower()):
-        return found
-    raise InputError(f"The ending of {path} names no format. Choose from {', '.join(_FORMATS)}.")
+_CSV = _Lines("user,rank,item,score\n", csv_cell, "%s,", "%d,", "%s,", "\n")
+_JSON = _Lines("", _as_json, '{"user":%s,', '"rank":%d,', '"item":%s,"score":', "}\n")
+
+
+class _TextWriter(ListWriter):
+    """Each id is spelled once, and a batch is one join of ready pieces. DuckDB takes several times as long."""
+
+    def __init__(self, file: BinaryIO, lines: _Lines) -> None:
+        self._file, self._lines = file, lines
+        file.write(lines.header.encode())
+
+    def name_items(self, item_ids: Sequence[str]) -> None:
+        self._items = self._pieces(self._lines.item, item_ids)
+
+    def add(self, user_ids: Sequence[str], items: Rows, scores: Scores) -> None:
+        lines, is_used = self._lines, items != NO_ROW
+        users, places = np.nonzero(is_used)
+        if not len(users):
+            return
+        ranks = np.array([lines.rank % rank for rank in range(1, items.shape[1] + 1)], object)
+        pieces = [lines.end] * (5 * len(users))
+        pieces[0::5] = self._pieces(lines.user, user_ids)[users].tolist()
+        pieces[1::5] = ranks[places].tolist()
+        pieces[2::5] = self._items[items[is_used]].tolist()
+        pieces[3::5] = _as_json(scores[is_used].tolist())[1:-1].split(",")
+        self._file.write("".join(pieces).encode())
+
+    def _pieces(self, template: str, ids: Sequence[str]) -> NDArray[Any]:
+        return np.array([template % self._lines.spell(id_) for id_ in ids], object)
 
 
 class _List(msgspec.Struct, gc=False):
     user: str
-    items: Sequence[str]
-    scores: Sequence[float]
+    items: list[str | None]
+    scores: list[float]
 
 
-class ListWriter:
-    """Ids must be as the format spells them."""
+class _SpoolWriter(ListWriter):
+    """One list a line, as JSON, which is the quickest way into DuckDB that needs no data-frame library."""
 
-    def __init__(self, spool: BinaryIO) -> None:
-        self._spool, self._encoder = spool, msgspec.json.Encoder()
+    def __init__(self, spool: Path) -> None:
+        self._spool = spool
+        spool.touch()
 
-    def add(self, users: Iterable[str], lists: Iterable[tuple[Sequence[str], Sequence[float]]]) -> None:
-        lines = self._encoder.encode_lines([_List(user, *pair) for user, pair in zip(users, lists, strict=True)])
+    def name_items(self, item_ids: Sequence[str]) -> None:
+        self._items = np.array([*item_ids, None], object)  # NO_ROW takes the last
+
+    def add(self, user_ids: Sequence[str], items: Rows, scores: Scores) -> None:
+        lists = map(_List, user_ids, self._items[items].tolist(), scores.tolist())
         try:
-            self._spool.write(lines)
-            self._spool.flush()
+            with self._spool.open("ab") as file:
+                file.write(msgspec.json.Encoder().encode_lines(lists))
         except OSError as error:
             raise InputError(f"The lists cannot be kept: {error.strerror}. Point TMPDIR at a disk with room.") from None
 
 
 @contextmanager
-def write_lists(path: Path, list_format: ListFormat) -> Iterator[ListWriter]:
-    """The file is written at the block's end. Raises OSError if that fails."""
+def _write_text(lines: _Lines, path: Path) -> Iterator[ListWriter]:
+    with path.open("wb") as file:
+        yield _TextWriter(file, lines)
+
+
+@contextmanager
+def _write_parquet(path: Path) -> Iterator[ListWriter]:
+    """DuckDB cannot add to a file, so it writes all the rows at the end."""
     with TemporaryDirectory(prefix="bpr-stream-") as folder:
-        spool = Path(folder, "spool")
-        with spool.open("wb") as file:
-            yield ListWriter(file)
+        yield _SpoolWriter(spool := Path(folder, "spool"))
         with connect(Path(folder)) as db:
             db.execute("SET threads = 1")  # with more, rows wait in memory for their turn
             try:
-                paths = {"spool": glob.escape(str(spool)), "out": str(path.absolute())}
-                db.execute(_COPY.format(options=list_format.options), paths)
+                db.execute(_TO_PARQUET, {"spool": glob.escape(str(spool)), "out": str(path.absolute())})
             except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
                 raise OSError(str(error).partition("\n")[0]) from None
+
+
+# It takes the file to write, and raises OSError if that fails.
+OpenWriter = Callable[[Path], AbstractContextManager[ListWriter]]
+_WRITERS: dict[str, OpenWriter] = {
+    ".parquet": _write_parquet,
+    ".csv": partial(_write_text, _CSV),
+    ".jsonl": partial(_write_text, _JSON),
+    ".ndjson": partial(_write_text, _JSON),
+}
+
+
+def writer_for(path: Path) -> OpenWriter:
+    if found := _WRITERS.get(path.suffix.lower()):
+        return found
+    raise InputError(f"The ending of {path} names no format. Choose from {', '.join(_WRITERS)}.")

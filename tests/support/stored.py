@@ -8,9 +8,11 @@ import numpy as np
 from bpr_stream.persist.checkpoint import Checkpoints
 from bpr_stream.persist.codec import seal, unseal
 from bpr_stream.persist.connection import connect
+from bpr_stream.persist.erased import record_erasure
 from bpr_stream.persist.keys import Keys
 from bpr_stream.persist.model_writer import ModelWriter
-from bpr_stream.records import Events
+from bpr_stream.records import ControlOp, Events
+from bpr_stream.services.trainer.pipeline import Erasing
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
 from bpr_stream.state.control import apply_ops
@@ -72,3 +74,11 @@ def stored_bytes(state):
     parts = state.model.fact_parts | state.model.factor_parts | state.learner.parts
     arrays = dump_parts(parts, Since.START)
     return {name: array.tobytes() for name, array in arrays.items() if not name.startswith("consumed_at")}
+
+
+def erase(stored, user_id):
+    """All that a trainer does for an erasure until its next checkpoint."""
+    erasing = Erasing(stored.state.model, stored.state.erasures)
+    for run in erasing.runs([ControlOp("erase", user_id, time_us=time.time_ns() // 1000)]):
+        stored.apply(*run)
+    record_erasure(stored.client, stored.keys, erasing.user_ids, erasing.times_us)
