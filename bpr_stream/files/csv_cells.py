@@ -2,9 +2,9 @@
 
 import re
 
-_MONTH = (
+_MONTH_OR_DAY = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t(?:ember)?)?|oct(?:ober)?"
-    "|nov(?:ember)?|dec(?:ember)?"
+    "|nov(?:ember)?|dec(?:ember)?|(?:mon|fri|sun)(?:day)?|tue(?:sday)?|wed(?:nesday)?|thu(?:rsday)?|sat(?:urday)?"
 )
 _CHANGED_BY_SPREADSHEETS = re.compile(
     rf"""
@@ -12,7 +12,7 @@ _CHANGED_BY_SPREADSHEETS = re.compile(
     | true | false
     | (?! (?:0|[1-9][0-9]{{0,10}}) \Z )  # a whole number of up to 11 digits is shown and saved as it was
       (?=\D*\d)  # else a number, a date or a time: digits, punctuation, and the few letters that those may have
-      (?: [\W\d] | {_MONTH} | [ap]m | (?<=\s)[ap] | (?<=[\d.,])[et](?=[-+]?\d) | (?<=:\d\d)z )++
+      (?: [\W\d] | {_MONTH_OR_DAY} | [ap]m | (?<=\s)[ap] | (?<=[\d.,\s])[et](?=[-+\s]*\d) | (?<=:\d\d)z )++
     """,
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
