@@ -50,12 +50,12 @@ class Recommender(Engine):
         if items is None:
             from bpr_stream.files.frames import read_frame  # here, as it brings DuckDB
 
-            events, baskets, notes = read_frame(users, self.settings, baskets)
+            table = read_frame(users, self.settings, baskets)
             if types is not None or markets is not None:
                 raise InputError("A table's types and markets are among its columns. Add them there.")
-            _warn(notes)
-            users, items, types, markets = events.users, events.items, events.types, events.markets or None
-        super().learn(users, items, types, markets=markets)
+            _warn(table.warnings)
+            users, items, types, markets, baskets = table.users, table.items, table.types, table.markets, table.baskets
+        super().learn(users, items, types, markets=markets, baskets=baskets)
 
     def update_items(self, items: Iterable[Mapping[str, Any]] | Any) -> None:
         """Put these items into the catalogue, in place of the fields that they had. If any is bad, nothing changes.

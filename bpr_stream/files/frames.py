@@ -34,8 +34,14 @@ Series = narwhals.Series[Any]
 
 
 class FrameEvents(NamedTuple):
-    events: RawEvents  # in time order, where ties keep the order of the rows
-    baskets: Sequence[Any] | None
+    """In time order, where ties keep the order of the rows. A column that the table lacks is None."""
+
+    users: Sequence[str]
+    items: Sequence[str]
+    types: Sequence[str | None] | None
+    markets: Sequence[str | None] | None
+    baskets: Sequence[str | None] | None
+    times_us: Longs  # 0 if it has no times
     warnings: list[str]
 
 
@@ -79,10 +85,10 @@ def read_frame(table: object, settings: Settings, baskets: Any = None) -> FrameE
     if own_baskets is not None:
         baskets = _taken(own_baskets, order)
     elif "timestamp" in source.choice:
-        numbers: dict[tuple[str, int], int] = {}
-        pairs = zip(events.users, events.times_us.tolist(), strict=True)
-        baskets = [numbers.setdefault(pair, len(numbers)) for pair in pairs]
-    return FrameEvents(events, baskets, list(map(_for_python, _warnings(source, events, settings))))
+        baskets = list(map(str, events.times_us.tolist()))  # each user's ids are their own, also from call to call
+    types, markets = events.types if "type" in source.choice else None, events.markets or None
+    warnings = list(map(_for_python, _warnings(source, events, settings)))
+    return FrameEvents(events.users, events.items, types, markets, baskets, events.times_us, warnings)
 
 
 def _sorted_events(source: FrameSource, settings: Settings) -> tuple[RawEvents, Longs]:

@@ -27,12 +27,12 @@ every_library = pytest.mark.parametrize("table", LIBRARIES.values(), ids=LIBRARI
 
 
 def rows(events):
-    markets = events.markets or [None] * len(events)
-    return list(zip(events.users, events.items, events.types, events.times_us.tolist(), markets, strict=True))
+    types, markets = (each or [None] * len(events.users) for each in (events.types, events.markets))
+    return list(zip(events.users, events.items, types, events.times_us.tolist(), markets, strict=True))
 
 
 def read(frame, settings=None):
-    return rows(read_frame(frame, Settings.parse(settings or {})).events)
+    return rows(read_frame(frame, Settings.parse(settings or {})))
 
 
 def read_file(path, settings=None):
@@ -45,6 +45,10 @@ def hours(*counts, start=NOON):
     return [start + timedelta(hours=count) for count in counts]
 
 
+def unix_us(moment):
+    return int(moment.replace(tzinfo=UTC).timestamp()) * 10**6
+
+
 CASES = {
     "guessed names": ({"Customer ID": [3, 2, 1], "StockCode": ["007", "é", "1E5"], "InvoiceDate": hours(2, 1, 1)}, {}),
     "no time": (IDS, {}),
@@ -55,7 +59,7 @@ CASES = {
     "Unix times": (IDS | {"ts": [1_700_000_002_000, 1_700_000_001_500, 1_700_000_001_000]}, {}),
     "fractions": (IDS | {"ts": [1_700_000_002.5, 1_700_000_002.25, 1_700_000_001.0]}, {}),
     "day first": (IDS | {"date": ["01/02/2025", "13/01/2025", "02/01/2025"]}, {}),
-    "a format": (IDS | {"day": [20250303, 20250301, 20250302]}, {"files": {"time_format": "%Y%m%d"}}),
+    "a format": (IDS | {"date": [20250303, 20250301, 20250302]}, {"files": {"time_format": "%Y%m%d"}}),
     "ratings": (IDS | {"rating": [4.0, None, 4.5]}, {}),
     "no types": (IDS | {"event": [None, "", "view"]}, {}),
     "decimals": ({"user": [Decimal(1), Decimal(2), Decimal(30)], "item": [b"x", b"y", "é".encode()]}, {}),
@@ -63,7 +67,6 @@ CASES = {
     "by number": (IDS | {"ts": hours(3, 2, 1)}, {"events": {"user": 2, "item": 1, "timestamp": []}}),
     "markets": (IDS | {"place.country": ["DE", None, "null"], "ts": hours(3, 2, 1)}, MARKETS),
 }
-CASES["a format"][1]["events"] = {"timestamp": "day"}
 
 
 @every_library
@@ -108,7 +111,9 @@ def test_a_model_learns_a_shuffled_table_as_it_would_its_events_in_order(table):
     columns = {"user": users, "sku": items, "event": types, "place.country": markets, "ts": hours(*range(900))}
     ours, theirs = Recommender(settings), Recommender(settings)
     ours.learn(table({name: [cells[row] for row in order] for name, cells in columns.items()}))
-    theirs.learn(users=users, items=items, types=types, markets=markets)
+    theirs.learn(
+        users=users, items=items, types=types, markets=markets, baskets=[unix_us(each) for each in columns["ts"]]
+    )
     assert state_bytes(ours) == state_bytes(theirs) != state_bytes(Recommender(settings))
 
 
@@ -189,7 +194,7 @@ def test_a_basket_is_one_users_rows_of_one_time_unless_the_caller_says_otherwise
     columns = {"user": list("abaab"), "item": list("vwxyz"), "order": [7.0, None, 8.0, 7.0, 9.0]}
     frame = table(columns | {"ts": hours(2, 1, 1, 2, 2)})
     found = read_frame(frame, Settings())
-    assert (found.events.items, found.baskets) == (list("wxvyz"), [0, 1, 2, 2, 3])
+    assert (found.items, found.baskets) == (list("wxvyz"), [str(time_us) for time_us in found.times_us])
     for own in "order", frame["order"], np.array([7, np.nan, 8, 7, 9]), iter(["7", None, 8, 7, 9]):
         assert read_frame(frame, Settings(), own).baskets == [None, "8", "7", "7", "9"]
     assert read_frame(table(columns), Settings()).baskets is None
