@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from bpr_stream import Recommender
-from bpr_stream.recommend.rank import Audience
 from tests.support import CHECKOUT
 from tests.support.models import KINDS, UNTIL_BLOCKS, state_bytes, stream, trained
 
@@ -43,18 +42,16 @@ def test_an_empty_model_has_no_vectors(kind):
         assert (ids, vectors.shape) == ([], (0, 64))
 
 
-def test_the_scores_of_mf_are_the_products_of_its_vectors():
-    model = trained("mf")
-    users, items = (dict(zip(*pair, strict=True)) for pair in (model.user_vectors(), model.item_vectors()))
-    scored = dict(model.recommend("u7", 20))
-    assert scored == pytest.approx({item: users["u7"] @ items[item] for item in scored}, abs=1e-5)
-
-
-def test_a_users_vector_in_context_is_the_one_that_lists_use(monkeypatch):
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_vectors_are_those_that_lists_multiply(kind, monkeypatch):
+    """In the kind `context` their product is one feature, which here has all the weight."""
     monkeypatch.setattr("bpr_stream.learn.context._MOST_REPEATS", 1)
-    model = trained(count=UNTIL_BLOCKS)
-    assert model._model.network.size
-    (ids, vectors), ranker = model.user_vectors(), model._ranker
-    audience = Audience(model._model.history.view, model._model.user_ids.find(ids))
-    used = ranker._factor_scores(audience, model.settings.lists.main, ranker.scopes.get((), 0)).queries
-    np.testing.assert_array_equal(vectors, used["values"])
+    model = trained(kind, UNTIL_BLOCKS, lists={"repeats": True})
+    assert bool(model._model.network.size) == (kind == "context")
+    weights = model._model.blend_weights.data
+    weights[:] = np.zeros((), weights.dtype)
+    weights["context"][0] = 1
+    users, items = (dict(zip(*pair, strict=True)) for pair in (model.user_vectors(), model.item_vectors()))
+    for user, vector in users.items():
+        scored = dict(model.recommend(user, 10))
+        assert scored == pytest.approx({item: vector @ items[item] for item in scored}, abs=1e-4)
