@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pytest
 
 from bpr_stream import BprError, Recommender
+from bpr_stream.events.selection import Selection
 from bpr_stream.files.event_files import EventFiles
 from bpr_stream.files.frames import read_frame
 from bpr_stream.settings import Settings
@@ -198,3 +199,22 @@ def test_a_basket_is_one_users_rows_of_one_time_unless_the_caller_says_otherwise
     for own in "order", frame["order"], np.array([7, np.nan, 8, 7, 9]), iter(["7", None, 8, 7, 9]):
         assert read_frame(frame, Settings(), own).baskets == [None, "8", "7", "7", "9"]
     assert read_frame(table(columns), Settings()).baskets is None
+
+
+def test_a_table_teaches_what_is_bought_together_as_its_file_does(tmp_path):
+    (users, items), settings = stream(200), Settings.parse({"lists": {"together": "buy"}})
+    orders = pd.DataFrame({"user": users, "ts": hours(*range(200)), "event": ["buy", "buy", "buy", "view"] * 50})
+    frame = pd.concat([orders.assign(item=items), orders.assign(item=[f"lid for {item}" for item in items])])
+    frame.to_csv(path := tmp_path / "orders.csv", index=False)
+    whole, in_pieces, from_file = (Recommender(settings) for _ in range(3))
+    whole.learn(frame)
+    for start in range(0, 400, 7):
+        in_pieces.learn(frame.sort_values("ts", kind="stable")[start : start + 7])
+    with EventFiles([path], settings) as files:
+        for batch in files.batches():
+            from_file.learn_events(Selection(settings).apply(batch)[0])
+    assert whole._model.baskets.clock == 300
+    assert state_bytes(whole) == state_bytes(in_pieces)
+    theirs = state_bytes(from_file)
+    differing = [name for name, value in state_bytes(whole).items() if value != theirs[name]]
+    assert all(name.endswith("basket") for name in differing)  # the numbers by which baskets are told apart
