@@ -67,7 +67,7 @@ class Engine(Queries):
             warnings.warn(
                 f"None of these events is learned. {compare_types(seen, self.settings)} "
                 "Pass `types` that it lists, or leave events.weights unset.",
-                stacklevel=3,
+                stacklevel=4,  # past Recommender.learn
             )
 
     def learn_events(self, events: Events) -> None:

@@ -143,7 +143,7 @@ class NamedListSettings(RuleSettings):
 
 class ListSettings(RuleSettings):
     repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
-    together: Texts = ()
+    together: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
     ttl_seconds: int = Field(default=30 * 24 * 3600, ge=1, le=10**10)
     sweep_cpu_share: float = Field(default=0.1, ge=0, le=1)
     similar_cpu_share: float = Field(default=0.1, ge=0, le=1)

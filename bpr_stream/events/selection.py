@@ -27,7 +27,7 @@ class Selection:
         self._ignored_items = frozenset(settings.events.ignore_items + placeholders)
         repeats = settings.lists.repeats
         self._repeatable = frozenset(() if isinstance(repeats, bool) else repeats)
-        self._bought = frozenset(settings.lists.together)
+        self._bought = settings.lists.together
 
     def weigh(self, types: Sequence[str | None]) -> Floats:
         if not self._weights:
@@ -49,7 +49,9 @@ class Selection:
             repeatable = np.fromiter(map(self._repeatable.__contains__, raw.types), bool, count)
         bought = np.empty(0, np.int64)
         if self._bought:
-            is_bought = np.fromiter(map(self._bought.__contains__, raw.types), bool, count) & (weights > 0)
+            is_bought = weights > 0
+            if self._bought is not True:
+                is_bought &= np.fromiter(map(self._bought.__contains__, raw.types), bool, count)
             bought = np.where(is_bought, raw.times_us if baskets is None else baskets, NO_BASKET)[kept]
         if kept.all():
             return Events(raw.users, raw.items, weights, repeatable, raw.times_us, raw.markets, bought), kept

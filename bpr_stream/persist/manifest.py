@@ -93,13 +93,16 @@ class TrainedWith(msgspec.Struct, frozen=True):
     had_modes: tuple[str, ...] = ()  # those that have a blend of their own
     market_path: str | None = None
     catalogue: CatalogueMapping | None = None
+    together: bool | tuple[str, ...] = False
 
     @staticmethod
     def of(settings: Settings) -> "TrainedWith":
         lists = settings.lists
-        repeats = lists.repeats is True or tuple(sorted({*(lists.repeats or ())})) or False
+        repeats, together = (
+            each is True or tuple(sorted({*(each or ())})) or False for each in (lists.repeats, lists.together)
+        )
         had_modes, catalogue = tuple(lists.had_modes), CatalogueMapping.of(settings)
-        return TrainedWith(settings.kafka.topic, repeats, lists.had, had_modes, lists.market_path, catalogue)
+        return TrainedWith(settings.kafka.topic, repeats, lists.had, had_modes, lists.market_path, catalogue, together)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -165,6 +168,11 @@ class Manifest(msgspec.Struct, kw_only=True):
             return (
                 f"The trainer does not record users' values at {ours.market_path}, which `match` needs, so their lists "
                 "are not kept to their market. Give the trainer and the reader the same [lists] settings."
+            )
+        if ours.together not in (False, theirs.together):
+            return (
+                f"The model is trained with lists.together={msgspec.json.encode(theirs.together).decode()}, so it does "
+                "not learn the baskets that are named here. Give the trainer and the reader the same value."
             )
         if unlearned := [had for had in ours.had_modes if had not in theirs.had_modes]:
             return (

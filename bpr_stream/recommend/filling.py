@@ -25,7 +25,7 @@ _PLACED = 2**30  # in place of the slot of a reserved item that stands in it
 class Caps(NamedTuple):
     tags: Tags
     limits: Rows  # for each capped field; empty if there is none
-    counts: Rows  # scratch, by value number: how many of one list's items have it. All 0 between lists.
+    counts: Rows  # scratch, by value number: how many of one list's items have it. Each list leaves it as it was.
     excluded: Rows = np.zeros(0, np.int32)  # items that never fit, in ascending order
 
 

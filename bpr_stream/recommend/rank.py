@@ -211,7 +211,7 @@ class Ranker(ABC):
         top = self._new_top(audience, request)
         if not top.items.size:
             return top
-        caps = self._caps(request.rules)
+        caps = self.caps(request.rules)
         if len(request.exclude):
             caps = caps._replace(excluded=request.exclude)
         slots = self._add_reserved(top, audience, request, caps) if request.rules.reserve else None
@@ -239,12 +239,13 @@ class Ranker(ABC):
             top.items[row], top.scores[row] = items[order], scores[order]
         return top
 
-    def _caps(self, rules: Rules) -> Caps:
+    def caps(self, rules: Rules, taken: Rows = _NOBODY[:0]) -> Caps:
+        """The `taken` items count towards them, as if each list held those already."""
         if not rules.max_per:
             return _NO_CAPS
         fields, limits = zip(*rules.max_per, strict=True)
-        tags = self.scopes.columns.tags(*fields).view
-        return Caps(tags, np.array(limits, np.int32), np.zeros(len(tags.field_of), np.int32))
+        column = self.scopes.columns.tags(*fields)
+        return Caps(column.view, np.array(limits, np.int32), column.counts(taken))
 
     def _add_reserved(self, top: Top, audience: Audience, request: Request, caps: Caps) -> Rows:
         """Returns the slot of each item that it adds."""

@@ -21,7 +21,7 @@ from bpr_stream.compiled.lanes import load, prefetch, read, total, zeros
 from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.compiled.vectors import dot
-from bpr_stream.recommend.filling import Caps, extend_lists
+from bpr_stream.recommend.filling import extend_lists
 from bpr_stream.recommend.rank import Ranker, Request
 from bpr_stream.records import NO_ROW, Floats, Records, Rows, Vectors
 from bpr_stream.state.attributes import AttributesView
@@ -52,7 +52,7 @@ def together(ranker: Ranker, items: Rows, request: Request) -> Top:
     cart, wanted = np.array(list(dict.fromkeys(items[::-1].tolist())), np.int32), min(request.n, top.items.size)
     if not (len(cart) and wanted and model.baskets.clock):
         return top
-    caps = _caps_after(cart, ranker, request)
+    caps = ranker.caps(request.rules, cart)
     found, scores = scored_candidates(model, cart[:CART_ITEMS])
     is_kept = ranker.scopes.get(checked.filters, checked.now).allowed[found] & ~np.isin(found, cart[CART_ITEMS:])
     order = np.flatnonzero(is_kept)[np.argsort(-scores[is_kept], kind="stable")]
@@ -73,13 +73,6 @@ def scored_candidates(model: Model, cart: Rows) -> tuple[Rows, Floats]:
     count = _score(model.baskets.view, model.item_factors.view.data, model.attributes.view, model.clock, cart, scratch)
     found = scratch.candidates[len(cart) : count]
     return found["item"], found["score"]
-
-
-def _caps_after(cart: Rows, ranker: Ranker, request: Request) -> Caps:
-    caps = ranker._caps(request.rules)
-    if request.rules.max_per:
-        caps.counts[:] = ranker.scopes.columns.tags(*dict(request.rules.max_per)).counts(cart)
-    return caps
 
 
 @kernel

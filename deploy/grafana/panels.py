@@ -187,11 +187,12 @@ TRAFFIC = [
     Panel(
         "Lists written",
         units.WritesPerSecond,
-        "Users' and trending lists, of those the idle users', and similar lists. Bad: none while events are learned.",
+        "Users' and trending lists, of those the idle users', and items' lists. Bad: none while events are learned.",
         {
             "{{model}} all": rate("reader", chosen("bpr_lists_published_total")),
             "{{model}} swept": rate("reader", chosen("bpr_lists_swept_total")),
             "{{model}} similar": rate("reader", chosen("bpr_similar_lists_published_total")),
+            "{{model}} together": rate("reader", chosen("bpr_together_lists_published_total")),
         },
     ),
 ]

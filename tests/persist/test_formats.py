@@ -12,7 +12,7 @@ from bpr_stream.persist.shards import summed_counts
 from bpr_stream.records import ItemUpdate
 from bpr_stream.settings import Settings
 from bpr_stream.state.control import update_items
-from tests.support.fixture import FIRST_WITH_CATALOGUE, SITE_CATALOGUE, lists_of, restore
+from tests.support.fixture import FIRST_WITH_BASKET, FIRST_WITH_CATALOGUE, SITE_CATALOGUE, lists_of, restore
 from tests.support.models import KINDS, UNTIL_BLOCKS, stream
 from tests.support.stored import Stored, stored_bytes
 
@@ -31,6 +31,7 @@ def test_each_format_opens_with_its_lists_and_goes_on_learning(redis_url, versio
     assert ("i0" in model.hidden.ids, "u2" in model.user_ids, state.erasures.time_us("u2")) == (True, False, 10**15)
     assert model.aliases.accounts(model.user_ids.find(["u1"])) == model.user_ids.find(["u3"])
     assert len(state.learner.reservoir) > 1000
+    assert model.baskets.partners.data["members"].any() == (version >= FIRST_WITH_BASKET)
 
     stored.learn(*stream(300, seed=1))
     stored.commit()

@@ -13,24 +13,25 @@ from itertools import chain
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.kinds import kind_of
 from bpr_stream.persist.migrations import newest_format
 from bpr_stream.recommend.rank import lists_of_ids
-from bpr_stream.records import ControlOp, TopicOffsets
+from bpr_stream.records import ControlOp, Events, TopicOffsets
 from bpr_stream.state.control import apply_ops
 from tests.support.kafka import ApacheKafka
 from tests.support.models import KINDS, main_request, stream
 from tests.support.processes import Deployment
 from tests.support.released import released_environment
-from tests.support.stored import Stored
+from tests.support.stored import CONSUMED_AT, Stored
 
 FOLDER = Path(__file__).parents[1] / "fixtures"
 USERS = ["u3", "u4", "u5"]
 SITE_USERS = ["u1", "u2", "u3", "u4", "u5", "u6", "u7", "u8", "stranger"]
 SITE_CATALOGUE = [{"item": f"i{k}", "title": f"Item {k}", "brand": f"b{k % 4}", "price": k + 1} for k in range(60, 140)]
-FIRST_WITH_CATALOGUE = 3  # the first format whose site has one
+FIRST_WITH_CATALOGUE, FIRST_WITH_BASKET = 3, 4  # the first formats whose fixtures have them
 
 
 def path_of(version, name=""):
@@ -53,7 +54,7 @@ def restore(client, version, name=""):
 
 
 def _store(url, kind):
-    """A snapshot and a delta, with a hidden item, an alias, an erasure and offsets."""
+    """A snapshot and a delta, with a hidden item, an alias, an erasure, a basket and offsets."""
     stored = Stored(url, {"model": {"kind": kind, "factors": 60}}, prefix=kind)
     state, (users, items) = stored.state, stream(2000, users=150, items=120)
     stored.learn(users[:-5], items[:-5])
@@ -63,7 +64,10 @@ def _store(url, kind):
         state.learn(batch)
     state.erasures.add(["u2"], 10**15)
     stored.commit()
-    stored.learn(["u4"] * 5, items[-5:])
+    ones = np.ones(5, np.int64)
+    basket = Events(["u4"] * 5, items[-5:], ones.astype(np.float32), ones == 0, ones, baskets=ones)
+    for batch in state.model.admit(basket, CONSUMED_AT):
+        state.learn(batch)
     state.manifest.topics = {"events": TopicOffsets("a topic's id", {0: 1200, 1: 800})}
     stored.commit()
     stored.writer.release()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from bpr_stream.admin.doctor.catalogue_checks import CatalogueChecks
 from bpr_stream.admin.doctor.findings import Finding, skipped
 from bpr_stream.admin.doctor.kafka_checks import Reached, check_source
+from bpr_stream.admin.doctor.mapping_checks import check_baskets
 from bpr_stream.admin.doctor.model_checks import StoredChecks
 from bpr_stream.admin.doctor.redis_checks import JUDGES, check_servers
 from bpr_stream.admin.doctor.rule_checks import check_lists, rules_in_use
@@ -15,6 +16,7 @@ from bpr_stream.events.filters import Erasures, Overlap
 from bpr_stream.events.items import uses_catalogue
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.persist.connection import connect
+from bpr_stream.records import Events
 from bpr_stream.settings import Settings
 
 
@@ -32,19 +34,23 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from stored.run()
         positions, filters = stored.places, stored.filters
     yield from check_source(settings, positions or [{}] * settings.scale.shards, filters, reached)
-    yield from _check_catalogue(settings, stored, reached)
+    events = None
+    with suppress(BprError):  # the check `mapping` has reported it
+        events = Mapper(settings).map(reached.records).events if reached.records else None
+    if settings.lists.together and events:
+        yield check_baskets(events)
+    yield from _check_catalogue(settings, stored, reached, events)
     yield from check_serve(settings)
 
 
-def _check_catalogue(settings: Settings, stored: StoredChecks | None, reached: Reached) -> Iterator[Finding]:
+def _check_catalogue(
+    settings: Settings, stored: StoredChecks | None, reached: Reached, events: Events | None
+) -> Iterator[Finding]:
     """These come last, and only with a catalogue or a rule, so scripts that know neither get the findings they know."""
     has_rules = bool(rules_in_use(settings))
     if not stored or not stored.is_known:
         yield from skipped(["catalogue"] * uses_catalogue(settings) + ["rules"] * has_rules, "the model in Redis")
         return
-    events = None
-    with suppress(BprError):  # the check `mapping` has reported it
-        events = Mapper(settings).map(reached.records).events if reached.records else None
     catalogue = CatalogueChecks(settings, stored.items.catalogue if stored.items else None)
     if finding := catalogue.run(reached.admin, events):
         yield finding

@@ -15,7 +15,7 @@ from bpr_stream.events.filters import Erasures, Overlap
 from bpr_stream.events.mapper import Mapped, Mapper
 from bpr_stream.events.times import implausible_times_warning
 from bpr_stream.events.values import each
-from bpr_stream.records import Record
+from bpr_stream.records import NO_BASKET, Events, Record
 from bpr_stream.settings import Settings
 
 Filters = tuple[Overlap, Erasures]
@@ -57,6 +57,18 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record], fil
     if warning := implausible_times_warning(mapped.events.times_us, time.time() * 1e6):
         return Finding("mapping", "warning", f"{text} {warning}", examples)
     return Finding("mapping", "ok", text, examples)
+
+
+def check_baskets(events: Events) -> Finding:
+    lines = zip(events.users, events.baskets.tolist(), strict=True)
+    sizes = Counter(line for line in lines if line[1] != NO_BASKET).values()
+    if not sizes:
+        text = f"None of the latest {len(events):,} events has a type in lists.together. Check its spelling."
+        return Finding("baskets", "warning", text)
+    text = f"The latest events make {len(sizes):,} baskets, and the largest has {max(sizes):,}."
+    if max(sizes) == 1:
+        return Finding("baskets", "warning", f"{text} Send an order's items in one message, or with one timestamp.")
+    return Finding("baskets", "ok", text)
 
 
 def _learned(mapped: Mapped) -> Iterator[str]:

@@ -145,3 +145,7 @@ class TogetherLists(ItemLists):
     def _rank(self, owners: Rows, request: Request) -> Top:
         tops = (together(self._context.ranker, cart, request) for cart in owners[:, None])
         return Top(*map(np.concatenate, zip(*tops, strict=True)))
+
+    def _write(self, owners: Rows, top: Top) -> None:
+        super()._write(owners, top)
+        self._context.metrics.together.inc(len(owners))

@@ -40,6 +40,7 @@ class Pipeline:
         store = ListStore(self._client, self._keys)
         self._scoreboard = Scoreboard(self._model, state.settings, store, metrics, clock)
         self.feed_bytes = 0
+        metrics.basket_lines.set(self._model.baskets.clock)
         tuning = state.learner.tuning
         self._slice_events = max(1, _SLICE_WORK // (tuning.steps_per_event * max(64, tuning.dimensions)))
         self._heartbeat = Timer(clock, _HEARTBEAT_SECONDS)
@@ -114,6 +115,7 @@ class Pipeline:
         self._reject(mapped.rejected)
         self._metrics.learned.inc(len(mapped.events))
         self._metrics.ignored.inc(mapped.ignored)
+        self._metrics.basket_lines.set(self._model.baskets.clock)
         self._metrics.note_health(*self._state.learner.take_health())
 
     def _apply_ops(self, ops: Sequence[ControlOp]) -> None:
