@@ -84,7 +84,7 @@ def read_frame(table: object, settings: Settings, baskets: Any = None) -> FrameE
         raise InputError(_for_python(str(error))) from None
     if own_baskets is not None:
         baskets = _taken(own_baskets, order)
-    elif "timestamp" in source.choice:
+    elif "timestamp" in source.choice and settings.lists.together:
         baskets = list(map(str, events.times_us.tolist()))  # each user's ids are their own, also from call to call
     types, markets = events.types if "type" in source.choice else None, events.markets or None
     warnings = list(map(_for_python, _warnings(source, events, settings)))

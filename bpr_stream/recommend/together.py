@@ -78,7 +78,7 @@ def scored_candidates(model: Model, cart: Rows) -> tuple[Rows, Floats]:
 @kernel
 def _score(
     baskets: BasketsView, v: Vectors, attributes: AttributesView, clock: int, cart: Rows, scratch: _Scratch
-) -> int:
+) -> Any:
     """Fill in the candidates, with the cart's own items first. Returns how many there are."""
     count, lines, x = np.int64(0), baskets.clock[0], zeros(v)
     for i in cart:

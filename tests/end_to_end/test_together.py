@@ -59,7 +59,7 @@ def test_a_backfill_has_baskets_on_every_shard_and_doctor_notices_a_type_that_ne
         shop.run("backfill", history, settings=BOUGHT | {"scale.shards": 2})
         service = shop.start("run", settings=BOUGHT)
         service.wait_for(lambda: all(bought_with(shop, f"phone{k}")[:1] == [f"case{k}"] for k in range(PHONES)))
-        shop.produce(each | {"timestamp": 1_800_000_000 - 10**7} for each in messages(20))
+        shop.produce(each | {"timestamp": 1_750_000_000} for each in messages(20))
         said = shop.run("doctor", settings={"lists.together": ["Purchase"]}, check=False).stdout
     assert "has a type in lists.together" in " ".join(said.split())
     assert 'trained with lists.together=["purchase"]' in " ".join(said.split())

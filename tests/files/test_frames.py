@@ -112,9 +112,7 @@ def test_a_model_learns_a_shuffled_table_as_it_would_its_events_in_order(table):
     columns = {"user": users, "sku": items, "event": types, "place.country": markets, "ts": hours(*range(900))}
     ours, theirs = Recommender(settings), Recommender(settings)
     ours.learn(table({name: [cells[row] for row in order] for name, cells in columns.items()}))
-    theirs.learn(
-        users=users, items=items, types=types, markets=markets, baskets=[unix_us(each) for each in columns["ts"]]
-    )
+    theirs.learn(users=users, items=items, types=types, markets=markets)
     assert state_bytes(ours) == state_bytes(theirs) != state_bytes(Recommender(settings))
 
 
@@ -194,7 +192,7 @@ def test_a_table_gets_a_files_warnings(columns, settings, message):
 def test_a_basket_is_one_users_rows_of_one_time_unless_the_caller_says_otherwise(table):
     columns = {"user": list("abaab"), "item": list("vwxyz"), "order": [7.0, None, 8.0, 7.0, 9.0]}
     frame = table(columns | {"ts": hours(2, 1, 1, 2, 2)})
-    found = read_frame(frame, Settings())
+    found = read_frame(frame, Settings.parse({"lists": {"together": True}}))
     assert (found.items, found.baskets) == (list("wxvyz"), [str(time_us) for time_us in found.times_us])
     for own in "order", frame["order"], np.array([7, np.nan, 8, 7, 9]), iter(["7", None, 8, 7, 9]):
         assert read_frame(frame, Settings(), own).baskets == [None, "8", "7", "7", "9"]
