@@ -338,9 +338,16 @@ class ContextRanker(Ranker):
         self._scan(lists, scores, ungrouped(head[head > 0] - 1), caps)
 
     def _scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
-        (scoring, weights), scores = self.blend_of(one.history, request), np.empty(len(items), np.float32)
-        given, weights = with_given_candidates(scoring, items), weights_for_any_items(weights)
-        score_candidates(given, weights, float(request.rules.novelty), int(one.users[0]), scores)
+        """Those that would be candidates anyway keep the scores that they have in a list, and the others follow."""
+        (scoring, weights), novelty = self.blend_of(one.history, request), float(request.rules.novelty)
+        usual, scores = new_top(1, MOST_CANDIDATES), np.empty(len(items), np.float32)
+        rank_candidates(scoring, weights, novelty, one.users, usual)
+        given = with_given_candidates(scoring, items)
+        score_candidates(given, weights_for_any_items(weights), novelty, int(one.users[0]), scores)
+        _, among, places = np.intersect1d(items, usual.items[0], return_indices=True)
+        if len(among):
+            scores += usual.scores[0, places].min() - scores.max() - 1
+            scores[among] = usual.scores[0, places]
         return scores
 
 

@@ -46,8 +46,7 @@ def test_any_query_obeys_its_rules_is_as_long_as_they_allow_and_changes_no_state
 
 @for_kinds
 @pytest.mark.parametrize("lists", [{}, {"repeats": True}])
-def test_but_for_its_correction_among_gives_each_item_the_score_that_it_has_in_the_users_list(kind, lists, monkeypatch):
-    monkeypatch.setattr(rank, "weights_for_any_items", lambda weights: weights)
+def test_among_gives_each_item_the_score_that_it_has_in_the_users_list(kind, lists):
     model, fields = shop(lists, kind)
     for user in USERS:
         listed, every = model.recommend(user, 15), dict(model.recommend(user, 400, among=fields))
