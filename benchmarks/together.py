@@ -1,9 +1,10 @@
 """Bought together: hide one item of a basket, ask for ten items that complete the rest, and then learn the basket.
 
-The baselines get the best of their settings on the very baskets that are scored.
+The baselines get the best of their settings on the very baskets that are scored. Name a log to get only that one.
 """
 
 import itertools
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,13 +15,14 @@ from bpr_stream import Recommender
 
 LOGS = {"Online Retail": "online-retail", "Complete Journey": "complete-journey"}
 TRIALS, N = 10_000, 10
+ROWS = {"complete-journey": 400_000}
 
 
 class Shop:
     """A log with each basket's lines side by side. A trial is a basket's number, its cart and its hidden item."""
 
     def __init__(self, name: str) -> None:
-        log = real_log(name)
+        log = real_log(name, ROWS.get(name))
         self.name, baskets = name, as_rows(list(zip(log.users, log.times, strict=True)))
         order = np.argsort(baskets, kind="stable")
         self.users, self.items = ([column[row] for row in order] for column in (log.users, log.items))
@@ -84,8 +86,8 @@ def lead(ours: np.ndarray, theirs: np.ndarray, users: np.ndarray) -> str:
 
 
 def main() -> None:
-    for title, name in LOGS.items():
-        shop = Shop(name)
+    for title in sys.argv[1:] or LOGS:
+        shop = Shop(LOGS[title])
         users = as_rows([shop.users[shop.starts[number]] for number, _, _ in shop.trials])
         ours, similar, trending = np.array(list(model_hits(shop, False))).T
         rows = [["`together`, ids only", f"{100 * ours.mean():.1f}"]]

@@ -11,7 +11,7 @@ from bpr_stream import Recommender
 from bpr_stream.settings import Settings
 from tests.support.protocol import CASES
 
-NOVELTIES = (0, 0.1, 0.2, 0.4)
+NOVELTIES = (0, 0.25, 0.5)
 EVENT_COUNTS = {"No events": (0, 0), "1 to 5": (1, 5), "6 to 20": (6, 20)}
 SAMPLED_ITEMS, RARE_WORD_SHARE = 500, 0.02
 

@@ -71,7 +71,8 @@ def test_recommend_gives_the_list_when_titles_are_dear_or_unreadable(shop, run, 
         assert json.loads(run("recommend", "u1", "--titles").stdout)["titles"]
     (page,) = shop.client.keys("*:page:*:facts:0")
     whole = shop.client.get(page)
-    for damaged in whole[:-5000], whole[:100], whole.replace(b"entries", b"\xc1ntries"), b"text":
+    in_catalogue = whole[: whole.rindex(b"entries") + 100]
+    for damaged in in_catalogue, whole[:100], whole.replace(b"entries", b"\xc1ntries"), b"text":
         shop.client.set(page, damaged)
         assert run("recommend", "u1").stdout_bytes == plain
     shop.client.delete(page)
