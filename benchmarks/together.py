@@ -15,14 +15,13 @@ from bpr_stream import Recommender
 
 LOGS = {"Online Retail": "online-retail", "Complete Journey": "complete-journey"}
 TRIALS, N = 10_000, 10
-ROWS = {"complete-journey": 400_000}
 
 
 class Shop:
     """A log with each basket's lines side by side. A trial is a basket's number, its cart and its hidden item."""
 
     def __init__(self, name: str) -> None:
-        log = real_log(name, ROWS.get(name))
+        log = real_log(name)
         self.name, baskets = name, as_rows(list(zip(log.users, log.times, strict=True)))
         order = np.argsort(baskets, kind="stable")
         self.users, self.items = ([column[row] for row in order] for column in (log.users, log.items))

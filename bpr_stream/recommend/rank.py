@@ -63,7 +63,7 @@ _QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough
 _CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
 _MEAN_USERS = 512
 _RARE_EVENTS, _RARITY_STEPS = 20, 4  # an item with this many events has a rarity of a half
-_RARE_LIKENESS = 2.0  # the weight that `likeness` gains at a rarity of 1
+_RARE_LIKENESS = 3.0  # the weight that `likeness` gains at a rarity of 1
 
 
 class Request(NamedTuple):

@@ -181,7 +181,7 @@ def test_a_stop_saves_all_the_traffic(stack):
     """It ends the stack, so it comes last."""
     assert stack.traffic.stop() == 0
     sent = int(re.match(r"Sent ([\d,]+) events", stack.traffic.stdout)[1].replace(",", ""))
-    stack.trainer.wait_for(lambda: stack.trainer.events() == sent)
+    wait_for(lambda: stack.trainer.events() == sent, 180, lambda: (sent, stack.trainer.metrics()))
     assert stack.trainer.stop() == stack.reader.stop() == 0
     assert json.loads(run("status", "--json", "--redis", stack.redis.url).stdout)["events"] == sent
     assert "Traceback" not in stack.trainer.stderr + stack.reader.stderr

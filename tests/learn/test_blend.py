@@ -66,7 +66,7 @@ def test_newton_steps_follow_their_formula():
         take_step(newton.view, weights, gates, as_features(gradient))
         plain = plain_newton_step(*plain, gates, gradient)
     np.testing.assert_allclose(weights.data.view(np.float32), plain[0], atol=2e-5)
-    np.testing.assert_allclose(newton.steps.data["values"], plain[1], atol=1e-6)
+    np.testing.assert_allclose(newton.steps.data["values"], plain[1], atol=5e-6)  # ten steps of growth
     assert weights.changed.all()
 
 

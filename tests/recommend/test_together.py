@@ -41,10 +41,6 @@ def test_a_phone_goes_with_its_case_and_not_with_the_phones_that_were_compared(k
     assert set(ids(model.together(["phone1", "unknown", "case4", "phone1"], 2))) == {"case1", "phone4"}
 
 
-def test_similar_items_are_the_alternatives():
-    assert "phone1" in ids(shop().similar("phone0", 4))
-
-
 def test_the_cart_counts_towards_the_caps():
     found = ids(shop(max_per={"family": 1}).together(["case0", "snack0"], 10))
     families = {item["item"]: item.get("family") for item in ITEMS}

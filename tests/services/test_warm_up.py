@@ -34,7 +34,7 @@ def check_trainer():
 
 
 def check_reader():
-    reader.warm_up("context", 64, False)
+    reader.warm_up("context", 64, False, False)
     before, model, entries = signatures(), Recommender(), []
     model._learner.learn = lambda batch: entries.append(model._model.describe(batch, 0, np.zeros(0, np.int64), {}))
     model.update_items(catalogue())
