@@ -3,7 +3,7 @@
 python -m benchmarks.serve [ITEMS]
 
 The servers have one core to themselves. Kafka, Redis, the trainer and the clients share the others. The events flow
-during both measurements, and the reader runs only while clicks are timed.
+during both measurements, and the reader runs, on the server's core, only while clicks are timed.
 """
 
 import itertools
@@ -29,7 +29,7 @@ from tests.support.processes import Deployment
 from tests.support.server import Asker, asker_of
 
 ITEMS, EVENTS_PER_ITEM, EVENT_RATE, REQUEST_RATE = 100_000, 4, 1000, 1000
-RUNS, RUN_SECONDS, CLICKS = 5, 2, 200  # five runs span a checkpoint
+RUNS, RUN_SECONDS, CLICKS = 5, 2, 100  # five runs span a checkpoint
 _TICK_SECONDS = 0.002
 
 
@@ -107,9 +107,23 @@ def click_delays(deployment: Deployment, producer: Producer, server: Asker) -> n
                 seen[0] = time.monotonic()
             if seen[1] == np.inf and server.ask(user=user)["source"] == "personal":
                 seen[1] = time.monotonic()
+            time.sleep(_TICK_SECONDS)
             assert time.monotonic() < start + 60, "A click never arrived."
         delays.append([1000 * (each - start) for each in seen])
     return np.array(delays)
+
+
+def print_requests(items: int, ours: list[float], peers: dict[str, list[float]], followed: float) -> None:
+    rows = [
+        [name, f"{rate:,.0f}", f"{busy:.0%}", *(f"{each:.2f}" for each in ms)]
+        for name, (rate, busy, *ms) in ({"`serve`": ours} | peers).items()
+    ]
+    print_table(["", "Requests/s", "The core's load", f"p50 at {REQUEST_RATE:,}/s, ms", "p90", "p99"], rows)
+    what = f"Requests/s with {items:,} items"
+    print_comparisons([Comparison(what, name, ours[0], theirs[0], 0.5) for name, theirs in peers.items()])
+    gaps = " and ".join(f"{ours[3] - theirs[3]:+.2f}" for theirs in peers.values())
+    print(f"The p90 differs from theirs by {gaps} ms, for a target of at most +2.")
+    print(f"Meanwhile the server followed {followed:,.0f} events a second.\n", flush=True)
 
 
 def main(items: int = ITEMS) -> None:
@@ -135,20 +149,12 @@ def main(items: int = ITEMS) -> None:
             start, events = time.monotonic(), process.metric("bpr_server_events")
             ours = measure(f"http://{server.address}", "/v1/recommend", process.pid, users)
             followed = (process.metric("bpr_server_events") - events) / (time.monotonic() - start)
-            reader, _ = started(deployment, "publish")
+            print_requests(items, ours, peers, followed)
+            with on_cores({own}):  # the other core is full
+                reader, _ = started(deployment, "publish")
             reader.wait_for(lambda: deployment.read_list() and reader.metric("bpr_publish_queue_users") < 100)
             delays = click_delays(deployment, producer, server)
 
-    rows = [
-        [name, f"{rate:,.0f}", f"{busy:.0%}", *(f"{each:.2f}" for each in ms)]
-        for name, (rate, busy, *ms) in ({"`serve`": ours} | peers).items()
-    ]
-    print_table(["", "Requests/s", "The core's load", f"p50 at {REQUEST_RATE:,}/s, ms", "p90", "p99"], rows)
-    what = f"Requests/s with {items:,} items"
-    print_comparisons([Comparison(what, name, ours[0], theirs[0], 0.5) for name, theirs in peers.items()])
-    gaps = " and ".join(f"{ours[3] - theirs[3]:+.2f}" for theirs in peers.values())
-    print(f"The p90 differs from theirs by {gaps} ms, for a target of at most +2.")
-    print(f"Meanwhile the server followed {followed:,.0f} events a second.\n")
     columns = ("The key", delays[:, 0]), ("The answer", delays[:, 1]), ("The answer less the key", np.diff(delays))
     rows = [[name, *(f"{each:.1f}" for each in np.quantile(ms, [0.5, 0.9, 0.99]))] for name, ms in columns]
     print_table(["From a click, in ms", "p50", "p90", "p99"], rows)
