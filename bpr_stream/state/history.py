@@ -13,7 +13,7 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.compiled.scan import SCAN_OVERRUN, find, matches, tally
 from bpr_stream.records import NO_ROW, REPEAT_BY_TYPE, REPEAT_NONE, Arrays, Longs, Records, Rows
-from bpr_stream.state.table import CHANGED, Choice, Table
+from bpr_stream.state.table import CHANGED, Choice, Table, room_for
 
 # An entry is (item << FLAG_BITS) | flags.
 FLAG_BITS = 2
@@ -97,7 +97,8 @@ class History:
     def _reserve(self, count: int) -> None:
         top, count = self._free[_TOP], count + SCAN_OVERRUN
         if top + count > len(self._entries):
-            entries, bloom = np.zeros(2 * (top + count), np.int32), np.zeros(2 * (top + count), np.uint16)
+            room = room_for(top + count, self._entries.itemsize)
+            entries, bloom = np.zeros(room, np.int32), np.zeros(room, np.uint16)
             entries[:top], bloom[:top] = self._entries[:top], self._bloom[:top]
             self._entries, self._bloom = entries, bloom
 

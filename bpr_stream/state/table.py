@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from bpr_stream.records import Arrays
 
 _CACHE_LINE_BYTES, _ROW_NUMBER_BYTES = 64, 4
+_QUICK_COPY_BYTES = 4 * 2**20
+_LARGE_ROOM_BYTES = 512 * 2**20  # holds the neighbours of a million items
 _Value = TypeVar("_Value")
 
 
@@ -70,6 +72,14 @@ class View(NamedTuple):
     changed: NDArray[np.uint8]
 
 
+def room_for(size: int, row_bytes: int) -> int:
+    """How many rows to allocate for an array that has outgrown its room, and now has `size`.
+
+    Copying a large array would pause learning, so it gets far more than it needs. Untouched rows take only addresses.
+    """
+    return 2 * size if size * row_bytes < _QUICK_COPY_BYTES else max(2 * size, _LARGE_ROOM_BYTES // row_bytes)
+
+
 class Table:
     """Rows of one type. A structured type is stored field by field, by name."""
 
@@ -89,7 +99,7 @@ class Table:
     def grow(self, size: int) -> None:
         """Have at least `size` rows. New rows are zero, and untouched ones take no memory."""
         if size > len(self.view.changed):
-            old, self.view = self.view, self._allocate(2 * size)
+            old, self.view = self.view, self._allocate(room_for(size, self.row_bytes))
             self.view.data[: self.size] = old.data[: self.size]
             self.view.changed[: self.size] = old.changed[: self.size]
         self.size = max(self.size, size)
