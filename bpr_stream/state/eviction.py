@@ -19,11 +19,17 @@ def choose(rows: Rows, last_seen: Longs, events: Longs, limit: int) -> Rows:
     Ids with one event go first, then the longest inactive. The newest one-event ids, up to a quarter of the
     limit, count as regulars: otherwise nobody could stay long enough to become one.
     """
-    oldest_first = rows[np.argsort(last_seen[rows], kind="stable")]
-    is_single = events[oldest_first] <= 1
-    goes_first = is_single & (is_single.cumsum() <= is_single.sum() - limit // _PROBATION_PART)
-    ranked = np.concatenate([oldest_first[goes_first], oldest_first[~goes_first]])
-    return np.sort(ranked[: len(rows) - limit + max(1, limit // _EVICTED_PART)])
+    count, singles = len(rows) - limit + max(1, limit // _EVICTED_PART), rows[events[rows] <= 1]
+    first = _oldest(singles, last_seen, min(count, len(singles) - limit // _PROBATION_PART))
+    others = rows[~flags_of(first, len(last_seen))[rows]]
+    return np.sort(np.concatenate([first, _oldest(others, last_seen, count - len(first))]))
+
+
+def _oldest(rows: Rows, last_seen: Longs, count: int) -> Rows:
+    """Ties go to the lower row. Only the rows that may be chosen are sorted, as learning waits meanwhile."""
+    if 0 < count < len(times := last_seen[rows]):
+        rows = rows[times <= np.partition(times, count)[count]]
+    return rows[np.argsort(last_seen[rows], kind="stable")[:count]] if count > 0 else rows[:0]
 
 
 def flags_of(rows: Rows, size: int) -> Flags:

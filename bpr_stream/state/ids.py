@@ -25,6 +25,8 @@ class Ids:
         return text in self._rows
 
     def used_rows(self) -> Rows:
+        if len(self._rows) == len(self.texts):  # as before an eviction, which should not wait to read every id
+            return np.arange(len(self.texts), dtype=np.int32)
         return np.flatnonzero(np.fromiter(map(bool, self.texts), bool, len(self.texts))).astype(np.int32)
 
     def find(self, ids: Sequence[str]) -> Rows:

@@ -34,6 +34,19 @@ def test_one_event_ids_go_first_and_then_the_long_inactive():
     assert choose(rows, last_seen, np.where(rows < 46, 5, 1), 64).tolist() == [0, 1, 46, 47]  # 16 are on probation
 
 
+@pytest.mark.parametrize("limit", [1, 3, 17, 64, 90, 100])
+def test_the_choice_is_that_of_a_full_sort_even_with_ties_and_free_rows(limit):
+    random = np.random.default_rng(limit)
+    for most_events in 1, 2, 20:
+        rows = np.sort(random.choice(120, 100, replace=False)).astype(np.int32)
+        last_seen, events = random.integers(12, size=120), 1 + random.integers(most_events, size=120)
+        oldest = sorted(rows.tolist(), key=lambda row: last_seen[row])
+        singles = [row for row in oldest if events[row] == 1]
+        first = singles[: max(0, len(singles) - limit // 4)]
+        ranked = first + [row for row in oldest if row not in first]
+        assert choose(rows, last_seen, events, limit).tolist() == sorted(ranked[: 100 - limit + max(1, limit // 16)])
+
+
 @both_kinds
 def test_regulars_outlast_a_flood_of_visitors(kind):
     model = new(kind, users=100, items=1000)
