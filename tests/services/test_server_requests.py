@@ -10,7 +10,7 @@ from fastapi.openapi.models import OpenAPI
 from bpr_stream import BprError
 from bpr_stream.admin.doctor.serve_checks import check_serve
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.services.server import requirements
+from bpr_stream.services.server import app, requirements
 from bpr_stream.services.server.http import listen
 from bpr_stream.settings import Settings
 from tests.services.test_server import stocked
@@ -77,6 +77,16 @@ def test_a_body_that_is_too_long_is_refused_at_its_start(server):
         headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {10**12}"
         client.sendall(f"POST /v1/recommend HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
         assert client.recv(100).split()[1] == b"413"
+
+
+def test_a_body_that_never_ends_is_refused_and_its_connection_closed(server, monkeypatch):
+    monkeypatch.setattr(app, "BODY_SECONDS", 0.2)
+    host, _, port = server.address.partition(":")
+    with socket.create_connection((host, int(port)), timeout=60) as client, client.makefile() as answer:
+        headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 3"
+        client.sendall(f"POST /v1/recommend HTTP/1.1\r\n{headers}\r\n\r\n{{}}".encode())
+        text = answer.read()
+    assert (text.split()[1], "Check its Content-Length" in text) == ("408", True)
 
 
 def test_a_wrong_route_or_method_is_told_the_routes(server):

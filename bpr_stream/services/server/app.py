@@ -1,5 +1,6 @@
 """Defines the server's routes."""
 
+import asyncio
 import hmac
 import time
 from collections.abc import Awaitable, Callable
@@ -15,7 +16,7 @@ from bpr_stream.errors import BprError
 from bpr_stream.metrics import RequestMetrics
 from bpr_stream.persist.lists import PublishedList
 from bpr_stream.services.server.answering import Answering, NoModelError
-from bpr_stream.services.server.bodies import MAX_BODY_BYTES, ROUTES, Recommend, Together
+from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Recommend, Together
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.services.server.openapi import describe
 from bpr_stream.settings import Settings
@@ -65,8 +66,12 @@ def _query_route(
     async def route(request: Request) -> Response:
         """Whatever its Content-Type, the body is read as JSON."""
         try:
-            asked, now = decode(await _body_of(request)), time.time()
+            async with asyncio.timeout(BODY_SECONDS):
+                asked, now = decode(await _body_of(request)), time.time()
             items, scores, source, shard, model, *arm = await answering.answer(asked, asked.query(settings.lists, now))
+        except TimeoutError:
+            detail = f"The body was not whole after {BODY_SECONDS} seconds. Check its Content-Length."
+            raise HTTPException(408, detail, {"Connection": "close"}) from None
         except NoModelError as error:
             raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
         except (msgspec.ValidationError, BprError) as error:

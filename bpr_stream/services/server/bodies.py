@@ -10,7 +10,7 @@ from bpr_stream.recommend.rank import Request
 from bpr_stream.services.reader.context import SCORE_DECIMALS
 from bpr_stream.settings import ListSettings
 
-MAX_BODY_BYTES = 2**20
+MAX_BODY_BYTES, BODY_SECONDS = 2**20, 10
 
 _Count = Annotated[int, Meta(ge=0, le=MAX_QUERY_IDS)]
 _Ids = Annotated[list[str | int], Meta(max_length=MAX_QUERY_IDS)]

@@ -8,11 +8,12 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from bpr_stream.persist.lists import PublishedList
-from bpr_stream.services.server.bodies import MAX_BODY_BYTES, ROUTES, Refusal
+from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Refusal
 
 _REFUSALS = {
     400: "The body is not JSON.",
     401: "serve.token is set, and the bearer token is absent or wrong.",
+    408: f"The body took over {BODY_SECONDS} seconds to arrive.",
     413: f"The body is over {MAX_BODY_BYTES:,} bytes.",
     422: "A field is unknown, or has a bad value.",
     503: "No model is loaded yet.",
