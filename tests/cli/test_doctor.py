@@ -91,6 +91,14 @@ def test_it_finds_each_fault_of_redis_and_the_model_in_one_run(own, real_broker)
     assert "is damaged" in text
 
 
+@pytest.mark.parametrize(("policy", "status"), [("compact", None), ("delete", "warning")])
+def test_it_warns_of_a_control_topic_that_forgets(own, real_broker, policy, status):
+    real_broker.create_topic(f"{own.topic}.control", 1, {"cleanup.policy": policy})
+    problems, text = doctor(own)
+    assert problems.get("orders") == status
+    assert ("may miss older hides" in text) == bool(status)
+
+
 def test_it_tries_each_topic_with_the_preset(own, real_broker):
     real_broker.create_topic(own.topic, 1)
     products = [{"product_id": "a"}, {"product_id": "b"}]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bpr_stream.admin.doctor.findings import Finding, Status, worst_of
-from bpr_stream.admin.doctor.kafka_checks import describe_topic, leaderless
+from bpr_stream.admin.doctor.kafka_checks import compaction, describe_topic, leaderless
 from bpr_stream.admin.doctor.mapping_checks import QUOTE_NOTHING
 from bpr_stream.errors import BprError, RejectedError, ServerError
 from bpr_stream.events.item_mapper import ItemMapper, MappedItems
@@ -45,7 +45,7 @@ class CatalogueChecks:
             if verdict := leaderless(topic, state):
                 raise ServerError(verdict[1])
             records = latest_records(self._settings, topic, state.ranges)[::-1]
-            return [*self._sample(topic, records), _compaction(topic, admin.topic_config(topic, "cleanup.policy"))]
+            return [*self._sample(topic, records), Finding(CHECK, *compaction(admin, topic, "items"))]
         except BprError as error:  # those who use no catalogue need no right to its topic
             return [Finding(CHECK, "failed", str(error))] if self._is_in_use else []
 
@@ -99,15 +99,6 @@ class CatalogueChecks:
             text += " Under catalogue.complete the others are never listed. Check that both have the same kind of id."
             found = replace(found, status="warning")
         return replace(found, text=text, examples=examples)
-
-
-def _compaction(topic: str, policy: str | None) -> Finding:
-    if policy is None:
-        return Finding(CHECK, "ok", f"Kafka does not tell this user whether {topic} is compacted.")
-    if policy == "compact":
-        return Finding(CHECK, "ok", f"The topic {topic} is compacted.")
-    text = f"The topic {topic} has cleanup.policy={policy}, so a new model may miss older items. Set it to compact."
-    return Finding(CHECK, "warning", text)
 
 
 def _has_another_key(mapper: ItemMapper, record: Record) -> bool:

@@ -76,7 +76,17 @@ def _check_control(admin: KafkaAdmin, topic: str) -> Verdict:
     """The control topic must answer: a trainer reads no event until it knows that no control message is waiting."""
     if (state := describe_topic(admin, topic)) is None:
         return "ok", f"The topic {topic} does not exist, so there is no control message yet."
-    return leaderless(topic, state) or ("ok", f"The topic {topic} answers.")
+    return leaderless(topic, state) or compaction(admin, topic, "hides, merges and erasures")
+
+
+def compaction(admin: KafkaAdmin, topic: str, contents: str) -> Verdict:
+    if (policy := admin.topic_config(topic, "cleanup.policy")) is None:
+        return "ok", f"Kafka does not tell this user whether {topic} is compacted."
+    if policy == "compact":
+        return "ok", f"The topic {topic} is compacted."
+    return "warning", (
+        f"The topic {topic} has cleanup.policy={policy}, so a new model may miss older {contents}. Set it to compact."
+    )
 
 
 def describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
