@@ -51,18 +51,27 @@ def main() -> None:
         loaded = time.monotonic() - start
         services[1].wait_for(lambda: deployment.read_list("u1"))
         listed = time.monotonic() - start
-        time.sleep(12)  # for the checkpoint
-        grown = [(resident_bytes(each) - before) / ITEMS for each, before in zip(services, empty, strict=True)]
+
+        def bytes_an_item() -> list[float]:
+            time.sleep(15)  # for the checkpoint
+            return [(resident_bytes(each) - before) / ITEMS for each, before in zip(services, empty, strict=True)]
+
+        unseen = bytes_an_item()
+        for first in range(0, ITEMS, 50_000):  # an item's rows take memory only from its first event
+            deployment.produce({"user": "u1", "item": f"sku-{k}"} for k in range(first, first + 50_000))
+            services[1].wait_for(lambda done=first: services[1].metric("bpr_reader_events") > done, pause=0.1)
+        services[1].wait_for(lambda: services[1].metric("bpr_reader_events") > ITEMS, pause=0.5)
+        seen = bytes_an_item()
     print_table(
         ["Seconds until", "Sent", "In the trainer", "In the lists"],
         [["", *(f"{x:.0f}" for x in (sent, loaded, listed))]],
     )
     print(f"An item has {text_bytes:.0f} bytes of text, and {model_row_bytes()} of rows in the model.\n")
     rows = [
-        [name, f"{size:,.0f}", f"{size - text_bytes - model_row_bytes():,.0f}"]
-        for name, size in zip(("Trainer", "Reader"), grown, strict=True)
+        [name, f"{before:,.0f}", f"{size:,.0f}", f"{size - text_bytes - model_row_bytes():,.0f}"]
+        for name, before, size in zip(("Trainer", "Reader"), unseen, seen, strict=True)
     ]
-    print_table(["Bytes an item", "Resident", "Beyond text and rows"], rows)
+    print_table(["Resident bytes an item", "With no events", "With one each", "Beyond text and rows"], rows)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,11 @@ def first_list_seconds(deployment: Deployment, env: dict | None = None) -> float
     return seconds
 
 
+def cold_seconds(deployment: Deployment, env: dict) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        return first_list_seconds(deployment, env | {"NUMBA_CACHE_DIR": cache})
+
+
 def answer_seconds(command, *arguments: str) -> float:
     start = time.monotonic()
     command(*arguments)
@@ -33,19 +38,19 @@ def answer_seconds(command, *arguments: str) -> float:
 
 
 def main() -> None:
-    with real_broker() as broker, deployed(broker) as (deployment, _), tempfile.TemporaryDirectory() as cache:
+    with real_broker() as broker, deployed(broker) as (deployment, _), deployed(broker) as (old, _):
         released = released_environment()
-        backfill(deployment, env=released)
-        theirs = first_list_seconds(deployment, released | {"NUMBA_CACHE_DIR": f"{cache}/released"})
+        for each in deployment, old:
+            backfill(each, env=released)
+        cold, theirs = medians(partial(cold_seconds, deployment, {}), partial(cold_seconds, old, released), runs=3)
         measures = {
             "`run` until a waiting click has its list, with cached kernels": partial(first_list_seconds, deployment),
             "`--help`": partial(answer_seconds, run, "--help"),
             "`status`": partial(answer_seconds, deployment.run, "status"),
             "`recommend`": partial(answer_seconds, deployment.run, "recommend", "0"),
         }
-        cold = first_list_seconds(deployment, {"NUMBA_CACHE_DIR": cache})
         rows = [[name, f"{each:.2f}"] for name, each in zip(measures, medians(*measures.values()), strict=True)]
-    rows.insert(1, ["The same with none cached, measured once", f"{cold:.1f}"])
+    rows.insert(1, ["The same with none cached", f"{cold:.1f}"])
     rows.insert(2, ["The same for the first release", f"{theirs:.1f}"])
     print_table(["Start-up", "Seconds"], rows)
 
