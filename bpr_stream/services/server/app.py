@@ -66,12 +66,8 @@ def _query_route(
     async def route(request: Request) -> Response:
         """Whatever its Content-Type, the body is read as JSON."""
         try:
-            async with asyncio.timeout(BODY_SECONDS):
-                asked, now = decode(await _body_of(request)), time.time()
+            asked, now = decode(await _body_of(request)), time.time()
             items, scores, source, shard, model, *arm = await answering.answer(asked, asked.query(settings.lists, now))
-        except TimeoutError:
-            detail = f"The body was not whole after {BODY_SECONDS} seconds. Check its Content-Length."
-            raise HTTPException(408, detail, {"Connection": "close"}) from None
         except NoModelError as error:
             raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
         except (msgspec.ValidationError, BprError) as error:
@@ -88,9 +84,14 @@ def _query_route(
 
 async def _body_of(request: Request) -> bytearray:
     """A chunked body states no length, so it is counted as it comes."""
-    body = bytearray()
+    body, deadline = bytearray(), asyncio.get_running_loop().time() + BODY_SECONDS
     while True:
-        message = await request.receive()  # if the client has gone, what it sent fails to decode
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await request.receive()  # if the client has gone, what it sent fails to decode
+        except TimeoutError:
+            detail = f"The body was not whole after {BODY_SECONDS} seconds. Check its Content-Length."
+            raise HTTPException(408, detail, {"Connection": "close"}) from None
         body += message.get("body", b"")
         if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
             return body
