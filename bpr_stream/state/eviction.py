@@ -27,9 +27,11 @@ def choose(rows: Rows, last_seen: Longs, events: Longs, limit: int) -> Rows:
 
 def _oldest(rows: Rows, last_seen: Longs, count: int) -> Rows:
     """Ties go to the lower row. Only the rows that may be chosen are sorted, as learning waits meanwhile."""
-    if 0 < count < len(times := last_seen[rows]):
+    if count <= 0:
+        return rows[:0]
+    if count < len(times := last_seen[rows]):
         rows = rows[times <= np.partition(times, count)[count]]
-    return rows[np.argsort(last_seen[rows], kind="stable")[:count]] if count > 0 else rows[:0]
+    return rows[np.argsort(last_seen[rows], kind="stable")[:count]]
 
 
 def flags_of(rows: Rows, size: int) -> Flags:
