@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest.mock import patch
 
 from benchmarks.common import print_table, real_log
-from bpr_stream.state import influence
+from bpr_stream.model import influence
 from tests.support.abuse import ABUSERS, CHECK_EVENTS, rows_with_stuffed_trending, with_abusers
 from tests.support.protocol import recall_at_10
 

@@ -4,10 +4,10 @@ from functools import partial
 
 from benchmarks.common import Comparison, cpu_seconds, medians, print_comparisons
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.lists import ListStore, PublishedList
 from bpr_stream.settings import Settings
+from bpr_stream.store.connection import connect
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.lists import ListStore, PublishedList
 from tests.support.cluster import Cluster
 
 BATCHES, BATCH_LISTS, SIZE = 100, 256, 20

@@ -8,8 +8,8 @@ from threading import Event
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from bpr_stream.persist.lists import PublishedList
 from bpr_stream.services.server.http import HttpWorker, listen
+from bpr_stream.store.lists import PublishedList
 
 ANSWER = msgspec.json.encode(PublishedList(["12345"] * 20, [1.2345] * 20, "personal", "default", 1_800_000_000.123))
 ROUTES = {"A constant": "/usual", "A constant, on a plain route": "/plain"}

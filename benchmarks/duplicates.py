@@ -21,12 +21,12 @@ from benchmarks.common import Comparison, cpu_seconds, print_comparisons, real_l
 from benchmarks.ingest import PARTITIONS
 from benchmarks.stack import real_broker
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.connection import connect
 from bpr_stream.records import Shard
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.services.trainer.topics import TopicOpener
 from bpr_stream.settings import Settings
+from bpr_stream.store.connection import connect
 
 EVENTS = 600_000
 

@@ -42,19 +42,17 @@ def store(url: str, users: str) -> None:
 
 def rank(url: str) -> None:
     """As a reader loads and ranks, with no ids and no output."""
-    from bpr_stream.admin.user_replica import latest_replica
-    from bpr_stream.kinds import kind_of
-    from bpr_stream.persist.connection import connect
-    from bpr_stream.persist.shards import checkpoints_of_shards
-    from bpr_stream.recommend.rank import Request
-    from bpr_stream.recommend.vectors import known_users
-    from bpr_stream.settings import Settings
 
-    settings = Settings.parse({"redis": {"url": url}})
-    model = latest_replica(settings, checkpoints_of_shards(connect(settings), settings)[0], []).model
-    ranker, users, rules = kind_of(settings).ranker(model), known_users(model), settings.lists.main
+    from bpr_stream.lists.make import Lists
+    from bpr_stream.lists.query import Query
+    from bpr_stream.lists.vectors import known_users
+    from bpr_stream.settings import Settings
+    from bpr_stream.store.stored_model import StoredModel
+
+    model = StoredModel.open(Settings.parse({"redis": {"url": url}})).load(0, []).model
+    lists, users = Lists(model), known_users(model)
     for start in range(0, len(users), _RANKED_USERS):
-        ranker.personal(users[start : start + _RANKED_USERS], Request(rules.size, rules))
+        lists.make(Query(users[start : start + _RANKED_USERS]))
 
 
 def cost_of(*arguments: object) -> Cost:

@@ -24,14 +24,14 @@ from bpr_stream.events.mapper import Mapper
 from bpr_stream.kafka.client import new_client
 from bpr_stream.kafka.consumer import CONSUME_RECORDS, TUNING, TopicReader
 from bpr_stream.kafka.producer import EventProducer
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.keys import Keys
 from bpr_stream.records import RawEvents
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.settings import Settings
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.connection import connect
+from bpr_stream.store.keys import Keys
 
 EVENTS, PARTITIONS = 300_000, 8
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.common import print_table
 from benchmarks.stack import deployed, real_broker, resident_bytes, started
-from bpr_stream.kinds import kind_of
+from bpr_stream.model.model import Model
 from bpr_stream.settings import Settings
 from tests.support.processes import run
 
@@ -35,7 +35,7 @@ def write_items(path: Path) -> float:
 
 
 def model_row_bytes() -> int:
-    model = kind_of(Settings()).new_model(Settings())
+    model = Model(Settings())
     return model.items.row_bytes + model.neighbours.row_bytes + model.item_factors.row_bytes
 
 

@@ -1,7 +1,6 @@
-"""Pauses, freshness and peak memory of real services with a million users and items, beside the first release.
+"""Pauses, freshness and peak memory of real services with a million users and items.
 
-The release runs first, on its own backfill. Today's trainer then upgrades that model, and is measured from its next
-start. The snapshot is the one that an erasure forces. Peaks are read from /proc, so this needs Linux.
+The snapshot is the one that an erasure forces. Peaks are read from /proc, so this needs Linux.
 """
 
 import re
@@ -18,26 +17,25 @@ from benchmarks.common import print_table
 from benchmarks.stack import deployed, real_broker
 from benchmarks.traffic import PARTITIONS, Traffic
 from bpr_stream.kafka.producer import ControlSender
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.keys import Keys
 from bpr_stream.records import ControlOp
 from bpr_stream.settings import Settings
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.keys import Keys
 from tests.support.processes import Deployment, Process
-from tests.support.released import released_environment
 
 SIZE, RATE, CALM_SECONDS, PLAY_SECONDS = 10**6, 2000, 15, 5
 # The backfill's users have expired by the time that a reader starts, so it has no backlog of lists.
 SETTINGS = {"checkpoint.interval_seconds": 10, "lists.ttl_seconds": 5}
 
 
-def backfill(deployment: Deployment, env: dict) -> None:
+def backfill(deployment: Deployment) -> None:
     with tempfile.TemporaryDirectory() as folder:
         items = np.random.default_rng(0).permutation(SIZE).repeat(2).tolist()
         path = Path(folder, "history.csv")
         path.write_text(
             "user,item\n" + "".join(f"user-{(k + 1) // 2 % SIZE},sku-{item}\n" for k, item in enumerate(items))
         )
-        deployment.run("backfill", path, env=env)
+        deployment.run("backfill", path)
 
 
 def mebibytes(process: Process, name: str) -> float:
@@ -64,19 +62,19 @@ def batch_times(deployment: Deployment) -> Iterator[list[float]]:
         thread.join()
 
 
-def ready(deployment: Deployment, command: str, env: dict) -> Process:
-    process = deployment.start(command, settings=SETTINGS, env=env)
+def ready(deployment: Deployment, command: str) -> Process:
+    process = deployment.start(command, settings=SETTINGS)
     process.wait_for(process.is_ready)
     return process
 
 
-def measure(deployment: Deployment, env: dict, erased: str) -> dict[str, float]:
+def measure(deployment: Deployment, erased: str) -> dict[str, float]:
     store, pairs = (
         Checkpoints(deployment.redis, Keys(Settings())),
         np.random.default_rng(1).integers(SIZE, size=(10**5, 2)),
     )
     control = ControlSender(Settings().replace({"kafka.brokers": deployment.brokers, "kafka.topic": deployment.topic}))
-    trainer, reader = ready(deployment, "train", env), ready(deployment, "publish", env)
+    trainer, reader = ready(deployment, "train"), ready(deployment, "publish")
     traffic = Traffic(deployment, [(b"user-%d" % user, b"sku-%d" % item) for user, item in pairs.tolist()])
     reader.wait_for(lambda: not reader.metric("bpr_publish_queue_users"))
     traffic.play(RATE, 3)
@@ -100,7 +98,7 @@ def measure(deployment: Deployment, env: dict, erased: str) -> dict[str, float]:
     play("across a snapshot", lambda: store.manifest().layers[0] != snapshot)
     peak, loads = mebibytes(trainer, "VmHWM"), reader.metric("bpr_reader_loads_total")
     trainer.stop()
-    trainer = ready(deployment, "train", env)
+    trainer = ready(deployment, "train")
     reader.wait_for(lambda: reader.metric("bpr_reader_loads_total") > loads)
     for name, size, most in zip(("Trainer", "Reader"), resting, (peak, mebibytes(reader, "VmHWM")), strict=True):
         found |= {f"{name} at rest, in MiB": size, f"{name} at its peak, in MiB": most}
@@ -110,16 +108,11 @@ def measure(deployment: Deployment, env: dict, erased: str) -> dict[str, float]:
 
 
 def main() -> None:
-    released = released_environment()
     with real_broker() as broker, deployed(broker, PARTITIONS) as (deployment, _):
         broker.create_topic(f"{deployment.topic}.control", 1)
-        backfill(deployment, released)
-        theirs = measure(deployment, released, "user-1")
-        ready(deployment, "train", {}).stop()
-        ours = measure(deployment, {}, "user-2")
-    print_table(
-        ["", "Today", "The first release"], [[name, f"{ours[name]:,.0f}", f"{theirs[name]:,.0f}"] for name in ours]
-    )
+        backfill(deployment)
+        found = measure(deployment, "user-1")
+    print_table(["Measure", "Value"], [[name, f"{value:,.0f}"] for name, value in found.items()])
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from benchmarks.holdout import Holdout
 from bpr_stream import Recommender
 from bpr_stream.learn.learner import HEALTH
 from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples, new_group
+from bpr_stream.model.table import View
 from bpr_stream.records import as_vectors
-from bpr_stream.state.table import View
 
 FACTORS, RATE, REGULARIZATION, PASSES = 200, 0.01, 0.001, 100
 PLOTTED_STEPS, STEPS_PER_POINT = 5_000_000, 250_000

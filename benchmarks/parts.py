@@ -12,9 +12,9 @@ from prometheus_client import CollectorRegistry
 
 from benchmarks.common import Comparison, medians, print_comparisons, real_log
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.keys import ReaderPart
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
+from bpr_stream.store.keys import ReaderPart
 from tests.support.processes import Process, wait_for
 from tests.support.stored import Stored
 

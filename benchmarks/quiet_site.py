@@ -1,4 +1,4 @@
-"""What a quiet site costs Redis, beside the first release, and how much recall its few refreshed lists keep.
+"""What a quiet site costs Redis, and how much recall its few refreshed lists keep.
 
 Commands are counted by Redis itself, so those inside scripts count too. For recall, the real reader is stepped until it
 is idle after each event. It is compared with lists that are ranked afresh, as a full sweep would leave them.
@@ -7,7 +7,6 @@ is idle after each event. It is compared with lists that are ranked afresh, as a
 import json
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from prometheus_client import CollectorRegistry
@@ -15,12 +14,10 @@ from prometheus_client import CollectorRegistry
 from benchmarks.common import print_table, real_log
 from benchmarks.stack import deployed, real_broker
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.recommend.rank import lists_of_ids
+from bpr_stream.lists.query import Query
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from tests.faults.simulation.parts import Client, Clock
-from tests.support.models import main_request
-from tests.support.released import released_environment
 from tests.support.stored import CONSUMED_AT, Stored
 
 USERS, GAP_SECONDS, PACED_EVENTS, IDLE_SECONDS = 5700, 3, 20, 15
@@ -35,7 +32,7 @@ def split(name: str) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     return pairs[:start], pairs[start:]
 
 
-def commands_per_second(broker, env: dict) -> list[float]:
+def commands_per_second(broker) -> list[float]:
     past, later = ([{"user": user, "item": item} for user, item in each] for each in split("movietweetings"))
     with deployed(broker) as (deployment, _):
 
@@ -48,7 +45,7 @@ def commands_per_second(broker, env: dict) -> list[float]:
             return (deployment.redis.info("stats")["total_commands_processed"] - before) / (time.monotonic() - start)
 
         deployment.produce(past)
-        service = deployment.start("run", settings={"checkpoint.interval_seconds": 10}, env=env)
+        service = deployment.start("run", settings={"checkpoint.interval_seconds": 10})
         service.wait_for(lambda: service.metric("bpr_reader_events") == len(past))
         rate(later[:6], 0)
         quiet = rate(later[6 : 6 + PACED_EVENTS], 0)
@@ -70,9 +67,7 @@ def recall(name: str) -> list[str]:
                 clock.now += 0.001
                 reader.step()
             if served := stored.client.get(stored.keys.user(user)):
-                ranker = reader._loop._scheduler._context.ranker
-                top = ranker.personal(ranker.model.user_ids.find([user]), main_request(ranker.model, 10))
-                ((fresh, _),) = lists_of_ids(top, ranker.model.item_ids.texts)
+                fresh = reader._loop._scheduler._context.lists.answer(Query([user], n=10))[0].items
                 hits.append((item in json.loads(served)["items"][:10], item in fresh))
             stored.feed([user], [item])
             clock.now += GAP_SECONDS
@@ -84,12 +79,10 @@ def recall(name: str) -> list[str]:
 def main() -> None:
     parts = sys.argv[1:] or ["commands", "recall"]
     if "commands" in parts:
-        with real_broker() as broker, ThreadPoolExecutor() as pool:
-            rates = list(pool.map(lambda env: commands_per_second(broker, env), ({}, released_environment())))
-        rows = [
-            [name, *(f"{each:,.1f}" for each in pair)] for name, *pair in zip(("Quiet", "Idle"), *rates, strict=True)
-        ]
-        print_table(["Redis commands a second", "Today", "The first release"], rows)
+        with real_broker() as broker:
+            rates = commands_per_second(broker)
+        rows = [[name, f"{rate:,.1f}"] for name, rate in zip(("Quiet", "Idle"), rates, strict=True)]
+        print_table(["Site", "Redis commands a second"], rows)
     if "recall" in parts:
         print_table(
             ["Log", "Known users' events", "Fresh", "Served", "Kept"], [*map(recall, ("movietweetings", "globo"))]

@@ -7,7 +7,7 @@ import numpy as np
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.log import Log, read_log
 from bpr_stream.evaluate.measures import Scorer
-from bpr_stream.evaluate.replay import Items, model_lists
+from bpr_stream.evaluate.replay import Items, replay
 from bpr_stream.evaluate.trials import Trials, choose_trials
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
@@ -40,7 +40,8 @@ def only(trials: Trials, kept: np.ndarray) -> Trials:
 
 
 def model_hits(log: Log, trials: Trials, settings: Settings = DEFAULTS, items: Items | None = None) -> np.ndarray:
-    return Scorer(log, trials).hits(model_lists(log, trials, settings, quietly, items=items))
+    replayed = replay(log, trials, settings, quietly, items=items)
+    return Scorer(log, trials).hits(replayed.plain if replayed.under_rules is None else replayed.under_rules)
 
 
 def baseline_hits(log: Log, trials: Trials, occurrences: int) -> dict[str, dict[str, np.ndarray]]:

@@ -1,12 +1,8 @@
-"""Compares the recall of the lists in Redis, from real `train` and `publish` processes, with an in-process model's.
-
-The first release's services play the same log at the same time, and are scored on the same events.
-"""
+"""Compares the recall of the lists in Redis, from real `train` and `publish` processes, with an in-process model's."""
 
 import argparse
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -19,7 +15,6 @@ from bpr_stream.evaluate.log import Log
 from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.records import RawEvents
 from tests.support.processes import Deployment
-from tests.support.released import released_environment
 
 STARTS = {"ml-100k": 50_000, "movietweetings": 100_000, "globo": 1_500_000}
 MOST_PACED_EVENTS, WARM_UP_BATCH_EVENTS, MOST_UNPUBLISHED_USERS = 200_000, 20_000, 20
@@ -29,9 +24,8 @@ IDLE_EVENTS = 1000
 class Site(ExitStack):
     """Both services with default settings, on throw-away servers. One partition keeps the log's order."""
 
-    def __init__(self, log: Log, sweep_cpu_share: float, env: dict) -> None:
+    def __init__(self, log: Log, sweep_cpu_share: float) -> None:
         super().__init__()
-        self._env = env
         self.log, self.sent, self._sweep = log, 0, {"lists.sweep_cpu_share": sweep_cpu_share}
 
     def start(self) -> None:
@@ -39,9 +33,9 @@ class Site(ExitStack):
         kafka.create_topic(DEFAULTS.kafka.topic, 1)
         self._deployment = self.enter_context(Deployment(kafka.brokers, DEFAULTS.kafka.topic, redis.url))
         checkpoints = {"checkpoint.interval_seconds": DEFAULTS.checkpoint.interval_seconds}
-        trainer = self._deployment.start("train", settings=checkpoints, env=self._env)
+        trainer = self._deployment.start("train", settings=checkpoints)
         trainer.wait_for(trainer.is_ready)
-        self._reader = self._deployment.start("publish", settings=self._sweep, env=self._env)
+        self._reader = self._deployment.start("publish", settings=self._sweep)
         self._reader.metric("bpr_reader_events")  # waits until it is there
         self._producer = EventProducer(DEFAULTS.replace({"kafka.brokers": kafka.brokers}))
 
@@ -107,29 +101,21 @@ def share(hits: np.ndarray, reference: np.ndarray) -> str:
     return f"{ratio:.1%} ± {100 * error:.1f}"
 
 
-def measure(name: str, rate: float, events: int, sweep_cpu_share: float) -> list[list[str]]:
+def measure(name: str, rate: float, events: int, sweep_cpu_share: float) -> list[str]:
     start = STARTS[name]
     log = as_log(real_log(name, start + MOST_PACED_EVENTS))
-
-    def play(env: dict) -> Replay:
-        with Site(log, sweep_cpu_share, env) as site:
-            site.start()
-            return replay(site, start, rate, events)
-
-    with ThreadPoolExecutor() as pool:
-        today, released = pool.map(play, ({}, released_environment()))
+    with Site(log, sweep_cpu_share) as site:
+        site.start()
+        run = replay(site, start, rate, events)
     trials = trials_of(log, len(log), start)
-    trials = only(trials, np.isin(trials.moments[trials.moment_of], list(today.lists.keys() & released.lists.keys())))
+    trials = only(trials, np.isin(trials.moments[trials.moment_of], list(run.lists)))
     moments, targets = trials.moments[trials.moment_of].tolist(), [log.item_ids[i] for i in log.items[trials.events]]
     is_new = trials.known == 0
     is_active = np.array([log.users[k] in log.users[k - IDLE_EVENTS : k] for k in moments]) & ~is_new
-    fresh, rows = model_hits(log, trials), []
-    served = [np.array([*map(list.__contains__, map(run.lists.get, moments), targets)]) for run in (today, released)]
-    for version, run, hits in zip(("Today", "The first release"), (today, released), served, strict=True):
-        kept = (share(hits[group], fresh[group]) for group in (slice(None), is_new, is_active, ~is_new & ~is_active))
-        paces = f"{run.events_per_second:.0f}", f"{run.sweep_seconds:.1f}"
-        rows.append([name, version, *paces, percent(hits.mean()), share(hits, served[1]), *kept])
-    return rows
+    fresh = model_hits(log, trials)
+    hits = np.array([*map(list.__contains__, map(run.lists.get, moments), targets)])
+    kept = (share(hits[group], fresh[group]) for group in (slice(None), is_new, is_active, ~is_new & ~is_active))
+    return [name, f"{run.events_per_second:.0f}", f"{run.sweep_seconds:.1f}", percent(hits.mean()), *kept]
 
 
 def main() -> None:
@@ -139,12 +125,9 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=6000, help="how many to score")
     parser.add_argument("--sweep-cpu-share", type=float, default=DEFAULTS.lists.sweep_cpu_share)
     options = parser.parse_args()
-    kept = ["Of today's in process", "New users", "Active users", "Idle users"]
+    kept = ["Of that in process", "New users", "Active users", "Idle users"]
     found = [measure(name, options.rate, options.events, options.sweep_cpu_share) for name in options.log or STARTS]
-    print_table(
-        ["Log", "Services", "Events/s", "A sweep, s", "Recall@10", "Of the release's", *kept],
-        [row for rows in found for row in rows],
-    )
+    print_table(["Log", "Events/s", "A sweep, s", "Recall@10", *kept], found)
 
 
 if __name__ == "__main__":

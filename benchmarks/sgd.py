@@ -9,8 +9,8 @@ from benchmarks.common import Comparison, cpu_seconds, medians, print_comparison
 from benchmarks.holdout import Holdout
 from bpr_stream import Recommender
 from bpr_stream.compiled.lanes import load, prefetch, store
+from bpr_stream.model.table import Table
 from bpr_stream.records import row_type
-from bpr_stream.state.table import Table
 
 FACTORS, RATE, REGULARIZATION, PASSES = 64, 0.01, 0.001, 100
 

@@ -10,10 +10,12 @@ from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Scorer
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.kafka.partitioner import partition_of
-from bpr_stream.kinds import kind_of
-from bpr_stream.recommend.cross_shard import trend_report
-from bpr_stream.records import NO_ROW, Events, TrendReport
-from tests.support.models import joint_trending, main_request
+from bpr_stream.learn.kinds import learner_of
+from bpr_stream.lists.all_shards import AllShards
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import Query
+from bpr_stream.model.model import Model
+from bpr_stream.records import Events
 
 LOGS = {"Globo": "globo", "MovieTweetings": "movietweetings", "Retail": "online-retail", "ML-100K": "ml-100k"}
 COUNTS, TRIALS = (2, 4, 16), 100_000
@@ -25,9 +27,8 @@ class Shard:
     def __init__(self, log: Log, places: np.ndarray, of: int) -> None:
         settings = DEFAULTS.replace({"scale.shards": of})
         self._log, self._places, self._learned = log, places, 0
-        kind = kind_of(settings)
-        self.model = kind.new_model(settings)
-        self._learner, self.ranker = kind.learner(self.model), kind.ranker(self.model)
+        self.model = Model(settings)
+        self._learner, self.lists = learner_of(self.model), Lists(self.model)
 
     def learn_until(self, moment: int) -> None:
         log, places = self._log, self._places[self._learned : self._places.searchsorted(moment)]
@@ -40,18 +41,14 @@ class Shard:
     def personal(self, user_id: str) -> list[str] | None:
         if user_id not in self.model.user_ids:
             return None
-        (rows,) = self.ranker.personal(self.model.user_ids.find([user_id]), main_request(self.model, LIST_ITEMS)).items
-        return [self.model.item_ids.texts[row] for row in rows[rows != NO_ROW]]
-
-    def report(self, others: list[TrendReport]) -> TrendReport:
-        return trend_report(self.ranker, [main_request(self.model, LIST_ITEMS)], others)
+        return self.lists.answer(Query([user_id], n=LIST_ITEMS))[0].items
 
 
 def trending(shards: list[Shard], moment: int) -> list[str]:
     for shard in shards:
         shard.learn_until(moment)
-    nominations = [shard.report([]) for shard in shards]
-    return joint_trending(shards[0].ranker, [shard.report(nominations) for shard in shards], LIST_ITEMS)[0]
+    every = AllShards({number: shard.lists for number, shard in enumerate(shards)})
+    return every.answer(Query(n=LIST_ITEMS))[0].items
 
 
 def sharded_hits(log: Log, trials: Trials, count: int) -> np.ndarray:

@@ -12,7 +12,6 @@ from benchmarks.common import medians, print_table
 from benchmarks.stack import deployed, real_broker
 from benchmarks.traffic import backfill
 from tests.support.processes import Deployment, run
-from tests.support.released import released_environment
 
 
 def first_list_seconds(deployment: Deployment, env: dict | None = None) -> float:
@@ -26,9 +25,9 @@ def first_list_seconds(deployment: Deployment, env: dict | None = None) -> float
     return seconds
 
 
-def cold_seconds(deployment: Deployment, env: dict) -> float:
+def cold_seconds(deployment: Deployment) -> float:
     with tempfile.TemporaryDirectory() as cache:
-        return first_list_seconds(deployment, env | {"NUMBA_CACHE_DIR": cache})
+        return first_list_seconds(deployment, {"NUMBA_CACHE_DIR": cache})
 
 
 def answer_seconds(command, *arguments: str) -> float:
@@ -38,11 +37,9 @@ def answer_seconds(command, *arguments: str) -> float:
 
 
 def main() -> None:
-    with real_broker() as broker, deployed(broker) as (deployment, _), deployed(broker) as (old, _):
-        released = released_environment()
-        for each in deployment, old:
-            backfill(each, env=released)
-        cold, theirs = medians(partial(cold_seconds, deployment, {}), partial(cold_seconds, old, released), runs=3)
+    with real_broker() as broker, deployed(broker) as (deployment, _):
+        backfill(deployment)
+        (cold,) = medians(partial(cold_seconds, deployment), runs=3)
         measures = {
             "`run` until a waiting click has its list, with cached kernels": partial(first_list_seconds, deployment),
             "`--help`": partial(answer_seconds, run, "--help"),
@@ -51,7 +48,6 @@ def main() -> None:
         }
         rows = [[name, f"{each:.2f}"] for name, each in zip(measures, medians(*measures.values()), strict=True)]
     rows.insert(1, ["The same with none cached", f"{cold:.1f}"])
-    rows.insert(2, ["The same for the first release", f"{theirs:.1f}"])
     print_table(["Start-up", "Seconds"], rows)
 
 

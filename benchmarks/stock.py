@@ -17,7 +17,7 @@ from confluent_kafka import Producer
 from benchmarks.common import Comparison, print_comparisons, print_table, real_log
 from benchmarks.stack import deployed, real_broker, started
 from benchmarks.traffic import PARTITIONS, Traffic, clicks, first_events
-from bpr_stream.persist.lists import PublishedList
+from bpr_stream.store.lists import PublishedList
 from tests.support.processes import Deployment
 
 USERS, RATE, CHANGES_PER_SECOND, TOP_SHARE = 200_000, 500, 20, 0.2

@@ -34,9 +34,9 @@ def first_events(count: int) -> Iterator[Path]:
         yield path
 
 
-def backfill(deployment: Deployment, events: int = LEARNED_EVENTS, env: dict | None = None) -> None:
+def backfill(deployment: Deployment, events: int = LEARNED_EVENTS) -> None:
     with first_events(events) as path:
-        deployment.run("backfill", path, env=env)
+        deployment.run("backfill", path)
 
 
 def clicks(start: int = LEARNED_EVENTS) -> list[tuple[bytes, bytes]]:

@@ -1,5 +1,5 @@
 """`python -m bpr_stream` is the `bpr-stream` command."""
 
-from bpr_stream.cli.main import main
+from bpr_stream.commands.main import main
 
 main()

@@ -14,23 +14,25 @@ from bpr_stream.events.items import ItemExtractor
 from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.selection import Selection, compare_types
 from bpr_stream.events.values import to_id, to_type
-from bpr_stream.kinds import kind_of
-from bpr_stream.queries import Id, Queries, Time, to_count, to_ids
+from bpr_stream.learn.kinds import learner_of
+from bpr_stream.lists.queries import Id, Queries, Time, to_count, to_ids
+from bpr_stream.model.control import apply_ops, update_items
+from bpr_stream.model.markets import hashes_of
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import Part, Since, dump_parts, restore_parts
 from bpr_stream.records import NO_IMPRESSIONS, ControlOp, Events, Impressions, ItemUpdate, Longs, RawEvents
 from bpr_stream.settings import Settings
-from bpr_stream.state.control import apply_ops, update_items
-from bpr_stream.state.markets import hashes_of
-from bpr_stream.state.table import Part, Since, dump_parts, restore_parts
 
 _NO_EVENTS = Events((), (), np.empty(0, np.float32), np.empty(0, np.bool_), np.empty(0, np.int64))
 
 
 class Engine(Queries):
+    """The methods of `Recommender` that teach the model. `evaluate` replays a log through it."""
+
     def __init__(self, settings: Mapping[str, Any] | Settings | None = None) -> None:
         settings = settings if isinstance(settings, Settings) else Settings.parse(settings or {})
-        kind = kind_of(settings)
-        super().__init__(kind.new_model(settings))
-        self._learner = kind.learner(self._model)
+        super().__init__(Model(settings))
+        self._learner = learner_of(self._model)
         self._selection = Selection(self.settings)
         self._items = ItemExtractor(self.settings)
         self._weights = MistypedWeights(self.settings)
@@ -173,9 +175,7 @@ class Engine(Queries):
         Copying the arrays themselves would part the views that share memory, and lose their alignment. A dump
         clears only the marks of changed rows, which nothing here reads.
         """
-        others = {
-            name: value for name, value in vars(self).items() if name not in ("_model", "_learner", "_ranker", "_lists")
-        }
+        others = {name: value for name, value in vars(self).items() if name not in ("_model", "_learner", "_lists")}
         return {"attributes": others, "arrays": dump_parts(self._parts(), Since.START)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -12,12 +12,13 @@ import narwhals
 from bpr_stream.engine import Engine
 from bpr_stream.errors import InputError, ServerError
 from bpr_stream.learn.learner import Learner
-from bpr_stream.persist.manifest import Manifest
-from bpr_stream.persist.model_file import FileShard, read_model_file
-from bpr_stream.persist.saved_model import save_model, sections_of, settings_for, settings_in
-from bpr_stream.queries import Id
-from bpr_stream.recommend.vectors import IdsAndVectors, item_vectors, user_vectors
+from bpr_stream.lists.queries import Id
+from bpr_stream.lists.vectors import IdsAndVectors, item_vectors, user_vectors
 from bpr_stream.settings import Settings
+from bpr_stream.store.layers import sections_of
+from bpr_stream.store.manifest import Manifest
+from bpr_stream.store.model_file import FileShard, read_model_file
+from bpr_stream.store.saved_model import save_model, settings_for, settings_in
 
 GivenSettings = Mapping[str, Any] | Settings | None
 
@@ -91,7 +92,7 @@ class Recommender(Engine):
             stored = FileShard(file, number)
             manifest = stored.manifest
             loaded = cls(settings_for(manifest, settings_in(file), _parsed(settings)))
-            stored.load(manifest.format, manifest.layers, sections_of(loaded._model, loaded._learner.parts))
+            stored.load(manifest, sections_of(loaded._model, loaded._learner.parts))
         loaded._shard = number
         return loaded
 
@@ -105,11 +106,8 @@ class Recommender(Engine):
         `settings` replace them key by key. Give `redis.prefix` there too.
         """
         # Here, so that a model in a notebook does not wait for the Redis client.
-        from bpr_stream.config.given import Given
-        from bpr_stream.persist.connection import REDIS_ERRORS, connect
-        from bpr_stream.persist.latest import load_latest
-        from bpr_stream.persist.model_settings import inherit
-        from bpr_stream.persist.shards import checkpoints_of_shards
+        from bpr_stream.store.connection import REDIS_ERRORS, connect
+        from bpr_stream.store.stored_model import StoredModel
 
         given = _parsed(settings).replace({} if name is None else {"model.name": name})
         notes = list[str]()
@@ -117,15 +115,14 @@ class Recommender(Engine):
 
         def start(manifest: Manifest) -> Learner:
             nonlocal loaded
-            loaded = cls(settings_for(manifest, given))
+            loaded = cls(settings_for(manifest, stored.settings))
             return loaded._learner
 
         try:
             with connect(given.replace({"redis.url": url})) as client:
-                given = inherit(client, Given.of(given))
-                shards = checkpoints_of_shards(client, given)
-                number = _chosen_shard(shard, range(len(shards)), f"The model {given.model.name!r}")
-                load_latest(shards[number], start, notes)
+                stored = StoredModel.open(given, client)
+                number = _chosen_shard(shard, range(len(stored.shards())), f"The model {stored.name!r}")
+                stored.load(number, notes, start)
         except REDIS_ERRORS as error:
             raise ServerError(f"Redis failed: {error}") from None
         _warn(notes)

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-
-from bpr_stream.plans import Arm
 
 MAX_ID_BYTES = 256
 NO_ROW = -1
@@ -143,12 +141,12 @@ class Shard(NamedTuple):
 
 
 class TrendReport(msgspec.Struct, frozen=True):
-    """What one shard adds to the trending list. All goes by name, so that versions with other fields can read it."""
+    """What one shard adds to one trending list."""
 
     nominees: list[str]
     known: list[str]  # those of every shard's nominees that this one has counted
-    items: dict[str, list[Any]]  # their records as they stand now, by field
-    weights: dict[str, dict[str, Any]]  # the blend's, by gate and feature
+    items: bytes  # their records as they stand now
+    weights: bytes  # the blend's
 
 
 class HistoryPart(NamedTuple):
@@ -167,6 +165,25 @@ class PartitionEnd(NamedTuple):
     topic_id: str
     partition: int
     offset: int
+
+
+ArmKind = Literal["model", "trending", "popular", "list"]
+
+
+class Arm(NamedTuple):
+    """One of the lists that an experiment compares, and its weight in the split of the users."""
+
+    name: str
+    weight: float
+
+    @property
+    def kind(self) -> ArmKind:
+        return cast(ArmKind, self.name.partition(":")[0])
+
+    @property
+    def source(self) -> str:
+        """The NAME of `list:NAME` or `model:NAME`; else empty."""
+        return self.name.partition(":")[2]
 
 
 class ControlOp(NamedTuple):

@@ -18,12 +18,12 @@ from pydantic import (
     model_validator,
 )
 
+from bpr_stream.config.placeholders import Placeholders
+from bpr_stream.config.presets import PRESETS
+from bpr_stream.config.rules import MAIN, Reservation, Rules, parse_where
 from bpr_stream.errors import SettingsError
-from bpr_stream.placeholders import Placeholders
-from bpr_stream.presets import PRESETS
 from bpr_stream.records import EXPLORING, HAD_RULES, REPEAT_ALL, REPEAT_BY_TYPE, REPEAT_NONE, Fatigue, FieldType
-from bpr_stream.rules import MAIN, Reservation, Rules, parse_where
-from bpr_stream.time_text import to_iso, to_time_us
+from bpr_stream.text.times import to_iso, to_time_us
 
 # Stored with a model, which cannot be continued under other values.
 FIXED = ("model.kind", "model.factors", "model.seed", "scale.shards")

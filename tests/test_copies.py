@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bpr_stream import Recommender
-from bpr_stream.state.table import Table
+from bpr_stream.model.table import Table
 from tests.support.models import KINDS, parts, state_bytes, stream
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)

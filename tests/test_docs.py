@@ -10,11 +10,12 @@ import pytest
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, SecretStr
 
-from bpr_stream.cli.main import cli
-from bpr_stream.metrics import RequestMetrics, ServiceMetrics
-from bpr_stream.persist.keys import Keys
+from bpr_stream.store.formats import newest_format
+from bpr_stream.commands.main import cli
+from bpr_stream.model.blend_schema import FEATURES
+from bpr_stream.services.metrics import RequestMetrics, ServiceMetrics
 from bpr_stream.settings import FIXED, Settings
-from bpr_stream.state.blend_schema import FEATURES
+from bpr_stream.store.keys import Keys
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -83,12 +84,12 @@ def test_the_manual_has_every_key():
     keys = Keys(Settings.parse({"model": {"name": "NAME"}}))
     names = {value for name, value in vars(keys).items() if name not in ("private", "models", "_shared")}
     names |= {keys.person("*"), keys.together("*"), keys.page("*", "", "").removesuffix("::")}
-    names.add(keys.reader_of("I"))
+    names |= {keys.reader_of("I"), keys.trend_reports("*").replace(f":{newest_format()}:", ":FORMAT:")}
     for name in "", "NAME":
         names |= {keys.user("*", name), keys.similar("*", name), keys.trending_of(name), keys.trending_of(name, "_")}
     names |= {keys.trending_of("NAME", market, "*") for market in (None, "_")}
     methods = {name for name, _ in inspect.getmembers(keys, inspect.ismethod) if not name.startswith("_")}
-    assert methods == {"user", "similar", "together", "trending_of", "person", "page", "reader_of"}
+    assert methods == {"user", "similar", "together", "trending_of", "person", "page", "reader_of", "trend_reports"}
     public = {re.sub("<id>|<value>", "*", term).replace("<market>", "_") for term in table(section("Keys"), "Key")}
     private = table(section("The checkpoint", "architecture.md"), "Private key")
     documented = public | {(keys.private if term[0] == ":" else "bpr:") + term.removesuffix(":N") for term in private}

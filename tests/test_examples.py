@@ -11,9 +11,9 @@ import redis
 
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.demo.embedded.process import find_free_port
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.lists import PublishedList
 from bpr_stream.settings import Settings
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.lists import PublishedList
 from tests.support import CHECKOUT
 from tests.support.processes import wait_for
 

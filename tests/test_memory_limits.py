@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from bpr_stream.memory_limits import out_of_memory_text
-from bpr_stream.state.neighbours import NEIGHBOURS
-from bpr_stream.state.table import Table
+from bpr_stream.model.memory_limits import out_of_memory_text
+from bpr_stream.model.neighbours import NEIGHBOURS
+from bpr_stream.model.table import Table
 
 
 @pytest.fixture(params=[resource.RLIMIT_AS, resource.RLIMIT_DATA], ids=["ulimit -v", "ulimit -d"])
@@ -36,9 +36,9 @@ def test_the_error_names_the_limit():
 def test_a_command_that_runs_out_of_memory_says_so_in_one_line():
     program = """
 import resource
-from bpr_stream.cli import main
+from bpr_stream.commands import main
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-main.cli.command("grow")(lambda: bytes(2**31))
+main.cli.main = lambda **_: bytes(2**31)
 main.main()
 """
     done = subprocess.run([sys.executable, "-c", program, "grow"], capture_output=True, text=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, generate_latest
 
 import bpr_stream
-from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
+from bpr_stream.services.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.settings import Settings
 from tests.support.processes import wait_for

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpr_stream import BprError, Recommender
-from bpr_stream.state.table import Since
+from bpr_stream.model.table import Since
 from tests.support.models import KINDS, parts, state_bytes, stream, trained
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)

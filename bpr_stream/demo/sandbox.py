@@ -14,12 +14,12 @@ from bpr_stream.demo.shop import clicks_on_lists, shop_traffic
 from bpr_stream.errors import ServerError
 from bpr_stream.kafka.catalogue_topic import CatalogueTopic, Message
 from bpr_stream.kafka.producer import EventProducer
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.lists import PublishedList
 from bpr_stream.records import RawEvents
 from bpr_stream.services.process import Running, start
 from bpr_stream.settings import Settings
+from bpr_stream.store.connection import connect
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.lists import ListStore, PublishedList
 
 # The embedded broker drops all but the last 5 MiB of a partition, read or not. Two batches stay below that.
 BATCH_EVENTS = 2500
@@ -129,8 +129,8 @@ class Sandbox:
 
     def read_list(self, user: str | None) -> PublishedList | None:
         """A user's own list, or with None the trending one."""
-        value = self._client.get(self._keys.trending if user is None else self._keys.user(user))
-        return None if value is None else msgspec.json.decode(value, type=PublishedList)
+        key = self._keys.trending if user is None else self._keys.user(user)
+        return ListStore(self._client, self._keys).get([key])[0]
 
     def _send(self, events: RawEvents, with_times: bool) -> None:
         self._producer.send(events, with_times)

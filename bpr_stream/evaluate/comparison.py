@@ -7,14 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from bpr_stream.config.rules import MAIN
 from bpr_stream.evaluate.baselines import baseline_lists
-from bpr_stream.evaluate.list_rules import has_rules, without_rules
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Interval, Scorer, mean
-from bpr_stream.evaluate.replay import Items, lists_under_rules, model_lists
+from bpr_stream.evaluate.replay import Items, replay
 from bpr_stream.evaluate.trials import Trials, choose_trials
 from bpr_stream.records import REPEAT_ONLY, Flags, Rows
-from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
 
 OURS = "bpr-stream"
@@ -100,22 +99,20 @@ def compare(
     """`reasons` count the rejected rows. `advance` is told how far the work is, in events of the log.
 
     The baselines obey only the list's rule on repeats, so the model that is compared with them obeys no other. If
-    the list has other rules, the model is replayed a second time under them, on the same trials.
+    the list has other rules, the model also makes a list under them, on the same trials.
     """
     excluding = log.excluding(settings, list_name)
     only_had = settings.lists.rules[list_name].repeats == REPEAT_ONLY
     trials = choose_trials(log, excluding, start, only_had=only_had)
-    passes = 2 + has_rules(settings, list_name)
 
     def in_pass(number: int) -> Callable[[int], None]:
-        return lambda done: advance((number * len(log) + done) // passes)
+        return lambda done: advance((number * len(log) + done) // 2)
 
-    ours = {OURS: model_lists(log, trials, without_rules(settings), in_pass(0), list_name, items)}
-    if has_rules(settings, list_name):
-        ours[WITH_RULES], excluded = lists_under_rules(log, trials, settings, in_pass(1), list_name, items)
-    baselines = baseline_lists(
-        log, trials, excluding, settings.history.capacity, in_pass(passes - 1), only_had=only_had
-    )
+    replayed = replay(log, trials, settings, in_pass(0), list_name, items)
+    ours = {OURS: replayed.plain}
+    if replayed.under_rules is not None:
+        ours[WITH_RULES] = replayed.under_rules
+    baselines = baseline_lists(log, trials, excluding, settings.history.capacity, in_pass(1), only_had=only_had)
 
     scorer = Scorer(log, trials)
     splits = {name: (trials.known >= low) & (trials.known <= high) for name, (low, high) in _KNOWN_EVENTS.items()}
@@ -142,7 +139,8 @@ def compare(
         over_bestsellers=_lead(scorer, scorer.hits(lists[OURS]), scorer.hits(lists[_BESTSELLERS])),
     )
     if WITH_RULES in ours:
-        summary.rules = _cost(scorer, scorer.hits(lists[WITH_RULES]), scorer.hits(lists[OURS]), excluded, list_name)
+        hits = scorer.hits(lists[WITH_RULES])
+        summary.rules = _cost(scorer, hits, scorer.hits(lists[OURS]), replayed.is_excluded, list_name)
     return Comparison(log, trials, lists, periods, summary)
 
 

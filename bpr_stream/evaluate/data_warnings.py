@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from bpr_stream.config.rules import MAIN
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.trials import pair_keys
-from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
 
 _REPEAT_SHARE = 0.1

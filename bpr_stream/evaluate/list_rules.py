@@ -1,13 +1,14 @@
-"""Checks the rules of the list to be evaluated before any replay, and gives the same settings without them."""
+"""Checks the rules of the list to be evaluated before any replay."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from bpr_stream.errors import InputError, RuleError
-from bpr_stream.recommend.conditions import check_rules
-from bpr_stream.recommend.query import rules_of
+from bpr_stream.lists.conditions import check_rules
+from bpr_stream.lists.query import rules_of
+from bpr_stream.model.catalogue import FieldSummary
 from bpr_stream.records import FieldType
 from bpr_stream.settings import Settings
-from bpr_stream.state.catalogue import FieldSummary
 
 
 def check_list(settings: Settings, name: str) -> None:
@@ -37,22 +38,6 @@ def check_times(settings: Settings, name: str, has_times: bool) -> None:
 
 
 def has_rules(settings: Settings, name: str) -> bool:
-    """Whether anything but the rule on repeats changes this list for a user."""
+    """Whether anything but the rule on repeats changes this list for a user. A replay has no impressions."""
     rules = settings.lists.rules[name].of_target("user")
-    return rules.needs_catalogue or rules.novelty > 0 or rules.explore > 0 or settings.catalogue.complete
-
-
-def without_rules(settings: Settings) -> Settings:
-    """Every list keeps its `had`, as that decides which weights are learned."""
-    named = {name: own.model_dump(include={"had"}, exclude_unset=True) for name, own in settings.lists.named.items()}
-    none = {
-        "where": {},
-        "max_per": {},
-        "match": {},
-        "reserve": (),
-        "novelty": 0,
-        "same": (),
-        "explore": 0,
-        "named": named,
-    }
-    return settings.replace({f"lists.{key}": value for key, value in none.items()} | {"catalogue.complete": False})
+    return replace(rules, fatigue=None) != rules.plain() or settings.catalogue.complete

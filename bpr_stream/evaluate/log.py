@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bpr_stream.config.rules import MAIN
 from bpr_stream.errors import InputError
 from bpr_stream.events.selection import Selection, left_out_message
+from bpr_stream.model.ids import Ids
 from bpr_stream.records import REPEAT_BY_TYPE, REPEAT_NONE, Events, Flags, Floats, Longs, RawEvents, Rows
-from bpr_stream.rules import MAIN
 from bpr_stream.settings import Settings
-from bpr_stream.state.ids import Ids
 
 
 @dataclass(frozen=True, slots=True)

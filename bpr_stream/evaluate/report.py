@@ -10,9 +10,9 @@ import numpy as np
 from bpr_stream.evaluate.comparison import OURS, WITH_RULES, Comparison
 from bpr_stream.evaluate.data_warnings import moment_text
 from bpr_stream.evaluate.replay import Items
-from bpr_stream.pages import render_page
 from bpr_stream.records import NO_ROW
-from bpr_stream.titles import title_in
+from bpr_stream.text.pages import render_page
+from bpr_stream.text.titles import title_in
 
 _EXAMPLE_USERS = 4
 _HISTORY_ITEMS = 10

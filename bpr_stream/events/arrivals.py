@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from bpr_stream.model.ids import Ids
+from bpr_stream.model.table import Choice
 from bpr_stream.records import Arrays, Longs, PartitionEnd, Record, TopicOffsets
-from bpr_stream.state.ids import Ids
-from bpr_stream.state.table import Choice
 
 _Partition = tuple[str, str, int]  # a topic, its id, and a partition's number
 

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import msgspec
 
+from bpr_stream.config.placeholders import ALL_PLACEHOLDERS, Placeholders
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.decoding import decode
 from bpr_stream.events.erasures import as_inherited, is_inherited
 from bpr_stream.events.values import to_id
-from bpr_stream.placeholders import ALL_PLACEHOLDERS, Placeholders
-from bpr_stream.plans import Arm, check_arms, check_name
-from bpr_stream.records import ControlOp, PartitionEnd, Record
+from bpr_stream.model.plans import check_arms, check_name
+from bpr_stream.records import Arm, ControlOp, PartitionEnd, Record
 
 _FIELDS = {"hide": ("item",), "show": ("item",), "erase": ("user",), "merge": ("user", "from")}
 _FIELDS |= dict.fromkeys(("start_experiment", "stop_experiment", "delete_experiment"), ("experiment",))

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.model.table import CHANGED, Choice, Part, SmallTable, Table, View, dump_parts, restore_parts
 from bpr_stream.records import Arrays, Flags, Hashes, Longs, RawEvents
-from bpr_stream.state.table import CHANGED, Choice, Part, SmallTable, Table, View, dump_parts, restore_parts
 
 WINDOW_MESSAGES = 500_000
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from bpr_stream.events.arrivals import Arrivals
+from bpr_stream.model.table import Choice, Since, Table, named, within
 from bpr_stream.records import Arrays, Flags, Longs
-from bpr_stream.state.table import Choice, Since, Table, named, within
 
 NEVER = -(2**63)
 _ERASURE = np.dtype([("hash", np.uint64), ("time_us", np.int64)])

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.paths import Column, Paths, first, parse
 from bpr_stream.events.revenue import read_values, refund_paths
 from bpr_stream.events.selection import NO_ITEM, Selection
 from bpr_stream.events.values import Failures, checked_ids, checked_times, checked_types, each, optional_ids, to_id
-from bpr_stream.presets import PRESETS
 from bpr_stream.records import ControlOp, Flags, Longs, RawEvents
 from bpr_stream.settings import Settings
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.values import joined
+from bpr_stream.model.catalogue import Catalogue
 from bpr_stream.records import FieldType, ItemUpdate
 from bpr_stream.settings import Settings
-from bpr_stream.state.catalogue import Catalogue
-from bpr_stream.time_text import to_time_us
+from bpr_stream.text.times import to_time_us
 
 MAX_FIELDS = 100  # over the whole catalogue
 MAX_TAGS = 500  # in one field

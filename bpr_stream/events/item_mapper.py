@@ -14,9 +14,9 @@ from bpr_stream.events.decoding import decode
 from bpr_stream.events.fields import ItemChecker, type_by_name
 from bpr_stream.events.items import OWN_ID, ItemExtractor
 from bpr_stream.events.mapper import open_registry
+from bpr_stream.model.catalogue import Catalogue
 from bpr_stream.records import FieldType, ItemUpdate, Record
 from bpr_stream.settings import Settings
-from bpr_stream.state.catalogue import Catalogue
 
 _STRUCT = re.compile(r"Struct\{(\w+)=([^,]*)\}")  # how Kafka Connect's StringConverter writes a key of one column
 

@@ -15,10 +15,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from bpr_stream.events.erasures import NEVER, Erasures, as_inherited, hash_of, is_inherited
+from bpr_stream.model.ids import Ids
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import Choice, Table, named, within
 from bpr_stream.records import NO_ROW, Arrays, ControlOp
-from bpr_stream.state.ids import Ids
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import Choice, Table, named, within
 
 
 class _Step(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):

@@ -4,8 +4,8 @@ import hashlib
 
 import numpy as np
 
+from bpr_stream.model.table import Choice
 from bpr_stream.records import Arrays, Flags, Longs, RawEvents, Record
-from bpr_stream.state.table import Choice
 
 _UNKNOWN = 2**63 - 1
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpr_stream.config.placeholders import Placeholders
 from bpr_stream.errors import SettingsError
-from bpr_stream.placeholders import Placeholders
 from bpr_stream.records import Longs
 
 Column = list[Any]

@@ -6,7 +6,7 @@ import numpy as np
 
 from bpr_stream.records import ControlOp, Flags, Longs
 from bpr_stream.settings import Settings
-from bpr_stream.time_text import to_time_us
+from bpr_stream.text.times import to_time_us
 
 
 class IgnoredPeriods:

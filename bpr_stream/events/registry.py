@@ -18,8 +18,8 @@ from bpr_stream.errors import RegistryError, RejectedError, SettingsError
 from bpr_stream.events.avro import avro_reader
 from bpr_stream.events.decoding import decode
 from bpr_stream.records import Record
-from bpr_stream.safe_text import without_secrets
 from bpr_stream.settings import Settings
+from bpr_stream.text.safe import without_secrets
 
 Reader = Callable[[bytes], Any]
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bpr_stream.config.presets import PRESETS
 from bpr_stream.events.paths import Column, Paths
 from bpr_stream.events.selection import Selection
 from bpr_stream.events.values import to_values
-from bpr_stream.presets import PRESETS
 from bpr_stream.records import Longs
 from bpr_stream.settings import EventSettings
 

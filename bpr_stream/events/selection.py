@@ -6,8 +6,8 @@ from itertools import compress, repeat
 
 import numpy as np
 
+from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import InputError
-from bpr_stream.presets import PRESETS
 from bpr_stream.records import NO_BASKET, NO_IMPRESSIONS, Events, Flags, Floats, Impressions, Longs, RawEvents
 from bpr_stream.settings import Settings
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bpr_stream.model.ids import Ids
+from bpr_stream.model.table import Choice
 from bpr_stream.records import NO_ROW, Arrays, ControlOp
-from bpr_stream.state.ids import Ids
-from bpr_stream.state.table import Choice
 
 
 class Shows:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bpr_stream.placeholders import Placeholders
+from bpr_stream.config.placeholders import Placeholders
 from bpr_stream.records import Longs
-from bpr_stream.time_text import to_iso
+from bpr_stream.text.times import to_iso
 
 # The rise that makes a surge, by the kind of id. The alert BprIdSurge has the same numbers.
 LIMITS = {"item": 0.5, "placeholder_item": 0.05, "placeholder_user": 0.05}

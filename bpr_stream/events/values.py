@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from bpr_stream.config.placeholders import ALL_PLACEHOLDERS, Placeholders
 from bpr_stream.errors import RejectedError
-from bpr_stream.placeholders import ALL_PLACEHOLDERS, Placeholders
 from bpr_stream.records import MAX_ID_BYTES, Longs
-from bpr_stream.time_text import EPOCH, to_time_us
+from bpr_stream.text.times import EPOCH, to_time_us
 
 _EXACT_FLOATS = 2.0**53
 _LARGEST_VALUE = 1e15

@@ -12,11 +12,10 @@ import msgspec
 import numpy as np
 
 from bpr_stream.experiments.outcomes import NO_TYPE, OTHER_TYPES, Outcomes
-from bpr_stream.plans import VALUE, Plan
-from bpr_stream.records import NO_ROW, Arrays, Doubles, Flags, Longs, Records, Rows
-from bpr_stream.state.enrolment import NO_ARM
-from bpr_stream.state.ids import Ids
-from bpr_stream.state.table import (
+from bpr_stream.model.enrolment import NO_ARM
+from bpr_stream.model.ids import Ids
+from bpr_stream.model.plans import VALUE, Plan
+from bpr_stream.model.table import (
     Choice,
     Part,
     Table,
@@ -27,6 +26,7 @@ from bpr_stream.state.table import (
     unpacked,
     within,
 )
+from bpr_stream.records import NO_ROW, Arrays, Doubles, Flags, Longs, Records, Rows
 
 _MOST_TYPES = 16  # besides the goal; further ones share a column
 _TYPE_CHARACTERS = 200

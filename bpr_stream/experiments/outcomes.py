@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bpr_stream.experiments.cap import capped
-from bpr_stream.plans import VALUE, Plan
+from bpr_stream.model.plans import VALUE, Plan
 from bpr_stream.records import Doubles, Longs, Rows
 
 NO_TYPE = "(no type)"

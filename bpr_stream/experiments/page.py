@@ -14,7 +14,7 @@ from bpr_stream.experiments.outcomes import Outcomes
 from bpr_stream.experiments.report import LIMITS, Report, time_text
 from bpr_stream.experiments.sequence import Lift, lifts, sums_of
 from bpr_stream.experiments.verdict import goal_text
-from bpr_stream.pages import render_page
+from bpr_stream.text.pages import render_page
 
 _POINTS = 121
 _LABELS = 6

@@ -12,9 +12,9 @@ from bpr_stream.experiments.cap import cap_of, capped
 from bpr_stream.experiments.outcomes import OTHER_TYPES, Outcomes
 from bpr_stream.experiments.sequence import TOTAL, USERS, Lift, lifts, sums_of
 from bpr_stream.experiments.verdict import Verdict, goal_text, interval_text, judge, lift_text
-from bpr_stream.plans import VALUE, Plan
+from bpr_stream.model.plans import VALUE, Plan
 from bpr_stream.records import Doubles
-from bpr_stream.safe_text import printable
+from bpr_stream.text.safe import printable
 
 LIMITS = (
     "The 95% intervals hold however often you look. Only the goal decides: among many other figures, one may stand "

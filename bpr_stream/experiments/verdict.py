@@ -9,7 +9,7 @@ import numpy as np
 from bpr_stream.experiments.forecast import GROWTHS, growth_until_winner
 from bpr_stream.experiments.outcomes import Outcomes
 from bpr_stream.experiments.sequence import FEWEST_USERS, TOTAL, USERS, Lift, beats, is_split_wrong, is_winner, lift_of
-from bpr_stream.plans import VALUE
+from bpr_stream.model.plans import VALUE
 from bpr_stream.records import Doubles
 
 SMALL_LIFT = 0.02  # arms that are surely closer than this are called a tie

@@ -1,13 +1,19 @@
 """Reads a user's history, their aliases and the items that are kept out of their list."""
 
+import copy
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bpr_stream.records import NO_ROW, Rows
-from bpr_stream.state.history import DISLIKED, FLAG_BITS, FORGOTTEN, excludes, span
-from bpr_stream.state.model import Model
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import row_with_history
+from bpr_stream.lists.shards import history_part, joined_history, joined_impressions
+from bpr_stream.model.history import DISLIKED, FLAG_BITS, FORGOTTEN, History, excludes, span
+from bpr_stream.model.model import Model
+from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +31,32 @@ def aliases_of(model: Model, user: int) -> list[str]:
     return sorted(model.user_ids.texts[row] for row in model.aliases.of(user))
 
 
-def take_history(model: Model, user: int, lengths: Rows, entries: Rows, consumed_at: int) -> None:
-    """Make the user of a model's copy the guest that `Ranker.for_guests` would make of these entries."""
-    model.history.write(np.array([user], np.int32), lengths, entries)
-    users = model.history.users.data
-    users["total"][user], users["last_seen"][user] = lengths[0], model.clock
-    model.consumed_at.put(user, consumed_at)
+class Person(NamedTuple):
+    """One user, with the history and the impressions by which a model ranks their list."""
+
+    model: Model  # for a merged user with history on other shards, a view of it that has their whole history alone
+    row: int  # NO_ROW if it does not know them
+    impressions: Records
+    parts: Sequence[HistoryPart] = ()  # those that the history was joined from
+
+
+def person_in(model: Model, published: Lists, user_id: str | None) -> Person:
+    """`model` is the published one, or that of the user's arm."""
+    row = NO_ROW if user_id is None else account_of(model, user_id)
+    account = row_with_history(published.model, user_id)
+    others = published.others_parts(np.array([account], np.int32)).get(0)
+    if not others:
+        return Person(model, row, model.exposure.sightings(np.array([row], np.int32)))
+    parts = [*others, history_part(published.model, account)]
+    entries = joined_history(model, parts)
+    row = max(row, 0)
+    view = copy.copy(model)
+    view.history = History(model.history.capacity)
+    view.history.users.grow(row + 1)
+    view.history.write(np.array([row], np.int32), np.array([len(entries)], np.int32), entries)
+    view.history.users.data["total"][row] = len(entries)
+    view.history.users.data["last_seen"][row] = model.clock
+    return Person(view, row, joined_impressions(model, parts), parts)
 
 
 def entries_of(model: Model, user: int) -> Rows:

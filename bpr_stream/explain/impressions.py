@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-import numpy as np
-
+from bpr_stream.explain.history import Person
 from bpr_stream.explain.phrases import times
-from bpr_stream.recommend.rank import Request
-from bpr_stream.records import Records
-from bpr_stream.state.model import Model
+from bpr_stream.model.model import Model
+from bpr_stream.records import Fatigue
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,23 +18,16 @@ class ShownItem:
     rests_until: int | None  # in the list that is explained
 
 
-def sightings_of(model: Model, user: int, request: Request) -> Records:
-    return model.exposure.sightings(np.array([user], np.int32)) if request.sightings is None else request.sightings
-
-
-def shown_items(model: Model, user: int, request: Request) -> list[ShownItem]:
+def shown_items(person: Person, rule: Fatigue | None, now: float) -> list[ShownItem]:
     """Newest first. Where lists differ in `fatigue`, an item has a count for each."""
-    sightings = sightings_of(model, user, request)
-    rule = request.rules.fatigue
+    model = person.model
     exposure = model.exposure
-    ends = (
-        {each: each[-1] + rule.rest_seconds for each in exposure.rests(sightings, rule, request.now).tolist()}
-        if rule
-        else {}
-    )
+    ends = {}
+    if rule:
+        ends = {each: each[-1] + rule.rest_seconds for each in exposure.rests(person.impressions, rule, now).tolist()}
     afters = dict(enumerate(each.after for each in exposure.rules))
     found = []
-    for sighting in sightings.tolist():
+    for sighting in person.impressions.tolist():
         _, tally, item, count, time = sighting
         found.append(ShownItem(model.item_ids.texts[item], count, time, afters.get(tally, count), ends.get(sighting)))
     return sorted(found, key=lambda each: (-each.last_counted_at, each.item))

@@ -1,72 +1,61 @@
 """Says why items are not in a user's list: by a rule of their own, or by what the other items have taken."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from bpr_stream.config.rules import Rules
 from bpr_stream.explain.obstacles import Obstacle, Obstacles
-from bpr_stream.recommend.rank import Request
-from bpr_stream.rules import Rules
-from bpr_stream.settings import ListSettings
-from bpr_stream.state.change_log import ChangeLog
-from bpr_stream.state.hidden import HiddenItems
-from bpr_stream.state.model import Model
 
 _ORDERED_ITEMS = 20_000  # how far down a list without caps is followed
 
-Lister = Callable[[Request], list[str]]
+Lister = Callable[[Rules, int], list[str]]  # makes the user's list now, under those rules and of that length
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ItemStatus:
+    """Where one item stands in a user's list, and what keeps it out."""
+
     item: str
     place: int | None  # from 1, in the list that is explained
     place_without_rules: int | None
     obstacles: list[Obstacle]  # an item that is listed has none, unless the list is behind
 
 
-def without_hides(model: Model) -> Model:
-    """A view of the model that may list hidden items, and those that a complete catalogue lacks."""
-    view = copy.copy(model)
-    view.hidden = HiddenItems(model.item_ids, ChangeLog())
-    view.settings = model.settings.replace({"catalogue.complete": False})
-    return view
-
-
-def no_rules(model: Model) -> Rules:
-    """`lists.repeats` stays, as it says what the model is for."""
-    return ListSettings(repeats=model.settings.lists.repeats).main
-
-
 class KeptOut:
-    """`lister` makes the user's list now, under any rules. `reserved` are the items that it puts in reserved slots."""
+    """Compares a user's list with the lists that they would get under other rules."""
 
     def __init__(
         self,
         obstacles: Obstacles,
-        request: Request,
         lister: Lister,
+        rules: Rules,
+        n: int,
         reserved: Sequence[str],
-        free: tuple[Rules, list[str]],
+        no_rules: Rules,
+        without_rules: list[str],
     ) -> None:
+        """`reserved` are the items now in reserved slots, and `without_rules` is the list under `no_rules`."""
         self._obstacles = obstacles
-        self._request = request
         self._lister = lister
+        self._rules = rules
+        self._n = n
         self._reserved = reserved
-        (self._no_rules, self._free), self._now = free, lister(request)
+        self._no_rules = no_rules
+        self._free = without_rules
+        self._now = lister(rules, n)
 
-    def by_rules(self, listed: Sequence[str]) -> list[Verdict]:
+    def by_rules(self, listed: Sequence[str]) -> list[ItemStatus]:
         """The items that the user would get with no rules, and that some rule keeps out of this list."""
-        verdicts = (self.verdict(item, listed) for item in self._free if item not in listed)
-        return [each for each in verdicts if each.obstacles[0].rule not in ("rank", "behind")]
+        statuses = (self.status_of(item, listed) for item in self._free if item not in listed)
+        return [each for each in statuses if each.obstacles[0].rule not in ("rank", "behind")]
 
-    def verdict(self, item: str, listed: Sequence[str]) -> Verdict:
+    def status_of(self, item: str, listed: Sequence[str]) -> ItemStatus:
         found = self._obstacles.of(item)
         if not found and item not in listed:
             found = self._by_others(item)
-        return Verdict(item, _place(item, listed), _place(item, self._free), found)
+        return ItemStatus(item, _place(item, listed), _place(item, self._free), found)
 
     def breaches(self, listed: Sequence[str]) -> Iterator[tuple[str, Obstacle]]:
         """Where a list breaks the rules. Hides, dislikes and evictions are no part of the settings."""
@@ -78,7 +67,7 @@ class KeptOut:
                 yield from ((item, each) for each in found if each.rule not in ("hide", "disliked"))
 
     def _in_slot(self, item: str, slot: int) -> Iterator[Obstacle]:
-        for reservation in self._request.rules.reserve:
+        for reservation in self._rules.reserve:
             if slot in reservation.slots and not set(self._now[slot - 1 : slot]).isdisjoint(self._reserved):
                 for each in self._obstacles.of_conditions(item, reservation.where):
                     yield replace(each, rule="reserve", text=f"slot {slot} is reserved {each.text}")
@@ -97,33 +86,29 @@ class KeptOut:
 
     def _by_caps(self, item: str) -> list[Obstacle]:
         """A cap keeps an item out only if the list goes on past it."""
-        if not self._request.rules.max_per:
+        if not self._rules.max_per:
             return []
         own = self._order.get(item, math.inf)
         ahead = [each for each in self._now if each in self._reserved or self._order.get(each, math.inf) <= own]
-        return list(self._obstacles.of_caps(item, ahead)) if len(ahead) < self._request.n else []
+        return list(self._obstacles.of_caps(item, ahead)) if len(ahead) < self._n else []
 
     @cached_property
     def _order(self) -> dict[str, int]:
         """Each item's place with no caps and no reserved slots."""
-        request = self._request._replace(
-            n=_ORDERED_ITEMS, rules=replace(self._request.rules, max_per=(), reserve=(), explore=0)
-        )
-        return {item: place for place, item in enumerate(self._lister(request), 1)}
+        rules = replace(self._rules, max_per=(), reserve=(), explore=0)
+        return {item: place for place, item in enumerate(self._lister(rules, _ORDERED_ITEMS), 1)}
 
     @cached_property
     def _lifted(self) -> list[tuple[Obstacle, list[str]]]:
         """Each rule that moves items without barring any, and the list without it."""
-        rules = self._request.rules
+        rules = self._rules
         others = {
             Obstacle("reserve", "reserve: a reserved item takes its place"): replace(rules, reserve=()),
             Obstacle("explore", "explore: a little-known item takes its place"): replace(rules, explore=0),
             Obstacle("novelty", f"novelty = {rules.novelty:g} ranks others above it"): replace(rules, novelty=0.0),
             Obstacle("had", "this list's `had` ranks others above it"): replace(rules, repeats=self._no_rules.repeats),
         }
-        return [
-            (why, self._lister(self._request._replace(rules=each))) for why, each in others.items() if each != rules
-        ]
+        return [(why, self._lister(each, self._n)) for why, each in others.items() if each != rules]
 
 
 def _place(item: str, items: Sequence[str]) -> int | None:

@@ -8,23 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from bpr_stream.config.rules import Condition, Rules
 from bpr_stream.events.fields import for_people
-from bpr_stream.explain.history import exclusions_of, times_had
+from bpr_stream.explain.history import Person, exclusions_of, times_had
 from bpr_stream.explain.impressions import rest_text, shown_items
-from bpr_stream.recommend.columns import Columns
-from bpr_stream.recommend.conditions import filters_of
-from bpr_stream.recommend.rank import Request
-from bpr_stream.recommend.scopes import passes_filter
+from bpr_stream.lists.conditions import filters_of
+from bpr_stream.lists.make import Lists
 from bpr_stream.records import NO_ROW, REPEAT_BY_TYPE, REPEAT_ONLY
-from bpr_stream.rules import Condition
-from bpr_stream.state.markets import NO_MARKET
-from bpr_stream.state.model import Model
 
 _SHOWN_VALUES = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Obstacle:
+    """One reason why an item is not in a list."""
+
     rule: str  # a setting, such as `where`; or `hide`, `disliked`, `unknown`, `rank` or `behind`
     text: str
     field: str | None = None
@@ -32,42 +30,44 @@ class Obstacle:
 
 
 class Obstacles:
-    """Items go by id, as the model may have no row for one. The rules must suit the catalogue."""
+    """Finds what keeps an item out of one person's list. Items go by id, as the model may have no row for one."""
 
-    def __init__(self, model: Model, user: int, request: Request, market: int) -> None:
-        self._model = model
-        self._rules = request.rules
-        self._now = request.now
+    def __init__(self, lists: Lists, person: Person, rules: Rules, now: float, market: int) -> None:
+        """The rules must suit the catalogue."""
+        self._model = lists.model
+        self._eligibility = lists.eligibility
+        self._columns = lists.eligibility.columns
+        self._rules = rules
+        self._now = now
         self._market = market
-        self._columns = Columns(model.catalogue)
-        self._excluded = exclusions_of(model, user, request.rules.repeats)
-        self._had = times_had(model, user)
-        self._resting = {each.item: each for each in shown_items(model, user, request) if each.rests_until}
+        self._excluded = exclusions_of(person.model, person.row, rules.repeats)
+        self._had = times_had(person.model, person.row)
+        self._resting = {each.item: each for each in shown_items(person, rules.fatigue, now) if each.rests_until}
 
     def of(self, item: str) -> list[Obstacle]:
         """Those that keep it out whatever else the list holds."""
         model = self._model
-        row = self._model.item_ids.row(item)
+        row = model.item_ids.row(item)
+        failed = self._eligibility.failed_tests(item, (), self._now)
         found = []
-        if item in model.hidden.ids:
+        if "hide" in failed and item in model.hidden.ids:
             found.append(Obstacle("hide", "it is hidden for everyone"))
-        elif item in model.placeholders:
+        elif "hide" in failed:
             found.append(Obstacle("hide", "its id is a placeholder, and events.keep_ids does not name it"))
         found += self._of_history(item)
         if item in self._resting:
             found.append(Obstacle("fatigue", rest_text(self._resting[item])))
-        if item not in model.catalogue:
-            if row == NO_ROW or not model.items.data["count"][row]:
-                return [*found, Obstacle("unknown", "it is not in the catalogue, and has no positive event")]
-            if model.settings.catalogue.complete:
-                return [*found, Obstacle("catalogue.complete", "catalogue.complete: the catalogue lacks it")]
+        if item not in model.catalogue and (row == NO_ROW or not model.items.data["count"][row]):
+            return [*found, Obstacle("unknown", "it is not in the catalogue, and has no positive event")]
+        if "catalogue.complete" in failed:
+            return [*found, Obstacle("catalogue.complete", "catalogue.complete: the catalogue lacks it")]
         return [*found, *self.of_conditions(item, self._rules.where), *self._of_market(item)]
 
     def of_conditions(self, item: str, where: Sequence[Condition]) -> Iterator[Obstacle]:
-        """The item must have a row."""
         filters = filters_of(where, self._model.catalogue.fields, self._rules)
+        failed = self._eligibility.failed_tests(item, filters, self._now)
         for condition, each in zip(where, filters, strict=True):
-            if not passes_filter(self._columns, each, self._model.item_ids.find([item]), self._now)[0]:
+            if each in failed:
                 yield self._of_field("where", f"where {_as_toml(condition)}", item, condition.field)
 
     def of_caps(self, item: str, ahead: Iterable[str]) -> Iterator[Obstacle]:
@@ -93,12 +93,10 @@ class Obstacles:
             yield Obstacle("had", 'had = "only", but they have not had it')
 
     def _of_market(self, item: str) -> Iterator[Obstacle]:
-        if (field := self._rules.match) and self._market != NO_MARKET:
-            column = self._columns.tags(field)
-            market = column.text_of_market(self._market)
-            if market not in column.of(self._model.item_ids.row(item)):
-                named = "which no item has" if market is None else _shown(market)
-                yield self._of_field("match", f"match {field} with their market, {named}", item, field)
+        for each in self._eligibility.market_filters(self._rules, self._market):
+            if each in self._eligibility.failed_tests(item, [each], self._now):
+                named = _shown(*each.texts) if each.texts else "which no item has"
+                yield self._of_field("match", f"match {each.field} with their market, {named}", item, each.field)
 
     def _of_field(self, rule: str, demand: str, item: str, field: str) -> Obstacle:
         catalogue = self._model.catalogue

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from bpr_stream.explain.history import times_had
+from bpr_stream.model.attributes import attributes_of, row_of
+from bpr_stream.model.model import Model
+from bpr_stream.model.trend import RATES, T30K, T300, T300K, as_of
 from bpr_stream.records import Floats
-from bpr_stream.state.attributes import attributes_of, row_of
-from bpr_stream.state.model import Model
-from bpr_stream.state.trend import RATES, T30K, T300, T300K, as_of
-from bpr_stream.titles import shortened, title_in
+from bpr_stream.text.titles import shortened, title_in
 
 _NEIGHBOUR = ("near", "far")
 _ALIKE = ("context", "lasting", "lifelong", "latest", "taste")

@@ -2,26 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bpr_stream.explain.history import entries_of
-from bpr_stream.explain.impressions import explored_text, sightings_of
-from bpr_stream.explain.kept_out import KeptOut, no_rules, without_hides
+from bpr_stream.config.rules import Rules
+from bpr_stream.explain.history import entries_of, person_in
+from bpr_stream.explain.impressions import explored_text
+from bpr_stream.explain.kept_out import KeptOut
 from bpr_stream.explain.obstacles import Obstacle, Obstacles
 from bpr_stream.explain.phrases import Phrases
-from bpr_stream.explain.stages import StagedContextRanker, StagedMfRanker, StagedRanker
-from bpr_stream.explain.terms import NAMES, Scorer, Terms
-from bpr_stream.recommend.cross_shard import joint_model
-from bpr_stream.recommend.rank import Request
-from bpr_stream.records import NO_ROW, Floats, Rows, TrendReport
-from bpr_stream.state.history import liked_item
-from bpr_stream.state.markets import NO_MARKET
-from bpr_stream.state.model import Model
-from bpr_stream.state.user_vector import CONTEXT_ITEMS
+from bpr_stream.explain.terms import NAMES, Terms, TermsOf
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import Query, Ranked, row_with_history, rules_of
+from bpr_stream.lists.request import EXPLORED, REST
+from bpr_stream.model.history import liked_item
+from bpr_stream.model.markets import NO_MARKET
+from bpr_stream.model.user_vector import CONTEXT_ITEMS
+from bpr_stream.records import NO_ROW, Floats, Rows
+from bpr_stream.settings import ListSettings
 
 _NAMED_ITEMS = 5
 _LEAST_SHIFT = 1e-5  # less is rounding
@@ -29,6 +30,8 @@ _LEAST_SHIFT = 1e-5  # less is rounding
 
 @dataclass(slots=True)
 class Reason:
+    """Why one item is in a list."""
+
     # `blend`, `factors`, `mf` or `counts`; or, where nothing scores it, `hidden`, `excluded`, `filtered` or `unknown`
     basis: str
     place_now: int | None = None  # from 1, in a list of the same length made now
@@ -50,41 +53,35 @@ class Split(NamedTuple):
 
 
 class Explainer(ABC):
-    """Explains one user's list, made for that request. The model must be a copy, as for `Terms`.
+    """Explains one list from what `Lists.make` returns for it. `explainer_of` makes the one for the model's kind."""
 
-    NO_ROW is the user of a trending list: that of the `market` with this hash, or that of the shards which gave the
-    `reports`. A guest is ranked by their history alone. Raises RuleError for rules that do not suit the catalogue.
-    """
+    def __init__(self, lists: Lists, query: Query, ranked: Ranked, market: int) -> None:
+        (source,) = ranked.sources
+        (user_id,) = query.owners
+        person = person_in(source.model, lists, user_id if row_with_history(lists.model, user_id) != NO_ROW else None)
+        self._lists = lists
+        self._query = query
+        self._rules = source.rules
+        self._model = person.model
+        self._user = person.row
+        self._is_guest = bool(person.parts)
+        self._is_joint = source.model is not lists.model and not source.arm  # it has the counts of several shards
 
-    RANKER: ClassVar[type[StagedRanker]]
+        ((items, scores),) = lists.with_ids(query, ranked)
+        rows = self._model.item_ids.find(items).tolist()
+        placements = dict(zip(rows, ranked.placements[0].tolist(), strict=False))
+        self._now = dict(zip(rows, scores, strict=True))
+        self._stages = {row: stage for row, (stage, _) in placements.items()}
+        self._slots = {row: slot for row, (_, slot) in placements.items() if slot}
 
-    def __init__(
-        self,
-        model: Model,
-        user: int,
-        request: Request,
-        is_guest: bool = False,
-        market: int = NO_MARKET,
-        reports: Sequence[TrendReport] = (),
-    ) -> None:
-        self._shard = model
-        self._model = joint_model(model, reports) if reports else model
-        request = request._replace(sightings=sightings_of(model, user, request))
-        self._user = user
-        self._is_guest = is_guest
-        self._request = request
-        self._market = market if user == NO_ROW else int(model.markets.of(np.array([user], np.int32))[0])
-        self._ranker = ranker = self.RANKER(self._model)
-        checked = ranker.checked(request).narrowed(*ranker.market_filters(request.rules, self._market))
-        self._now = ranker.one_list(user, request, self._market, is_guest)
-        self._slots = ranker.slots
-        self._explored = ranker.explored
-        self._by_factors = ranker.by_factors
-        self._terms = Terms(self._model, user, checked)
-        self._obstacles = Obstacles(model, user, request, self._market)
-        recent = map(liked_item, entries_of(model, user)[:CONTEXT_ITEMS].tolist())
+        request = query.request(source.rules, self._model)
+        self._n = request.n
+        filters = lists.filters(request, row_with_history(lists.model, user_id))
+        self._terms = Terms(self._model, self._user, request._replace(filters=filters))
+        self._obstacles = Obstacles(lists, person, source.rules, query.now, market)
+        recent = map(liked_item, entries_of(self._model, self._user)[:CONTEXT_ITEMS].tolist())
         self._recent = [item for item in dict.fromkeys(recent) if item != NO_ROW]
-        self._phrases = Phrases(self._model, user, self._recent)
+        self._phrases = Phrases(self._model, self._user, self._recent)
 
     def explain(self, listed: Sequence[str]) -> list[Reason]:
         rows = self._model.item_ids.find(listed)
@@ -102,11 +99,16 @@ class Explainer(ABC):
         return reasons
 
     def kept_out(self) -> KeptOut:
-        """Shards report only what passes the rules, so a list with no rules is always this shard's own."""
-        plain = no_rules(self._shard)
+        """Shards report only what passes the rules, so a trending list with no rules is always this shard's own."""
+        model = self._lists.model
+        # A list's own `had` counts as a rule here. `lists.repeats` does not, as it says what the model is for.
+        repeats = ListSettings(repeats=model.settings.lists.repeats).main.repeats
+        no_rules = replace(self._rules.plain(), repeats=repeats)
+        query = self._query._replace(rules=no_rules, n=self._n, filters=())
+        free = self._lists.without_hides(keeps_shards=self._user != NO_ROW)
         reserved = self._model.item_ids.at(self._slots)
-        free = self._list(self.RANKER(without_hides(self._shard)), self._request._replace(rules=plain))
-        return KeptOut(self._obstacles, self._request, partial(self._list, self._ranker), reserved, (plain, free))
+        (without_rules,) = free.answer(query)
+        return KeptOut(self._obstacles, self._list, self._rules, self._n, reserved, no_rules, without_rules.items)
 
     @abstractmethod
     def _basis(self, place: int, row: int) -> str:
@@ -116,14 +118,15 @@ class Explainer(ABC):
     def _splitters(self) -> dict[str, Callable[[Rows], Split]]:
         """For each basis, what splits its scores into shares."""
 
-    def _list(self, ranker: StagedRanker, request: Request) -> list[str]:
-        return ranker.model.item_ids.at(ranker.one_list(self._user, request, self._market, self._is_guest))
+    def _list(self, rules: Rules, n: int) -> list[str]:
+        return self._lists.answer(self._query._replace(rules=rules, n=n))[0].items
 
     def _fill(self, reason: Reason, row: int, split: Split, n: int) -> None:
         shares = {name: float(column[n]) for name, column in split.shares.items()}
         pulls = {name: table[:, n] for name, table in split.pulls.items()}
-        if reason.slot and row in self._explored:
-            shares["explored"], reason.explored = self._now[row] - sum(shares.values()), True
+        if reason.slot and self._stages[row] == EXPLORED:
+            shares["explored"] = self._now[row] - sum(shares.values())
+            reason.explored = True
             phrases = explored_text(self._model, row, reason.slot), self._phrases.shared_with_own(row)
             reason.phrase = "; ".join(filter(None, phrases))
         elif reason.slot:  # it has its neighbour's score
@@ -136,28 +139,28 @@ class Explainer(ABC):
         totals = np.sum(list(pulls.values()), axis=0)
         strongest = [k for k in np.argsort(-totals, kind="stable")[:_NAMED_ITEMS].tolist() if totals[k] > 0]
         reason.because = {self._model.item_ids.texts[self._recent[k]]: float(totals[k]) for k in strongest}
-        if self._model is not self._shard:
+        if self._is_joint:
             reason.basis = "counts"
 
-    def _split(self, scorer: Scorer, candidates: Sequence[int], items: Rows) -> Split:
+    def _split(self, terms_of: TermsOf, candidates: Sequence[int], items: Rows) -> Split:
         """A recent item's pull is how far the scores fall without it."""
-        terms = scorer(items)
-        falls = [terms - self._terms.without(own, scorer, items) for own in self._recent]
+        terms = terms_of(items)
+        falls = [terms - self._terms.without(own, terms_of, items) for own in self._recent]
         pulls = np.reshape(falls, (len(self._recent), len(items), len(NAMES))).transpose(2, 0, 1)
-        usual = scorer(np.array(candidates, np.int32)).mean(axis=0).tolist() if candidates else []
+        usual = terms_of(np.array(candidates, np.int32)).mean(axis=0).tolist() if candidates else []
         return Split(*(dict(zip(NAMES, each, strict=False)) for each in (terms.T, pulls, usual)))
 
 
 class ContextExplainer(Explainer):
-    RANKER = StagedContextRanker
+    """Explains the lists of a `context` model, by the blend's features."""
 
     @cached_property
     def _candidates(self) -> list[int]:
         return self._terms.candidates()
 
     def _basis(self, place: int, row: int) -> str:
-        if row in self._now:
-            return "factors" if row in self._by_factors else "blend"
+        if row in self._stages:
+            return "factors" if self._stages[row] == REST else "blend"
         # Candidates come first in a list, and an item with no events is seldom one.
         was_candidate = place < len(self._candidates) and self._model.items.data["count"][row]
         return "blend" if row in self._candidates or was_candidate else "factors"
@@ -168,7 +171,8 @@ class ContextExplainer(Explainer):
     def _past_candidates(self, items: Rows) -> Split:
         """These scores are shifted, so that they go on from the last candidate's."""
         split = self._split(self._terms.of_factors, self._candidates, items)
-        if past := [row for row in self._now if row in self._by_factors and row not in self._slots]:
+        past = [row for row, stage in self._stages.items() if stage == REST and row not in self._slots]
+        if past:
             own = self._terms.of_factors(np.array(past, np.int32)).sum(axis=1).tolist()
             by_item = {row: self._now[row] - score for row, score in zip(past, own, strict=True)}
             shifts = np.array([by_item.get(row, by_item[past[0]]) for row in items.tolist()], np.float32)
@@ -178,7 +182,7 @@ class ContextExplainer(Explainer):
 
 
 class MfExplainer(Explainer):
-    RANKER = StagedMfRanker
+    """Explains the lists of an `mf` model, by the items that are most like the user's own."""
 
     def _basis(self, place: int, row: int) -> str:
         return "factors" if self._user == NO_ROW or self._is_guest else "mf"
@@ -193,10 +197,28 @@ class MfExplainer(Explainer):
         q = vectors[items]
         own = vectors[self._recent]
         shares = {"taste": q @ p}
-        if self._request.rules.novelty:
-            shares["novelty"] = StagedMfRanker(self._model).scores_of(self._user, self._request, items) - q @ p
+        if self._rules.novelty:
+            shares["novelty"] = self._terms.of_user_vector(items) - q @ p
         lengths = np.outer(np.linalg.norm(own, axis=1), np.linalg.norm(q, axis=1))
         return Split(shares, {"taste": own @ q.T / (lengths + 1e-20)}, {})
+
+
+_EXPLAINERS: dict[str, type[ContextExplainer | MfExplainer]] = {"context": ContextExplainer, "mf": MfExplainer}
+
+
+def explainer_of(lists: Lists, query: Query, market: int = NO_MARKET) -> Explainer:
+    """The query has one owner, by id. The models must be copies that learn no more, as for `Terms`.
+
+    `market` is the hash of the market whose trending list a newcomer gets. Others have their recorded one.
+    """
+    account = row_with_history(lists.model, query.owners[0])
+    if account == NO_ROW:
+        rules = query.rules or rules_of(lists.model.settings.lists, query.list_name, query.kind)
+        query = query._replace(filters=lists.eligibility.market_filters(rules, market))
+    else:
+        (market,) = lists.model.markets.of(np.array([account], np.int32)).tolist()
+    ranked = lists.make(query)
+    return _EXPLAINERS[ranked.sources[0].model.settings.model.kind](lists, query, ranked, market)
 
 
 def _why_unscored(obstacles: Sequence[Obstacle]) -> str | None:

@@ -10,33 +10,35 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from bpr_stream.blend.candidates import open_head
-from bpr_stream.blend.features import features_of, fill_features
-from bpr_stream.blend.workspace import MOST_CANDIDATES, ScoringView
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import load, store
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.explain.history import latest_entries_of
-from bpr_stream.recommend.novelty import weights_with_novelty
-from bpr_stream.recommend.rank import ContextRanker, Request
+from bpr_stream.learn.blend.candidates import open_head
+from bpr_stream.learn.blend.features import features_of, fill_features
+from bpr_stream.learn.blend.workspace import MOST_CANDIDATES, ScoringView
+from bpr_stream.lists.novelty import weights_with_novelty
+from bpr_stream.lists.request import Request
+from bpr_stream.lists.scopes import Scopes
+from bpr_stream.lists.scorers import ContextScorer, MfScorer
+from bpr_stream.model.blend_schema import FEATURES
+from bpr_stream.model.facts import Facts
+from bpr_stream.model.history import FLAG_BITS, recent_items
+from bpr_stream.model.leaders import HEAD_START
+from bpr_stream.model.model import Model
+from bpr_stream.model.trend import T3K, trend_prior
+from bpr_stream.model.user_vector import CONTEXT_ITEMS, user_vector
 from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Floats, Records, Rows, Vectors
-from bpr_stream.state.blend_schema import FEATURES
-from bpr_stream.state.facts import Facts
-from bpr_stream.state.history import FLAG_BITS, recent_items
-from bpr_stream.state.leaders import HEAD_START
-from bpr_stream.state.model import Model
-from bpr_stream.state.trend import T3K, trend_prior
-from bpr_stream.state.user_vector import CONTEXT_ITEMS, user_vector
 
 NAMES = FEATURES.names or ()
 
 _BLANK_ID = " " * 257  # too long for a real one
 
-Scorer = Callable[[Rows], Floats]
+TermsOf = Callable[[Rows], Floats]
 
 
 class Terms:
-    """The model gains a blank item, with no vector, neighbours or events. So give it a copy that learns no more."""
+    """Splits one user's scores. It adds a blank item to the model, so give it a copy that learns no more."""
 
     def __init__(self, model: Model, user: int, request: Request) -> None:
         """The request must be checked, and have the filters of the user's market."""
@@ -51,7 +53,7 @@ class Terms:
 
     @cached_property
     def _blend_inputs(self) -> tuple[ScoringView, Records]:
-        return ContextRanker(self._model).blend_of(self._model.history.view, self._request)
+        return ContextScorer(Scopes(self._model)).blend_of(self._model.history.view, self._request)
 
     def candidates(self) -> list[int]:
         return list(self._blend(self._blend_inputs[0])[0])
@@ -79,13 +81,19 @@ class Terms:
         shares["trends"] *= 1 - self._novelty
         return _columns(shares)
 
-    def without(self, own_item: int, scorer: Scorer, items: Rows) -> Floats:
+    def of_user_vector(self, items: Rows) -> Floats:
+        """An `mf` model's whole scores: p . q, as novelty leaves the two."""
+        scorer = MfScorer(Scopes(self._model))
+        audience = scorer.audience_of(np.array([self._user], np.int32), self._request)
+        return scorer.scores_of(items, audience, self._request)
+
+    def without(self, own_item: int, terms_of: TermsOf, items: Rows) -> Floats:
         """The terms if the user's events of `own_item` had been of the blank item, and all else were the same."""
         entries = latest_entries_of(self._model, self._user)
         kept = entries.copy()
         entries[entries >> FLAG_BITS == own_item] += (self._blank - own_item) << FLAG_BITS
         try:
-            return scorer(items)
+            return terms_of(items)
         finally:
             entries[:] = kept
 

@@ -21,10 +21,10 @@ from bpr_stream.files.event_files import connect
 from bpr_stream.files.item_cells import FieldCells
 from bpr_stream.files.item_sources import CsvItems, ItemSource, ParquetItems, open_items
 from bpr_stream.files.rows import Column, Progress, Rejections
+from bpr_stream.model.catalogue import Catalogue
+from bpr_stream.model.ids import Ids
 from bpr_stream.records import FieldType, ItemUpdate
 from bpr_stream.settings import FieldSettings, Settings
-from bpr_stream.state.catalogue import Catalogue
-from bpr_stream.state.ids import Ids
 
 Fields = dict[str, Any]
 

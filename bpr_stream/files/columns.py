@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import InputError
-from bpr_stream.presets import PRESETS
 from bpr_stream.settings import Settings
 
 ROLES = ("user", "item", "type", "timestamp")

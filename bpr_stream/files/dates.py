@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bpr_stream.errors import InputError, RejectedError
 from bpr_stream.events.times import is_implausible
-from bpr_stream.time_text import ORDERS, as_iso, match_time, needs_order, readings, to_time_us
+from bpr_stream.text.times import ORDERS, as_iso, match_time, needs_order, readings, to_time_us
 
 _ORDER_NAMES = {"mdy": "the month", "dmy": "the day", "ymd": "the year"}
 

@@ -14,7 +14,7 @@ from bpr_stream.events.fields import MAX_TAGS
 from bpr_stream.events.values import Failures, each, is_placeholder
 from bpr_stream.files.rows import Column
 from bpr_stream.records import FieldType
-from bpr_stream.time_text import EPOCH
+from bpr_stream.text.times import EPOCH
 
 # `t` and `f` are PostgreSQL's. In capitals they are more often sizes or sexes.
 _BOOLEANS = {

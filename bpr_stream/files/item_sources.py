@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import duckdb
 
+from bpr_stream.config.placeholders import ALL_PLACEHOLDERS
 from bpr_stream.errors import InputError
 from bpr_stream.events.items import OWN_ID, ItemExtractor
 from bpr_stream.events.paths import follow, parse
@@ -20,7 +21,6 @@ from bpr_stream.files.json_source import JsonSource, Keys
 from bpr_stream.files.parquet_source import CASTS, ParquetSource
 from bpr_stream.files.rows import Chunk, Column, Progress, Reject, chunked, first_cells
 from bpr_stream.files.text import format_of, read_lines
-from bpr_stream.placeholders import ALL_PLACEHOLDERS
 from bpr_stream.settings import Settings
 
 _SEPARATORS = ",\t;|"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import InputError, SettingsError
 from bpr_stream.events.decoding import decode, json_hint
 from bpr_stream.events.extract import ROLES, EventExtractor, Join
@@ -19,7 +20,6 @@ from bpr_stream.files.columns import Choice, choose
 from bpr_stream.files.folders import folder_columns
 from bpr_stream.files.rows import CHUNK_ROWS, Chunk, Progress, Reject, chunked
 from bpr_stream.files.text import read_lines
-from bpr_stream.presets import PRESETS
 from bpr_stream.records import Longs, RawEvents
 from bpr_stream.settings import Settings
 

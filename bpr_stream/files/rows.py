@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from bpr_stream.config.placeholders import ALL_PLACEHOLDERS, Placeholders
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.duplicates import RecentMessages
 from bpr_stream.events.selection import Selection
 from bpr_stream.events.values import Failures, checked_ids, checked_types, each, joined, optional_ids
 from bpr_stream.files.columns import REQUIRED, ROLES, Choice
 from bpr_stream.files.folders import folder_columns
-from bpr_stream.placeholders import ALL_PLACEHOLDERS, Placeholders
 from bpr_stream.records import RawEvents
-from bpr_stream.time_text import to_time_us
+from bpr_stream.text.times import to_time_us
 
 MAX_EXAMPLES = 5
 # Enough to spread the cost of a call, and few enough that the garbage collector rarely runs.

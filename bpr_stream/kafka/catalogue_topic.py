@@ -16,10 +16,10 @@ from bpr_stream.events.item_mapper import ItemMapper
 from bpr_stream.events.items import OWN_ID
 from bpr_stream.kafka.client import KafkaAdmin, close_consumer, new_client
 from bpr_stream.kafka.producer import TUNING, explain, try_produce, wait_for_leaders
+from bpr_stream.model.catalogue import Catalogue
+from bpr_stream.model.ids import Ids
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
-from bpr_stream.state.catalogue import Catalogue
-from bpr_stream.state.ids import Ids
 
 Message = dict[str, Any]
 

@@ -17,8 +17,8 @@ from bpr_stream.errors import ServerError, SettingsError, UnreachableError
 from bpr_stream.kafka.gaps import TopicState
 from bpr_stream.kafka.msk import iam_options
 from bpr_stream.kafka.stranded import StrandedWatch, has_connection
-from bpr_stream.safe_text import without_secrets
 from bpr_stream.settings import Settings
+from bpr_stream.text.safe import without_secrets
 
 KafkaClient = TypeVar("KafkaClient")
 Answers = dict[Any, Future[Any]]

@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.blend.candidates import open_head
-from bpr_stream.blend.features import features_of, fill_features, gated_weights
-from bpr_stream.blend.workspace import MOST_CANDIDATES, Candidates, ScoringBuffers, ScoringView
 from bpr_stream.compiled.jit import large_step, step
 from bpr_stream.compiled.lanes import Lanes, load, store, zeros
 from bpr_stream.compiled.maths import exp
 from bpr_stream.compiled.vectors import bounded, dot
-from bpr_stream.records import HAD_RULES, Arrays, Floats, Records, Vectors, as_vectors, row_type
-from bpr_stream.state.blend_schema import FEATURES, GATES, first_weights
-from bpr_stream.state.facts import Facts
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import (
+from bpr_stream.learn.blend.candidates import open_head
+from bpr_stream.learn.blend.features import features_of, fill_features, gated_weights
+from bpr_stream.learn.blend.workspace import MOST_CANDIDATES, Candidates, ScoringBuffers, ScoringView
+from bpr_stream.model.blend_schema import FEATURES, GATES, first_weights
+from bpr_stream.model.facts import Facts
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import (
     CHANGED,
     Choice,
     Part,
@@ -32,6 +31,7 @@ from bpr_stream.state.table import (
     restore_parts,
     within,
 )
+from bpr_stream.records import HAD_RULES, Arrays, Floats, Records, Vectors, as_vectors, row_type
 
 _FEATURES = FEATURES.itemsize // 4
 _WEIGHTS = _FEATURES * len(GATES)

@@ -15,14 +15,14 @@ from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, age_of_slot, push_latest, slot_of_age
 from bpr_stream.learn.ring_index import RingIndex
 from bpr_stream.learn.sequence import EXAMPLES, SequenceLearner
+from bpr_stream.model.batch import Join
+from bpr_stream.model.facts import Facts, influence_of, look_ahead, observe
+from bpr_stream.model.history import drop_had, prefetch_latest, recent_items
+from bpr_stream.model.influence import influence
+from bpr_stream.model.model import Model
+from bpr_stream.model.neighbours import drift
+from bpr_stream.model.table import CHANGED, SmallTable, Table, View
 from bpr_stream.records import Flags, Records, Rows
-from bpr_stream.state.batch import Join
-from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
-from bpr_stream.state.history import drop_had, prefetch_latest, recent_items
-from bpr_stream.state.influence import influence
-from bpr_stream.state.model import Model
-from bpr_stream.state.neighbours import drift
-from bpr_stream.state.table import CHANGED, SmallTable, Table, View
 
 _START_DEVIATION = 0.1
 _MOST_DIVIDED = 16

@@ -10,9 +10,9 @@ from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.scan import SCAN_OVERRUN
 from bpr_stream.compiled.vectors import bounded, dot
 from bpr_stream.learn.learner import Tuning
+from bpr_stream.model.table import CHANGED, View
+from bpr_stream.model.user_vector import CONTEXT_ITEMS, SHARES, context_vector
 from bpr_stream.records import Floats, Rows, Vectors, as_vectors, row_type
-from bpr_stream.state.table import CHANGED, View
-from bpr_stream.state.user_vector import CONTEXT_ITEMS, SHARES, context_vector
 
 NEGATIVES = 32
 assert NEGATIVES == SCAN_OVERRUN, "`drop_had` checks them all in one scan"

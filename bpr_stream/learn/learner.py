@@ -7,11 +7,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from bpr_stream.learn.reservoir import Reservoir
+from bpr_stream.model.batch import Batch, Join
+from bpr_stream.model.eviction import flags_of
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import Part, SmallTable
 from bpr_stream.records import Flags, Records
-from bpr_stream.state.batch import Batch, Join
-from bpr_stream.state.eviction import flags_of
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import Part, SmallTable
 
 # Rates saturate here, so that no product in a kernel overflows float32.
 _LARGEST_RATE = 1e6

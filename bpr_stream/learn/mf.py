@@ -11,12 +11,12 @@ from bpr_stream.compiled.rng import Generator, below, fill_normal, two_below, un
 from bpr_stream.learn.learner import Learner, Tuning
 from bpr_stream.learn.mf_sgd import TRIPLE, Group, apply_triples, new_group
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, offer_uniform
+from bpr_stream.model.batch import Join
+from bpr_stream.model.facts import Facts, influence_of, look_ahead, observe
+from bpr_stream.model.history import has_had, may_have_had
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import CHANGED, View
 from bpr_stream.records import Records, Rows
-from bpr_stream.state.batch import Join
-from bpr_stream.state.facts import Facts, influence_of, look_ahead, observe
-from bpr_stream.state.history import has_had, may_have_had
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import CHANGED, View
 
 _START_DEVIATION = 0.01
 _BLOCK_TRIPLES = 4096  # so that the histories and the factors each have the cache for a while

@@ -8,8 +8,8 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
 from bpr_stream.compiled.maths import exp
 from bpr_stream.compiled.vectors import bounded, dot
+from bpr_stream.model.table import CHANGED, View
 from bpr_stream.records import Records, Vectors, row_type
-from bpr_stream.state.table import CHANGED, View
 
 # Unsigned, which spares numba its test for an index that counts from the end.
 TRIPLE = np.dtype(

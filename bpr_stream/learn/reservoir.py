@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.rng import Generator, below
+from bpr_stream.model.table import CHANGED, Choice, Table
 from bpr_stream.records import Arrays, Flags, Records, Rows
-from bpr_stream.state.table import CHANGED, Choice, Table
 
 ENTRY = np.dtype(
     [

@@ -11,9 +11,9 @@ import numpy as np
 
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.learn.reservoir import Reservoir, ReservoirView, slot_of_age
+from bpr_stream.model.batch import Join
+from bpr_stream.model.table import CHANGED, Table
 from bpr_stream.records import Longs
-from bpr_stream.state.batch import Join
-from bpr_stream.state.table import CHANGED, Table
 
 
 class Chains(NamedTuple):

@@ -15,11 +15,11 @@ from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.context_sgd import move_row
 from bpr_stream.learn.learner import Tuning
 from bpr_stream.learn.reservoir import ReservoirView, slot_of_age
+from bpr_stream.model.history import FLAG_BITS, FORGOTTEN, HistoryView, recent_items, span
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import Part, SmallTable, Table, View
+from bpr_stream.model.user_vector import CONTEXT_ITEMS, GAINS, HIDDEN_UNITS, NETWORK_ROWS, POOLS
 from bpr_stream.records import Flags, Floats, Rows, Vectors, as_vectors
-from bpr_stream.state.history import FLAG_BITS, FORGOTTEN, HistoryView, recent_items, span
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import Part, SmallTable, Table, View
-from bpr_stream.state.user_vector import CONTEXT_ITEMS, GAINS, HIDDEN_UNITS, NETWORK_ROWS, POOLS
 
 # Each product of matrices is then of 64 by 64, which BLAS does on one thread.
 EXAMPLES, NEGATIVE_GROUPS = 64, 2

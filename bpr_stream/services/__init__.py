@@ -1,10 +1,4 @@
-"""The long-running services.
+"""Runs the long-running `trainer`, `reader` and `server`.
 
-process       starts the services of one process
-service       what they share: taking over, standing by, and riding out an outage
-settings_follower       the stored settings and the promotion, as one process follows them
-supervisor    one service for each shard
-stored_shards the shards of the model in Redis
-trainer/, reader/, server/      the services themselves
-monitoring, compiling   the HTTP routes, and the log line and prompt stop while kernels compile
+`process` starts them, and `service` has what they share: taking over, standing by, and riding out an outage.
 """

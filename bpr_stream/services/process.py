@@ -9,15 +9,15 @@ from threading import Event
 
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.config.given import Given
-from bpr_stream.metrics import new_registry
-from bpr_stream.persist.connection import connect, eviction_warning
-from bpr_stream.persist.keys import WHOLE, ReaderPart
 from bpr_stream.services.compiling import run_watched
+from bpr_stream.services.metrics import new_registry
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.services.reader.service import readers
 from bpr_stream.services.service import Worker
 from bpr_stream.settings import Settings
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.connection import connect, eviction_warning
+from bpr_stream.store.keys import WHOLE, ReaderPart
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +70,12 @@ def start(
             services.append(readers(given, client, registry, shards, ReaderPart(*part)))
         url = query_url = None
         if serve:
-            from bpr_stream.services.server.follower import Followers
+            from bpr_stream.services.server.follower import ShardServers
             from bpr_stream.services.server.http import open_server  # it needs an extra
 
-            followers = Followers(given, client, registry)
-            http = stack.enter_context(open_server(settings, followers.copies, registry))
-            services = [*services, followers, http]
+            shard_servers = ShardServers(given, client, registry)
+            http = stack.enter_context(open_server(settings, shard_servers.copies, registry))
+            services = [*services, shard_servers, http]
             query_url = http.url
             log.info("Listening for queries at %s.", query_url)
         if settings.metrics.port is not None:

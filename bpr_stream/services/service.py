@@ -6,12 +6,11 @@ from abc import ABC, abstractmethod
 from threading import Event
 from typing import TYPE_CHECKING, Protocol
 
-from bpr_stream.metrics import ServiceMetrics
-from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
-from bpr_stream.persist.connection import REDIS_ERRORS, address, recover
-from bpr_stream.persist.manifest import NewerFormatError
-from bpr_stream.persist.ownership import DisplacedError, NotPromotedError, RewoundError
+from bpr_stream.services.metrics import ServiceMetrics
 from bpr_stream.settings import Settings
+from bpr_stream.store.checkpoint import Checkpoints, SupersededError
+from bpr_stream.store.connection import REDIS_ERRORS, address, recover
+from bpr_stream.store.ownership import DisplacedError, NotPromotedError, RewoundError
 
 if TYPE_CHECKING:
     from bpr_stream.services.settings_follower import SettingsFollower
@@ -79,7 +78,7 @@ class Service(ABC):
         self._loop: ActiveLoop | None = None
         self._standing_by = False
         self._outage: str | None = None
-        self._unreadable: str | None = None  # why there is no model that this service can go on with
+        self._gone: str | None = None  # why there is no model that this service can go on with
         self._barred: str | None = None  # why this model may not be published
         self._backoff_seconds = _BACKOFF_SECONDS[0]
         self.stepped_at = clock.monotonic()
@@ -93,7 +92,7 @@ class Service(ABC):
 
     def _check_model(self) -> None:
         """Raise the reason why the service must stand by even though nobody else is at work, if there is one."""
-        self._checkpoints.head()  # a standby too must notice a format that it cannot read
+        self._checkpoints.head()  # a standby too must exit on a format that it cannot read
 
     def _follow_settings(self) -> None:
         self._follower.refresh(self._client)
@@ -103,7 +102,7 @@ class Service(ABC):
         """Why the service is not ready, if it is not."""
         if loop := self._loop:
             return self._outage or loop.problem
-        return self._outage or (self._unreadable if self._standing_by else "starting")
+        return self._outage or (self._gone if self._standing_by else "starting")
 
     @property
     def is_active(self) -> bool:
@@ -150,7 +149,7 @@ class Service(ABC):
             self._follow_settings()
             if self._loop is None:
                 self._check_model()
-                self._unreadable = None
+                self._gone = None
                 self._barred = None
                 if self._standing_by and not self._has_vacancy():
                     return _STANDBY_SECONDS
@@ -166,10 +165,10 @@ class Service(ABC):
                 log.info("%s This %s writes nothing, and stands by.", error, self.NAME)
             self._loop, self._standing_by, self._barred = None, True, str(error)
             return _STANDBY_SECONDS
-        except (NewerFormatError, ModelGoneError) as error:
-            if self._unreadable != str(error):
+        except ModelGoneError as error:
+            if self._gone != str(error):
                 log.warning("%s The %s writes nothing, and stands by.", error, self.NAME)
-            self._loop, self._standing_by, self._unreadable = None, True, str(error)
+            self._loop, self._standing_by, self._gone = None, True, str(error)
             return _STANDBY_SECONDS
         except (RewoundError, SupersededError):
             log.warning("Redis was emptied or went back to an older state. The %s starts again from it.", self.NAME)

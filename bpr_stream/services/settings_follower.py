@@ -3,19 +3,19 @@
 import logging
 from threading import Lock
 
-from bpr_stream.config.given import Given
-from bpr_stream.config.record import Record
-from bpr_stream.config.values import check_paths, combined, is_under, with_values
 from bpr_stream.errors import SettingsError
-from bpr_stream.persist.connection import Client
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.model_settings import TRAIN, ModelSettings, Role
-from bpr_stream.persist.promotion import Promotion, read_promotion, write_promotion
-from bpr_stream.persist.service_reports import Report, send_report
-from bpr_stream.persist.settings_store import KEPT_DROPS, SettingsStore, digest_of
-from bpr_stream.safe_text import printable
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.settings import Settings
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import TRAIN, ModelSettings, Role
+from bpr_stream.store.config.record import Record
+from bpr_stream.store.config.service_reports import Report, send_report
+from bpr_stream.store.config.settings_store import KEPT_DROPS, SettingsStore, digest_of
+from bpr_stream.store.config.values import check_paths, combined, is_under, with_values
+from bpr_stream.store.connection import Client
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.promotion import Promotion, read_promotion, write_promotion
+from bpr_stream.text.safe import printable
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,10 @@ class SettingsFollower:
     def record_id(self) -> str:
         return self._record.id if self._record else ""
 
+    def note_model(self) -> None:
+        """A model of this name exists again, so an earlier drop no longer counts."""
+        self.is_dropped = False
+
     def rehearse(self, client: Client) -> None:
         """Set `settings` as the first `refresh` will, and raise what that would raise. It stores nothing."""
         model = ModelSettings(client, self._given)
@@ -76,7 +80,7 @@ class SettingsFollower:
                 self._lock.release()
 
     def _follow_promotion(self, client: Client) -> None:
-        """A trainer stays with the model that it began with, so that `promote` can go back to it."""
+        """A trainer is always given its model's name, so it stays with that, and `promote` can go back to it."""
         found = read_promotion(client, Keys(self.settings))
         known = self._promotion
         if not known or (found and found.time_ms >= known.time_ms):
@@ -84,8 +88,7 @@ class SettingsFollower:
         elif self._role.stores:
             write_promotion(client, self.settings, known)
             self._promotion = read_promotion(client, Keys(self.settings)) or known
-        is_free = not self._given.names_a_model and not (self._role is TRAIN and self.is_started)
-        if is_free and self._promotion and self._promotion.name != self.settings.model.name:
+        if not self._given.names_a_model and self._promotion and self._promotion.name != self.settings.model.name:
             self._switch_to(client, self._promotion.name)
 
     def _switch_to(self, client: Client, name: str) -> None:

@@ -5,19 +5,18 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from bpr_stream.errors import StoredModelError
-from bpr_stream.persist.connection import REDIS_ERRORS, Client
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.manifest import Manifest
-from bpr_stream.persist.shards import no_such_shard
 from bpr_stream.records import Shard
 from bpr_stream.services.service import Timer
 from bpr_stream.services.settings_follower import SettingsFollower
+from bpr_stream.store.connection import REDIS_ERRORS, Client
+from bpr_stream.store.manifest import Manifest
+from bpr_stream.store.stored_model import StoredModel, no_such_shard
 
 _ASK_SECONDS = 1.0
 
 
 class StoredShards:
-    """The chosen shards or, if none is chosen, all."""
+    """Assigns a process the chosen shards of the stored model or, if none is chosen, all."""
 
     problem: str | None = None
 
@@ -34,7 +33,7 @@ class StoredShards:
         if self._ask.is_due:
             with suppress(StoredModelError, *REDIS_ERRORS):  # the shards' services report it
                 self._follower.refresh(self._client)
-                sealed = self._client.hget(Keys(self._follower.settings).head, "manifest")
+                sealed = StoredModel(self._client, self._follower.settings).shard().sealed_manifest()
                 self._count = Manifest.decode(sealed).shards if sealed else self._count
             self._ask.restart()
         if (last := max(self._chosen, default=0)) >= self._count:

@@ -17,7 +17,7 @@ from confluent_kafka.admin import AdminClient
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.demo.embedded.process import find_free_port
 from bpr_stream.errors import ServerError
-from bpr_stream.metrics import TrainerMetrics, new_registry
+from bpr_stream.services.metrics import TrainerMetrics, new_registry
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.settings import Settings
 from tests.support import kafka

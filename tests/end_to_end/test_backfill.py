@@ -2,11 +2,11 @@ import signal
 
 import pytest
 
-from bpr_stream.admin.backfill import Backfill
+from bpr_stream.commands.backfill import Backfill
 from bpr_stream.demo.shop import shop_events
 from bpr_stream.errors import InputError
-from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.settings import Settings
+from bpr_stream.store.model_writer import ModelWriter
 from tests.support.models import stream
 
 

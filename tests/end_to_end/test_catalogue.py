@@ -10,14 +10,14 @@ from prometheus_client import CollectorRegistry
 
 from bpr_stream.events.fields import ItemChecker
 from bpr_stream.kafka.consumer import TopicReader
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.keys import Keys
+from bpr_stream.model.control import update_items
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
-from bpr_stream.state.control import update_items
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.keys import Keys
 from tests.support.processes import Deployment, wait_for
 from tests.support.registry import SchemaRegistry
 from tests.support.stored import Stored

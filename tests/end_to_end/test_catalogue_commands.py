@@ -6,13 +6,11 @@ import pytest
 from click.testing import CliRunner
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
-from bpr_stream.admin.user_replica import latest_replica
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.main import cli
 from bpr_stream.errors import InputError, ServerError
 from bpr_stream.kafka.catalogue_topic import CatalogueTopic
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.shards import checkpoints_of_shards
 from bpr_stream.settings import Settings
+from bpr_stream.store.stored_model import StoredModel
 from tests.support.topics import Topic
 
 TYPED = "--set=catalogue.fields.price.type=number"
@@ -104,8 +102,8 @@ def test_backfill_gives_every_shard_the_catalogue_and_show_reads_the_model(comma
     events = write("user,item\n" + "".join(f"u{k},i{k % 5}\n" for k in range(40)), "events.csv")
     command("backfill", events, "--catalogue", write("item,price\ni0,1\nunsold,2\n"), "--set=scale.shards=2")
     settings = Settings.parse({"redis": {"url": redis_url}})
-    shards = checkpoints_of_shards(connect(settings), settings)
-    assert [len(latest_replica(settings, each, []).model.catalogue) for each in shards] == [2, 2]
+    model = StoredModel.open(settings)
+    assert [len(model.load(each.keys.shard, []).model.catalogue) for each in model.shards()] == [2, 2]
     assert json.loads(command("catalogue", "show", "unsold")) == {"item": "unsold", "price": 2}
     with pytest.raises(InputError, match="no item 'i1' in the catalogue of the model"):
         command("catalogue", "show", "i1")

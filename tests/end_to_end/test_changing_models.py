@@ -8,7 +8,7 @@ from threading import Event
 import pytest
 from click.testing import CliRunner
 
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.main import cli
 from bpr_stream.errors import BprError
 from tests.support.models import stream
 

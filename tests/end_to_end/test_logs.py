@@ -65,7 +65,7 @@ def test_the_error_that_ends_a_service_is_json_too():
 def test_so_are_warnings_and_a_crash():
     code = """
 import warnings
-from bpr_stream.cli.terminal import log, log_to_stderr
+from bpr_stream.commands.terminal import log, log_to_stderr
 log_to_stderr("warning", as_json=True)
 log.info("left out"), warnings.warn("two\\nlines"), 1 / 0
 """

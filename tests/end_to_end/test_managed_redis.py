@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from bpr_stream.persist.list_ownership import _END_PIPELINE
-from bpr_stream.persist.scripts import run_script
+from bpr_stream.store.list_ownership import _END_PIPELINE
+from bpr_stream.store.scripts import run_script
 from tests.support.processes import Deployment
 from tests.support.search import keys_holding
 from tests.support.strict import StrictRedis

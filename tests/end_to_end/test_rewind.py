@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from bpr_stream import Recommender
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.main import cli
 from bpr_stream.kafka.partitioner import partition_of
 from tests.support import CHECKOUT
 from tests.support.models import state_bytes, stream

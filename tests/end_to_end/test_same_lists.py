@@ -3,7 +3,7 @@
 import pytest
 
 from bpr_stream import Recommender
-from tests.state.twins import WEIGHTS, mixed_events
+from tests.model.twins import WEIGHTS, mixed_events
 
 
 @pytest.mark.parametrize("repeats", [False, ["buy"]], ids=["no repeats", "repeats by type"])

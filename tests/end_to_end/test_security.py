@@ -9,15 +9,15 @@ from urllib.parse import quote
 import pytest
 import redis
 
-from bpr_stream.admin.doctor.catalogue_checks import CatalogueChecks
+from bpr_stream.commands.doctor.catalogue_checks import CatalogueChecks
 from bpr_stream.errors import BprError, ServerError, SettingsError
 from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.consumer import TopicReader
 from bpr_stream.kafka.erasure_topics import ErasureTopics
 from bpr_stream.kafka.producer import ControlSender, EventProducer
-from bpr_stream.persist.connection import connect
 from bpr_stream.records import ControlOp
 from bpr_stream.settings import Settings
+from bpr_stream.store.connection import connect
 from tests.support import CHECKOUT
 from tests.support.processes import Process, run, wait_for
 from tests.support.secured import Certificates, SecuredKafka, secured_redis

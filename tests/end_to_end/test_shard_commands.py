@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 from click.testing import CliRunner
 
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.main import cli
 from bpr_stream.errors import BprError
 from bpr_stream.kafka.partitioner import partition_of
 from bpr_stream.services.process import start

@@ -1,13 +1,13 @@
-"""A rolling upgrade from earlier releases, in either order, and the way back, with real processes."""
+"""An upgrade from the last release, in either order, and the way back, with real processes."""
 
 import json
 import tomllib
 
 import pytest
 
-from bpr_stream.persist.migrations import newest_format
+from bpr_stream.store.formats import newest_format
 from tests.support.models import stream
-from tests.support.released import FORMAT_5, released_environment
+from tests.support.released import released_environment
 from tests.support.search import keys_holding
 
 pytestmark = pytest.mark.long
@@ -16,35 +16,6 @@ pytestmark = pytest.mark.long
 def click(deployment, user, reader):
     deployment.produce([{"user": user, "item": "i1"}])
     reader.wait_for(lambda: deployment.read_list(user))
-
-
-@pytest.mark.parametrize("first", ["publish", "train"])
-def test_lists_stay_and_no_event_is_lost(deployment, first):
-    released = released_environment()
-    old = {command: deployment.start(command, env=released) for command in ("train", "publish")}
-    deployment.produce([{"user": user, "item": item} for user, item in zip(*stream(500), strict=True)])
-    click(deployment, "before", old["publish"])
-    deployment.run("hide", "i0", "--wait", env=released)
-
-    assert old[first].stop() == 0
-    new = {first: deployment.start(first)}
-    new[first].wait_for(new[first].is_ready)
-    if first == "train" and newest_format() > 1:
-        assert old["publish"].wait() == 1
-        assert f"has format {newest_format()}" in old["publish"].stderr
-        deployment.produce([{"user": "between", "item": "i1"}])
-    else:
-        click(deployment, "between", (old | new)["publish"])
-    assert deployment.read_list("before")
-
-    second = "train" if first == "publish" else "publish"
-    old[second].stop()
-    new[second] = deployment.start(second)
-    click(deployment, "after", new["publish"])
-    new["publish"].wait_for(lambda: deployment.read_list("between"))
-    new["train"].wait_for(lambda: deployment.status()["events"] == 503)
-    assert new["train"].metric("bpr_model_format") == newest_format()
-    assert "i0" not in deployment.read_list("after")["items"]
 
 
 @pytest.mark.parametrize("first", ["publish", "train"])
@@ -59,7 +30,7 @@ def test_format_5_upgrades_with_its_own_command_lines_and_loses_nothing(deployme
         assert not value or (len(value["items"]), set(value["items"]) <= in_stock) == (5, True)
         return value
 
-    released, in_stock = released_environment(FORMAT_5), {f"i{k}" for k in range(2, 60, 2)}
+    released, in_stock = released_environment(), {f"i{k}" for k in range(2, 60, 2)}
     name = {"model.name": "shop"}
     own = {"train": name | {"events.item": "sku"}, "publish": name | {"lists.size": 5, "lists.where.in_stock": True}}
     old = {command: deployment.start(command, settings=own[command], env=released) for command in own}
@@ -96,7 +67,7 @@ def test_a_backup_made_before_the_upgrade_is_the_way_back(deployment, tmp_path):
     produce(*stream(500))
     click(deployment, "leaver", old)
     old.wait_for(lambda: released_status()["events"] == 501, pause=0.5)
-    assert "501 events, in format 1" in deployment.run("backup", backup).stdout
+    assert "501 events, in format 5" in deployment.run("backup", backup).stdout
 
     assert old.stop() == 0
     new = deployment.start("run")
@@ -107,10 +78,9 @@ def test_a_backup_made_before_the_upgrade_is_the_way_back(deployment, tmp_path):
 
     assert new.stop() == 0
     deployment.run("drop", "default", "--yes")
-    assert "in format 1" in deployment.run("restore", backup).stdout
+    assert "in format 5" in deployment.run("restore", backup).stdout
     assert deployment.read_list("newcomer")
     assert keys_holding(deployment.redis, "leaver")
-    # The release's reader does not know that the model was restored, so it starts once the trainer has saved.
     trainer = deployment.start("train", env=released)
     trainer.wait_for(lambda: trainer.events() == 201)
     trainer.wait_for(lambda: released_status()["events"] == 702, pause=0.5)

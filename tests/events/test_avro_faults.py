@@ -9,7 +9,7 @@ import pytest
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.avro import avro_reader
 from bpr_stream.events.values import to_id
-from bpr_stream.time_text import to_time_us
+from bpr_stream.text.times import to_time_us
 
 
 def read(field, written_as, value):

@@ -7,8 +7,8 @@ from bpr_stream.errors import InputError
 from bpr_stream.events.control import as_message, read_control_ops
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.files.text import read_ids
+from bpr_stream.model.table import Since
 from bpr_stream.records import ControlOp, Record
-from bpr_stream.state.table import Since
 
 
 def record(value):

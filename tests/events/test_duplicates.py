@@ -10,9 +10,9 @@ import pytest
 from bpr_stream import Recommender
 from bpr_stream.events.duplicates import RecentMessages
 from bpr_stream.files.event_files import EventFiles
+from bpr_stream.model.table import Since
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
-from bpr_stream.state.table import Since
 from tests.support.orders import mapped, order, refund, track, view
 
 

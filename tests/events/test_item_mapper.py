@@ -8,10 +8,10 @@ import pytest
 from bpr_stream.errors import RegistryError, SettingsError
 from bpr_stream.events.item_mapper import ItemMapper
 from bpr_stream.events.mapper import Mapper
+from bpr_stream.model.control import update_items
+from bpr_stream.model.model import Model
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
-from bpr_stream.state.control import update_items
-from bpr_stream.state.model import Model, OptionalTables
 from tests.support.registry import SchemaRegistry, avro
 
 DEBEZIUM = {"preset": "debezium"}
@@ -21,7 +21,7 @@ UNCHANGED = "__debezium_unavailable_value"
 class Shop:
     def __init__(self, catalogue=None, **sections):
         self.settings = Settings.parse({"catalogue": catalogue or {}} | sections)
-        self.model = Model(self.settings, OptionalTables())
+        self.model = Model(self.settings)
         self.mapper, self.item = ItemMapper(self.settings, self.model.catalogue), self.model.catalogue.item
 
     def send(self, *pairs, part=0, headers=None):

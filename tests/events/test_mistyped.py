@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from bpr_stream import Recommender
-from bpr_stream.admin.doctor.mapping_checks import check_mapping
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.doctor.mapping_checks import check_mapping
+from bpr_stream.commands.main import cli
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.overlap import Overlap

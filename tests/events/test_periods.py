@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from bpr_stream import Recommender
-from bpr_stream.cli.main import cli
-from bpr_stream.cli.options import gather
+from bpr_stream.commands.given_settings import gather
+from bpr_stream.commands.main import cli
 from bpr_stream.errors import InputError, SettingsError
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.events.periods import IgnoredPeriods

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bpr_stream.events.times import implausible_times_warning
-from bpr_stream.time_text import to_time_us
+from bpr_stream.text.times import to_time_us
 
 NOW_US = to_time_us("2026-03-14T12:00")
 

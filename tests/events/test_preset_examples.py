@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bpr_stream.presets import PRESETS
+from bpr_stream.config.presets import PRESETS
 from bpr_stream.settings import Settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "topics.md").read_text()

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from bpr_stream.admin.doctor.surge_checks import check_surges
+from bpr_stream.commands.doctor.surge_checks import check_surges
+from bpr_stream.config.placeholders import Placeholders
 from bpr_stream.events.surges import LIMITS, Surge, SurgeDetector, SurgeRecord, Traffic
-from bpr_stream.placeholders import Placeholders
 from tests.support import CHECKOUT
 
 

@@ -9,11 +9,11 @@ import pytest
 from bpr_stream.events.control import as_message, read_control_ops
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.experiments.ledger import Acts, Ledger, Ledgers, outcomes_of
-from bpr_stream.plans import Arm, Plan
-from bpr_stream.records import ControlOp, Record
+from bpr_stream.model.enrolment import NOTICE_MS, plans_after
+from bpr_stream.model.plans import Plan
+from bpr_stream.model.table import Since
+from bpr_stream.records import Arm, ControlOp, Record
 from bpr_stream.settings import Settings
-from bpr_stream.state.enrolment import NOTICE_MS, plans_after
-from bpr_stream.state.table import Since
 
 ARMS = Arm("model", 50), Arm("popular", 50)
 PLAN = Plan("test", ARMS, "value", started_ms=100, stopped_ms=900)

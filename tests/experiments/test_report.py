@@ -8,7 +8,8 @@ import pytest
 from bpr_stream.experiments.outcomes import Outcomes
 from bpr_stream.experiments.page import lifts_over_time, render
 from bpr_stream.experiments.report import make_report
-from bpr_stream.plans import Arm, Plan
+from bpr_stream.model.plans import Plan
+from bpr_stream.records import Arm
 
 START_MS, DAY_MS = 1_790_000_000_000, 86_400_000
 NAMES = "popular", "model", "list:new"

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from bpr_stream import Recommender
-from bpr_stream.blend.workspace import MOST_CANDIDATES
 from bpr_stream.explain.history import PastEvent, exclusions_of, history_of
-from bpr_stream.kinds import kind_of
-from bpr_stream.state.user_vector import SHARES
-from tests.support.models import main_request, stream
+from bpr_stream.explain.reasons import explainer_of
+from bpr_stream.learn.blend.workspace import MOST_CANDIDATES
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import Query
+from bpr_stream.model.user_vector import SHARES
+from tests.support.models import stream
 
 LONG = MOST_CANDIDATES + 30
 
@@ -24,10 +26,7 @@ def row_of(recommender, user):
 
 
 def explained(recommender, user, items):
-    explainer = kind_of(recommender.settings).explainer
-    return explainer(
-        recommender._model, row_of(recommender, user), main_request(recommender._model, len(items))
-    ).explain(items)
+    return explainer_of(Lists(recommender._model), Query([user], n=len(items))).explain(items)
 
 
 @pytest.mark.parametrize(

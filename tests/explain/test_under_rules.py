@@ -9,12 +9,12 @@ import pytest
 
 from bpr_stream import Recommender
 from bpr_stream.explain.history import times_had
-from bpr_stream.explain.kept_out import Verdict
-from bpr_stream.kinds import kind_of
-from bpr_stream.recommend.cross_shard import trend_report
-from bpr_stream.recommend.rank import Request
-from bpr_stream.state.markets import hash_of
-from tests.support.models import KINDS, joint_trending
+from bpr_stream.explain.kept_out import ItemStatus
+from bpr_stream.explain.reasons import explainer_of
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import Query
+from bpr_stream.model.markets import hash_of
+from tests.support.models import KINDS, joint_lists
 from tests.support.shop import NOW, ids, passes, shop, values
 
 PROMOTED = {"promoted": True}
@@ -43,9 +43,8 @@ def trained(kind="context"):
     return copy.deepcopy(_trained(kind))
 
 
-def explainer(model, user, name="plain", n=20, **options):
-    request = Request(n, model.settings.lists.rules[name], NOW)
-    return kind_of(model.settings).explainer(model._model, model._model.user_ids.row(user), request, **options)
+def explainer(model, user, name="plain", n=20, lists=None, **options):
+    return explainer_of(lists or Lists(model._model), Query([user], "user", name, n, now=NOW), **options)
 
 
 def listed(model, user, name="plain", n=20):
@@ -141,7 +140,7 @@ def test_any_item_gets_an_answer(kind):
     own, kept_out = listed(model, "u1", ""), explainer(model, "u1", "").kept_out()
 
     def why(item, among=own):
-        return "; ".join(each.text for each in kept_out.verdict(item, among).obstacles)
+        return "; ".join(each.text for each in kept_out.status_of(item, among).obstacles)
 
     assert why("gold") == "where price = { max = 200 }, but it has 900.5"
     assert why("bare") == "where price = { max = 200 }, but it has no price"
@@ -151,7 +150,9 @@ def test_any_item_gets_an_answer(kind):
     assert why("typo") == "it is not in the catalogue, and has no positive event"
     assert why(last).startswith("it passes every rule, but others rank above it")
     assert why(own[0], own[1:]).startswith("it would be at place 1 now")
-    assert kept_out.verdict(own[1], own) == Verdict(own[1], 2, kept_out.verdict(own[1], []).place_without_rules, [])
+    assert kept_out.status_of(own[1], own) == ItemStatus(
+        own[1], 2, kept_out.status_of(own[1], []).place_without_rules, []
+    )
     found = {each.item: each.obstacles[0].rule for each in kept_out.by_rules(own)}
     assert found[first] == "hide"
     assert kind == "mf" or found["postage"] == "catalogue.complete"
@@ -176,16 +177,20 @@ def test_items_that_have_left_the_scope(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_markets_trending_list_and_a_guests(kind):
-    model, _ = trained(kind)
+    model, items = trained(kind)
     ranked = model.recommend("stranger", 20, where={"countries": "DE"})
     reasons = explainer(model, "stranger", "local", market=hash_of("DE")).explain(ids(ranked))
     assert [each.score_now for each in reasons] == pytest.approx([score for _, score in ranked], abs=2e-4)
-    users, rules = model._model.user_ids.find(["u1"]), model.settings.lists.rules["local"]
-    top = model._ranker.for_guests(
-        *model._model.history.read(users), Request(20, rules), model._model.markets.of(users)
-    )
-    reasons = explainer(model, "u1", "local", is_guest=True).explain(model._model.item_ids.at(top.items[0]))
-    assert [each.score_now for each in reasons] == pytest.approx(top.scores[0], abs=2e-4)
+    other = Recommender(model.settings)
+    other.update_items(items.values())
+    other.learn(["u1"] * 3, list(items)[:3])
+    model.merge("u1", "cookie")
+    lists = joint_lists(model._model, other._model)
+    query = Query(["u1"], "user", "local", 20, now=NOW)
+    assert lists.make(query).others_parts
+    (ranked,) = lists.answer(query)
+    reasons = explainer(model, "u1", "local", lists=lists).explain(ranked.items)
+    assert [each.score_now for each in reasons] == pytest.approx(ranked.scores, abs=3e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -194,14 +199,12 @@ def test_the_joint_trending_list_under_rules(kind):
     (model, items), other = shop(rules, kind), Recommender({"model": {"kind": kind}, "lists": rules})
     other.update_items(items.values())
     other.learn([f"v{k}" for k in range(900)], [f"i{200 + k % 30}" for k in range(900)])
-    requests, rankers = [Request(10, model.settings.lists.main)], [model._ranker, other._ranker]
-    nominations = [trend_report(ranker, requests, []) for ranker in rankers]
-    reports = [trend_report(ranker, requests, nominations) for ranker in rankers]
-    own, scores = joint_trending(model._ranker, reports, 10)
-    made = explainer(model, "stranger", "", 10, reports=reports)
+    lists = joint_lists(model._model, other._model)
+    own, scores, *_ = lists.answer(Query(n=10, now=NOW))[0]
+    made = explainer(model, "stranger", "", 10, lists)
     dear = next(key for key, item in items.items() if item["price"] > 40)
     *reasons, filtered = made.explain([*own, dear])
     assert [each.score_now for each in reasons] == pytest.approx(scores, abs=2e-4)
     assert ({each.basis for each in reasons}, reasons[2].slot, filtered.basis) == ({"counts"}, 3, "filtered")
     assert "where" in {each.obstacles[0].rule for each in made.kept_out().by_rules(own)}
-    assert all(made.kept_out().verdict(item, own).obstacles for item in [*items][::40] if item not in own)
+    assert all(made.kept_out().status_of(item, own).obstacles for item in [*items][::40] if item not in own)

@@ -4,11 +4,11 @@ import json
 from contextlib import contextmanager
 
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.connection import get_many
-from bpr_stream.persist.keys import Keys
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.connection import get_many
+from bpr_stream.store.keys import Keys
 from tests.support.models import stream
 from tests.support.processes import Deployment
 from tests.support.proxy import Proxy

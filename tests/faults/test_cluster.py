@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from bpr_stream.persist.keys import Keys
 from bpr_stream.settings import Settings
+from bpr_stream.store.keys import Keys
 from tests.faults.rig import Rig, open_cluster_rig
 from tests.support.processes import Deployment
 

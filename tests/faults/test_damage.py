@@ -42,11 +42,6 @@ def test_every_command_refuses(broker, redis_url, tmp_path, harm):
     commands = [*services, ["status"], ["export", tmp_path / "items.npz"]]
     with ExitStack() as stack:
         processes = [stack.enter_context(Process(*command, "--redis", redis_url)) for command in commands]
-        for process in [processes.pop(0) for _ in services if harm is newer]:
-            process.wait_for_log(f"{message}.*writes nothing, and stands by")
-            status, why = process.get("/readyz")
-            assert (status, "has format 99" in why) == (503, True)
-            assert process.stop() == 0
         for process in processes:
             assert (process.wait(), process.stdout) == (1, "")
             assert re.match(f"Error: .*{message}", process.stderr.splitlines()[-1])

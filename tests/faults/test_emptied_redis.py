@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.persist.ownership import SILENCE_SECONDS
+from bpr_stream.store.ownership import SILENCE_SECONDS
 from tests.support.models import stream
 from tests.support.processes import Deployment
 

@@ -19,7 +19,7 @@ from bpr_stream.events.values import to_id, to_type
 from bpr_stream.files.event_files import EventFiles
 from bpr_stream.files.text import MAX_LINE_BYTES
 from bpr_stream.settings import Settings
-from bpr_stream.time_text import to_time_us
+from bpr_stream.text.times import to_time_us
 
 HEADER = ("user", "item", "event", "timestamp")
 NUMBERED = {"events.user": 1, "events.item": 2, "events.timestamp": 3}

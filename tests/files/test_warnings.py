@@ -14,7 +14,7 @@ import duckdb
 import numpy as np
 import pytest
 
-from bpr_stream.cli.files import reading_notes
+from bpr_stream.commands.files import reading_notes
 from bpr_stream.errors import InputError
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.files.event_files import EventFiles

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from bpr_stream.blend.workspace import Candidates
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import load, store
+from bpr_stream.learn.blend.workspace import Candidates
 from bpr_stream.learn.blend_weights import OPEN_EXAMPLE, Newton, ascent, newton_step
-from bpr_stream.state.blend_schema import FEATURES, GATES
-from bpr_stream.state.table import View
+from bpr_stream.model.blend_schema import FEATURES, GATES
+from bpr_stream.model.table import View
 from tests import reference
 
 WIDTH = FEATURES.itemsize // 4

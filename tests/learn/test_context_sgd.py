@@ -3,8 +3,8 @@ import numpy as np
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.learn.context_sgd import apply_example, new_example
 from bpr_stream.learn.learner import Tuning
+from bpr_stream.model.table import View
 from bpr_stream.records import as_vectors
-from bpr_stream.state.table import View
 from tests import reference
 
 apply = kernel(apply_example)

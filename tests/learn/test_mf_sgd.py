@@ -2,8 +2,8 @@ import numpy as np
 
 from bpr_stream.learn.learner import HEALTH
 from bpr_stream.learn.mf_sgd import TRIPLE, apply_triples, new_group
+from bpr_stream.model.table import View
 from bpr_stream.records import as_vectors
-from bpr_stream.state.table import View
 from tests import reference
 
 

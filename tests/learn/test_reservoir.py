@@ -3,8 +3,8 @@ import pytest
 
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.learn.reservoir import Reservoir, offer_uniform, push_latest, slot_of_age
-from bpr_stream.state.facts import EVENT
-from bpr_stream.state.table import Since
+from bpr_stream.model.facts import EVENT
+from bpr_stream.model.table import Since
 
 
 @kernel

@@ -7,9 +7,9 @@ import pytest
 
 from bpr_stream import Recommender
 from bpr_stream.learn import ring_index
+from bpr_stream.model.history import FLAG_BITS
+from bpr_stream.model.table import Since
 from bpr_stream.records import ControlOp
-from bpr_stream.state.history import FLAG_BITS
-from bpr_stream.state.table import Since
 from tests.support.models import state_bytes, trained
 
 

@@ -9,7 +9,7 @@ import pytest
 from bpr_stream import Recommender
 from bpr_stream.learn import sequence
 from bpr_stream.learn.sequence import EXAMPLES, NEGATIVES
-from bpr_stream.state.table import Since, dump_parts, restore_parts
+from bpr_stream.model.table import Since, dump_parts, restore_parts
 from tests import reference
 from tests.support.models import UNTIL_BLOCKS, parts, state_bytes, stream
 from tests.support.shop import catalogue

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.kinds import kind_of
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.plans import Arm
-from bpr_stream.recommend.bestsellers import PopularRanker, TrendingRanker
-from bpr_stream.recommend.rank import Request, lists_of_ids
-from bpr_stream.records import ControlOp
+from bpr_stream.lists.bestsellers import PopularScorer, TrendingScorer
+from bpr_stream.lists.query import lists_of_ids
+from bpr_stream.lists.ranker import Ranker
+from bpr_stream.lists.request import Request
+from bpr_stream.model.batch import Batch
+from bpr_stream.model.enrolment import Joined
+from bpr_stream.records import Arm, ControlOp
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
-from bpr_stream.state.batch import Batch
-from bpr_stream.state.enrolment import Joined
 from tests.support.models import KINDS, stream
 from tests.support.processes import wait_for
 from tests.support.published import stock
@@ -93,7 +93,7 @@ def test_a_stop_reaches_the_lists_although_the_reader_is_killed_on_reading_it(re
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shared", [PopularRanker, TrendingRanker])
+@pytest.mark.parametrize("shared", [PopularScorer, TrendingScorer])
 def test_a_shared_order_is_followed_as_far_as_a_full_list_needs(redis_url, kind, shared):
     stored = Stored(redis_url, {"model": {"kind": kind}, "lists": {"max_per": {"brand": 2}}})
     items = [f"i{number}" for number in range(200)]
@@ -101,12 +101,12 @@ def test_a_shared_order_is_followed_as_far_as_a_full_list_needs(redis_url, kind,
     sales = [item for number, item in enumerate(items) for _ in range(1 + (200 - number) // 4)]
     stored.learn([f"u{number}" for number in range(len(sales))] + ["ann"] * 2, [*sales[::-1], "i0", "i150"])
     model = stored.state.model
-    ranker = shared(kind_of(stored.settings).ranker(model))
-    top = ranker.personal(model.user_ids.find(["ann"]), Request(5, stored.settings.lists.main, time.time()))
-    ((listed, scores),) = lists_of_ids(top, model.item_ids.texts)
+    ranker = Ranker(model, shared(Ranker(model)))
+    top = ranker.personal(model.user_ids.find(["ann"]), Request(5, stored.settings.lists.main, time.time())).top
+    ((listed, scores),) = lists_of_ids(top, model)
     assert len(listed) == 5
     assert {"i0", "i150"}.isdisjoint(listed)
     assert sum(items.index(item) < 150 for item in listed) == 2
     assert scores == sorted(scores, reverse=True)
-    if shared is PopularRanker:
+    if shared is PopularScorer:
         assert scores == [50, 50, 13, 13, 12]

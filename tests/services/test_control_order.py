@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from bpr_stream.errors import ServerError
 from bpr_stream.events.erasures import as_inherited
-from bpr_stream.persist.dead_letters import read_dead_letters
-from bpr_stream.persist.erased import read_bounds, read_erasures
 from bpr_stream.records import ControlOp
+from bpr_stream.store.dead_letters import read_dead_letters
+from bpr_stream.store.erased import read_bounds, read_erasures
 from tests.support.pipelines import Kafka, Training
 from tests.support.search import keys_holding
 

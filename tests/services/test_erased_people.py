@@ -6,20 +6,19 @@ import pytest
 import redis
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.admin.doctor.erasure_checks import check_erasures
-from bpr_stream.admin.personal_data import personal_data
-from bpr_stream.admin.purge import Purge
-from bpr_stream.admin.user_replica import latest_replica
+from bpr_stream.commands.doctor.erasure_checks import check_erasures
+from bpr_stream.commands.explain.personal_data import personal_data
+from bpr_stream.commands.purge import Purge
 from bpr_stream.errors import RejectedError
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.dead_letters import read_dead_letters
-from bpr_stream.persist.erased import ErasureLog, read_erasures, record_erasure
-from bpr_stream.persist.keys import ReaderPart
-from bpr_stream.persist.list_ownership import ListOwnership
-from bpr_stream.queries import Queries
+from bpr_stream.lists.queries import Queries
 from bpr_stream.records import ControlOp, Record
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
+from bpr_stream.store.connection import connect
+from bpr_stream.store.dead_letters import read_dead_letters
+from bpr_stream.store.erased import ErasureLog, read_erasures, record_erasure
+from bpr_stream.store.keys import ReaderPart
+from bpr_stream.store.list_ownership import ListOwnership
 from tests.services.test_parts import step
 from tests.support.models import stream
 from tests.support.processes import wait_for
@@ -88,11 +87,11 @@ def test_a_replica_has_a_person_who_came_back_and_stays_an_exact_copy(redis_url)
     stored.feed(["u2"], ["i3"])
     erase(other, JANE)
     stored.feed([JANE], ["i5"])
-    replica = latest_replica(stored.settings, stored.checkpoints, [])
+    replica = stored.load()
     users = ["u1", "u2", "u3"]
     assert Queries(replica.model).recommend_many(users) == Queries(stored.state.model).recommend_many(users)
     assert not replica.model.user_ids.has_any([JANE, COOKIE])
-    assert personal_data(stored.settings, stored.client, JANE).shards, "it shows what Redis still holds"
+    assert personal_data(stored.opened, JANE).shards, "it shows what Redis still holds"
 
 
 @pytest.mark.parametrize("layout", ["plain", "parts", "shards", "cluster", "declared keys"])

@@ -1,7 +1,7 @@
 import numpy as np
 
+from bpr_stream.model.facts import EVENT
 from bpr_stream.services.trainer.feed_budget import FeedBudget
-from bpr_stream.state.facts import EVENT
 from tests.support.models import trained
 
 

@@ -8,12 +8,12 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.events.fields import ItemChecker
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.erased import record_erasure
-from bpr_stream.persist.models import drop_lists
+from bpr_stream.model.control import update_items
 from bpr_stream.records import ControlOp, Events
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
-from bpr_stream.state.control import update_items
+from bpr_stream.store.erased import record_erasure
+from bpr_stream.store.models import drop_lists
 from tests.support.models import KINDS, stream
 from tests.support.shop import DAY, NOW, catalogue, passes, within_caps
 from tests.support.stored import Stored

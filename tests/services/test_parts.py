@@ -6,14 +6,14 @@ import pytest
 from click.testing import CliRunner
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.cli.main import cli
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.keys import Keys, ReaderPart
-from bpr_stream.persist.lists import ListStore, PublishedList
-from bpr_stream.persist.models import state_of
-from bpr_stream.persist.ownership import DisplacedError
+from bpr_stream.commands.main import cli
 from bpr_stream.records import ControlOp
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
+from bpr_stream.store.keys import Keys, ReaderPart
+from bpr_stream.store.lists import ListStore, PublishedList
+from bpr_stream.store.models import state_of
+from bpr_stream.store.ownership import DisplacedError
 from tests.support.models import stream
 from tests.support.stored import Stored
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from bpr_stream.admin.promote import promote
+from bpr_stream.commands.promote import promote_model
 from bpr_stream.errors import StoredModelError
-from bpr_stream.persist.ownership import DisplacedError
 from bpr_stream.records import ControlOp, TopicOffsets
+from bpr_stream.store.ownership import DisplacedError
 from tests.services.test_promotion import model, reader_of, step
 from tests.support.stored import Stored
 
@@ -40,7 +40,7 @@ def test_the_lists_that_only_the_old_model_had_are_deleted(redis_url, old_shards
     before = {key for key in lists(old[0]) if "user" in key}
 
     new = [model(redis_url, "v2", shard=number, shards=new_shards) for number in range(new_shards)]
-    promote(new[0].client, new[0].settings, is_forced=True)
+    promote_model(new[0].opened, is_forced=True)
     step(*[reader_of(each) for each in new] * 2)
     assert not [key for key in lists(old[0]) if "only-old" in key]
     assert {key for key in lists(old[0]) if "user" in key} == before - {"bpr:user:only-old"}
@@ -53,7 +53,7 @@ def test_the_published_models_hides_carry_over_to_every_shard(redis_url):
     new = [model(redis_url, "v2", control=5, shard=number, shards=2) for number in range(2)]
     new[0].store_settings()
     send(new[0], "hide", "its-own")
-    promote(old.client, new[0].settings)
+    promote_model(new[0].opened)
     with pytest.raises(DisplacedError):
         new[0].commit()
     step(*map(reader_of, new))
@@ -70,7 +70,7 @@ def test_a_show_that_only_the_new_model_has_read_stays_in_force(redis_url, offse
     new.state.manifest.topics["events.control"] = TopicOffsets("control", {0: offset})
     new.store_settings()
     send(new, "show", "back")
-    promote(old.client, new.settings)
+    promote_model(new.opened)
     assert hidden_in(redis_url, "v2") == hidden
 
 
@@ -80,5 +80,5 @@ def test_a_model_that_cannot_take_the_hides_is_promoted_only_by_force(redis_url)
     new = model(redis_url, "v2")
     new.stamp_format(5)
     with pytest.raises(StoredModelError, match="lacks 1 of the hides of 'default', such as 'lost'"):
-        promote(old.client, new.settings)
-    assert promote(old.client, new.settings, is_forced=True) == "default"
+        promote_model(new.opened)
+    assert promote_model(new.opened, is_forced=True) == "default"

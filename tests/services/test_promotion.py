@@ -7,15 +7,15 @@ import pytest
 from click.testing import CliRunner
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.admin.promote import promote
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.main import cli
+from bpr_stream.commands.promote import promote_model
 from bpr_stream.errors import StoredModelError
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.promotion import promoted_name
 from bpr_stream.records import TopicOffsets
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.settings import Settings
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.promotion import promoted_name
 from tests.faults.simulation.parts import Clock
 from tests.support.models import stream
 from tests.support.stored import Stored
@@ -52,34 +52,34 @@ def makers(stored):
 def test_a_promotion_switches_at_once_and_no_other_reader_undoes_it(redis_url):
     old, new = model(redis_url, "default"), model(redis_url, "v2")
     step(first := reader_of(old))
-    promote(old.client, old.settings)
+    promote_model(old.opened)
     step(first, second := reader_of(new))
     assert (makers(old), first.is_active, second.is_active, second.problem) == ({"default"}, True, False, None)
 
-    assert promote(new.client, new.settings) == "default"
+    assert promote_model(new.opened) == "default"
     step(first, second, restarted := reader_of(old))
     assert (makers(old), first.is_active, restarted.is_active) == ({"v2"}, False, False)
     second.finish()
     step(first, restarted)
     assert (makers(old), first.is_active, restarted.is_active) == ({"v2"}, False, False)
 
-    promote(old.client, old.settings)
+    promote_model(old.opened)
     step(first)
     assert makers(old) == {"default"}
 
 
 def test_a_flush_at_the_last_moment_gives_an_error_and_promotes_nothing(redis_url, monkeypatch):
     stored = model(redis_url, "v2")
-    monkeypatch.setattr("bpr_stream.admin.promote._await_catching_up", lambda client, *_: client.flushdb())
+    monkeypatch.setattr("bpr_stream.commands.promote._await_catching_up", lambda model, *_: model.client.flushdb())
     with pytest.raises(StoredModelError, match="just lost the model 'v2'"):
-        promote(stored.client, stored.settings)
+        promote_model(stored.opened)
     assert promoted_name(stored.client, stored.keys) is None
 
 
 def test_a_promotion_holds_on_shards_that_only_another_model_has(redis_url):
     shards = [model(redis_url, "default", shard=number, shards=2) for number in range(2)]
     step(*(readers := [*map(reader_of, shards)]))
-    promote(shards[0].client, model(redis_url, "v2").settings, is_forced=True)
+    promote_model(model(redis_url, "v2").opened, is_forced=True)
     later = [model(redis_url, "v3", shard=number, shards=3) for number in range(3)]
     step(*(readers := [*readers, *map(reader_of, later)]))
     assert [reader.is_active for reader in readers] == [False] * 5
@@ -100,10 +100,10 @@ def test_a_model_that_has_not_caught_up_is_promoted_only_by_force(redis_url, can
     step(reader := reader_of(old := model(redis_url, "default", control=5)))
     new = model(redis_url, "v2", **{"control": 5} | candidate)
     with pytest.raises(StoredModelError, match=f"{cause}.*Start its trainer, or pass --force"):
-        promote(new.client, new.settings)
+        promote_model(new.opened)
     step(reader)
     assert reader.is_active
-    promote(new.client, new.settings, is_forced=True)
+    promote_model(new.opened, is_forced=True)
     assert promoted_name(old.client, old.keys) == "v2"
 
 
@@ -111,11 +111,11 @@ def test_offsets_are_compared_over_all_shards_and_a_few_events_do_not_matter(red
     step(*(reader_of(model(redis_url, "default", shard=number, shards=2)) for number in range(2)))
     new = model(redis_url, "v2")
     with pytest.raises(StoredModelError, match="1,000 event messages behind"):
-        promote(new.client, new.settings)
+        promote_model(new.opened)
     new = Stored(redis_url, {"model": {"name": "v2"}})
     new.state.manifest.topics["events"].offsets[1] = 995
     new.commit()
-    assert promote(new.client, new.settings) == "default"
+    assert promote_model(new.opened) == "default"
 
 
 def test_a_name_that_redis_lacks_is_never_promoted(redis_url):
@@ -156,7 +156,7 @@ def test_a_reader_with_no_name_follows_the_promotion_and_writes_a_lost_one_back(
 
     settle()
     before = old.client.dump(old.keys.reader)
-    promote(new.client, new.settings)
+    promote_model(new.opened)
     settle()
     assert makers(old) == {"v2"}
     old.client.restore(old.keys.reader, 0, before, replace=True)  # as a failover would
@@ -167,7 +167,7 @@ def test_a_reader_with_no_name_follows_the_promotion_and_writes_a_lost_one_back(
 def test_commands_about_the_published_lists_take_the_promoted_model_unless_one_is_named(redis_url, tmp_path):
     model(redis_url, "default")
     new = model(redis_url, "v2", events=300)
-    promote(new.client, new.settings)
+    promote_model(new.opened)
 
     def output(*arguments):
         result = CliRunner().invoke(cli, [*map(str, arguments), "--redis", redis_url])

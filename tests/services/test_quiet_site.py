@@ -6,9 +6,9 @@ import weakref
 
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.services.reader.replica import Replica
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
+from bpr_stream.store.replica import Replica
 from tests.faults.simulation.parts import Client, Clock
 from tests.support.models import stream
 from tests.support.stored import CONSUMED_AT, Stored

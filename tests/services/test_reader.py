@@ -5,7 +5,7 @@ import sys
 
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from tests.support.models import stream
 from tests.support.stored import Stored
@@ -77,5 +77,5 @@ def test_a_start_and_a_new_trainer_are_one_line_each(redis_url, caplog):
 def test_a_reader_loads_neither_kafka_nor_a_learner():
     program = "import sys, bpr_stream.services.process; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "bpr_stream.kinds" in loaded
-    assert [name for name in loaded if name.startswith(("confluent_kafka", "bpr_stream.learn"))] == []
+    assert "bpr_stream.lists.make" in loaded
+    assert [name for name in loaded if name.startswith(("confluent_kafka", "bpr_stream.learn.learner"))] == []

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from bpr_stream.persist.model_settings import TRAIN
 from bpr_stream.records import ControlOp
 from bpr_stream.services.settings_follower import SettingsFollower
+from bpr_stream.store.config.model_settings import TRAIN
 from tests.services.test_named_lists import Site
 from tests.support.published import publish
 from tests.support.shop import DAY

@@ -3,14 +3,14 @@ import pytest
 import redis
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.kinds import kind_of
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.model.facts import observe_all
+from bpr_stream.model.model import Model
 from bpr_stream.records import Events
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.trainer.scoreboard import Scoreboard
 from bpr_stream.settings import Settings
-from bpr_stream.state.facts import observe_all
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.lists import ListStore, PublishedList
 from tests.faults.simulation.parts import Clock
 
 
@@ -19,7 +19,7 @@ class Rig:
         settings = Settings().replace(settings or {})
         self.client, self.keys, self.clock = redis.Redis.from_url(url), Keys(settings), Clock()
         self.model, self.store, self.registry = (
-            kind_of(settings).new_model(settings),
+            Model(settings),
             ListStore(self.client, self.keys),
             CollectorRegistry(),
         )

@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.demo.shop import shop_events
 from bpr_stream.evaluate.comparison import compare
 from bpr_stream.evaluate.log import read_log
-from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.records import Record
+from bpr_stream.services.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer

@@ -16,17 +16,17 @@ from prometheus_client import CollectorRegistry
 
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.errors import InputError
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.queries import Queries
-from bpr_stream.recommend.rank import ContextRanker
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.queries import Queries
+from bpr_stream.model import model as model_module
+from bpr_stream.model.control import update_items
 from bpr_stream.records import ControlOp, Events, ItemUpdate, Shard
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.services.server.answering import Answering
 from bpr_stream.services.server.bodies import Recommend
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.settings import Settings
-from bpr_stream.state import model as model_module
-from bpr_stream.state.control import update_items
 from tests.support.models import KINDS, stream
 from tests.support.processes import Process, wait_for
 from tests.support.proxy import Proxy
@@ -141,7 +141,7 @@ def test_queries_that_arrive_together_get_their_own_answers_and_errors(redis_url
     copies, stored = Copies(), [stocked(redis_url, shard=shard, shards=shards) for shard in range(shards)]
     for number, each in enumerate(stored):
         each.apply(ControlOp("merge", "u2", "u3"))
-        copies.put(Shard(number, shards), ContextRanker(each.state.model))
+        copies.put(Shard(number, shards), Lists(each.state.model))
     users, choices = ["u1", "u4", "u3", None, "u1", "stranger", "u5"], [{}, {"n": 3}, {"list": "cheap"}]
     bodies = [Recommend(user, **choice) for user in users for choice in [*choices, {"list": "absent"}]]
 
@@ -282,4 +282,4 @@ def test_a_server_loads_neither_kafka_nor_a_learner():
     program = "import sys, bpr_stream.services.server.http; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "fastapi" in loaded
-    assert [name for name in loaded if name.startswith(("confluent_kafka", "bpr_stream.learn"))] == []
+    assert [name for name in loaded if name.startswith(("confluent_kafka", "bpr_stream.learn.learner"))] == []

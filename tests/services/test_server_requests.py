@@ -8,7 +8,7 @@ import pytest
 from fastapi.openapi.models import OpenAPI
 
 from bpr_stream import BprError
-from bpr_stream.admin.doctor.serve_checks import check_serve
+from bpr_stream.commands.doctor.serve_checks import check_serve
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.services.server import app, requirements
 from bpr_stream.services.server.http import listen

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from bpr_stream import Recommender
-from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from tests.support.models import KINDS, stream
 from tests.support.processes import wait_for

@@ -7,11 +7,11 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from bpr_stream.cli.main import cli
+from bpr_stream.commands.main import cli
 from bpr_stream.errors import ServerError
 from bpr_stream.experiments.report import make_report
-from bpr_stream.state.control import ids_of_person
-from bpr_stream.state.table import Since
+from bpr_stream.model.control import ids_of_person
+from bpr_stream.model.table import Since
 from tests.support.orders import NOW_MS, ListTrainer, login, order, refund, view
 from tests.support.search import keys_holding
 

@@ -9,12 +9,14 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 from bpr_stream import Recommender
-from bpr_stream.kinds import kind_of
-from bpr_stream.services.reader import service as reader
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import Query
+from bpr_stream.model.feed_entry import FeedEntry
+from bpr_stream.model.model import Model
 from bpr_stream.services.trainer import service as trainer
+from bpr_stream.services.warm_up import compile_for_reader
 from bpr_stream.settings import Settings
-from bpr_stream.state.feed_entry import FeedEntry
-from tests.support.models import UNTIL_BLOCKS, main_request, stream
+from tests.support.models import UNTIL_BLOCKS, stream
 from tests.support.shop import catalogue
 
 
@@ -34,14 +36,13 @@ def check_trainer():
 
 
 def check_reader():
-    reader.warm_up("context", 64, False, False)
+    compile_for_reader(Settings())
     before, model, entries = signatures(), Recommender(), []
     model._learner.learn = lambda batch: entries.append(model._model.describe(batch, 0, np.zeros(0, np.int64), {}))
     model.update_items(catalogue())
-    kind = kind_of(model.settings)
-    replica = kind.new_model(model.settings)
+    replica = Model(model.settings)
     replica.follow(FeedEntry.from_arrays(entries[0].to_arrays()))
-    kind.ranker(replica).trending(main_request(replica, 10))
+    Lists(replica).make(Query())
     assert replica.attributes.of_items.size
     assert signatures() == before
 

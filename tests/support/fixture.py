@@ -16,15 +16,14 @@ import msgspec
 import numpy as np
 
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.kinds import kind_of
-from bpr_stream.persist.migrations import newest_format
-from bpr_stream.recommend.rank import lists_of_ids
+from bpr_stream.lists.query import lists_of_ids
+from bpr_stream.lists.ranker import Ranker
+from bpr_stream.model.control import apply_ops
 from bpr_stream.records import ControlOp, Events, TopicOffsets
-from bpr_stream.state.control import apply_ops
+from bpr_stream.store.formats import newest_format
 from tests.support.kafka import ApacheKafka
 from tests.support.models import KINDS, main_request, stream
 from tests.support.processes import Deployment
-from tests.support.released import released_environment
 from tests.support.stored import CONSUMED_AT, Stored
 
 FOLDER = Path(__file__).parents[1] / "fixtures"
@@ -42,8 +41,8 @@ def path_of(version, name=""):
 def lists_of(state):
     """For each of USERS, the scores of their best items."""
     model = state.model
-    top = kind_of(state.settings).ranker(model).personal(model.user_ids.find(USERS), main_request(model, 10))
-    return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model.item_ids.texts)]
+    top = Ranker(model).personal(model.user_ids.find(USERS), main_request(model, 10)).top
+    return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model)]
 
 
 def restore(client, version, name=""):
@@ -107,8 +106,7 @@ def _small_models(url):
     return {"commands": _commands(made["mf"][0].client), "lists": {kind: lists for kind, (_, lists) in made.items()}}
 
 
-def _site(url, env, catalogue=()):
-    """With no catalogue, it uses only what the first release has."""
+def _site(url):
     users, items = stream(2400, users=150, items=120)
     with (
         ApacheKafka() as broker,
@@ -121,16 +119,14 @@ def _site(url, env, catalogue=()):
             for k, (user, item) in enumerate(zip(users, items[:2000], strict=False))
         )
         (history := Path(folder, "history.csv")).write_text("user,item,timestamp\n" + "".join(rows))
-        site.run("backfill", history, settings={"scale.shards": 2}, env=env)
-        if catalogue:
-            (products := Path(folder, "products.jsonl")).write_text("\n".join(map(json.dumps, catalogue)))
-            site.run("catalogue load", products, env=env)
-        service = site.start("run", env=env, settings=SITE_SETTINGS if catalogue else {})
-        if catalogue:
-            service.wait_for(lambda: site.status()["catalogue"]["items"] == len(catalogue))
-            site.run("experiment start", "trial", "--arm=model=1", "--arm=model:default=1")
+        site.run("backfill", history, settings={"scale.shards": 2})
+        (products := Path(folder, "products.jsonl")).write_text("\n".join(map(json.dumps, SITE_CATALOGUE)))
+        site.run("catalogue load", products)
+        service = site.start("run", settings=SITE_SETTINGS)
+        service.wait_for(lambda: site.status()["catalogue"]["items"] == len(SITE_CATALOGUE))
+        site.run("experiment start", "trial", "--arm=model=1", "--arm=model:default=1")
         site.produce([*({"user": u, "item": i} for u, i in zip(users[2000:], items[2000:], strict=True)), b"not JSON"])
-        status = lambda: json.loads(site.run("status", "--json", env=env).stdout)  # noqa: E731
+        status = lambda: json.loads(site.run("status", "--json").stdout)  # noqa: E731
         service.wait_for(lambda: status()["events"] == len(users))
         for command in (
             ("hide", "i0", "unmet"),
@@ -138,13 +134,13 @@ def _site(url, env, catalogue=()):
             ("merge", "u4", "--from=u6"),
             ("erase", "u2"),
         ):
-            site.run(*command, "--wait", env=env)
-        site.produce([{"user": "u5", "item": "i7", "event": "shown"}] * (2 if catalogue else 0))
+            site.run(*command, "--wait")
+        site.produce([{"user": "u5", "item": "i7", "event": "shown"}] * 2)
         site.produce([{"user": "u5", "item": "i1"}])  # so that a shard has a delta
         service.wait_for(lambda: status()["events"] == len(users) + 1)
         time.sleep(3)  # for the shards to exchange their trends
         assert service.stop() == 0
-        told = {user: json.loads(site.run("explain", user, "--json", env=env).stdout) for user in SITE_USERS}
+        told = {user: json.loads(site.run("explain", user, "--json").stdout) for user in SITE_USERS}
         return {"commands": _commands(site.redis), "status": status(), "explained": told}
 
 
@@ -152,8 +148,7 @@ def main():
     newest = newest_format()
     makers = {
         path_of(newest): _small_models,
-        path_of(newest, "-site"): lambda url: _site(url, {}, SITE_CATALOGUE),
-        path_of(1, "-site"): lambda url: _site(url, released_environment()),
+        path_of(newest, "-site"): _site,
     }
     for path, make in makers.items():
         if not path.exists():

@@ -3,9 +3,10 @@
 import numpy as np
 
 from bpr_stream import Recommender
-from bpr_stream.recommend.cross_shard import joint_ranker
-from bpr_stream.recommend.rank import Request, lists_of_ids
-from bpr_stream.state.table import Since, dump_parts
+from bpr_stream.lists.all_shards import AllShards
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.request import Request
+from bpr_stream.model.table import Since, dump_parts
 
 KINDS = ["context", "mf"]
 UNTIL_BLOCKS = 9000  # events of `stream`, after which the kind `context` has replayed some blocks
@@ -39,7 +40,6 @@ def main_request(model, n):
     return Request(n, model.settings.lists.main)
 
 
-def joint_trending(ranker, reports, n):
-    """The items and the scores of the main trending list over these shards' reports."""
-    joint = joint_ranker(ranker, reports)
-    return next(lists_of_ids(joint.trending(main_request(joint.model, n)), joint.model.item_ids.texts))
+def joint_lists(*models):
+    """The first model's lists, as one of these shards."""
+    return AllShards(dict(enumerate(map(Lists, models)))).first

@@ -4,17 +4,18 @@ import json
 
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.admin.experiments import read_outcomes
 from bpr_stream.events.mapper import Mapper
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.keys import Keys
 from bpr_stream.records import Record
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.connection import connect
+from bpr_stream.store.experiments import read_outcomes
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.stored_model import StoredModel
 from tests.faults.simulation.parts import Source
 
 NOW_MS = 1_790_000_000_000
@@ -93,7 +94,7 @@ class ListTrainer:
 
     def outcomes(self):
         self.save()
-        return read_outcomes(self.client, self.settings, "trial")
+        return read_outcomes(StoredModel(self.client, self.settings), "trial")
 
     def _catch_up(self):
         for _ in range(10_000):

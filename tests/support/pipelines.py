@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry
 from bpr_stream.events.control import as_message
 from bpr_stream.explain.history import account_of, history_of
 from bpr_stream.kafka.ranges import Ranges
-from bpr_stream.metrics import TrainerMetrics
 from bpr_stream.records import NO_ROW, ControlOp, PartitionEnd, Record, TopicOffsets
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.trainer.inputs import Topics, TrainerInputs
 from bpr_stream.services.trainer.pipeline import Pipeline
 from tests.support.stored import Stored

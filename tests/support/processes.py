@@ -15,8 +15,8 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from bpr_stream.persist.connection import connect
 from bpr_stream.settings import Settings
+from bpr_stream.store.connection import connect
 
 TIMEOUT_SECONDS = 180  # room for a cold compile on a busy machine
 

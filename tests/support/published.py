@@ -7,10 +7,10 @@ import numpy as np
 from prometheus_client import CollectorRegistry
 
 from bpr_stream.events.fields import ItemChecker
-from bpr_stream.metrics import ReaderMetrics
+from bpr_stream.model.control import update_items
 from bpr_stream.records import Events
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
-from bpr_stream.state.control import update_items
 
 
 def stock(stored, items, removed=()):

@@ -1,4 +1,4 @@
-"""Earlier releases, taken from the repository's history, for tests of upgrades."""
+"""The release of format 5, taken from the repository's history, for tests of upgrades."""
 
 import io
 import subprocess
@@ -7,17 +7,16 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-COMMIT = "4d04baf"  # the first
-FORMAT_5 = "0db5fe9"
+COMMIT = "0db5fe9"
 _ROOT = Path(__file__).parents[2]
 
 
-def released_environment(commit=COMMIT):
+def released_environment():
     """The variables under which `python -m bpr_stream` is that release."""
-    folder = _ROOT / ".cache" / f"release-{commit}"
+    folder = _ROOT / ".cache" / f"release-{COMMIT}"
     if not folder.exists():
-        archive = subprocess.run(["git", "archive", commit, "bpr_stream"], cwd=_ROOT, capture_output=True)
-        assert not archive.returncode, f"This clone lacks the commit {commit}. Run `git fetch --unshallow`."
+        archive = subprocess.run(["git", "archive", COMMIT, "bpr_stream"], cwd=_ROOT, capture_output=True)
+        assert not archive.returncode, f"This clone lacks the commit {COMMIT}. Run `git fetch --unshallow`."
         folder.parent.mkdir(exist_ok=True)
         unpacked = Path(tempfile.mkdtemp(dir=folder.parent))
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:

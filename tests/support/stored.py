@@ -5,19 +5,20 @@ import time
 import msgspec
 import numpy as np
 
-from bpr_stream.config.given import Given
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.codec import seal, unseal
-from bpr_stream.persist.connection import connect
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.model_settings import TRAIN, ModelSettings
-from bpr_stream.persist.model_writer import ModelWriter
+from bpr_stream.model.control import apply_ops
+from bpr_stream.model.table import Since, dump_parts
 from bpr_stream.records import ControlOp, Events, Impressions
 from bpr_stream.services.trainer.control import ControlApplier
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
-from bpr_stream.state.control import apply_ops
-from bpr_stream.state.table import Since, dump_parts
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.codec import seal, unseal
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import TRAIN, ModelSettings
+from bpr_stream.store.connection import connect
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.model_writer import ModelWriter
+from bpr_stream.store.stored_model import StoredModel
 
 CONSUMED_AT = 2_000_000_000
 
@@ -72,6 +73,15 @@ class Stored:
     def commit(self):
         self.state.commit(self.writer, time.time())
         self.writer.flush()
+
+    @property
+    def opened(self):
+        """The model as a command has it."""
+        return StoredModel(self.client, self.settings)
+
+    def load(self):
+        """A replica of what Redis holds now."""
+        return self.opened.load(self.keys.shard, [])
 
     def store_settings(self):
         """As a trainer does when it starts."""

@@ -1,12 +1,12 @@
 """Writes the list of one arm of the running experiment to the usual keys of the users who have that arm."""
 
 from bpr_stream.compiled.top import Top
-from bpr_stream.persist.lists import PublishedList
-from bpr_stream.recommend.query import Query, Source
+from bpr_stream.config.rules import MAIN
+from bpr_stream.lists.query import Query, Source
 from bpr_stream.records import Flags, Rows
-from bpr_stream.rules import MAIN
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.user_lists import UserLists
+from bpr_stream.store.lists import PublishedList
 
 
 class ArmLists(UserLists):
@@ -30,7 +30,7 @@ class ArmLists(UserLists):
     def _values(self, top: Top) -> list[PublishedList]:
         values = self._context.values(top, self._source.name)
         for value in values:
-            value.model = self._source.ranker.model.settings.model.name
+            value.model = self._source.model.settings.model.name
             value.experiment = self._source.experiment
             value.arm = self._source.arm
         return values

@@ -1,39 +1,38 @@
-"""What every kind of list needs: the model, its ranker, the way to Redis, and the gauges that describe the lists."""
+"""What every kind of list needs: the model, its `Lists`, the way to Redis, and the gauges that describe the lists."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from bpr_stream.compiled.top import Top
-from bpr_stream.kinds import kind_of
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.lists import ListStore, PublishedList
-from bpr_stream.persist.shard_exchange import FencedShardExchange
-from bpr_stream.recommend.lists import Lists
-from bpr_stream.recommend.query import SCORE_DECIMALS
-from bpr_stream.recommend.rank import Ranker, Request, lists_of_ids
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import SCORE_DECIMALS, lists_of_ids
+from bpr_stream.model.blend_schema import FEATURES, GATES
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import Table
+from bpr_stream.model.trend import HALF_LIVES
 from bpr_stream.records import NO_ROW, Flags, Records, Rows
-from bpr_stream.rules import Rules
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.erasure_guard import ErasureGuard
-from bpr_stream.services.reader.replica import Replica
 from bpr_stream.services.service import Clock, Timer
-from bpr_stream.state.blend_schema import FEATURES, GATES
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import Table
-from bpr_stream.state.trend import HALF_LIVES
+from bpr_stream.store.lists import ListStore, PublishedList
+from bpr_stream.store.replica import Replica
+from bpr_stream.store.shard_exchange import FencedShardExchange
 
 _REPORT_SECONDS = 2.0
 _COVERAGE_SECONDS = 3600
 
 
 class ListContext:
+    """What a reader's sets of lists share. It is made anew when the replica, the rules or the arms change."""
+
     def __init__(
         self,
         replica: Replica,
         store: ListStore,
         metrics: ReaderMetrics,
         clock: Clock,
-        challengers: Mapping[str, Ranker],
+        challengers: Mapping[str, Model],
     ) -> None:
         self.model = replica.model
         self.settings = replica.settings
@@ -41,17 +40,16 @@ class ListContext:
         self.store = store
         self.metrics = metrics
         self.clock = clock
-        self.ranker = kind_of(self.settings).ranker(self.model)
         self.gauges = ListGauges(self.model, metrics, clock)
         store.ownership.use_guard(None)  # that of an earlier replica must not take an alert in this one's place
         self.list_names = store.register(self.settings.lists.rules)
         self.guard = ErasureGuard(replica.erasures, self.keys, self.list_names)
         store.ownership.use_guard(self.guard)
-        is_sharded = self.settings.scale.shards > 1
-        self.exchange = (
-            FencedShardExchange(replica.checkpoints.client, self.keys, store.ownership) if is_sharded else None
-        )
-        self.lists = Lists(self.ranker, challengers, self.exchange)
+        self.exchange = None
+        if self.settings.scale.shards > 1:
+            ttl_seconds = self.settings.lists.ttl_seconds
+            self.exchange = FencedShardExchange(replica.checkpoints.client, self.keys, store.ownership, ttl_seconds)
+        self.lists = Lists(self.model, challengers, self.exchange)
         self.served_arms = self.lists.arms.sources()  # when they change, the reader makes a new context
 
     def in_part(self, users: Rows) -> Flags:
@@ -73,17 +71,16 @@ class ListContext:
         """Whether this shard answers for the list. An earlier model may have had more shards."""
         return value.shard % self.settings.scale.shards == self.keys.shard
 
-    def request(self, rules: Rules) -> Request:
-        return Request(rules.size, rules, self.clock.time())
-
     def values(self, top: Top, source: str) -> list[PublishedList]:
         name = self.settings.model.name
         now = round(self.clock.time(), 3)
-        lists = lists_of_ids(top, self.model.item_ids.texts, SCORE_DECIMALS)
+        lists = lists_of_ids(top, self.model, SCORE_DECIMALS)
         return [PublishedList(items, scores, source, name, now, self.keys.shard) for items, scores in lists]
 
 
 class ListGauges:
+    """Reports how much of the catalogue the lists cover, and the weights that they are ranked by."""
+
     def __init__(self, model: Model, metrics: ReaderMetrics, clock: Clock) -> None:
         self._model = model
         self._metrics = metrics

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bpr_stream.persist.keys import Keys
-from bpr_stream.services.reader.pending_erasures import PendingErasures
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.pending_erasures import PendingErasures
 
 
 class ErasureGuard:

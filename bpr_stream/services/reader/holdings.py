@@ -9,8 +9,8 @@ import numpy as np
 
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.model.table import Table
 from bpr_stream.records import NO_ROW, Flags, Floats, Rows
-from bpr_stream.state.table import Table
 
 UNKNOWN, FOUND = 0, 1  # in place of the version at which a list was ranked: not yet read from Redis, and read from it
 _COMMON_SHARE = 0.0125  # of the lists

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpr_stream.compiled.top import Top
+from bpr_stream.config.rules import Rules
+from bpr_stream.model.table import Table
 from bpr_stream.records import NO_ROW, Flags, Longs, Rows
-from bpr_stream.rules import Rules
 from bpr_stream.services.reader.allowance import Allowance
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
-from bpr_stream.state.table import Table
 
 _WRITTEN_ITEMS = 32  # at a time; few, as a click that comes meanwhile has to wait for them
 _CHOSEN_ITEMS = 256  # or this share of a large catalogue, as choosing looks at all of it
@@ -132,7 +132,7 @@ class SimilarLists(ItemLists):
         return self._model.clock, self._model.items.data["count"]
 
     def _has_plain_list(self, owners: Rows) -> Flags:
-        is_known: Flags = (self._model.items.data["count"][owners] > 0) | self._context.ranker.has_attributes(owners)
+        is_known: Flags = (self._model.items.data["count"][owners] > 0) | self._model.has_attributes(owners)
         return is_known
 
     def _write(self, owners: Rows, top: Top) -> None:

@@ -12,6 +12,7 @@ from bpr_stream.services.reader.arm_lists import ArmLists
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.sliced_lists import delete_slices
+from bpr_stream.store.key_scan import ScanPosition
 
 
 class Leftovers:
@@ -26,7 +27,7 @@ class Leftovers:
         self._item_starts = [keys.together(""), *(keys.similar("", name) for name in context.list_names)]
         trending = [name for name, rules in context.settings.lists.rules.items() if "trending" in rules.targets]
         self._gone_names = [name for name in context.list_names if name not in trending and not keys.part.number]
-        self._cursor = 0
+        self._position: ScanPosition | None = None
 
         described = repr((model_id, keys.part, sorted(self._sets), sorted(trending)))
         self._digest = hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
@@ -51,12 +52,12 @@ class Leftovers:
                 delete_slices(context, name, context.store.slices(name))
             self._gone_names.pop()
         prefix = f"{context.keys.prefix}:"
-        cursor, found = context.store.scan(self._cursor, prefix)
+        position, found = context.store.scan(self._position, prefix)
         context.store.delete_unless_replaced(self._unmaintained([prefix + each for each in found]), context.is_ours)
-        if not cursor:
+        if not position:
             context.store.ownership.mark_leftovers_removed(self._digest)
             self.ops = None
-        self._cursor = cursor
+        self._position = position
 
     def _unmaintained(self, keys: Sequence[str]) -> list[str]:
         unmaintained = []

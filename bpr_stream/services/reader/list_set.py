@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpr_stream.compiled.top import Top, new_top
-from bpr_stream.recommend.query import Kind, Query
+from bpr_stream.config.rules import Rules
+from bpr_stream.lists.query import Kind, Query
+from bpr_stream.model.ids import Ids
+from bpr_stream.model.table import Table
 from bpr_stream.records import NO_ROW, Flags, Longs, Rows
-from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.holdings import FOUND, UNKNOWN, Holdings
 from bpr_stream.services.reader.rule_watch import RuleWatch
-from bpr_stream.state.ids import Ids
-from bpr_stream.state.table import Table
 
 _READ_LISTS = 512
 _SEARCHED_PLACES = 2**20

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bpr_stream.persist.lists import ListStore
 from bpr_stream.services.reader.allowance import Allowance
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.rests import Rests
 from bpr_stream.services.reader.user_lists import UserLists
+from bpr_stream.store.key_scan import ScanPosition
+from bpr_stream.store.lists import ListStore
 
 _SWEPT_USERS = 32  # few, as a click that comes meanwhile has to wait for them
 _COMPARED_USERS = 128  # when few of them will be written
@@ -210,7 +211,7 @@ class ListDeletions:
         self._store = store
         self._ids = list[str]()
         self._unscanned = list(starts) if left_at >= max(1, published_clock) else []
-        self._cursor = 0
+        self._position: ScanPosition | None = None
         self.published_clock = published_clock  # all that left before it are without a list
 
     def __bool__(self) -> bool:
@@ -223,10 +224,10 @@ class ListDeletions:
 
     def work(self) -> None:
         if self._unscanned:
-            cursor, listed = self._store.scan(self._cursor, self._unscanned[0])
+            position, listed = self._store.scan(self._position, self._unscanned[0])
             self._delete(listed)
-            self._cursor = cursor
-            if not cursor:
+            self._position = position
+            if not position:
                 del self._unscanned[0]
         while self._ids:
             self._delete(self._ids[-_BATCH_IDS:])

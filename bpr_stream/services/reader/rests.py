@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from bpr_stream.model.table import Table
 from bpr_stream.records import Rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
-from bpr_stream.state.table import Table
 
 _BATCH_USERS = 128
 _CATCH_UP_SHARE = 0.25  # of the time, for the users whose impressions came before this reader started

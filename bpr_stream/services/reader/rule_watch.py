@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from bpr_stream.config.rules import Rules
 from bpr_stream.errors import RuleError
-from bpr_stream.recommend.conditions import check_rules, filters_of
-from bpr_stream.recommend.scopes import Scope
+from bpr_stream.lists.conditions import check_rules, filters_of
+from bpr_stream.lists.scopes import Scope
+from bpr_stream.model.table import Table
 from bpr_stream.records import Flags, Rows
-from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
-from bpr_stream.state.table import Table
 
 FOR_EVER = np.iinfo(np.uint32).max
 FIRST_VERSION = 2  # lists that were not ranked by this reader count as older
@@ -123,11 +123,12 @@ class RuleWatch:
         self.outdated_before = self.version
 
     def _scopes(self) -> list[Scope]:
-        ranker = self._context.ranker
+        """The list's own scope, and then that of each reservation."""
         fields = self._model.catalogue.fields
-        request = ranker.checked(self._context.request(self.rules))
-        narrower = (request.narrowed(*filters_of(each.where, fields, self.rules)) for each in self.rules.reserve)
-        return [ranker.scopes.get(each.filters, each.now) for each in (request, *narrower)]
+        own = filters_of(self.rules.where, fields, self.rules)
+        reserved = [own + filters_of(each.where, fields, self.rules) for each in self.rules.reserve]
+        now = self._context.clock.time()
+        return [self._context.lists.scopes.get(filters, now) for filters in (own, *reserved)]
 
     def _changed(self, scope: Scope, is_out: Table) -> Rows:
         is_out.grow(len(scope.allowed))

@@ -7,6 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
+from bpr_stream.config.rules import Rules
+from bpr_stream.model.batch import ControlEffects
+from bpr_stream.model.catalogue import CatalogueChange, changed_fields
+from bpr_stream.model.enrolment import NO_ARM
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.services.reader.arm_lists import ArmLists
 from bpr_stream.services.reader.context import ListContext
@@ -14,14 +18,11 @@ from bpr_stream.services.reader.item_lists import ItemLists, SimilarLists, Toget
 from bpr_stream.services.reader.leftovers import Leftovers
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.refresh import ListDeletions, Sweep, Upkeep
-from bpr_stream.services.reader.replica import FeedUpdate, Replica
 from bpr_stream.services.reader.sliced_lists import SlicedLists, delete_slices
 from bpr_stream.services.reader.trending_lists import TrendingLists
 from bpr_stream.services.reader.user_lists import UserLists
 from bpr_stream.services.reader.user_queue import UserQueue
-from bpr_stream.state.batch import ControlEffects
-from bpr_stream.state.catalogue import CatalogueChange, changed_fields
-from bpr_stream.state.enrolment import NO_ARM
+from bpr_stream.store.replica import FeedUpdate, Replica
 
 log = logging.getLogger(__name__)
 
@@ -256,18 +257,22 @@ def _list_sets(context: ListContext) -> tuple[list[UserLists], list[ItemLists], 
     every = list(context.settings.lists.rules.values())
     users = [UserLists(context, rules) for rules in every if "user" in rules.targets]
     users += [ArmLists(context, position, arm) for position, arm in context.served_arms.items()]
-    if context.keys.shard or context.keys.part.number:
+    if context.keys.part.number:
         return users, [], []
+    sliced = [SlicedLists(context, rules) for rules in every if _has_slices(rules)]
+    if context.keys.shard:
+        return users, [], sliced
     similar = [rules for rules in every if "similar" in rules.targets and settings.similar_cpu_share]
     of_items: list[ItemLists] = [
         SimilarLists(context, each, settings.similar_cpu_share / len(similar)) for each in similar
     ]
     if settings.together:
         of_items.append(TogetherLists(context, settings.main, _TOGETHER_CPU_SHARE))
-    sliced = []
     for rules in every:
-        if "trending" in rules.targets and (rules.match or rules.per):
-            sliced.append(SlicedLists(context, rules))
-        else:  # it may have had some under its earlier rules
+        if not _has_slices(rules):  # it may have had some under its earlier rules
             delete_slices(context, rules.name, context.store.slices(rules.name))
     return users, of_items, sliced
+
+
+def _has_slices(rules: Rules) -> bool:
+    return "trending" in rules.targets and bool(rules.match or rules.per)

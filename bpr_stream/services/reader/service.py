@@ -6,43 +6,34 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import cache
+from functools import partial
 
-import numpy as np
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.config.given import Given
-from bpr_stream.config.values import is_under, stored_values
-from bpr_stream.kinds import kind_of
-from bpr_stream.metrics import ReaderMetrics
-from bpr_stream.persist.checkpoint import Checkpoints, Head, SupersededError
-from bpr_stream.persist.connection import Client
-from bpr_stream.persist.feed import FeedBrokenError
-from bpr_stream.persist.keys import WHOLE, Keys, ReaderPart
-from bpr_stream.persist.lists import ListStore
-from bpr_stream.persist.manifest import LOST_SETTINGS, RESTORED, Manifest
-from bpr_stream.persist.model_settings import PUBLISH
-from bpr_stream.persist.ownership import NotPromotedError
-from bpr_stream.persist.promotion import Promotion, promoted_name, write_promotion
-from bpr_stream.persist.reader_parts import has_vacancy
-from bpr_stream.recommend.bestsellers import PopularRanker
-from bpr_stream.recommend.rank import Request
-from bpr_stream.recommend.together import together
-from bpr_stream.records import Events, ItemUpdate, Shard
-from bpr_stream.rules import Reservation, Rules, parse_where
-from bpr_stream.safe_text import printable
-from bpr_stream.services.reader.challengers import Challengers
+from bpr_stream.records import Shard
+from bpr_stream.services.challengers import Challengers
+from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.context import ListContext
-from bpr_stream.services.reader.replica import Replica
 from bpr_stream.services.reader.scheduler import ListScheduler
 from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, model_title
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.services.stored_shards import StoredShards
 from bpr_stream.services.supervisor import ShardSupervisor
+from bpr_stream.services.warm_up import compile_for_reader
 from bpr_stream.settings import Settings
-from bpr_stream.state.control import update_items
-from bpr_stream.state.facts import observe_all
+from bpr_stream.store.checkpoint import Checkpoints, Head, SupersededError
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import PUBLISH
+from bpr_stream.store.config.values import is_under, stored_values
+from bpr_stream.store.connection import Client
+from bpr_stream.store.follower import Follower, head_after_compiling
+from bpr_stream.store.keys import WHOLE, Keys, ReaderPart
+from bpr_stream.store.lists import ListStore
+from bpr_stream.store.ownership import NotPromotedError
+from bpr_stream.store.promotion import Promotion, promoted_name, write_promotion
+from bpr_stream.store.reader_parts import has_vacancy
+from bpr_stream.store.replica import Replica
+from bpr_stream.text.safe import printable
 
 log = logging.getLogger(__name__)
 
@@ -52,41 +43,6 @@ _CHALLENGED_WAIT_SECONDS = 0.02  # nothing wakes the reader for another model's 
 _SWITCH_SECONDS = 2.0  # after a promotion, a reader that was started for the new model has this long to take it
 _CHECK_SECONDS = 0.5
 _IDLE_CHECK_SECONDS = 3.0
-
-
-@cache
-def warm_up(kind_name: str, factors: int, has_rules: bool, has_baskets: bool, has_impressions: bool = False) -> None:
-    """Compile or load the reader's kernels on a toy model, so that no click has to wait for them."""
-    settings = Settings().replace(
-        {"model.kind": kind_name, "model.factors": factors, "lists.explore": int(has_impressions)}
-    )
-    kind = kind_of(settings)
-    users = np.zeros(1, np.int32)
-    model = kind.new_model(settings)
-    event = Events(
-        ["ann", "bob"], ["item", "other"], np.ones(2, np.float32), np.zeros(2, np.bool_), np.zeros(2, np.int64)
-    )
-    for batch in model.admit(replace(event, baskets=np.ones(2 * has_baskets, np.int64)), 0):
-        observe_all(model.facts, batch.events)
-    ranker = kind.ranker(model)
-    ranker.personal(users, Request(2, Rules()))  # runs out of candidates, and so searches every item too
-    ranker.trending(Request(1, Rules()))
-    PopularRanker(ranker).personal(users, Request(1, Rules()))
-    if has_impressions:
-        ranker.personal(users, Request(2, settings.lists.main))
-    if has_baskets:
-        together(ranker, users, Request(1, Rules()))
-    for _ in update_items(model, [ItemUpdate("item", {"tag": "a"})], {"tag": "tags"}):
-        if has_rules:
-            where = parse_where({"tag": "a"})
-            ranker.personal(users, Request(1, Rules(max_per=(("tag", 1),), reserve=(Reservation((1,), where),))))
-
-
-def _compile_for(settings: Settings) -> None:
-    has_rules = any(rules.needs_catalogue for rules in settings.lists.rules.values())
-    model = settings.model
-    lists = settings.lists
-    warm_up(model.kind, model.factors, has_rules, bool(lists.together), bool(lists.fatigues))
 
 
 def _check_promotion(settings: Settings, checkpoints: Checkpoints) -> None:
@@ -162,17 +118,23 @@ class ReaderLoop:
         self._check = Timer(clock, _CHECK_SECONDS)
         self._idle_check = Timer(clock, _IDLE_CHECK_SECONDS)
         self._checked = 0, (0, 0)  # the feed's sequence and the mark, at the last check
-        self._replica: Replica | None = None
+        self._model = Follower(Reader.NAME, partial(log.info, "%s"))
         self._scheduler: ListScheduler
-        self._challengers = Challengers(_compile_for, clock)
+        self._challengers = Challengers(compile_for_reader, clock)
         self._arms: object = None  # what the scheduler was made for
         self._published_id = ""  # of the last model that it loaded
-        self._broken = False
-        self.problem: str | None = "starting"
+
+    @property
+    def problem(self) -> str | None:
+        return self._model.problem
+
+    @property
+    def _replica(self) -> Replica | None:
+        return self._model.replica
 
     def work(self) -> float:
         self._follow_settings()
-        if self._replica is None or self._broken:
+        if not self._model.is_following:
             self._load()
         replica = self._replica
         if replica is None:
@@ -180,10 +142,10 @@ class ReaderLoop:
         wait_seconds = min(
             self._scheduler.idle_seconds(),
             self._next_check(replica).seconds_left,
-            _CHALLENGED_WAIT_SECONDS if self._challengers.rankers else _WAIT_SECONDS,
+            _CHALLENGED_WAIT_SECONDS if self._challengers.models else _WAIT_SECONDS,
         )
         self._publish_updates(replica, wait_seconds)
-        return min(wait_seconds, _RETRY_SECONDS) if self._broken else 0.0
+        return 0.0 if self._model.is_following else min(wait_seconds, _RETRY_SECONDS)
 
     def finish(self) -> None:
         if self._replica:
@@ -200,17 +162,15 @@ class ReaderLoop:
             raise NotPromotedError(f"The model {settings.model.name!r} is promoted now.")
         if self._replica and _digest_of_rules(settings) != _digest_of_rules(self._settings):
             self._replica.use_settings(settings)
-            _compile_for(self._replica.settings)
+            compile_for_reader(self._replica.settings)
             self._challengers.use_settings(settings)
             self._schedule(self._replica)
         self._settings = settings
 
     def _publish_updates(self, replica: Replica, wait_seconds: float) -> None:
         """The path of an event through the reader."""
-        with self._noting_a_broken_feed():
-            for entry in () if self._broken else replica.feed.read(wait_seconds):
-                update = replica.apply(entry)  # the facts, and the factors that came with them
-                self._scheduler.note(update)  # the event's user joins the queue
+        for update in self._model.read(wait_seconds):  # the facts, and the factors that came with them
+            self._scheduler.note(update)  # the event's user joins the queue
         self._follow_experiment(replica)
         scheduler = self._scheduler
         if self._next_check(replica).is_due:
@@ -228,11 +188,11 @@ class ReaderLoop:
             self._schedule(replica)
 
     def _present_arms(self, replica: Replica) -> object:
-        return replica.model.enrolment.running, set(self._challengers.rankers)
+        return replica.model.enrolment.running, set(self._challengers.models)
 
     def _schedule(self, replica: Replica) -> None:
         self._store.ownership.mark_rules(_digest_of_rules(replica.settings))
-        context = ListContext(replica, self._store, self._metrics, self._clock, self._challengers.rankers)
+        context = ListContext(replica, self._store, self._metrics, self._clock, self._challengers.models)
         self._scheduler, self._arms = ListScheduler(replica, context), self._present_arms(replica)
         if self._follower.version and _has_idle_fatigue(replica.settings):
             log.warning("`fatigue` needs events.impressions, so no item rests. Set it with `config apply`.")
@@ -241,8 +201,7 @@ class ReaderLoop:
             for position, arm in enumerate(plan.arms):
                 self._metrics.arm_blocked.labels(plan.name, arm.name).set(position not in context.served_arms)
                 if position not in context.served_arms and arm.kind == "list":
-                    name = printable(arm.name)  # an earlier version let any name in
-                    log.warning("The settings lack the arm %s, so its users get the main list.", name)
+                    log.warning("The settings lack the arm %s, so its users get the main list.", printable(arm.name))
 
     def _next_check(self, replica: Replica) -> Timer:
         sequence, mark = self._checked
@@ -250,58 +209,34 @@ class ReaderLoop:
         return self._idle_check if is_idle else self._check
 
     def _check_head(self, replica: Replica) -> None:
-        head = self._checkpoints.head()
-        with self._noting_a_broken_feed():
-            replica.feed.check(head)
+        self._model.check()
         self._mark(replica)
         self._checked = replica.feed.sequence, self._scheduler.published()
         self._check.restart()
         self._idle_check.restart()
 
-    @contextmanager
-    def _noting_a_broken_feed(self) -> Iterator[None]:
-        """The reader goes on with the replica that it has, until it can load a later checkpoint."""
-        try:
-            yield
-        except FeedBrokenError as error:
-            if not self._broken:
-                log.info("The reader loads the model again: %s.", error)
-            self._broken = True
-            self.problem = f"waiting for a checkpoint: {error}"
-
     def _load(self) -> None:
-        head = self._checkpoints.head()
+        """Until a later checkpoint can be loaded, the reader goes on with the replica that it has."""
         if not self._published_id:  # before the claim, while the reader before this one is still at work
             _check_promotion(self._settings, self._checkpoints)
-            if head.manifest:
-                _compile_for(head.manifest.for_reading(self._settings))
-                head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
+        head = head_after_compiling(self._checkpoints, self._settings, compile_for_reader)
         if head.manifest and not self._replica:  # a trainer stores its settings before any checkpoint
             self._follower.refresh(self._checkpoints.client, at_once=True)
             if self._follower.settings is not self._settings:
                 return
-        if head.manifest is None:
-            shard = f"shard {self._checkpoints.keys.shard} of the " * bool(self._checkpoints.keys.shard)
-            self._wait(f"Redis holds no {shard}model {self._settings.model.name!r} yet", "for a trainer")
-        elif head.manifest.is_restored:
-            self._wait(RESTORED, "for a trainer")
-        elif head.manifest.has_stored_settings and not self._follower.version:
-            self._wait(LOST_SETTINGS, "for a trainer, or for `config apply`")
-        elif not (self._replica and self._replica.feed.is_in_gap(head)):
+        if self._model.can_load(self._checkpoints, head, bool(self._follower.version)):
             with suppress(SupersededError):
-                self._replace_replica(head, head.manifest)
+                self._replace_replica(head)
 
-    def _replace_replica(self, head: Head, manifest: Manifest) -> None:
+    def _replace_replica(self, head: Head) -> None:
         if self._replica:  # two copies would take twice the memory, and no list is written while one loads
-            self._replica = None
+            self._model.replica = None
             del self._scheduler
-        replica = Replica(self._settings, self._checkpoints, head, manifest)
+        replica = Replica(self._settings, self._checkpoints, head)
         if not self._published_id:  # only now, so that a reader with nothing to publish displaces nobody
             self._claim()
         self._schedule(replica)
-        self._replica = replica
-        self._broken = False
-        self.problem = None
+        self._model.adopt(replica)
         for timer in self._check, self._idle_check:
             timer.expire()  # the mark may be ahead of this copy, and must come down before any list is written
         self._metrics.loads.inc()
@@ -319,11 +254,6 @@ class ReaderLoop:
         write_promotion(self._checkpoints.client, self._settings, Promotion(self._settings.model.name))
         _check_promotion(self._settings, self._checkpoints)
         self._store.ownership.claim()
-
-    def _wait(self, problem: str, for_what: str) -> None:
-        if self.problem != problem:
-            log.info("%s. The reader waits %s.", problem, for_what)
-        self.problem = problem
 
     def _mark(self, replica: Replica) -> None:
         self._store.ownership.mark_published(replica.model_id, *self._scheduler.published())

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpr_stream.compiled.top import Top
-from bpr_stream.recommend.conditions import Filter, any_of
-from bpr_stream.recommend.query import Query
+from bpr_stream.config.rules import Rules
+from bpr_stream.lists.conditions import Filter, any_of
+from bpr_stream.lists.query import Query
+from bpr_stream.lists.request import Ranking, stacked
+from bpr_stream.model.ids import Ids
 from bpr_stream.records import MAX_ID_BYTES, Flags, Rows
-from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
-from bpr_stream.state.ids import Ids
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,10 @@ _DELETED_KEYS = 2000
 
 
 class SlicedLists(ListSet):
-    """The owners are the slices, and a slice's id is its key. They are written in rounds while the model changes."""
+    """The trending lists of one list's slices, whose ids are their keys. They are written in rounds.
+
+    With several shards, every shard goes round to report its counts, and shard 0 writes the keys.
+    """
 
     BATCH = 8
     KIND = "trending"
@@ -39,6 +43,8 @@ class SlicedLists(ListSet):
         self._round_at = -math.inf
         self.is_stale = True
         self._has_warned = False
+        self._is_writer = not context.keys.shard
+        self._news_seen: object = None  # of the other shards
 
     def key(self, owner_id: str) -> str:
         return owner_id
@@ -49,13 +55,18 @@ class SlicedLists(ListSet):
             return math.inf
         if len(self._waiting):
             return 0.0 if self._new_count > 0 else self._allowed_at
-        return max(self._allowed_at, self._round_at + _ROUND_SECONDS) if self.is_stale else math.inf
+        may_be_stale = self.is_stale or self._context.exchange
+        return max(self._allowed_at, self._round_at + _ROUND_SECONDS) if may_be_stale else math.inf
 
     def work(self) -> None:
         clock = self._context.clock
         if (start := clock.monotonic()) < self.due_at:
             return
         if not len(self._waiting):
+            self._follow_other_shards()
+            if not self.is_stale:
+                self._round_at = start
+                return
             new = self._follow_catalogue()
             self._waiting, self._new_count = np.concatenate([new, np.setdiff1d(self.ids.used_rows(), new)]), len(new)
             self._round_at = start
@@ -73,14 +84,20 @@ class SlicedLists(ListSet):
 
     def _rank(self, query: Query) -> Top:
         keys = self.ids.at(np.asarray(query.owners).tolist())
-        queries = (query._replace(owners=(None,), filters=self._filters[key]) for key in keys)
-        tops = [self._context.lists.make(each).top for each in queries]
-        return Top(*map(np.concatenate, zip(*tops, strict=True)))
+        ranked = [self._context.lists.make(query._replace(owners=(None,), filters=self._filters[key])) for key in keys]
+        return stacked([Ranking(each.top, each.placements) for each in ranked]).top
 
     def _write(self, owners: Rows, top: Top) -> None:
         context = self._context
-        context.store.write(zip(self.ids.at(owners.tolist()), context.values(top, "trending"), itertools.repeat(None)))
-        context.metrics.published.inc(len(owners))
+        if self._is_writer:
+            keys = self.ids.at(owners.tolist())
+            context.store.write(zip(keys, context.values(top, "trending"), itertools.repeat(None)))
+            context.metrics.published.inc(len(owners))
+
+    def _follow_other_shards(self) -> None:
+        news = self._context.exchange.others_news() if self._context.exchange else None
+        self.is_stale |= news != self._news_seen
+        self._news_seen = news
 
     def _follow_catalogue(self) -> Rows:
         """Delete the lists of slices that no item is in any more. Returns the rows of new slices."""
@@ -93,8 +110,9 @@ class SlicedLists(ListSet):
         known = store.slices(name) if self._catalogue_seen is None else self._filters
         gone = [key for key in known if key not in filters]
         new = [key for key in filters if key not in self._filters]
-        delete_slices(self._context, name, gone)
-        store.note_slices(name, added=new)
+        if self._is_writer:
+            delete_slices(self._context, name, gone)
+            store.note_slices(name, added=new)
         self.forget(rows := self.ids.find([key for key in gone if key in self.ids]))
         self.ids.release(rows)
         self._filters = filters
@@ -126,7 +144,7 @@ class SlicedLists(ListSet):
     def _values_of(self, field: str | None) -> list[str]:
         if field is None:
             return []
-        column = self._context.ranker.scopes.columns.tags(field)
+        column = self._context.lists.scopes.columns.tags(field)
         counts = column.counts(np.flatnonzero(self._model.catalogue.flags).astype(np.int32))
         numbers = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), 2 * MAX_SLICES)]
         return [text for text in map(column.texts.__getitem__, numbers.tolist()) if len(text.encode()) <= MAX_ID_BYTES]

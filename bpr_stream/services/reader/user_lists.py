@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpr_stream.compiled.top import Top
-from bpr_stream.persist.lists import PublishedList
-from bpr_stream.recommend.cross_shard import history_part
+from bpr_stream.config.rules import Rules
+from bpr_stream.lists.shards import history_part
 from bpr_stream.records import NO_ROW, Flags, Rows
-from bpr_stream.rules import Rules
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.store.lists import PublishedList
 
 LISTED_ALIASES = 8  # a shared account may have thousands, and each would cost a write at every click
 _JOINING_TRIES = 3
@@ -120,7 +120,7 @@ class UserLists(ListSet):
             return
         row_of = {self.ids.texts[user]: user for user in users.tolist()}  # an erasure may take an id away meanwhile
         own = {user_id: history_part(model, user) for user_id, user in row_of.items()}
-        exchange.put_parts({each: own[each] for each in filter(context.keys.part.holds, own)}, self._ttl_seconds)
+        exchange.put_parts({each: own[each] for each in filter(context.keys.part.holds, own)})
         waiting = list(own)
         for _ in range(_JOINING_TRIES):
             rows = np.array([row_of[user_id] for user_id in waiting], np.int32)

@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
+from bpr_stream.model.table import Table
 from bpr_stream.records import Longs, Records, Rows
-from bpr_stream.state.table import Table
 
 # Each user with their first unpublished event: the clock after it, and its record's time (0 if unknown).
 WAITING = np.dtype([("user", np.int32), ("clock", np.int64), ("record_time_ms", np.int64)])

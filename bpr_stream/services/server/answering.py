@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bpr_stream.errors import BprError
-from bpr_stream.recommend.all_shards import AllShards
-from bpr_stream.recommend.query import Answer, Query
+from bpr_stream.lists.all_shards import AllShards
+from bpr_stream.lists.query import Answer, Query
 from bpr_stream.services.server.bodies import Recommend, Together
 from bpr_stream.services.server.copies import Copies
 

@@ -13,13 +13,13 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bpr_stream.errors import BprError
-from bpr_stream.metrics import RequestMetrics
-from bpr_stream.persist.lists import published
+from bpr_stream.services.metrics import RequestMetrics
 from bpr_stream.services.server.answering import Answering, NoModelError
 from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Recommend, Together
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.services.server.openapi import describe
 from bpr_stream.settings import Settings
+from bpr_stream.store.lists import published
 
 _OPEN_ROUTES = frozenset({"/healthz", "/readyz"})  # probes carry no token
 _encode = msgspec.json.Encoder().encode

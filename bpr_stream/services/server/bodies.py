@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from bpr_stream.events.values import to_id
-from bpr_stream.queries import MAX_QUERY_IDS, to_query
-from bpr_stream.recommend.query import Query
+from bpr_stream.lists.queries import MAX_QUERY_IDS, to_query
+from bpr_stream.lists.query import Query
 
 MAX_BODY_BYTES = 2**20
 BODY_SECONDS = 10
@@ -39,7 +39,7 @@ class Recommend(Struct, forbid_unknown_fields=True):
 
     def query(self, now: float) -> Query:
         user_id = None if self.user is None else to_id(self.user, "user")
-        return to_query([user_id], "user", self.list, self.n, self.where, now, self.items, self.among, self.exclude)
+        return to_query([user_id], "user", self.list, now, self.n, self.where, self.items, self.among, self.exclude)
 
 
 class Together(Struct, forbid_unknown_fields=True):
@@ -51,7 +51,7 @@ class Together(Struct, forbid_unknown_fields=True):
     where: _Where = None
 
     def query(self, now: float) -> Query:
-        return to_query([None], "together", self.list, self.n, self.where, now, self.items)
+        return to_query([None], "together", self.list, now, self.n, self.where, self.items)
 
 
 class Refusal(Struct):

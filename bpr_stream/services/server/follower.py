@@ -4,29 +4,28 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.config.given import Given
 from bpr_stream.errors import StoredModelError
-from bpr_stream.kinds import kind_of
-from bpr_stream.metrics import ServerMetrics
-from bpr_stream.persist.checkpoint import Checkpoints, SupersededError
-from bpr_stream.persist.connection import Client
-from bpr_stream.persist.feed import FeedBrokenError
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.manifest import LOST_SETTINGS, RESTORED
-from bpr_stream.persist.model_settings import SERVE
-from bpr_stream.recommend.rank import Ranker
+from bpr_stream.lists.make import Lists
 from bpr_stream.records import Shard
-from bpr_stream.services.reader.challengers import Challengers
-from bpr_stream.services.reader.replica import Replica
+from bpr_stream.services.challengers import Challengers
+from bpr_stream.services.metrics import ServerMetrics
 from bpr_stream.services.server.copies import Copies
-from bpr_stream.services.server.warm_up import compile_for, prepare_lists
 from bpr_stream.services.service import ActiveLoop, Service, Timer, model_title
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.services.stored_shards import StoredShards
 from bpr_stream.services.supervisor import ShardSupervisor
+from bpr_stream.services.warm_up import compile_for_server, prepare_scopes
+from bpr_stream.store.checkpoint import Checkpoints, SupersededError
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import SERVE
+from bpr_stream.store.connection import Client
+from bpr_stream.store.follower import Follower, head_after_compiling
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.replica import Replica
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,9 @@ _CHECK_SECONDS = 1.0
 _UNREADABLE_SECONDS = 2.0
 
 
-class Follower(Service):
+class ShardServer(Service):
+    """Keeps one shard's copy for the server. It takes no place from anyone, and so never stands by."""
+
     NAME = "server"
 
     def __init__(
@@ -60,26 +61,33 @@ class _FollowLoop:
         self._copies = copies
         self._shard = shard
         self._check = Timer(time, _CHECK_SECONDS)
-        self._replica: Replica | None = None
-        self._challengers = Challengers(compile_for, time, copies.lock)
-        self.problem: str | None = "starting"  # while there is one, the feed is not followed
+        self._model = Follower(ShardServer.NAME, partial(log.info, "%s"), copies.lock)
+        self._challengers = Challengers(compile_for_server, time, copies.lock)
+        self._damage: str | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._model.problem
 
     def work(self) -> float:
+        replica = self._model.replica
         try:
-            if self._replica:
-                self._follow_settings(self._replica)
-            if self.problem or not self._replica:
+            if replica:
+                self._follow_settings(replica)
+            if replica and self._model.is_following:
+                self._follow(replica)
+            else:
                 self._load()
-                return _WAIT_SECONDS if self.problem else 0.0
-            self._follow(self._replica)
-        except FeedBrokenError as error:
-            self._note(logging.INFO, f"The server loads the model again: {error}.")
+                return 0.0 if self._model.is_following else _WAIT_SECONDS
         except SupersededError:
             pass
         except StoredModelError as error:
             if not self._copies.shards:
                 raise
-            self._note(logging.WARNING, f"{error} The server answers from the copy that it has.")
+            if self._damage != str(error):
+                log.warning("%s The server answers from the copy that it has.", error)
+            self._damage = str(error)
+            self._model.reload("the stored one cannot be read")
             return _UNREADABLE_SECONDS
         return 0.0
 
@@ -87,13 +95,16 @@ class _FollowLoop:
         """There is nothing to save."""
 
     def _follow(self, replica: Replica) -> None:
-        self._read(replica, _WAIT_SECONDS if replica.model.enrolment.running else self._check.seconds_left)
+        for _ in self._model.read(_WAIT_SECONDS if replica.model.enrolment.running else self._check.seconds_left):
+            pass
+        self._metrics.events.set(replica.model.clock)
         self._challengers.follow(replica)
         if self._check.is_due:
-            if (name := self._follower.settings.model.name) != self._checkpoints.keys.model:
-                raise FeedBrokenError(f"{name!r} is promoted")
+            name = self._follower.settings.model.name
+            if name != self._checkpoints.keys.model:
+                self._model.reload(f"{name!r} is promoted")
             replica.erasures.refresh(self._copies.lock)
-            replica.feed.check(self._checkpoints.head())
+            self._model.check()
             self._check.restart()
 
     def _follow_settings(self, replica: Replica) -> None:
@@ -103,58 +114,38 @@ class _FollowLoop:
             with self._copies.lock:
                 replica.use_settings(settings)
             self._challengers.use_settings(settings)
-            self._copies.put(self._shard, self._ranker_of(replica), self._challengers.rankers)
+            self._copies.put(self._shard, self._lists_of(replica))
             self._settings = settings
 
-    def _ranker_of(self, replica: Replica) -> Ranker:
-        ranker = kind_of(replica.settings).ranker(replica.model)
-        prepare_lists(ranker, time.time())
-        return ranker
-
-    def _read(self, replica: Replica, wait_seconds: float) -> None:
-        for entry in replica.feed.read(wait_seconds):
-            replica.apply(entry, self._copies.lock)
-        self._metrics.events.set(replica.model.clock)
+    def _lists_of(self, replica: Replica) -> Lists:
+        lists = Lists(replica.model, self._challengers.models)
+        prepare_scopes(lists, time.time())
+        return lists
 
     def _load(self) -> None:
         """The old copy answers until the new one has caught up, so answers neither pause nor go back."""
         client = self._checkpoints.client
-        old = self._replica
+        old = self._model.replica
         self._checkpoints = Checkpoints(client, Keys(self._follower.settings, self._shard.number))
-        head = self._checkpoints.head()
+        head = head_after_compiling(self._checkpoints, self._follower.settings, compile_for_server)
         if head.manifest:
-            compile_for(head.manifest.for_reading(self._follower.settings))
-            head = self._checkpoints.head()  # compiling takes longer than a checkpoint stays
             self._follower.refresh(client, at_once=True)  # a trainer stores its settings before any checkpoint
+        else:
+            self._copies.put(self._shard, None)
         settings = self._follower.settings
         if settings.model.name != self._checkpoints.keys.model:
             return
-        if head.manifest is None:
-            title = model_title(settings.replace({"scale.shards": self._shard.of}), self._shard.number)
-            self._note(logging.INFO, f"Redis does not hold {title}. The server waits for a trainer.")
-            self._copies.put(self._shard, None, self._challengers.rankers)
+        if not self._model.can_load(self._checkpoints, head, bool(self._follower.version)):
             return
-        if head.manifest.is_restored:
-            self._note(logging.INFO, f"{RESTORED}. The server waits for a trainer.")
+        if head.manifest and head.manifest.shards != self._shard.of:  # the supervisor is about to notice
             return
-        if head.manifest.has_stored_settings and not self._follower.version:
-            self._note(logging.INFO, f"{LOST_SETTINGS}. The server waits for a trainer, or for `config apply`.")
-            return
-        if old and old.feed.is_in_gap(head):
-            return
-        if head.manifest.shards != self._shard.of:  # the supervisor is about to notice
-            return
-        replica = Replica(settings, self._checkpoints, head, head.manifest)
-        ranker = self._ranker_of(replica)
-        try:
-            while replica.feed.sequence < head.sequence:
-                self._read(replica, 0)
-            self.problem = None
-        except FeedBrokenError as error:
-            self._note(logging.INFO, f"The server waits for the next checkpoint: {error}.")
-        self._copies.put(self._shard, ranker, self._challengers.rankers)
-        self._replica = replica
+        replica = Replica(settings, self._checkpoints, head)
+        lists = self._lists_of(replica)
+        replica.catch_up(head)  # if the feed breaks off, the follower finds that too
+        self._copies.put(self._shard, lists)
+        self._model.adopt(replica)
         self._settings = settings
+        self._damage = None
         self._metrics.loads.inc()
         self._metrics.events.set(replica.model.clock)
         self._metrics.name_model(replica.settings)
@@ -162,28 +153,23 @@ class _FollowLoop:
             title = model_title(replica.settings, self._shard.number)
             log.info("Serving %s, from %s events.", title, f"{replica.model.clock:,}")
 
-    def _note(self, level: int, problem: str) -> None:
-        if problem != self.problem:
-            log.log(level, "%s", problem)
-        self.problem = problem
 
-
-class Followers(ShardSupervisor):
-    """One for each shard of the model in Redis."""
+class ShardServers(ShardSupervisor):
+    """Runs one `ShardServer` for each shard of the model in Redis."""
 
     def __init__(self, given: Given, client: Client, registry: CollectorRegistry) -> None:
         self.copies = Copies()
         follower = SettingsFollower(given, SERVE, time)
 
         @contextmanager
-        def make_service(shard: Shard) -> Iterator[Follower]:
+        def make_service(shard: Shard) -> Iterator[ShardServer]:
             metrics = ServerMetrics(registry, shard.number if shard.of > 1 else None)
             try:
-                yield Follower(follower, client, metrics, self.copies, shard)
+                yield ShardServer(follower, client, metrics, self.copies, shard)
             finally:
                 metrics.remove()
 
-        super().__init__(Follower.NAME, StoredShards(follower, client), make_service)
+        super().__init__(ShardServer.NAME, StoredShards(follower, client), make_service)
 
     @property
     def problem(self) -> str | None:

@@ -7,8 +7,8 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from bpr_stream.persist.lists import PublishedList
 from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Refusal
+from bpr_stream.store.lists import PublishedList
 
 _REFUSALS = {
     400: "The body is not JSON.",

@@ -7,11 +7,11 @@ from bpr_stream.errors import RegistryError
 from bpr_stream.events.item_mapper import ItemMapper, MappedItems
 from bpr_stream.events.items import uses_catalogue
 from bpr_stream.kafka.consumer import TopicReader, places_before
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.manifest import CatalogueMapping
 from bpr_stream.records import ItemUpdate, Record
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.store.manifest import CatalogueMapping
 
 log = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
-from bpr_stream.persist.erased import record_erasure
-from bpr_stream.persist.model_writer import ModelWriter
+from bpr_stream.model.batch import Batch, ControlEffects
+from bpr_stream.model.control import apply_ops
 from bpr_stream.records import ControlOp
 from bpr_stream.services.trainer.erasing import Erasing
 from bpr_stream.services.trainer.experiments import ExperimentCounter
 from bpr_stream.services.trainer.state import TrainerState
-from bpr_stream.state.batch import Batch, ControlEffects
-from bpr_stream.state.control import apply_ops
+from bpr_stream.store.erased import record_erasure
+from bpr_stream.store.model_writer import ModelWriter
 
 
 class ControlApplier:

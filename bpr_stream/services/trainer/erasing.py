@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from bpr_stream.events.erasures import as_inherited, is_inherited, is_later
+from bpr_stream.model.control import removal_of, rows_of_id, rows_of_person
 from bpr_stream.records import ControlOp
 from bpr_stream.services.trainer.state import TrainerState
-from bpr_stream.state.control import removal_of, rows_of_id, rows_of_person
 
 
 class Erasing:

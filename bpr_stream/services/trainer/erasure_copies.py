@@ -9,12 +9,12 @@ from bpr_stream.events.arrivals import Bound
 from bpr_stream.events.erasures import Erasures, is_later
 from bpr_stream.kafka.erasure_topics import ErasureTopics
 from bpr_stream.kafka.ranges import Ranges
-from bpr_stream.persist.erased import ErasureLog, read_bounds, write_bounds, write_erasures
-from bpr_stream.persist.model_writer import ModelWriter
 from bpr_stream.records import ControlOp, PartitionEnd, TopicOffsets
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.control import ControlApplier
 from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.store.erased import ErasureLog, count_erasures, read_bounds, write_bounds, write_erasures
+from bpr_stream.store.model_writer import ModelWriter
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class ErasureCopies:
         erasures = self._state.erasures
         if not self._has_begun:
             self._begin()
-        elif erasures.times_us and self._client.zcard(self._keys.erased) < len(erasures.times_us):
+        elif erasures.times_us and count_erasures(self._client, self._keys) < len(erasures.times_us):
             write_erasures(self._client, self._keys, erasures)
         recorded = self._log.read()
         due = erasures.missed(self._missed).times_us

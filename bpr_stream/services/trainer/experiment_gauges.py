@@ -9,10 +9,11 @@ import numpy as np
 
 from bpr_stream.experiments.cap import capped
 from bpr_stream.experiments.sequence import is_split_wrong, lifts, sums_of
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.plans import VALUE, Plan
+from bpr_stream.model.plans import VALUE, Plan
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.store.shard_exchange import drop_experiment_totals, share_experiment_totals
 
 _REPORT_SECONDS = 5.0
 
@@ -41,7 +42,7 @@ class ExperimentGauges:
         plan = self._state.model.enrolment.running
         if plan != self._shown:
             if self._is_sharded:
-                self._client.hdel(self._keys.experiment, str(self._keys.shard))
+                drop_experiment_totals(self._client, self._keys)
             self._clear()
             self._shown = plan
             self._report.expire()
@@ -62,8 +63,8 @@ class ExperimentGauges:
     def _exchange(self, own: _Totals) -> list[_Totals]:
         if not self._is_sharded:
             return [own]
-        self._client.hset(self._keys.experiment, str(self._keys.shard), msgspec.json.encode(own))
-        return [msgspec.json.decode(each, type=_Totals) for each in self._client.hvals(self._keys.experiment)]
+        shards = share_experiment_totals(self._client, self._keys, msgspec.json.encode(own))
+        return [msgspec.json.decode(each, type=_Totals) for each in shards]
 
     def _show(self, plan: Plan, shards: list[_Totals]) -> None:
         metrics = self._metrics

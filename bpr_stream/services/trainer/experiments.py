@@ -7,11 +7,11 @@ import numpy as np
 
 from bpr_stream.events.mapper import Mapped
 from bpr_stream.experiments.ledger import Acts, Ledgers
+from bpr_stream.model.batch import Batch
+from bpr_stream.model.control import ids_of_person
+from bpr_stream.model.enrolment import Joined
+from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, ControlOp, Payment, Rows
-from bpr_stream.state.batch import Batch
-from bpr_stream.state.control import ids_of_person
-from bpr_stream.state.enrolment import Joined
-from bpr_stream.state.model import Model
 
 _NO_ACTS = Acts((), np.empty(0, np.int64), np.empty(0, np.bool_), (), np.empty(0))
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bpr_stream.model.model import Model
+from bpr_stream.model.table import Since
 from bpr_stream.records import Arrays, Records
 from bpr_stream.services.service import Clock, Timer
-from bpr_stream.state.model import Model
-from bpr_stream.state.table import Since
 
 _BYTES_PER_SECOND = 1_000_000
 _SHARED_BYTES_PER_SECOND = 40_000  # for each shared table: the network about once a second

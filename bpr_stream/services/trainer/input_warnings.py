@@ -9,11 +9,11 @@ from bpr_stream.events.mapper import Mapped
 from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.surges import SurgeDetector
 from bpr_stream.events.times import implausible_times_warning
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.connection import REDIS_ERRORS
-from bpr_stream.persist.shards import manifests_of_shards, split_share, split_warning
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.store.connection import REDIS_ERRORS
+from bpr_stream.store.shards import manifests_of_shards, split_share, split_warning
 
 log = logging.getLogger(__name__)
 

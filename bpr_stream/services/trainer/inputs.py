@@ -10,13 +10,13 @@ from bpr_stream.events.item_mapper import MappedItems
 from bpr_stream.events.mapper import Mapped, Mapper
 from bpr_stream.kafka.consumer import TopicReader, places_before
 from bpr_stream.kafka.erasure_topics import ErasureTopics
-from bpr_stream.metrics import TrainerMetrics
+from bpr_stream.model.control import is_merged
 from bpr_stream.records import ControlOp, Record, TopicOffsets
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.catalogue_input import CatalogueInput
 from bpr_stream.services.trainer.input_warnings import IgnoringWatch, RejectionWatch, SurgeWatch, WeightWatch
 from bpr_stream.services.trainer.state import TrainerState
-from bpr_stream.state.control import is_merged
 
 log = logging.getLogger(__name__)
 

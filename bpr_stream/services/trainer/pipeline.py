@@ -11,12 +11,10 @@ from bpr_stream.errors import RejectedError
 from bpr_stream.events.control import read_control_ops
 from bpr_stream.events.mapper import Mapped
 from bpr_stream.events.periods import IgnoredPeriods
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.connection import REDIS_ERRORS
-from bpr_stream.persist.lists import ListStore
-from bpr_stream.persist.model_writer import ModelWriter
-from bpr_stream.persist.ownership import RewoundError
+from bpr_stream.model.batch import Batch
+from bpr_stream.model.control import update_items
 from bpr_stream.records import Longs, Record
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.services.trainer.control import ControlApplier
 from bpr_stream.services.trainer.erasure_copies import ErasureCopies
@@ -26,8 +24,10 @@ from bpr_stream.services.trainer.inputs import TrainerInputs
 from bpr_stream.services.trainer.scoreboard import Scoreboard
 from bpr_stream.services.trainer.slices import in_order
 from bpr_stream.services.trainer.state import TrainerState
-from bpr_stream.state.batch import Batch
-from bpr_stream.state.control import update_items
+from bpr_stream.store.connection import REDIS_ERRORS
+from bpr_stream.store.lists import ListStore
+from bpr_stream.store.model_writer import ModelWriter
+from bpr_stream.store.ownership import RewoundError
 
 _SLICE_WORK = 2**23  # events x steps x factors in one call of a kernel: well under a second
 _HEARTBEAT_SECONDS = 1.0

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bpr_stream.kafka.consumer import TopicReader
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.ownership import SILENCE_SECONDS, is_vacant
 from bpr_stream.services.service import Clock, ModelGoneError, Timer
 from bpr_stream.services.settings_follower import SettingsFollower
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.connection import server_time_us
+from bpr_stream.store.ownership import SILENCE_SECONDS, is_vacant
 
 
 class Takeover(NamedTuple):
@@ -44,11 +45,9 @@ class Recovery:
         self.takeover = Takeover(0, "", "")  # this trainer's latest
 
     def note_takeover(self) -> None:
-        seconds, microseconds = self._checkpoints.client.time()
-        self.takeover = Takeover(
-            seconds * 10**6 + microseconds, self._follower.record_id, self._checkpoints.keys.private
-        )
-        self._follower.is_dropped = False
+        time_us = server_time_us(self._checkpoints.client)
+        self.takeover = Takeover(time_us, self._follower.record_id, self._checkpoints.keys.private)
+        self._follower.note_model()
         self._has_seen_model = True
 
     def check_before_takeover(self, open_events: Callable[[], TopicReader]) -> None:
@@ -58,7 +57,7 @@ class Recovery:
         if self._checkpoints.head().manifest:
             self._has_seen_model = True
             self._patience = None
-            self._follower.is_dropped = False
+            self._follower.note_model()
             return
         self._follower.refresh(client, at_once=True)
         self._refuse_if_dropped()

@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 
 from bpr_stream.compiled.jit import kernel
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.connection import REDIS_ERRORS
-from bpr_stream.persist.lists import ListStore, PublishedList
+from bpr_stream.model.history import FLAG_BITS, HistoryView, excludes, has_old_dislike, span
+from bpr_stream.model.model import Model
 from bpr_stream.records import Flags, Longs, Records
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.settings import Settings
-from bpr_stream.state.history import FLAG_BITS, HistoryView, excludes, has_old_dislike, span
-from bpr_stream.state.model import Model
+from bpr_stream.store.connection import REDIS_ERRORS
+from bpr_stream.store.lists import ListStore, PublishedList
 
 _TOP_ITEMS = 10
 _LIVE_SECONDS = 2  # an older record is backlog: the lists of its time are gone

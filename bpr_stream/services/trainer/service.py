@@ -4,27 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from itertools import chain
 
-import numpy as np
-
-from bpr_stream.config.values import is_under, stored_values
-from bpr_stream.engine import Engine
 from bpr_stream.errors import GapError
 from bpr_stream.events.mapper import Mapper
-from bpr_stream.kinds import kind_of
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.connection import Client
-from bpr_stream.persist.erased import write_erasures
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.manifest import TrainedWith
-from bpr_stream.persist.model_settings import PUBLISH, TRAIN
-from bpr_stream.persist.model_writer import ModelWriter
-from bpr_stream.persist.ownership import SILENCE_SECONDS, DisplacedError, RewoundError, is_vacant
-from bpr_stream.persist.shards import refuse_half_a_model
-from bpr_stream.records import Events, ItemUpdate, Shard
+from bpr_stream.learn.kinds import learner_of
+from bpr_stream.records import Shard
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import ActiveLoop, Clock, Service, Timer, model_title
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.services.trainer.experiment_gauges import ExperimentGauges
@@ -33,8 +18,19 @@ from bpr_stream.services.trainer.inputs import SAVING_RECORDS, Topics, TrainerIn
 from bpr_stream.services.trainer.pipeline import Pipeline
 from bpr_stream.services.trainer.recovery import Recovery
 from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.services.warm_up import compile_for_trainer
 from bpr_stream.settings import Settings
-from bpr_stream.state.control import update_items
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import PUBLISH, TRAIN
+from bpr_stream.store.config.values import is_under, stored_values
+from bpr_stream.store.connection import Client
+from bpr_stream.store.erased import write_erasures
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.manifest import TrainedWith
+from bpr_stream.store.model_writer import ModelWriter
+from bpr_stream.store.ownership import SILENCE_SECONDS, DisplacedError, RewoundError, is_vacant
+from bpr_stream.store.shards import refuse_half_a_model
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +38,6 @@ _HEARTBEAT_SECONDS = 3.0
 _PAGE_CHECK_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
 _DOUBT_SECONDS = 4.0  # time enough for any other service to come back to Redis, and to tell it of a drop again
-_TOY_EVENTS = 200
 _GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a reader that is loading it
 _LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
 _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
@@ -60,22 +55,7 @@ _HURRIED_BYTES_PER_SECOND = 4 * 10**6
 def warm_up(settings: Settings) -> None:
     """Meet a bad path or registry address, and compile the kernels, before anyone waits for this trainer."""
     Mapper(settings)
-    baskets = ["basket"] * 2 if settings.lists.together else None
-    Engine(settings.replace({"events.weights": {}})).learn(["user"] * 2, ["item", "other"], baskets=baskets)
-    _warm_up_later_kernels(settings.model.kind, settings.model.factors)
-
-
-@cache
-def _warm_up_later_kernels(kind_name: str, factors: int) -> None:
-    """Those that run only once there is a catalogue, or once histories are long."""
-    settings = Settings().replace({"model.kind": kind_name, "model.factors": factors})
-    kind = kind_of(settings)
-    ids = list(map(str, range(_TOY_EVENTS)))
-    learner = kind.learner(model := kind.new_model(settings))
-    events = Events(ids, ids, np.ones(len(ids), np.float32), np.zeros(len(ids), np.bool_), np.zeros(len(ids), np.int64))
-    for batch in chain(update_items(model, [ItemUpdate("0", {"tag": "a"})], {"tag": "tags"}), model.admit(events, 0)):
-        learner.learn(batch)
-    learner.warm_up()
+    compile_for_trainer(settings, learner_of)
 
 
 def _what_is_learned(settings: Settings) -> object:
@@ -98,13 +78,16 @@ class Trainer(Service):
         clock: Clock = time,
         shard: Shard = Shard(),  # noqa: B008
     ) -> None:
-        follower = SettingsFollower(settings, TRAIN, clock) if isinstance(settings, Settings) else settings
+        if isinstance(settings, SettingsFollower):
+            follower = settings
+        else:
+            follower = SettingsFollower(Given.of(settings).for_model(settings.model.name), TRAIN, clock)
         super().__init__(follower, Checkpoints(client, Keys(follower.settings, shard.number)), metrics, clock)
         self._open_topics = open_topics
         self._trainer_metrics = metrics
         self._shard = shard
         self._settings = follower.settings  # those that the loop was last compared with
-        self._recovery: Recovery | None = None
+        self._recovery = Recovery(self._checkpoints, follower, clock)
         metrics.name_model(follower.settings)
 
     def _has_vacancy(self) -> bool:
@@ -127,13 +110,9 @@ class Trainer(Service):
         self._settings = settings
 
     def _check_model(self) -> None:
-        if not self._recovery:  # only now is the model's name settled
-            self._checkpoints = Checkpoints(self._client, Keys(self._settings, self._shard.number))
-            self._recovery = Recovery(self._checkpoints, self._follower, self._clock)
         self._recovery.check_before_takeover(lambda: self._open_topics(self._settings).events)
 
     def _take_over(self) -> ActiveLoop:
-        assert self._recovery
         self._follower.refresh(self._client, at_once=True)
         self._settings = self._follower.settings
         # Explicit, so that a model which has appeared meanwhile with another count is refused.
@@ -287,10 +266,10 @@ class TrainerLoop:
         """Make the next checkpoint a snapshot in the emptied Redis. Returns False while Kafka cannot be asked."""
         client = self._state.checkpoints.client
         keys = self._state.checkpoints.keys
-        owner, manifest = client.hmget(keys.head, "owner", "manifest")
-        if manifest:
+        owner, has_manifest = self._state.checkpoints.remains()
+        if has_manifest:
             raise RewoundError
-        if owner and not self._writer.has_had(owner.decode()):
+        if owner and not self._writer.has_had(owner):
             raise DisplacedError
         is_latest = self._recovery.is_latest_trainer(self._events)
         if is_latest is None:
@@ -302,7 +281,7 @@ class TrainerLoop:
         )
         write_erasures(client, keys, self._state.erasures)
         self._writer.start_afresh()
-        self._writer.claim((owner or b"").decode(), only_if_new=True)
+        self._writer.claim(owner, only_if_new=True)
         self._writer.resume(self._state.checkpoints.head())
         self._state.begin_checkpoint(self._writer, may_purge=True)
         self._must_save_first = True

@@ -11,9 +11,9 @@ import numpy as np
 
 from bpr_stream.events.mapper import Mapped
 from bpr_stream.events.merges import Merges
+from bpr_stream.model.control import is_merged
+from bpr_stream.model.model import Model
 from bpr_stream.records import ControlOp, Impressions, Payment
-from bpr_stream.state.control import is_merged
-from bpr_stream.state.model import Model
 
 
 class Slice(NamedTuple):

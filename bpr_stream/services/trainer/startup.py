@@ -11,25 +11,27 @@ from functools import partial
 from confluent_kafka import KafkaException
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.config.given import Given
+from bpr_stream.background import in_background
 from bpr_stream.errors import GapError, ServerError, UnreachableError
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.election import Election
 from bpr_stream.kafka.gaps import is_recreated, resume
-from bpr_stream.metrics import TrainerMetrics
-from bpr_stream.persist.connection import REDIS_ERRORS, Client
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.manifest import Manifest, NewerFormatError
-from bpr_stream.persist.model_settings import TRAIN, ModelSettings
-from bpr_stream.persist.ownership import is_vacant
 from bpr_stream.records import Shard
+from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Worker
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.services.supervisor import ShardSupervisor
 from bpr_stream.services.trainer.service import Trainer, warm_up
 from bpr_stream.services.trainer.topics import TopicOpener
 from bpr_stream.settings import Settings
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import TRAIN, ModelSettings
+from bpr_stream.store.connection import REDIS_ERRORS, Client
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.manifest import Manifest
+from bpr_stream.store.model_index import complete_index
+from bpr_stream.store.ownership import is_vacant
 
 _HANDOVER_SECONDS = 3
 
@@ -38,13 +40,12 @@ _HANDOVER_SECONDS = 3
 def trainers(given: Given, client: Client, registry: CollectorRegistry, accept_gap: bool) -> Iterator[Worker]:
     model = ModelSettings(client, given)
     follower = SettingsFollower(model.given.for_model(model.name), TRAIN, time)
-    settings = follower.settings
-    with suppress(NewerFormatError):  # the trainer reports it, and stands by
-        manifest = model.checkpoints.head().manifest
-        follower.rehearse(client)
-        settings = manifest.for_training(follower.settings) if manifest else follower.settings
-        Mapper(settings)  # it refuses a bad address of a registry
-        _check_kafka(settings, client, manifest, accept_gap)
+    manifest = model.checkpoints.head().manifest
+    follower.rehearse(client)
+    settings = manifest.for_training(follower.settings) if manifest else follower.settings
+    Mapper(settings)  # it refuses a bad address of a registry
+    _check_kafka(settings, client, manifest, accept_gap)
+    in_background(partial(complete_index, client, settings))  # if that fails, the commands scan for the models
     make_service = partial(_make_service, follower, client, registry, accept_gap)
     if settings.scale.shards == 1:
         with make_service(Shard()) as trainer:
@@ -69,7 +70,7 @@ class _FollowingElection:
         self.problem = self._election.problem
         # A shard's trainer does it too, and reports any error. The first time stores, so it waits for the election.
         if not shards and (self._follower.is_started or not self.problem):
-            with suppress(NewerFormatError, *REDIS_ERRORS):
+            with suppress(*REDIS_ERRORS):
                 self._follower.refresh(self._client)
         self._election.use_topics(self._follower.settings.kafka.topics)
         return shards

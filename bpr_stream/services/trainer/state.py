@@ -5,57 +5,48 @@ import secrets
 from collections.abc import Callable
 
 from bpr_stream.errors import RejectedError
-from bpr_stream.events.duplicates import RecentMessages
-from bpr_stream.events.erasures import Erasures
-from bpr_stream.events.merges import Merges
-from bpr_stream.events.overlap import Overlap
-from bpr_stream.events.shows import Shows
-from bpr_stream.experiments.ledger import Ledgers
-from bpr_stream.kinds import kind_of
-from bpr_stream.persist.checkpoint import Checkpoints, Sections
-from bpr_stream.persist.cutting import LayerCutter
-from bpr_stream.persist.dead_letters import DeadLetters
-from bpr_stream.persist.erased import read_erasures
-from bpr_stream.persist.manifest import FACTORS, FACTS, LEARNER, Counts, Manifest, stored_settings
-from bpr_stream.persist.migrations import newest_format
-from bpr_stream.persist.model_writer import ModelWriter
-from bpr_stream.persist.shards import extend_user_sample
+from bpr_stream.learn.kinds import learner_of
+from bpr_stream.model.batch import Batch
+from bpr_stream.model.model import Model
 from bpr_stream.records import Record
 from bpr_stream.settings import Settings
-from bpr_stream.state.batch import Batch
-from bpr_stream.state.table import Part
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.cutting import LayerCutter
+from bpr_stream.store.dead_letters import DeadLetters
+from bpr_stream.store.erased import read_erasures
+from bpr_stream.store.formats import is_newest, newest_format
+from bpr_stream.store.layers import sections_of
+from bpr_stream.store.manifest import Counts, Manifest, stored_settings
+from bpr_stream.store.model_writer import ModelWriter
+from bpr_stream.store.shards import extend_user_sample
+from bpr_stream.store.trainer_parts import TrainerParts
 
 _TURN_GROWTH = 3
 
 
 class TrainerState:
+    """All that a trainer holds of one shard, and the checkpoint that it is writing."""
+
     def __init__(self, settings: Settings, checkpoints: Checkpoints, manifest: Manifest | None) -> None:
         """Continue the manifest's model, or start a new one."""
         self.settings = manifest.for_training(settings) if manifest else settings
         self.checkpoints = checkpoints
-        kind = kind_of(self.settings)
-        self.model = kind.new_model(self.settings)
-        self.learner = kind.learner(self.model)
-        self.overlap = Overlap()
-        self.erasures = Erasures()
-        self.ledgers = Ledgers()
-        own: dict[str, Part] = {"overlap": self.overlap, "erasures": self.erasures, "ledgers": self.ledgers}
-        self.recent_messages = RecentMessages()
-        own["recent_messages"] = self.recent_messages
-        self.merges = Merges(self.model, self.erasures)
-        self.shows = Shows()
-        own |= {"merges": self.merges, "shows": self.shows}
-        self._sections: Sections = {
-            FACTS: self.model.fact_parts,
-            FACTORS: self.model.factor_parts,
-            LEARNER: self.learner.parts | own,
-        }
+        self.model = Model(self.settings)
+        self.learner = learner_of(self.model)
+        own = TrainerParts.empty(self.model)
+        self.overlap = own.overlap
+        self.erasures = own.erasures
+        self.ledgers = own.ledgers
+        self.recent_messages = own.recent_messages
+        self.merges = own.merges
+        self.shows = own.shows
+        self._sections = sections_of(self.model, self.learner.parts | own._asdict())
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
         self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
         self.holds_erased = self.manifest.settled_ops < self.manifest.counts.ops  # in old layers or the feed
         self._cutter: LayerCutter | None = None
         self._purged_ops: int | None = None  # if the checkpoint on its way purges: the control messages before it
-        checkpoints.load(self.manifest.format, self.manifest.layers, self._sections)
+        checkpoints.load(self.manifest, self._sections)
         self.ledgers.follow(self.model.enrolment.plans)  # a model that was saved from Python has no ledgers
         self.overlap.ends = self.manifest.ends_after_backfill
         if manifest:
@@ -66,7 +57,7 @@ class TrainerState:
     @property
     def is_stored(self) -> bool:
         """Whether Redis holds this model under its present settings and format. If not, a snapshot comes next."""
-        return self.manifest.format == newest_format() and self.manifest.settings == stored_settings(self.settings)
+        return is_newest(self.manifest.format) and self.manifest.settings == stored_settings(self.settings)
 
     def learn(self, batch: Batch) -> None:
         self.learner.learn(batch)
@@ -109,7 +100,7 @@ class TrainerState:
     ) -> None:
         """Write the next pages. The last page and the move of the head are left in the writer's outbox.
 
-        Turns grow if the model changes about as fast as it is saved, so that every checkpoint ends.
+        If rows change about as fast as they are saved, each call writes more pages, so that every checkpoint ends.
         """
         assert self._cutter
         enough_bytes = self._cutter.cut_bytes + least_bytes * _TURN_GROWTH**self._cutter.slow_passes

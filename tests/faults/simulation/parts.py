@@ -5,11 +5,12 @@ from functools import partial
 
 import redis
 
-from bpr_stream.admin.promote import promote
+from bpr_stream.commands.promote import promote_model
 from bpr_stream.errors import StoredModelError
-from bpr_stream.persist.keys import Keys
-from bpr_stream.persist.promotion import promoted_name
 from bpr_stream.records import TopicOffsets
+from bpr_stream.store.keys import Keys
+from bpr_stream.store.promotion import promoted_name
+from bpr_stream.store.stored_model import StoredModel
 
 _REDIS_TIME = "redis.call('TIME')[1]"
 
@@ -106,5 +107,5 @@ class Operator:
         with suppress(StoredModelError, redis.RedisError):
             if name and not name == world.promoted == promoted_name(self._client, Keys(self._settings)):
                 world.promoted, failovers = None, world.injected["rewind"]
-                promote(self._client, self._settings.replace({"model.name": name}), wait_seconds=0)
+                promote_model(StoredModel(self._client, self._settings).named(name), wait_seconds=0)
                 world.promoted = name if failovers == world.injected["rewind"] else None

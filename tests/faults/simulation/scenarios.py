@@ -5,8 +5,8 @@ import random
 import re
 from typing import NamedTuple
 
+from bpr_stream.model.enrolment import NOTICE_MS
 from bpr_stream.records import Record
-from bpr_stream.state.enrolment import NOTICE_MS
 
 ITEMS = [f"i{number}" for number in range(14)]
 LIST_SIZE = len(ITEMS) - 1  # room for all that a user has not had; by default a trending list would be longer

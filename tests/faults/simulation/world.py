@@ -13,24 +13,25 @@ from unittest import mock
 import redis
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.config.given import Given
-from bpr_stream.config.values import stored_values
 from bpr_stream.explain.history import history_of
-from bpr_stream.metrics import ReaderMetrics, TrainerMetrics
-from bpr_stream.persist.checkpoint import Checkpoints
-from bpr_stream.persist.keys import WHOLE, Keys, ReaderPart
-from bpr_stream.persist.model_settings import ModelSettings
-from bpr_stream.persist.models import drop_shard, stored_shards
-from bpr_stream.persist.ownership import SILENCE_SECONDS
-from bpr_stream.persist.promotion import promoted_name
-from bpr_stream.persist.settings_store import SettingsStore
-from bpr_stream.persist.shards import summed_counts
 from bpr_stream.records import Shard
+from bpr_stream.services.metrics import ReaderMetrics, TrainerMetrics
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.services.trainer.inputs import Topics
 from bpr_stream.services.trainer.service import Trainer
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
+from bpr_stream.store.checkpoint import Checkpoints
+from bpr_stream.store.config.given import Given
+from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.settings_store import SettingsStore
+from bpr_stream.store.config.values import stored_values
+from bpr_stream.store.keys import WHOLE, Keys, ReaderPart
+from bpr_stream.store.model_index import private_keys
+from bpr_stream.store.models import drop_shard
+from bpr_stream.store.ownership import SILENCE_SECONDS
+from bpr_stream.store.promotion import promoted_name
+from bpr_stream.store.shards import summed_counts
 from tests.faults.simulation.parts import Client, Clock, Operator, Source
 from tests.faults.simulation.scenarios import ERASED, EVENTS, EVENTS_PER_ROUND, ITEMS, LIST_SIZE, of_shard
 from tests.support.search import keys_holding
@@ -42,8 +43,8 @@ _STEP_SECONDS = 0.1
 _STORMY_ROUNDS = 16  # more than the records need, so that some faults meet an idle topic
 _CALM_ROUNDS = 12  # time for a standby to take over, learn the whole log and tidy up
 _SMALL_TURNS = {  # a snapshot then takes several turns and passes
-    "bpr_stream.persist.cutting.PAGE_BYTES": 8000,
-    "bpr_stream.persist.model_writer._DELETED_PAGES": 8,
+    "bpr_stream.store.cutting.PAGE_BYTES": 8000,
+    "bpr_stream.store.model_writer._DELETED_PAGES": 8,
     "bpr_stream.services.trainer.service._TURN_BYTES": 20_000,
     "bpr_stream.services.trainer.service._TURN_BYTES_PER_RECORD": 0,
 }
@@ -172,7 +173,7 @@ class World:
             self.clock.now += 2
             self.round()
         settings = self.settings.replace({"model.name": _DROPPED})
-        keys = stored_shards(self.server, settings).get(_DROPPED, {}).get(0, [])
+        keys = private_keys(self.server, settings).get(_DROPPED, {}).get(0, [])
         assert drop_shard(Client(self.server, self.clock, lambda send: send()), Keys(settings), keys)
         store = SettingsStore(self.server, settings)
         self._is_dropped = bool(keys or store.read())  # after a flush there may be nothing to drop
@@ -254,7 +255,7 @@ class World:
         if not self.injected["rewind"] and not (self.injected["flush"] and any(map(self.injected.get, _LOSING_COPIES))):
             learned = [offset for offset in self._most_read.values() if offset]
             assert len(learned) <= len(self.shards), "A model was lost, although its trainer held it"
-            assert not (self._is_dropped and _DROPPED in stored_shards(self.server, self.settings))
+            assert not (self._is_dropped and _DROPPED in private_keys(self.server, self.settings))
 
     def _outcome(self):
         services = {service: role for service, role in self.services.items() if role.model != _DROPPED}

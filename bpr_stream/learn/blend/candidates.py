@@ -1,0 +1,182 @@
+"""Gathers a user's candidates. Each source adds to `scoring.candidates.items[count:]`, and returns the new count."""
+
+import numpy as np
+
+from bpr_stream.compiled.jit import step
+from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
+from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.select_best import keep_best, new_pool
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.blend.taste import likeness_of
+from bpr_stream.learn.blend.workspace import (
+    ALIKE_CANDIDATES,
+    HABIT_CANDIDATES,
+    HEAD_CANDIDATES,
+    MOST_CANDIDATES,
+    NEIGHBOUR_CANDIDATES,
+    Candidates,
+    Query,
+    ScoringView,
+)
+from bpr_stream.model.attributes import decay_since, has_attribute, row_of
+from bpr_stream.model.blend_schema import FEATURES
+from bpr_stream.model.history import liked_item, span
+from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.model.trend import T3K, prior_of
+from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY, Rows
+
+_STRONGEST_ATTRIBUTES = 6
+_NO_POOL = new_pool(0)  # marks a view that has nothing to choose, as its candidates are given
+_NO_POOL_SIZE = len(_NO_POOL.items)
+
+
+def with_given_candidates(scoring: ScoringView, items: Rows) -> ScoringView:
+    """A view whose candidates are exactly these distinct items, however many they are and whoever has had them."""
+    given = Candidates(items, np.zeros(len(items), FEATURES), scoring.candidates.gates)
+    return scoring._replace(candidates=given, pool=_NO_POOL)
+
+
+@step
+def gather(scoring: ScoringView, query: Query) -> int:
+    """No source offers what is excluded or not allowed, or what an earlier one has taken."""
+    if len(scoring.pool.items) == _NO_POOL_SIZE:
+        return len(scoring.candidates.items)
+    is_own_only = scoring.repeats == REPEAT_ONLY
+    count = 0 if is_own_only else leaders(scoring, 0)
+    count = habits(scoring, query, count)
+    if is_own_only:
+        return count
+    count = neighbours(scoring, query, count)
+    count = head(scoring, query, count)
+    return alike(scoring, query, count)
+
+
+@step
+def leaders(scoring: ScoringView, count: int) -> int:
+    """The 16 highest by T300, and by T30k."""
+    for place in range(HEAD_START):
+        count = _take(scoring, scoring.facts.leaders[0].members[place] - 1, count)
+    return count
+
+
+@step
+def habits(scoring: ScoringView, query: Query, count: int) -> int:
+    """The user's own items that may come back, by how often they had them, plus 25 / (10 + how long ago)."""
+    if scoring.repeats == REPEAT_NONE or query.user == NO_ROW:
+        return count
+    size = 0
+    (start, stop) = span(scoring.facts.history, query.user)
+    for place in range(start, stop):
+        item = liked_item(scoring.facts.history.entries[place])
+        if item != NO_ROW and scoring.scratch[item].own_age == stop - place and _is_allowed(scoring, item):
+            size = _offer(scoring, size, item, scoring.scratch[item].own_events + 25 / (10 + stop - place))
+    return _take_best(scoring, size, MOST_CANDIDATES if scoring.repeats == REPEAT_ONLY else HABIT_CANDIDATES, count)
+
+
+@step
+def neighbours(scoring: ScoringView, query: Query, count: int) -> int:
+    """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
+    size = 0
+    for item in scoring.neighbours[: query.neighbours]:
+        scratch = scoring.scratch[np.uint32(item)]
+        if _is_allowed(scoring, item):
+            size = _offer(scoring, size, item, scratch.near + scratch.far)
+    return _take_best(scoring, size, NEIGHBOUR_CANDIDATES, count)
+
+
+@step
+def head(scoring: ScoringView, query: Query, count: int) -> int:
+    """The best by the factor model's score, among the 1,024 highest by T30k."""
+    members = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP]
+    priors = scoring.head_trends[0].values
+    size = 0
+    for place in range(len(members)):
+        if members[place]:
+            item = members[place] - 1
+            size = _offer(scoring, size, item, dot(query.x, load(scoring.v, item)) + priors[place])
+    return _take_best(scoring, size, HEAD_CANDIDATES, count)
+
+
+@step
+def alike(scoring: ScoringView, query: Query, count: int) -> int:
+    """The best items of the user's six strongest attributes, by their likeness plus ln(1 + their T30k).
+
+    It is the only source of items that have had no event.
+    """
+    attributes = scoring.facts.attributes
+    taste = scoring.taste
+    size = 0
+    for place in taste.used[: query.attributes]:
+        slot = taste.slots[place]
+        scoring.pool.items[size], scoring.pool.scores[size] = place, slot.share * slot.lift
+        size += attributes.rows.data[row_of(slot.attribute)].members[1] != 0
+    chosen = keep_best(scoring.pool, size, _STRONGEST_ATTRIBUTES)
+    size = 0
+    for k in range(chosen):
+        scoring.context[k] = scoring.pool.items[k]  # which the query has no more use for
+    for place in scoring.context[:chosen]:
+        attribute = taste.slots[place].attribute
+        row = attributes.rows.data[row_of(attribute)]
+        for member in row.members:
+            prefetch(attributes.of_items, max(0, member - 1))
+        decay = decay_since(row, query.clock)
+        for k, member in enumerate(row.members):
+            if (
+                member
+                and has_attribute(attributes.of_items[member - 1], attribute)
+                and _is_allowed(scoring, member - 1)
+            ):
+                score = likeness_of(taste, attributes, member - 1) + ln(1 + decay * row.weights[k])
+                offered = _offer(scoring, size, member - 1, score)
+                scoring.scratch[member - 1].is_taken |= offered > size  # it may be on several of the boards
+                size = offered
+    for item in scoring.pool.items[:size]:
+        scoring.scratch[item].is_taken = False
+    return _take_best(scoring, size, ALIKE_CANDIDATES, count)
+
+
+@step
+def open_head(scoring: ScoringView, popularity: float) -> None:
+    """Work out the head's trend priors, in `head_trends[0]`, which all queries share until the next event.
+
+    `popularity` scales them, and is 1 unless a list asks for novelty.
+    """
+    members = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP]
+    clock = scoring.facts.totals[0].clock
+    for place in range(len(members)):
+        item = scoring.facts.items.data[max(0, members[place] - 1)]
+        scoring.head_trends[0].values[place], scoring.head_trends[1].values[place] = (
+            item.trends[T3K],
+            clock - item.last_seen,
+        )
+    lines, count = as_lines(scoring.head_trends)
+    for k in range(count):
+        store(lines, k, popularity * prior_of(load(lines, k), load(lines, count + k)))
+
+
+@step
+def _is_allowed(scoring: ScoringView, item: int) -> bool:
+    return len(scoring.allowed) == 0 or bool(scoring.allowed[np.uint32(item)])
+
+
+@step
+def _offer(scoring: ScoringView, size: int, item: int, score: float) -> int:
+    scoring.pool.items[np.uint32(size)], scoring.pool.scores[np.uint32(size)] = item, score
+    return size + (not scoring.scratch[np.uint32(item)].is_taken)
+
+
+@step
+def _take_best(scoring: ScoringView, size: int, wanted: int, count: int) -> int:
+    for k in range(keep_best(scoring.pool, size, wanted)):
+        count = _take(scoring, scoring.pool.items[k], count)
+    return count
+
+
+@step
+def _take(scoring: ScoringView, item: int, count: int) -> int:
+    if item == NO_ROW or scoring.scratch[item].is_taken:
+        return count
+    scoring.scratch[item].is_taken, scoring.candidates.items[count] = True, item
+    prefetch(scoring.v, item)
+    prefetch(scoring.facts.items.data, item)
+    return count + 1

@@ -1,0 +1,190 @@
+"""What the blend knows of a candidate (features) and of a user (gates). Their scales keep each near 1.
+
+CONTRIBUTING.md says how to add one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bpr_stream.compiled.jit import large_step, step
+from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
+from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.blend.candidates import gather
+from bpr_stream.learn.blend.taste import likeness_of
+from bpr_stream.learn.blend.workspace import Candidates, Query, ScoringView, close_query, open_query
+from bpr_stream.model.trend import T30K, trend_count, trend_counts
+from bpr_stream.records import REPEAT_NONE, Records, as_vectors
+
+# The slowest trends are alike on all but the longest streams, so they share one say between them.
+TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
+_SESSION_EVENTS = 30
+_LIKENESS_SCALE = np.float32(0.5)
+_FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
+
+
+@large_step
+def fill_features(scoring: ScoringView, u: Any) -> int:
+    """Gather the user's candidates and describe them. Returns how many there are. `open_head` must have run."""
+    query = open_query(scoring, u)
+    candidates = scoring.candidates
+    count = gather(scoring, query)
+    gates = candidates.gates
+    gates[0], gates[1], gates[2] = 1, newcomer(query), experience(query)
+    gates[3], gates[4] = session(query), focus(query)
+    for n in range(count):
+        i = candidates.items[n]
+        out = candidates.features[n]
+        item = scoring.facts.items.data[i]
+        scratch = scoring.scratch[i]
+        v = load(scoring.v, i)
+        write(out.trends, trends(query, item))
+        out.context, out.latest = context(query, v), latest(query, v)
+        out.lasting, out.lifelong = lasting(query, v), lifelong(query, v)
+        out.near, out.far = near(query, item, scratch), far(query, item, scratch)
+        out.stage, out.arrival = stage(item), arrival(query, item)
+        out.likeness, out.unseen = likeness(scoring, query, i), unseen(item)
+        if scoring.repeats == REPEAT_NONE:
+            out.had = out.often = out.lately = out.repeatability = out.recently = out.regularly = 0
+        else:
+            out.had, out.often, out.lately = had(scratch), often(scratch), lately(scratch)
+            out.recently, out.regularly = recently(scratch), regularly(scratch)
+            out.repeatability = repeatability(item, scratch)
+    close_query(scoring, query, count)
+    return count
+
+
+@step
+def features_of(candidates: Candidates, n: int) -> Lanes:
+    return smaller(larger(load(candidates.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT)
+
+
+@step
+def gated_weights(weights: Records, candidates: Candidates) -> Lanes:
+    """One weight for each feature, for this user."""
+    mixed = zeros(weights)
+    for gate in range(len(candidates.gates)):
+        mixed += candidates.gates[gate] * load(weights, gate)
+    return mixed
+
+
+@step
+def trends(query: Query, item: Any) -> Lanes:
+    return load(TREND_SCALES, 0) * ln(1.0 + 2.0 * trend_counts(item, query.clock))
+
+
+@step
+def context(query: Query, v: Lanes) -> float:
+    return dot(query.x, v)
+
+
+@step
+def lasting(query: Query, v: Lanes) -> float:
+    """As `context`, with all of the last 50 items weighing the same."""
+    return dot(query.x_lasting, v)
+
+
+@step
+def lifelong(query: Query, v: Lanes) -> float:
+    """As `lasting`, over the whole history. A long visit fills the context, but is not all of a user's taste."""
+    return dot(query.x_lifelong, v)
+
+
+@step
+def latest(query: Query, v: Lanes) -> float:
+    """As `context`, with only the last item."""
+    return dot(query.x_latest, v)
+
+
+@step
+def near(query: Query, item: Any, scratch: Any) -> Any:
+    return _lift(scratch.near, query, item)
+
+
+@step
+def far(query: Query, item: Any, scratch: Any) -> Any:
+    return _lift(scratch.far, query, item)
+
+
+@step
+def stage(item: Any) -> Any:
+    """How far into their histories users choose this item."""
+    return item.stage
+
+
+@step
+def arrival(query: Query, item: Any) -> Any:
+    """Whether the item's first event came after the user's last."""
+    return item.age + query.clock - item.last_seen < query.idle_events
+
+
+@step
+def likeness(scoring: ScoringView, query: Query, i: int) -> Any:
+    return _LIKENESS_SCALE * likeness_of(scoring.taste, scoring.facts.attributes, i) if query.attributes else 0.0
+
+
+@step
+def unseen(item: Any) -> Any:
+    return item.count == 0
+
+
+@step
+def had(scratch: Any) -> Any:
+    return scratch.own_events > 0
+
+
+@step
+def often(scratch: Any) -> Any:
+    return ln(max(scratch.own_events, 1))
+
+
+@step
+def lately(scratch: Any) -> Any:
+    return 0.3 * (6 - ln(scratch.own_age)) if scratch.own_events else 0.0
+
+
+@step
+def recently(scratch: Any) -> Any:
+    return ln(1 + 2 * scratch.own_recent)
+
+
+@step
+def regularly(scratch: Any) -> Any:
+    return ln(1 + 2 * scratch.own_regular)
+
+
+@step
+def repeatability(item: Any, scratch: Any) -> Any:
+    """The log odds that an event of this item is a repeat, signed by whether it would be one for this user."""
+    return (2 * had(scratch) - 1) * ln((item.repeats + 1) / (item.firsts + 2))
+
+
+@step
+def newcomer(query: Query) -> float:
+    return 1.0 if query.context_size == 0 else 0.0
+
+
+@step
+def experience(query: Query) -> Any:
+    return (ln(1 + query.events) - 2) / 2
+
+
+@step
+def session(query: Query) -> float:
+    """1 just after the user's event, and falling as other users' events pass."""
+    return 1 / (1 + query.idle_events / _SESSION_EVENTS) if query.context_size else 0.0
+
+
+@step
+def focus(query: Query) -> Any:
+    """Twice the cosine of the user's last two items: high while they keep to one subject."""
+    a = query.x_latest
+    b = query.x_previous
+    return 2 * dot(a, b) / (np.sqrt(dot(a, a)) * np.sqrt(dot(b, b)) + 1e-9)
+
+
+@step
+def _lift(weight: float, query: Query, item: Any) -> Any:
+    """A neighbour's weight, less of it the more popular the neighbour is anyway."""
+    return np.float32(5) * np.sqrt(weight / np.sqrt(np.float32(1) + trend_count(item, T30K, query.clock)))

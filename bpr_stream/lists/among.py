@@ -1,0 +1,44 @@
+"""Scores the items that a query names with `among`."""
+
+from typing import Any
+
+from bpr_stream.compiled.jit import kernel
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.blend.features import features_of, fill_features
+from bpr_stream.learn.blend.workspace import ScoringView
+from bpr_stream.lists.exact import is_excluded
+from bpr_stream.lists.novelty import weights_with_novelty
+from bpr_stream.model.history import HistoryView, has_had
+from bpr_stream.model.trend import T3K, T30K
+from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Records, Rows
+
+_ADDED_TREND = 0.25
+
+
+def weights_for_any_items(weights: Records) -> Records:
+    """The blend's weights, corrected for items that were not picked as candidates.
+
+    It learns on candidates, and an unpopular item becomes one only with other evidence, so it makes too little of
+    popularity elsewhere. And `stage` is a mean over an item's events, which is noise for the many that have few.
+    """
+    corrected = weights.copy()
+    corrected["stage"] = 0
+    corrected["trends"][0, T3K : T30K + 1] += _ADDED_TREND
+    return corrected
+
+
+@kernel
+def score_candidates(scoring: ScoringView, weights: Records, novelty: float, u: Any, scores: Floats) -> None:
+    """scores[n] = the blend's score of the n-th candidate that the view was given."""
+    count = fill_features(scoring, u)
+    mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
+    for n in range(count):
+        scores[n] = dot(mixed, features_of(scoring.candidates, n))
+
+
+@kernel
+def mark_unwanted(history: HistoryView, u: Any, items: Rows, repeats: int, is_unwanted: Flags) -> None:
+    """Mark the items that the user dislikes and, in a list of their own items, those that they have not had."""
+    for n, i in enumerate(items):
+        is_other = repeats == REPEAT_ONLY and u != NO_ROW and not has_had(history, u, i)
+        is_unwanted[n] = is_other or is_excluded(history, u, i, REPEAT_ALL)

@@ -1,0 +1,323 @@
+"""Makes every list, for keys, HTTP, exports, `explain` and Python alike. Start reading at `Lists.make`."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from bpr_stream.config.rules import MAIN, Rules
+from bpr_stream.errors import InputError
+from bpr_stream.lists.arms import Arms
+from bpr_stream.lists.conditions import Filter, check_rules
+from bpr_stream.lists.query import (
+    SCORE_DECIMALS,
+    Answer,
+    Query,
+    Ranked,
+    Source,
+    known_rows,
+    lists_of_ids,
+    row_with_history,
+    rows_with_history,
+    rules_of,
+)
+from bpr_stream.lists.ranker import Ranker
+from bpr_stream.lists.request import NO_ROWS, Ranking, Request, stacked
+from bpr_stream.lists.shards import (
+    OtherShards,
+    TrendSurvey,
+    history_part,
+    joined_history,
+    joined_impressions,
+    joint_model,
+)
+from bpr_stream.lists.together import TogetherScorer
+from bpr_stream.model.change_log import ChangeLog
+from bpr_stream.model.enrolment import NO_ARM
+from bpr_stream.model.hidden import HiddenItems
+from bpr_stream.model.history import FLAG_BITS
+from bpr_stream.model.model import Model
+from bpr_stream.records import NO_ROW, HistoryPart, Rows
+
+# How a ranker knows some people: by their rows, not at all, or by a history that it is handed.
+_Standing = Literal["known", "newcomer", "guest"]
+
+
+class _People(NamedTuple):
+    """A query's users, as the published model knows them."""
+
+    accounts: Rows  # NO_ROW for one with no history
+    arms: Rows | None  # each one's position in the running experiment, if the query is subject to one
+    others_parts: dict[int, list[HistoryPart]]  # by place in the query
+
+
+class _Group(NamedTuple):
+    """People whose lists are ranked in one call."""
+
+    source: Source
+    standing: _Standing
+    places: Sequence[int]  # in the query
+    users: Rows  # in the source's model
+
+
+class Lists:
+    """Makes the lists of one shard of the published model. It changes no state.
+
+    `challengers` has the other models that an experiment's arms name, as far as they are loaded. Its methods raise
+    RuleError for rules that do not suit the catalogue. After a change of the model's settings, make a new one.
+    """
+
+    def __init__(
+        self, model: Model, challengers: Mapping[str, Model] = {}, other_shards: OtherShards | None = None
+    ) -> None:
+        self.model = model
+        self.ranker = Ranker(model)
+        self.scopes = self.ranker.scopes
+        self.eligibility = self.scopes.eligibility
+        self.arms = Arms(self.ranker, challengers)
+        self._together = Ranker(model, TogetherScorer(self.ranker))
+        self._challengers = challengers
+        self._other_shards = other_shards
+
+    def make(self, query: Query) -> Ranked:
+        """One list for each of the query's owners."""
+        rules = query.rules or rules_of(self.model.settings.lists, query.list_name, query.kind)
+        if query.kind in ("similar", "together"):
+            return self._of_items(query, rules)
+        people = self._resolve(query)  # 1. each one's account, arm, and history on other shards
+        made = []
+        unmet_ids: list[str] = []
+        for group in self._groups(query, rules, people):  # 2. those who have the same source and rules
+            ranking = self._rank(query, people, group)  # 3. by the source's scorer, under the list's rules
+            if group.source.model is not self.model:  # 4. it may lag behind a hide or a change of stock
+                ranking = self._under_own_rules(ranking, query, people, group, unmet_ids)
+            made.append((group, ranking))
+        return _in_order(made, people, unmet_ids)  # 5. with the source of each list, and the stage of each item
+
+    def with_ids(
+        self, query: Query, ranked: Ranked, decimals: int | None = None
+    ) -> Iterator[tuple[list[str], list[float]]]:
+        """Each list's ids and scores. Ids in `among` that the model has not met come last, if the rules allow them."""
+        for place, (items, scores) in enumerate(lists_of_ids(ranked.top, self.model, decimals, ranked.unmet_ids)):
+            if query.among:
+                items += self._unranked_among(query, ranked.sources[place], query.owners[place], items)
+                scores += (scores[-1:] or [0.0]) * (len(items) - len(scores))
+            yield items, scores
+
+    def answer(self, query: Query) -> list[Answer]:
+        """The lists as they leave Python: with rounded scores, and with what made each."""
+        ranked = self.make(query)
+        lists = self.with_ids(query, ranked, SCORE_DECIMALS)
+        return [
+            Answer(items, scores, each.name, each.model.settings.model.name, 0, each.experiment, each.arm)
+            for (items, scores), each in zip(lists, ranked.sources, strict=True)
+        ]
+
+    def source_of(self, user_id: str, list_name: str) -> Source | None:
+        """The arm that makes this user's list, if there is one."""
+        people = self._resolve(Query([user_id], list_name=list_name))
+        return None if people.arms is None else self.arms.source(int(people.arms[0]))
+
+    def others_parts(self, accounts: Rows) -> dict[int, list[HistoryPart]]:
+        """What other shards have of the histories of those accounts that are merged, by their place in `accounts`."""
+        model = self.model
+        if not (self._other_shards and model.aliases):
+            return {}
+        merged = {place: row for place, row in enumerate(accounts.tolist()) if model.aliases.of(row)}
+        found = self._other_shards.others_parts(model.user_ids.at(merged.values())) if merged else []
+        return {place: parts for place, parts in zip(merged, found, strict=True) if parts}
+
+    def filters(self, request: Request, account: int) -> tuple[Filter, ...]:
+        """Every condition that an item must meet for this user: the request's, and that of their market."""
+        (market,) = self.model.markets.of(np.array([account], np.int32)).tolist()
+        checked = request.checked(self.model.catalogue.fields)
+        return checked.filters + self.eligibility.market_filters(request.rules, market)
+
+    def beside(self, other_shards: OtherShards) -> "Lists":
+        """The same shard's lists, made with what these other shards know."""
+        lists = copy.copy(self)
+        lists._other_shards = other_shards
+        return lists
+
+    def without_hides(self, keeps_shards: bool = True) -> "Lists":
+        """Lists that may also hold hidden items, and those that a complete catalogue lacks. They follow the model."""
+        view = copy.copy(self.model)
+        view.hidden = HiddenItems(view.item_ids, ChangeLog())
+        view.settings = view.settings.replace({"catalogue.complete": False})
+        return Lists(view, self._challengers, self._other_shards if keeps_shards else None)
+
+    def _resolve(self, query: Query) -> _People:
+        model = self.model
+        accounts = query.owners
+        if not isinstance(accounts, np.ndarray):
+            accounts = np.array(rows_with_history(model, accounts), np.int32)
+        arms = None
+        if model.enrolment.running and query.list_name == MAIN:
+            arms = np.full(len(accounts), NO_ARM, np.int32)
+            arms[accounts != NO_ROW] = self.arms.positions(accounts[accounts != NO_ROW])
+        return _People(accounts, arms, self.others_parts(accounts))
+
+    def _groups(self, query: Query, rules: Rules, people: _People) -> list[_Group]:
+        usual = Source(self.ranker, rules, "personal")
+        accounts = people.accounts.tolist()
+        if people.arms is None and not (people.others_parts or query.items or NO_ROW in accounts):
+            return [_Group(usual, "known", range(len(accounts)), people.accounts)]
+        by_arm = defaultdict(list)
+        for place, arm in enumerate([NO_ARM] * len(accounts) if people.arms is None else people.arms.tolist()):
+            by_arm[arm].append(place)
+        groups: list[_Group] = []
+        for arm, places in by_arm.items():
+            source = self.arms.source(arm) or usual
+            groups += self._groups_of_source(source._replace(rules=query.rules or source.rules), query, people, places)
+        return groups
+
+    def _groups_of_source(self, source: Source, query: Query, people: _People, places: list[int]) -> Iterator[_Group]:
+        """Someone whose events another model has not had yet is a newcomer there."""
+        model = source.model
+        users = people.accounts[places].tolist()
+        if model is not self.model:
+            users = rows_with_history(model, self.model.user_ids.at(users))
+        has_visit = len(known_rows(model, query.items)) > 0
+        by_standing: dict[_Standing, dict[int, int]] = defaultdict(dict)
+        for place, user in zip(places, users, strict=True):
+            if has_visit or place in people.others_parts:
+                by_standing["guest"][place] = user
+            else:
+                by_standing["newcomer" if user == NO_ROW else "known"][place] = user
+        for standing, rows in by_standing.items():
+            own = self._trending_source(query, source.rules) if standing == "newcomer" and not source.arm else source
+            yield _Group(own, standing, list(rows), np.array(list(rows.values()), np.int32))
+
+    def _trending_source(self, query: Query, rules: Rules) -> Source:
+        """With several shards, it is a small model that holds the counts of them all."""
+        reports = self._other_shards.trend_reports(TrendSurvey(self.ranker, query, rules)) if self._other_shards else []
+        return Source(Ranker(joint_model(self.model, reports)) if reports else self.ranker, rules, "trending")
+
+    def _rank(self, query: Query, people: _People, group: _Group) -> Ranking:
+        """A user's market is always the one that the published model has."""
+        ranker = group.source.ranker
+        request = query.request(group.source.rules, ranker.model)
+        if group.source.arm and ranker.model is not self.model:  # spare items replace those that this model bars
+            request = request._replace(spare=request.n)
+        markets = self.model.markets.of(people.accounts[group.places]) if request.rules.match else None
+        if group.standing == "known":
+            return ranker.personal(group.users, request, markets)
+        if group.standing == "newcomer":
+            return ranker.trending(request, markets)
+        visit = known_rows(ranker.model, query.items)
+        request = request.narrowed(*self._same_filters(query))
+        rankings = []
+        for number, (place, user) in enumerate(zip(group.places, group.users.tolist(), strict=True)):
+            past, dropped, own_request = self._past(ranker.model, user, people, place, request)
+            entries = np.concatenate([past, visit << FLAG_BITS])
+            lengths = np.array([len(entries)], np.int32)
+            market = None if markets is None else markets[number : number + 1]
+            rankings.append(ranker.for_guests(lengths, entries, own_request, market, dropped))
+        return stacked(rankings)
+
+    def _same_filters(self, query: Query) -> tuple[Filter, ...]:
+        """A named list for similar items keeps its `same` in a visit. It then refers to the visit's last item."""
+        rules = self.model.settings.lists.rules.get(query.list_name)
+        visit = known_rows(self.model, query.items)
+        if not (rules and rules.name and rules.same and "similar" in rules.targets and len(visit)):
+            return ()
+        check_rules(rules.of_target("similar"), self.model.catalogue.fields)
+        return self.eligibility.same_filters(rules, int(visit[-1]))
+
+    def _past(
+        self, model: Model, user: int, people: _People, place: int, request: Request
+    ) -> tuple[Rows, int, Request]:
+        """A guest's entries before the visit, how many earlier events those lack, and the request with impressions."""
+        if place in people.others_parts:
+            parts = [*people.others_parts[place], history_part(self.model, int(people.accounts[place]))]
+            return joined_history(model, parts), 0, request._replace(impressions=joined_impressions(model, parts))
+        if user == NO_ROW:
+            return NO_ROWS, 0, request
+        users = np.array([user], np.int32)
+        _, entries = model.history.read(users)
+        dropped = int(model.history.users.data["total"][user]) - len(entries)
+        return entries, dropped, request._replace(impressions=model.exposure.sightings(users))
+
+    def _under_own_rules(
+        self, ranking: Ranking, query: Query, people: _People, group: _Group, unmet_ids: list[str]
+    ) -> Ranking:
+        """Another model's lists in the published model's rows, without the items that this one bars.
+
+        An item that this one has not met is left out of an arm's list. In a trending list it joins `unmet_ids`.
+        """
+        request = query.request(group.source.rules, self.model)
+        top, placements = ranking
+        kept = Ranking.empty(len(group.places), min(request.n + request.spare, top.items.shape[1]))
+        for number, account in enumerate(people.accounts[group.places].tolist()):
+            position = number % len(top.items)  # newcomers may share one list
+            items = top.items[position]
+            ids = group.source.model.item_ids.at(items[items != NO_ROW].tolist())
+            rows = self.model.item_ids.find(ids)
+            is_kept = rows != NO_ROW
+            is_kept[is_kept] = self.eligibility.passes(rows[is_kept], self.filters(request, account), query.now)
+            for place in () if group.source.arm else np.flatnonzero(rows == NO_ROW).tolist():
+                rows[place] = len(self.model.item_ids.texts) + len(unmet_ids)
+                is_kept[place] = True
+                unmet_ids.append(ids[place])
+            places = np.flatnonzero(is_kept)[: kept.placements.shape[1]]
+            kept.top.items[number, : len(places)] = rows[places]
+            kept.top.scores[number, : len(places)] = top.scores[position, places]
+            kept.placements[number, : len(places)] = placements[position, places]
+        return kept
+
+    def _of_items(self, query: Query, rules: Rules) -> Ranked:
+        """An owner that the model lacks gets an empty list. A cart in `items` takes the owners' place."""
+        model = self.model
+        request = query.request(rules, model)
+        rows = query.owners
+        if not isinstance(rows, np.ndarray):
+            rows = model.item_ids.find([item or "" for item in rows])
+        if query.kind == "similar":
+            ranker = self.ranker
+            known = ranker.similar(rows[rows != NO_ROW], request)
+            ranking = Ranking.empty(len(rows), known.placements.shape[1])
+            ranking.put(np.flatnonzero(rows != NO_ROW), known)
+        else:
+            _check_baskets(model)
+            ranker = self._together
+            carts = [known_rows(model, query.items)] if query.items else [row[row != NO_ROW] for row in rows[:, None]]
+            ranking = stacked([ranker.for_cart(cart, request) for cart in carts])
+        return Ranked(*ranking, [Source(ranker, rules, query.kind)] * len(ranking.placements))
+
+    def _unranked_among(self, query: Query, source: Source, owner: object, listed: list[str]) -> list[str]:
+        """The eligible ids of `among` that the source or the published model has not met, as far as there is room."""
+        model = self.model
+        request = query.request(source.rules, model)
+        taken = {*query.exclude, *listed}
+        given = [item for item in dict.fromkeys(query.among or ()) if item not in taken]
+        unmet = [item for item in given if item not in source.model.item_ids or item not in model.item_ids]
+        if len(listed) >= request.n or not unmet:
+            return []
+        filters = self.filters(request, row_with_history(model, owner if isinstance(owner, str) else None))
+        filters += self._same_filters(query)
+        eligible = [item for item in unmet if not self.eligibility.failed_tests(item, filters, query.now)]
+        return eligible[: request.n - len(listed)]
+
+
+def _in_order(made: list[tuple[_Group, Ranking]], people: _People, unmet_ids: list[str]) -> Ranked:
+    """The groups' lists, each at its place in the query. A group's one list stands for all of its people."""
+    count = len(people.accounts)
+    if len(made) == 1 and len(made[0][1].placements) == count:
+        group, (top, placements) = made[0]
+        return Ranked(top, placements, [group.source] * count, people.others_parts, unmet_ids)
+    whole = Ranking.empty(count, max((ranking.placements.shape[1] for _, ranking in made), default=0))
+    sources: dict[int, Source] = {}
+    for group, ranking in made:
+        whole.put(group.places, ranking)
+        sources |= dict.fromkeys(group.places, group.source)
+    return Ranked(*whole, [sources[place] for place in range(count)], people.others_parts, unmet_ids)
+
+
+def _check_baskets(model: Model) -> None:
+    if not (model.settings.lists.together or model.baskets.clock):
+        raise InputError(
+            "lists.together is empty, so no baskets are learned. Set it to the event types that count as bought, "
+            'such as ["purchase"]. In Python, `learn` also takes `baskets`.'
+        )

@@ -1,0 +1,234 @@
+"""Ranks a model's items for its users, for newcomers and for histories from elsewhere. Ranking changes no state.
+
+Every list is made under some rules. They give it a scope, and it is filled from that scope in stages: reserved items,
+the scorer's candidates, and then the rest. Where a request names the items to choose among, those take the place of
+the last two stages. No stage takes an item that rests for the user. A list that explores is then filled once more, with
+its little-known items reserved too.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.lists.among import mark_unwanted
+from bpr_stream.lists.columns import NO_TAGS
+from bpr_stream.lists.conditions import Filter, filters_of
+from bpr_stream.lists.explore import Explorers, choose_explored, explored_slots
+from bpr_stream.lists.fatigue import fatigued_items
+from bpr_stream.lists.filling import Caps, Unfinished, copy_stages, extend_lists, place_reserved, reserve_items
+from bpr_stream.lists.request import EXPLORED, GIVEN, NO_ROWS, REST, Audience, Ranking, Request
+from bpr_stream.lists.scopes import Scopes
+from bpr_stream.lists.scorers import CAPPED_SEARCH, Scorer, own_scorer
+from bpr_stream.model.history import DISLIKED, FLAG_BITS, History
+from bpr_stream.model.model import Model
+from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Floats, Hashes, Rows
+
+NEWCOMER = np.array([NO_ROW], np.int32)
+_NO_CAPS = Caps(NO_TAGS, NO_ROWS, NO_ROWS)
+_RARE_EVENTS = 20  # an item with this many events has a rarity of a half
+_RARITY_STEPS = 4
+
+
+class Ranker:
+    """Applies a list's rules to one scorer's order. It raises RuleError for rules that do not suit the catalogue."""
+
+    def __init__(self, model: Model, scorer: Scorer | None = None) -> None:
+        """The scorer is by default that of the model's kind."""
+        self.model = model
+        self.scorer = scorer or own_scorer(Scopes(model))
+        self.scopes = self.scorer.scopes
+        self._guests = History(max(2, model.history.capacity))
+
+    def personal(self, users: Rows, request: Request, markets: Hashes | None = None) -> Ranking:
+        """`markets` take the place of those that the model has recorded for these users."""
+        if markets is None and request.rules.match:
+            markets = self.model.markets.of(users)
+        audience = self._with_fatigue(self.scorer.audience_of(users, request), request)
+        return self._in_markets(audience, markets, request)
+
+    def trending(self, request: Request, markets: Hashes | None = None) -> Ranking:
+        """The list for a user of whom nothing is known, or one for each of these markets."""
+        newcomers = NEWCOMER if markets is None else NEWCOMER.repeat(len(markets))
+        return self._in_markets(Audience(self.model.history.view, newcomers), markets, request)
+
+    def for_guests(
+        self, lengths: Rows, entries: Rows, request: Request, markets: Hashes | None = None, dropped: int = 0
+    ) -> Ranking:
+        """Lists for guests: histories that are not in the model, given as `History.read` gives them, and just ended.
+
+        Each guest had `dropped` more events before those, and the impressions in `request.impressions`.
+        """
+        guests = self._as_guests(lengths, entries, dropped=dropped)
+        return self._in_markets(self._with_fatigue(guests, request), markets, request)
+
+    def for_cart(self, items: Rows, request: Request) -> Ranking:
+        """One list for a cart, given oldest first. Its own items are left out."""
+        cart = np.array(list(dict.fromkeys(items[::-1].tolist())), np.int32)
+        return self.trending(request._replace(cart=cart, exclude=np.union1d(request.exclude, cart)))
+
+    def similar(self, items: Rows, request: Request) -> Ranking:
+        """The list of a guest who has had just that item. The fewer events it has, the more its attributes count."""
+        # A dislike keeps the item itself out, whatever the rule on repeats.
+        entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
+        # Where users seldom act twice in a row, the blend has learned little of such a moment.
+        wait_events = int(self.model.totals.data["median_wait"][0])
+        guests = self._as_guests(np.full(len(items), 2, np.int32), entries, wait_events)
+        if request.rules.repeats == REPEAT_ONLY:
+            request = request._replace(rules=replace(request.rules, repeats=REPEAT_ALL))
+        request = request.checked(self.model.catalogue.fields)
+        filters = (self.scopes.eligibility.same_filters(request.rules, item) for item in items.tolist())
+        groups = zip(filters, self._rarities(items).tolist(), strict=True)
+        return self._in_groups(self.scorer.audience_like(guests, items), groups, request)
+
+    def _rarities(self, items: Rows) -> Floats:
+        """They come in a few steps, so that many lists can be ranked together. An item with no attributes has 0."""
+        rarities = _RARE_EVENTS / (_RARE_EVENTS + self.model.items.data["count"][items])
+        steps: Floats = np.round(rarities * _RARITY_STEPS) * self.model.has_attributes(items) / _RARITY_STEPS
+        return steps
+
+    def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0, dropped: int = 0) -> Audience:
+        guests = self._guests
+        rows = np.arange(len(lengths), dtype=np.int32)
+        guests.users.grow(len(rows))
+        guests.write(rows, lengths, entries)
+        guests.users.data["total"][rows] = lengths + dropped
+        guests.users.data["last_seen"][rows] = self.model.clock - idle_events
+        return Audience(guests.view, rows, are_guests=True)
+
+    def _with_fatigue(self, audience: Audience, request: Request) -> Audience:
+        if not (request.rules.fatigue or request.rules.explore):
+            return audience
+        exposure = self.model.exposure
+        impressions = request.impressions
+        if impressions is None:
+            impressions = exposure.sightings(NEWCOMER if audience.are_guests else audience.users)
+        fatigued = fatigued_items(exposure, impressions, len(audience.users), request.rules, request.now)
+        return audience._replace(fatigued=fatigued)
+
+    def _in_markets(self, audience: Audience, markets: Hashes | None, request: Request) -> Ranking:
+        request = request.checked(self.model.catalogue.fields)
+        if markets is None:
+            return self._fill(audience, request)
+        eligibility = self.scopes.eligibility
+        filters = {market: eligibility.market_filters(request.rules, market) for market in set(markets.tolist())}
+        return self._in_groups(audience, ((filters[market], 0.0) for market in markets.tolist()), request)
+
+    def _in_groups(
+        self, audience: Audience, own: Iterable[tuple[tuple[Filter, ...], float]], request: Request
+    ) -> Ranking:
+        """Each list has further filters and a rarity of its own. Those that have the same are ranked together."""
+        groups = defaultdict(list)
+        for position, group in enumerate(own):
+            groups[group].append(position)
+        ranking = self._empty(audience, request)
+        for (filters, rarity), positions in groups.items():
+            narrowed = request.narrowed(*filters)._replace(rarity=rarity)
+            ranking.put(positions, self._fill(audience.at(np.array(positions)), narrowed))
+        return ranking
+
+    def _empty(self, audience: Audience, request: Request) -> Ranking:
+        return Ranking.empty(len(audience.users), min(request.n + request.spare, self.model.items.size))
+
+    def _fill(self, audience: Audience, request: Request) -> Ranking:
+        """Runs the stages, for lists that have the same filters."""
+        rules = request.rules
+        ranking = self._empty(audience, request)
+        if not ranking.placements.size:
+            return ranking
+        caps = self._caps(audience, request)
+        explores = rules.explore and audience.fatigued and request.among is None and rules.repeats != REPEAT_ONLY
+        if rules.reserve:
+            self._add_reserved(ranking, audience, request, caps)
+        if request.among is not None:
+            self._add_given(ranking, request.among, audience, request, caps)
+        else:
+            self.scorer.add_candidates(ranking.top, audience, request, caps)
+            self._add_rest(ranking, audience, request, caps)
+        if explores:
+            self._add_explored(ranking, audience, request, caps)
+        if not (rules.reserve or explores):
+            return ranking
+        placed = self._empty(audience, request)
+        place_reserved(ranking, placed)
+        return placed
+
+    def _caps(self, audience: Audience, request: Request) -> Caps:
+        """What keeps an eligible item out of one list: `max_per`, `exclude` and `fatigue`."""
+        caps = _NO_CAPS
+        if request.rules.max_per:
+            fields, limits = zip(*request.rules.max_per, strict=True)
+            column = self.scopes.columns.tags(*fields)
+            caps = Caps(column.view, np.array(limits, np.int32), column.counts(request.cart))
+        if len(request.exclude):
+            caps = caps._replace(excluded=request.exclude)
+        if audience.fatigued and request.among is None:
+            caps = caps._replace(resting=audience.fatigued.resting, row=np.zeros(1, np.int64))
+        return caps
+
+    def _add_reserved(self, ranking: Ranking, audience: Audience, request: Request, caps: Caps) -> None:
+        """Each reservation takes the best items of a list of its own."""
+        rules = request.rules
+        width = ranking.placements.shape[1]
+        count = 0
+        for reservation in rules.reserve:
+            slots = np.array([slot for slot in reservation.slots if slot <= request.n][: width - count], np.int32)
+            count += len(slots)
+            if len(slots):
+                own = request.narrowed(*filters_of(reservation.where, self.model.catalogue.fields, rules))
+                # Earlier reservations may have taken some of the best, or filled their caps.
+                n = count if count == len(slots) else CAPPED_SEARCH * count
+                best = self._fill(audience, own._replace(n=n, rules=replace(rules, reserve=(), explore=0)))
+                reserve_items(ranking, best, slots, caps)
+
+    def _add_given(self, ranking: Ranking, among: Rows, audience: Audience, request: Request, caps: Caps) -> None:
+        """Adds the eligible items of `among`, best first. Those that the user does not want come after the others."""
+        items = among[self.scopes.eligibility.passes(among, request.filters, request.now)]
+        ordered = new_top(len(audience.users), len(items))
+        is_unwanted = np.empty(len(items), np.bool_)
+        for row, user in enumerate(audience.users.tolist() if len(items) else ()):
+            scores = self.scorer.scores_of(items, audience.at(np.array([row])), request)
+            mark_unwanted(audience.history, user, items, request.rules.repeats, is_unwanted)
+            if audience.fatigued:
+                is_unwanted |= np.isin(items, audience.fatigued.resting[row])
+            order = np.lexsort((-scores, is_unwanted))
+            ordered.items[row] = items[order]
+            ordered.scores[row] = scores[order]
+        extend_lists(ranking.top, np.arange(len(audience.users)), ordered, caps, False)
+        ranking.placements["stage"] = GIVEN
+
+    def _add_rest(self, ranking: Ranking, audience: Audience, request: Request, caps: Caps) -> None:
+        top = ranking.top
+        wanted = min(request.n, top.items.shape[1])
+        last = top.items[:, wanted - 1]
+        if NO_ROW in last.tolist():
+            short = np.flatnonzero(last == NO_ROW)
+            ranking.placements["stage"][top.items == NO_ROW] = REST
+            self.scorer.add_rest(Unfinished(top, short, wanted), audience.at(short), request, caps)
+
+    def _add_explored(self, ranking: Ranking, audience: Audience, request: Request, caps: Caps) -> None:
+        """Reserve slots of these full lists for little-known items, which come first under the caps."""
+        rules = request.rules
+        top, placements = ranking
+        slots = explored_slots(rules, min(request.n, top.items.shape[1]))
+        if not (len(slots) and audience.fatigued):
+            return
+        users = audience.users
+        salts = np.zeros_like(users) if audience.are_guests else users
+        listed = top.items[:, : slots[-1]].copy()
+        explorers = Explorers(audience.history, users, salts, rules.repeats, listed, audience.fatigued.unexplorable)
+        chosen = Ranking.empty(len(users), CAPPED_SEARCH * (1 + len(slots)))
+        chosen.placements["stage"] = EXPLORED
+        choose_explored(self.model, self.scopes.get(request.filters, request.now), explorers, chosen.top)
+
+        plain = Ranking(Top(top.items.copy(), top.scores.copy()), placements.copy())
+        is_unreserved = placements["slot"] == 0
+        top.items[is_unreserved] = NO_ROW
+        top.scores[is_unreserved] = -np.inf
+        reserve_items(ranking, chosen, slots, caps)
+        extend_lists(top, np.arange(len(users)), plain.top, caps, False)
+        copy_stages(plain, ranking)
+        if rules.max_per:
+            self._add_rest(ranking, audience, request, caps)

@@ -1,0 +1,236 @@
+"""Scores a model's items for the ranker. Each kind of model has one scorer.
+
+A scorer fills a list in two stages: with its candidates, and then, if the list is still short, with the rest of the
+scope by the factors alone.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from bpr_stream.compiled.jit import kernel
+from bpr_stream.compiled.lanes import store
+from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.config.rules import Rules
+from bpr_stream.learn.blend.candidates import open_head, with_given_candidates
+from bpr_stream.learn.blend.features import features_of, fill_features
+from bpr_stream.learn.blend.workspace import EVERY_ITEM, MOST_CANDIDATES, ScoringBuffers, ScoringView
+from bpr_stream.lists.among import score_candidates, weights_for_any_items
+from bpr_stream.lists.exact import search
+from bpr_stream.lists.filling import Caps, FactorScores, Unfinished, extend_lists, scan_into_lists
+from bpr_stream.lists.novelty import weights_with_novelty
+from bpr_stream.lists.request import NO_ROWS, Audience, Request
+from bpr_stream.lists.scopes import Groups, Scope, Scopes, ungrouped
+from bpr_stream.model.history import HistoryView, recent_items
+from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.model.trend import trend_prior
+from bpr_stream.model.user_vector import CONTEXT_ITEMS, user_vector
+from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Floats, Records, Rows, Vectors, as_vectors
+
+CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
+_SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
+_QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every later page of a list
+_MEAN_USERS = 512
+_RARE_LIKENESS = 3.0  # the weight that `likeness` gains at a rarity of 1
+
+
+class Scorer(ABC):
+    """Decides the order of the items. The ranker applies the rules around it. Requests must be checked."""
+
+    def __init__(self, scopes: Scopes) -> None:
+        self.scopes = scopes
+        self.model = scopes.model
+
+    def audience_of(self, users: Rows, request: Request) -> Audience:
+        return Audience(self.model.history.view, users)
+
+    def audience_like(self, guests: Audience, items: Rows) -> Audience:
+        """The audience for the items that are similar to these. Each guest has had just that item."""
+        return guests
+
+    @abstractmethod
+    def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
+        """Extend the lists, which hold only their reserved items so far."""
+
+    @abstractmethod
+    def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
+        """The scores of any given items, for an audience of one."""
+
+    def add_rest(self, lists: Unfinished, audience: Audience, request: Request, caps: Caps) -> None:
+        """Fill the lists that the candidates have left short."""
+        rules = request.rules
+        scope = self.scopes.get(request.filters, request.now)
+        scores = self._factor_scores(audience, rules, scope.allowed)
+        if rules.repeats == REPEAT_ONLY:
+            self._scan(lists, scores, ungrouped(NO_ROWS), caps)
+            return
+        if request.filters and len(scope.rows) <= _SMALL_SCOPE:
+            self._scan(lists, scores, ungrouped(scope.rows), caps)
+            return
+        leaves_out = len(request.exclude) or caps.resting.size
+        if rules.max_per or (leaves_out and self.model.items.size > _QUICK_SEARCH):
+            self._add_likeliest(lists, scores, scope, caps)
+            if (lists.top.items[lists.rows, lists.wanted - 1] != NO_ROW).all():
+                return
+        if rules.max_per:
+            self._scan(lists, scores, scope.groups(self.scopes.columns.tags(*dict(rules.max_per))), caps)
+        else:
+            self._search(lists, scores, lists.top.items.shape[1], caps)
+
+    def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:  # noqa: B027
+        """Try to fill the lists from a few likely items of a large scope, if the scorer knows any."""
+
+    def _factor_scores(self, audience: Audience, rules: Rules, allowed: Flags) -> FactorScores:
+        model = self.model
+        history = audience.history
+        users = audience.users
+        queries = audience.queries
+        v = model.item_factors.view.data if audience.v is None else audience.v
+        popularity = 0.0
+        if queries is None:
+            queries = np.zeros(len(users), v.dtype)
+            popularity = 1 - rules.novelty
+            _context_queries(history, v, model.network.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
+        items = model.items.view.data
+        return FactorScores(
+            queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed
+        )
+
+    def _scan(self, lists: Unfinished, scores: FactorScores, groups: Groups, caps: Caps) -> None:
+        best = new_top(1, lists.top.items.shape[1] * (2 if len(caps.limits) else 1))
+        scan_into_lists(lists, scores, groups, caps, best, self.model.tables.blend)
+
+    def _search(self, lists: Unfinished, scores: FactorScores, n: int, caps: Caps) -> None:
+        bias = np.where(scores.allowed, np.float32(0), np.float32(-np.inf))
+        more = new_top(len(lists.rows), n + caps.resting.shape[1])
+        bias[caps.excluded] = -np.inf
+        if scores.popularity:
+            _add_trend_priors(scores.items, scores.clock, scores.popularity, bias)
+        search(scores.queries, scores.users, scores.v, bias, scores.history, scores.repeats, more)
+        extend_lists(lists.top, lists.rows, more, caps, self.model.tables.blend)
+
+
+class ContextScorer(Scorer):
+    """Orders a `context` model's candidates by the blend."""
+
+    def __init__(self, scopes: Scopes) -> None:
+        super().__init__(scopes)
+        self._buffers = ScoringBuffers(self.model)
+
+    def blend_of(self, history: HistoryView, request: Request) -> tuple[ScoringView, Records]:
+        """What the blend reads for this request, and its weights."""
+        model = self.model
+        repeats = request.rules.repeats
+        weights = model.weights_for(repeats)
+        if request.rarity:
+            weights = weights.copy()
+            weights["likeness"][0] += _RARE_LIKENESS * request.rarity
+        if request.among is not None or not (request.filters or model.hidden or model.settings.catalogue.complete):
+            return self._buffers.view(model.facts_with(history, model.leaders.data), repeats), weights
+        scope = self.scopes.get(request.filters, request.now)
+        return self._buffers.view(model.facts_with(history, scope.boards()), repeats, scope.allowed), weights
+
+    def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
+        rules = request.rules
+        count = len(audience.users)
+        is_direct = not (rules.max_per or rules.reserve or len(request.exclude) or caps.resting.size)
+        ranked = top if is_direct else new_top(count, MOST_CANDIDATES)
+        scoring, weights = self.blend_of(audience.history, request)
+        rank_candidates(scoring, weights, float(rules.novelty), audience.users, ranked)
+        if not is_direct:
+            extend_lists(top, np.arange(count), ranked, caps, False)
+
+    def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
+        """Items that would be candidates anyway keep the scores that they have in a list, and the others follow."""
+        scoring, weights = self.blend_of(one.history, request)
+        novelty = float(request.rules.novelty)
+        usual = new_top(1, MOST_CANDIDATES)
+        scores = np.empty(len(items), np.float32)
+        rank_candidates(scoring, weights, novelty, one.users, usual)
+        given = with_given_candidates(scoring, items)
+        score_candidates(given, weights_for_any_items(weights), novelty, int(one.users[0]), scores)
+        _, among, places = np.intersect1d(items, usual.items[0], return_indices=True)
+        if len(among):
+            scores += usual.scores[0, places].min() - scores.max() - 1
+            scores[among] = usual.scores[0, places]
+        return scores
+
+    def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        head = scope.boards()["members"][0, HEAD_START:HEAD_STOP]
+        self._scan(lists, scores, ungrouped(head[head > 0] - 1), caps)
+
+
+class MfScorer(Scorer):
+    """Scores an `mf` model's users by p . q, and similar items by cosine. Guests have no p, and go by their history."""
+
+    def audience_of(self, users: Rows, request: Request) -> Audience:
+        """Popular items have long vectors, and are what the mean user likes. Novelty takes both away."""
+        model = self.model
+        novelty = np.float32(request.rules.novelty)
+        p = model.user_factors.data
+        if not (novelty and len(p)):
+            return Audience(model.history.view, users, p[users])
+        mean = p["values"][:: 1 + len(p) // _MEAN_USERS].mean(axis=0)
+        v = self._shortened(novelty) if request.among is None else None  # `scores_of` shortens just those
+        return Audience(model.history.view, users, as_vectors(p["values"][users] - novelty * mean), v)
+
+    def audience_like(self, guests: Audience, items: Rows) -> Audience:
+        directions = self._shortened(np.float32(1))
+        return guests._replace(queries=directions[items], v=directions)
+
+    def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
+        """`mf` has no candidate stage, so this adds nothing."""
+
+    def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
+        factors = self._factor_scores(one, request.rules, EVERY_ITEM)
+        scores = np.zeros(len(items), np.float32)
+        v = self._shortened(np.float32(0 if one.queries is None else request.rules.novelty), items)
+        _add_trend_priors(factors.items[items], factors.clock, factors.popularity, scores)
+        scores += np.einsum("ij,j->i", v["values"], factors.queries["values"][0])
+        return scores
+
+    def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        self._search(lists, scores, CAPPED_SEARCH * lists.top.items.shape[1], caps)
+
+    def _shortened(self, power: np.float32, items: Rows | slice = slice(None)) -> Vectors:
+        """The items' vectors, each divided by that power of its length."""
+        v = self.model.item_factors.data["values"][items]
+        lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", v, v)), np.float32(1e-18))
+        return as_vectors(v / lengths[:, None] ** power)
+
+
+_SCORERS: dict[str, type[ContextScorer | MfScorer]] = {"context": ContextScorer, "mf": MfScorer}
+
+
+def own_scorer(scopes: Scopes) -> Scorer:
+    """The scorer for the model's kind."""
+    return _SCORERS[scopes.model.settings.model.kind](scopes)
+
+
+@kernel
+def rank_candidates(scoring: ScoringView, weights: Records, novelty: float, users: Rows, top: Top) -> None:
+    """Fill `top` with each user's best candidates by the blend, one row a user."""
+    open_head(scoring, 1 - novelty)
+    for row in range(len(users)):
+        count = fill_features(scoring, np.int64(users[row]))
+        mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
+        for n in range(count):
+            offer(top, row, scoring.candidates.items[n], dot(mixed, features_of(scoring.candidates, n)))
+        sort_best_first(top, row)
+
+
+@kernel
+def _context_queries(
+    history: HistoryView, v: Vectors, network: Vectors, users: Rows, context: Rows, queries: Vectors
+) -> None:
+    for row, u in enumerate(users):
+        if u != NO_ROW:
+            count = recent_items(history, u, history.users[u].total, context)
+            store(queries, row, user_vector(v, network, context, count))
+
+
+@kernel
+def _add_trend_priors(items: Records, clock: int, popularity: float, bias: Floats) -> None:
+    for i in range(len(bias)):
+        bias[i] += popularity * trend_prior(items[i], clock)

@@ -1,0 +1,76 @@
+"""One step in the life of a model: some events, control messages or catalogue updates, with ids replaced by rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from bpr_stream.model.catalogue import CatalogueChange
+from bpr_stream.model.enrolment import Joined
+from bpr_stream.model.exposure import Shown
+from bpr_stream.model.facts import EVENT
+from bpr_stream.model.plans import Plan
+from bpr_stream.records import Hashes, Longs, Records, Rows
+
+
+def no_rows() -> Rows:
+    return np.empty(0, np.int32)
+
+
+class ControlEffects(msgspec.Struct, frozen=True):
+    """What some control messages do, besides freeing rows."""
+
+    ops: int = msgspec.field(default=0, name="orders")
+    hidden: Sequence[str] = ()
+    shown: Sequence[str] = ()
+    merged: Sequence[tuple[int, int]] = ()  # the rows of an account and of its new alias
+    plans: Sequence[Plan] | None = None  # all that there now are, if they have changed
+    strangers: Sequence[str] = ()  # erased ids with no row, which may have lists from events that a crash has undone
+    erased: Sequence[tuple[int, int]] = ()  # the hash and the time of each erasure that they apply
+
+
+class AttributeChange(NamedTuple):
+    """The items whose attributes a change of the catalogue has altered, and their new ones."""
+
+    rows: Rows
+    attributes: Records
+
+
+class Join(NamedTuple):
+    """An account was given an alias's history. The positions of each one's events rose by its shift."""
+
+    account: int
+    alias: int
+    account_shift: int
+    alias_shift: int
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Events, control messages or catalogue updates, with the rows made for them and the rows freed just before."""
+
+    events: Records = field(default_factory=lambda: np.empty(0, EVENT))
+    new_users: Sequence[int] = ()
+    new_items: Sequence[int] = ()
+    gone_users: Rows = field(default_factory=no_rows)
+    gone_items: Rows = field(default_factory=no_rows)
+    effects: ControlEffects | None = None
+    markets: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of the events; empty if none has one
+    baskets: Longs = field(default_factory=lambda: np.empty(0, np.int64))  # the same
+    catalogue: CatalogueChange | None = None
+    attributes: AttributeChange | None = None
+    joined: Joined | None = None
+    shown: Shown | None = None  # None while no list has `fatigue` or `explore`
+    joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
+
+
+class Change(NamedTuple):
+    """A batch that a replica has followed, and the ids that had its freed rows."""
+
+    batch: Batch
+    gone_users: list[str]
+    gone_items: list[str]
+    earlier_entries: Sequence[bytes] = ()  # what the catalogue held of the items that the batch changes
+    joins: Sequence[Join] = ()  # how its merges have moved the histories

@@ -1,0 +1,89 @@
+"""Boards of the items with the highest trend counts.
+
+Decay never changes the order of two counts, so only the item of the latest event can join a board. A member's
+key, ln(count) + rate x clock, stays true without being touched.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.scan import SCAN_OVERRUN, find
+from bpr_stream.model.trend import RATES, T30K, T300
+from bpr_stream.records import Flags, Records, Rows
+
+# Each board's trend, and the places that it spans. The last is the head, which the factor model chooses from.
+_TRENDS = np.array([T300, T30K, T30K])
+_STARTS = np.cumsum([0, 16, 16, 1024])
+HEAD_START, HEAD_STOP = _STARTS[-2:].tolist()
+_KEY_BASE = 1000.0  # puts every key above an empty place's 0
+
+LEADERS = np.dtype(
+    [
+        ("keys", np.float64, (HEAD_STOP,)),
+        ("floors", np.float64, (len(_TRENDS),)),  # no key on the board is lower
+        ("members", np.int32, (HEAD_STOP + SCAN_OVERRUN,)),  # item + 1; 0 is an empty place
+    ],
+    align=True,
+)
+
+
+def fill_boards(leaders: Records, items: Records, rows: Rows) -> None:
+    """Put the best of these items on the boards, in place of all that they held. Each must have had an event."""
+    leaders[:], keys = 0, np.empty((len(_TRENDS), len(rows)))
+    _fill_keys(items, rows, keys)
+    for board, (start, stop) in enumerate(pairwise(_STARTS.tolist())):
+        count = min(stop - start, len(rows))
+        best = np.argpartition(-keys[board], count - 1)[:count]
+        best = best[np.lexsort((best, -keys[board, best]))]
+        leaders["members"][:, start : start + count] = rows[best] + 1
+        leaders["keys"][:, start : start + count] = keys[board, best]
+        leaders["floors"][:, board] = leaders["keys"][:, stop - 1]
+
+
+@kernel
+def _fill_keys(items: Records, rows: Rows, keys: Any) -> None:
+    for k, i in enumerate(rows):
+        for board, trend in enumerate(_TRENDS):
+            keys[board, k] = _key(items[i], trend)
+
+
+@kernel
+def promote_allowed(leaders: Records, items: Records, rows: Rows, allowed: Flags) -> None:
+    """Update boards that hold only allowed items, after any number of events of these items."""
+    for i in rows:
+        if allowed[i] and items[i].count:
+            promote(leaders[0], i, items[i])
+
+
+@step
+def promote(leaders: Any, i: int, item: Any) -> None:
+    """Update the boards after an event of item i."""
+    for board, trend in enumerate(_TRENDS):
+        key = _key(item, trend)
+        if key > leaders.floors[board]:
+            place = find(leaders.members, _STARTS[board], _STARTS[board + 1], i + 1, -1)
+            if place < 0:
+                place = _lowest(leaders.keys, _STARTS[board], _STARTS[board + 1])
+                leaders.floors[board] = leaders.keys[place]
+            if key > leaders.keys[place]:
+                leaders.members[place], leaders.keys[place] = i + 1, key
+
+
+@step
+def _key(item: Any, trend: int) -> Any:
+    return _KEY_BASE + ln(item.trends[trend]) + RATES[trend] * item.last_seen
+
+
+@step
+def _lowest(keys: Any, start: int, stop: int) -> int:
+    lowest = start
+    key = keys[start]
+    for place in range(start, stop):
+        if keys[place] < key:
+            lowest = place
+            key = keys[place]
+    return lowest

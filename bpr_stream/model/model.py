@@ -1,0 +1,401 @@
+"""The state that lists are made from: ids, facts and factors. It changes one batch at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bpr_stream.model.aliases import Aliases
+from bpr_stream.model.attributes import Attributes
+from bpr_stream.model.baskets import Baskets
+from bpr_stream.model.batch import Batch, Change, ControlEffects, Join, no_rows
+from bpr_stream.model.blend_schema import FEATURES, GATES, first_weights
+from bpr_stream.model.catalogue import Catalogue, CatalogueChange
+from bpr_stream.model.change_log import ChangeLog
+from bpr_stream.model.enrolment import Enrolment
+from bpr_stream.model.eviction import choose, flags_of, forget_items, forget_users
+from bpr_stream.model.exposure import Exposure, Shown
+from bpr_stream.model.facts import EVENT, TOTALS, Facts, observe_all
+from bpr_stream.model.feed_entry import FeedEntry
+from bpr_stream.model.hidden import HiddenItems
+from bpr_stream.model.history import History, HistoryView
+from bpr_stream.model.ids import Ids
+from bpr_stream.model.leaders import LEADERS
+from bpr_stream.model.markets import Markets, hashes_of
+from bpr_stream.model.neighbours import NEIGHBOURS
+from bpr_stream.model.table import Part, SmallTable, SparseTable, Table
+from bpr_stream.model.tally import IMPRESSION
+from bpr_stream.model.trend import ITEM
+from bpr_stream.records import (
+    HAD_RULES,
+    LINE_VALUES,
+    NO_IMPRESSIONS,
+    NO_ROW,
+    Arrays,
+    Events,
+    Flags,
+    Impressions,
+    Longs,
+    Records,
+    Rows,
+    row_type,
+)
+
+if TYPE_CHECKING:  # so that a new setting does not make every kernel compile again
+    from bpr_stream.settings import Settings
+
+_BATCH_EVENTS = 8192
+_UNCATALOGUED_PART = 16  # of `limits.max_items`, which is always there for the items that the catalogue lacks
+
+
+class OptionalTables(NamedTuple):
+    """The tables that only some kinds of model fill. The others leave them empty."""
+
+    user_factors: bool = False
+    blend: bool = False  # the leader boards and the neighbours, which give the blend its candidates
+
+
+_TABLES = {"context": OptionalTables(blend=True), "mf": OptionalTables(user_factors=True)}  # by `model.kind`
+
+
+class Model:
+    """One shard's ids, facts and factors. The trainer teaches it, and each replica holds a copy."""
+
+    def __init__(self, settings: "Settings") -> None:
+        tables = _TABLES[settings.model.kind]
+        self.tables = tables
+        self.dimensions = settings.model.factors
+        self.settings = settings
+        self._limits = settings.limits
+        width = -(-self.dimensions // LINE_VALUES) * LINE_VALUES
+        self.user_ids = Ids()
+        self.item_ids = Ids()
+        self.item_events = ChangeLog()  # the item of each event
+        self.item_changes = ChangeLog()  # the items that may have become listable, or ceased to be
+        self.placeholders = settings.events.placeholders
+        self.aliases = Aliases()
+        self.hidden = HiddenItems(self.item_ids, self.item_changes, self.placeholders)
+        self.catalogue = Catalogue(self.item_ids)
+        self.markets = Markets()
+        self.enrolment = Enrolment()
+        self.exposure = Exposure(settings.lists.explores)
+        self._ops = SmallTable(np.int64, 1)
+        self.history = History(settings.history.capacity)
+        self.items = SparseTable(ITEM)
+        self.totals = SmallTable(TOTALS, 1)
+        self.leaders = SmallTable(LEADERS, int(tables.blend))
+        self.neighbours = SparseTable(NEIGHBOURS)
+        self.consumed_at = Table(np.uint32)  # by user, in Unix seconds; only a list's expiry depends on it
+        self.item_factors = SparseTable(row_type(width))
+        self.user_factors = Table(row_type(width))
+        self.network = Table(row_type(width))  # see `user_vector`
+        self.attributes = Attributes()
+        self.baskets = Baskets()
+        self.blend_weights = Table(FEATURES, len(GATES))
+        self.blend_weights.data[:] = first_weights()
+        self.had_weights = {had: Table(FEATURES) for had in HAD_RULES}  # each is empty until a trainer learns it
+
+        self.fact_parts: dict[str, Part] = {
+            "user_ids": self.user_ids,
+            "item_ids": self.item_ids,
+            "history": self.history,
+            "items": self.items,
+            "totals": self.totals,
+            "leaders": self.leaders,
+            "neighbours": self.neighbours,
+            "consumed_at": self.consumed_at,
+            "aliases": self.aliases,
+            "hidden": self.hidden,
+            "orders": self._ops,
+            "catalogue": self.catalogue,
+            "markets": self.markets,
+            "attributes": self.attributes,
+            "baskets": self.baskets,
+            "enrolment": self.enrolment,
+            "exposure": self.exposure,
+        }
+        self.factor_parts = {
+            "item_factors": self.item_factors,
+            "user_factors": self.user_factors,
+            "network": self.network,
+            "blend_weights": self.blend_weights,
+            **{f"{had}.blend_weights": table for had, table in self.had_weights.items()},
+        }
+
+    @property
+    def facts(self) -> Facts:
+        return self.facts_with(self.history.view, self.leaders.data)
+
+    def facts_with(self, history: HistoryView, leaders: Records) -> Facts:
+        """The facts, with the histories of guests or the leader boards of a scope in place of the model's own."""
+        return Facts(
+            history, self.items.view, self.totals.view.data, leaders, self.neighbours.view, self.attributes.view
+        )
+
+    @property
+    def clock(self) -> int:
+        return int(self.totals.view.data["clock"][0])
+
+    @property
+    def ops(self) -> int:
+        """How many control messages have been applied."""
+        return int(self._ops.data[0])
+
+    @property
+    def user_count(self) -> int:
+        """The users who have a history, which leaves out aliases."""
+        return int(np.count_nonzero(self.history.users.data["total"]))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.user_ids) >= self._limits.max_users
+
+    @property
+    def item_limit(self) -> int:
+        """The catalogue's items are never evicted, so it may push the limit up."""
+        most = self._limits.max_items
+        return max(most, len(self.catalogue) + max(1, most // _UNCATALOGUED_PART))
+
+    def has_attributes(self, items: Rows) -> Flags:
+        """Which of these items can have similar items with no event of their own."""
+        first = self.attributes.of_items.data["hashes"][:, 0]
+        found = np.zeros(len(items), np.bool_)
+        if self.tables.blend:  # the other kind has attributes only to explore by
+            found[items < len(first)] = first[items[items < len(first)]] != 0
+        return found
+
+    def weights_for(self, repeats: int) -> Records:
+        """The blend that was learned for lists with this rule on repeats; failing that, the main list's."""
+        for had, table in self.had_weights.items():
+            if table.size and HAD_RULES[had] == repeats and had in self.settings.lists.had_modes:
+                return table.data
+        return self.blend_weights.data
+
+    def admit(self, events: Events, consumed_at: int, shown: Impressions = NO_IMPRESSIONS) -> Iterator[Batch]:
+        """Give ids their rows. The caller must observe each batch before it takes the next.
+
+        A batch ends before an event for which there is no room, so who is evicted never depends on batch sizes.
+        Impressions make no rows: those of a user or an item that has none at that moment are left out.
+        """
+        start = 0
+        gone = (no_rows(), no_rows())
+        limits = self._limits
+        size = min(_BATCH_EVENTS, 64 + min(limits.max_users, limits.max_items))  # spares lookups that are cut off
+        shown = shown if self.settings.lists.fatigues else NO_IMPRESSIONS
+        if taken := int(shown.positions.searchsorted(0, "right")) if shown else 0:  # before anyone is evicted
+            batch = self._with_shown(Batch(), shown.part(0, taken, 0))
+            if batch.shown and len(batch.shown.impressions):
+                self.note_shown(batch)
+                yield batch
+        while start < len(events):
+            part = events[start : start + size]
+            users = self.user_ids.find(part.users)
+            items = self.item_ids.find(part.items)
+            fitting_users = self.user_ids.fitting(part.users, users, limits.max_users)
+            fitting_items = self.item_ids.fitting(part.items, items, self.item_limit)
+            count = min(fitting_users, fitting_items)
+            if not count:
+                gone = self.make_room(not fitting_users, not fitting_items)
+                continue
+            new = self.user_ids.admit(part.users, users[:count]), self.item_ids.admit(part.items, items[:count])
+            rows = np.empty(count, EVENT)
+            rows["user"], rows["item"] = self.aliases.accounts(users[:count]), items[:count]
+            rows["weight"], rows["repeatable"] = part.weights[:count], part.repeatable[:count]
+            markets = hashes_of(part.markets[:count] if any(part.markets) else ())
+            baskets = part.baskets[:count]
+            batch = Batch(rows, *new, *gone, markets=markets, baskets=baskets if baskets.any() else baskets[:0])
+            if self.nothing_shown():
+                first = taken
+                taken = int(shown.positions.searchsorted(start + count, "right"))
+                batch = self._with_shown(batch, shown.part(first, taken, start))
+            self._prepare(batch, consumed_at)
+            yield batch
+            start = start + count
+            gone = (no_rows(), no_rows())
+
+    def nothing_shown(self) -> Shown | None:
+        """For a batch with no impressions. Its events may still end rests, and its items be new."""
+        rules = self.settings.lists.fatigues
+        return Shown(rules) if rules or self.exposure.rules else None
+
+    def note_shown(self, batch: Batch) -> None:
+        """Call it before the batch's events are observed."""
+        if batch.shown:
+            self.exposure.add(batch.shown, batch.events, self.items.data)
+            if batch.new_items:
+                firsts = _first_places(batch.events["item"], batch.new_items) if len(batch.events) else 0
+                self.exposure.note_arrivals(batch.new_items, self.clock + firsts)
+
+    def describe(
+        self, batch: Batch, consumed_at: int, record_times_ms: Longs, factors: Mapping[str, Arrays]
+    ) -> FeedEntry:
+        """The entry by which a replica can `follow` the batch that this model has just taken."""
+        user_ids = self.user_ids.at(batch.new_users)
+        item_ids = self.item_ids.at(batch.new_items)
+        return FeedEntry(batch, user_ids, item_ids, consumed_at, record_times_ms, factors)
+
+    def follow(self, entry: FeedEntry) -> Change:
+        """Make the change that the trainer's model has made."""
+        batch = entry.batch
+        gone_items = self.item_ids.at(batch.gone_items.tolist())
+        gone_users = self.evict(batch.gone_users, batch.gone_items)
+        self.user_ids.put(batch.new_users, entry.new_user_ids)
+        self.item_ids.put(batch.new_items, entry.new_item_ids)
+        self._prepare(batch, entry.consumed_at)
+        observe_all(self.facts, batch.events)
+        joins = []
+        if batch.effects:
+            joins = self.apply_effects(batch.effects)
+            gone_users += batch.effects.strangers
+        if batch.joined:
+            self.enrolment.join(batch.joined)
+        earlier = self.change_catalogue(batch.catalogue) if batch.catalogue else []
+        if batch.attributes:
+            self.attributes.put(*batch.attributes, self.items.data, self.clock)
+        for name, arrays in entry.factors.items():
+            self.factor_parts[name].restore(arrays)
+        return Change(batch, gone_users, gone_items, earlier, joins)
+
+    def change_catalogue(self, change: CatalogueChange) -> list[bytes]:
+        """Returns the entries that were replaced."""
+        earlier = list(map(self.catalogue.entry, change.rows))
+        self.catalogue.apply(change)
+        self.item_changes.add(np.array(change.rows, np.int32))
+        return earlier
+
+    def apply_effects(self, effects: ControlEffects) -> list[Join]:
+        self.grow()
+        self._ops.data[0] += effects.ops
+        if effects.hidden:
+            self.hidden.hide(effects.hidden)
+        if effects.shown:
+            self.hidden.show(effects.shown)
+        if effects.plans is not None:
+            self.enrolment.set_plans(effects.plans)
+        if effects.strangers:
+            self._note_user_left()
+        return [join for account, alias in effects.merged if (join := self._merge(account, alias))]
+
+    def make_room(self, for_user: bool, for_item: bool) -> tuple[Rows, Rows]:
+        """Evict, and return the rows that were freed. An alias stays for as long as its account."""
+        users = self.history.users.data
+        items = self.items.data
+        limits = self._limits
+        gone_users = gone_items = no_rows()
+        if for_user:
+            accounts = self.aliases.accounts(np.arange(len(users), dtype=np.int32))
+            activity = users["last_seen"][accounts], users["total"][accounts]
+            gone_users = self.aliases.with_aliases(choose(self.user_ids.used_rows(), *activity, limits.max_users))
+        if for_item:
+            rows = self.item_ids.used_rows()
+            room = self.item_limit - len(self.catalogue)
+            gone_items = choose(rows[~self.catalogue.flags[rows]], items["last_seen"], items["count"], room)
+        self.evict(gone_users, gone_items)
+        return gone_users, gone_items
+
+    def evict(self, users: Rows, items: Rows) -> list[str]:
+        """Free these rows, and return the users' ids."""
+        if len(items):
+            forget_items(self.facts, self.history.users.size, is_gone := flags_of(items, self.items.size))
+            self.exposure.forget_items(is_gone)
+            self.item_ids.release(items)
+            self.items.clear(items)
+            self.item_factors.clear(items)
+            self.baskets.forget_items(items)
+            self.item_changes.reset()
+            self.totals.data["item_left_at"] = self.clock
+        if not len(users):
+            return []
+        self._clear_users(users)
+        self.aliases.clear(users)
+        self._note_user_left()
+        return self.user_ids.release(users)
+
+    def grow(self) -> None:
+        """Give every id its row in each table."""
+        users = len(self.user_ids.texts)
+        items = len(self.item_ids.texts)
+        self.history.users.grow(users)
+        self.consumed_at.grow(users)
+        self.user_factors.grow(users if self.tables.user_factors else 0)
+        self.items.grow(items)
+        self.neighbours.grow(items if self.tables.blend else 0)
+        self.item_factors.grow(items)
+        if self.baskets.clock:
+            self.baskets.grow(users, items)
+
+    def _merge(self, account: int, alias: int) -> Join | None:
+        """Events have no times here, so the history of whichever id was active last goes after the other."""
+        users = self.history.users.data
+        pair = np.array([account, alias], np.int32)
+        self.aliases.join(account, alias)
+        self.exposure.join(account, alias)
+        join = None
+        if users["total"][alias]:
+            if self.tables.user_factors:
+                mean = np.average(self.user_factors.data["values"][pair], 0, users["total"][pair])
+                self.user_factors.put(account, (mean,))
+            self.consumed_at.put(account, self.consumed_at.data[pair].max())
+            in_order = pair[np.argsort(users["last_seen"][pair], kind="stable")]
+            self.markets.note(np.full(2, account, np.int32), self.markets.of(in_order))
+            shifts = dict(zip(in_order.tolist(), self.history.join(account, in_order), strict=True))
+            join = Join(account, alias, shifts[account], shifts[alias])
+            self._clear_users(pair[1:])
+        users["last_seen"][pair] = self.clock  # so that a reader which starts now publishes their list
+        self.history.users.put(pair, users[pair])
+        return join
+
+    def _note_user_left(self) -> None:
+        self.totals.data["user_left_at"] = max(1, self.clock)  # 0 says that nobody has ever left
+
+    def _clear_users(self, users: Rows) -> None:
+        forget_users(self.facts, users)
+        self.consumed_at.clear(users)
+        self.markets.clear(users)
+        self.enrolment.clear(users)
+        self.exposure.forget_users(users)
+        self.baskets.forget_users(users)
+        self.user_factors.clear(users if self.tables.user_factors else no_rows())
+
+    def _with_shown(self, batch: Batch, shown: Impressions) -> Batch:
+        users = self.user_ids.find(shown.users)
+        items = self.item_ids.find(shown.items)
+        is_known = _had_rows(items, shown.positions, batch.events["item"], batch.new_items)
+        is_known &= _had_rows(users, shown.positions, batch.events["user"], batch.new_users)
+        kept = np.empty(np.count_nonzero(is_known), IMPRESSION)
+        kept["user"], kept["item"] = self.aliases.accounts(users[is_known]), items[is_known]
+        kept["time"], kept["position"] = (
+            (shown.times_us[is_known] // 10**6).clip(0, 2**32 - 1),
+            shown.positions[is_known],
+        )
+        return replace(batch, shown=Shown(self.settings.lists.fatigues, kept))
+
+    def _prepare(self, batch: Batch, consumed_at: int) -> None:
+        self.grow()
+        self.hidden.note_new(batch.new_items)
+        users = batch.events["user"]
+        items = batch.events["item"]
+        self.history.reserve(users)
+        self.consumed_at.put(users, consumed_at)
+        if len(batch.markets):
+            self.markets.note(users, batch.markets)
+        if len(batch.baskets):
+            self.baskets.grow(self.history.users.size, self.items.size)
+            self.baskets.add(batch.events, batch.baskets)
+        self.item_events.add(items)
+        self.item_changes.add(items[self.items.data["count"][items] == 0])
+        self.note_shown(batch)
+
+
+def _first_places(rows: Rows, wanted: Sequence[int] | Rows) -> Longs:
+    distinct, firsts = np.unique(rows, return_index=True)
+    return firsts[distinct.searchsorted(wanted)]
+
+
+def _had_rows(rows: Rows, positions: Longs, of_events: Rows, new: Sequence[int]) -> Flags:
+    """Which impressions came after their id got its row. A `new` row is made by its first event."""
+    had: Flags = rows != NO_ROW
+    if new and (is_new := np.isin(rows, new)).any():
+        had[is_new] = positions[is_new] > _first_places(of_events, rows[is_new])
+    return had

@@ -1,0 +1,27 @@
+"""Lists what a checkpoint holds for the trainer alone, beside the learner's own state."""
+
+from typing import NamedTuple
+
+from bpr_stream.events.duplicates import RecentMessages
+from bpr_stream.events.erasures import Erasures
+from bpr_stream.events.merges import Merges
+from bpr_stream.events.overlap import Overlap
+from bpr_stream.events.shows import Shows
+from bpr_stream.experiments.ledger import Ledgers
+from bpr_stream.model.model import Model
+
+
+class TrainerParts(NamedTuple):
+    """Each is stored under its field's name."""
+
+    overlap: Overlap
+    erasures: Erasures
+    ledgers: Ledgers
+    recent_messages: RecentMessages
+    merges: Merges
+    shows: Shows
+
+    @staticmethod
+    def empty(model: Model) -> "TrainerParts":
+        erasures = Erasures()
+        return TrainerParts(Overlap(), erasures, Ledgers(), RecentMessages(), Merges(model, erasures), Shows())

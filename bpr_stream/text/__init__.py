@@ -1,0 +1,1 @@
+"""Text for people: escaping, times, titles and HTML pages."""
