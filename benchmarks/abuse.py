@@ -33,7 +33,7 @@ def measure() -> dict[str, str]:
 
 
 def measure_unbounded() -> dict[str, str]:
-    with patch.multiple(influence, _HALF_AT_REPEATS=math.inf, _LEAST_ALLOWANCE=math.inf):
+    with patch.multiple(influence, _HALF_AT_REPEATS=math.inf, _LEAST_BUDGET=math.inf):
         return measure()
 
 

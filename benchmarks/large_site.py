@@ -6,7 +6,7 @@ from benchmarks.common import print_table
 from benchmarks.recall import baseline_hits, model_hits, only, percent, trials_of
 from benchmarks.synthetic import taste_shop
 from bpr_stream.evaluate.log import Log
-from bpr_stream.evaluate.measures import Scorer
+from bpr_stream.evaluate.measures import Measures
 
 ITEMS, EVENTS, TRIALS = 200_000, 20_000_000, 10_000
 EXACT_OCCURRENCES = 1000  # more than nearly any item outside the top 1% has
@@ -37,7 +37,7 @@ def main() -> None:
         knn, trending = (
             max(settings, key=lambda hits: hits[group].mean()) for settings in (lasting, baselines["trending"].values())
         )
-        lead = Scorer(log, only(trials, group)).interval(ours[group].astype(int) - knn[group])
+        lead = Measures(log, only(trials, group)).interval(ours[group].astype(int) - knn[group])
         recalls = (percent(hits[group].mean()) for hits in (ours, knn, trending))
         rows.append([name, f"{group.sum():,}", *recalls, " to ".join(map(percent, lead))])
     print_table(["Events", "Scored", "bpr-stream", "item-knn", "trending", "Lead over item-knn, 95% interval"], rows)

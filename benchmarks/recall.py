@@ -6,7 +6,7 @@ import numpy as np
 
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.log import Log, read_log
-from bpr_stream.evaluate.measures import Scorer
+from bpr_stream.evaluate.measures import Measures
 from bpr_stream.evaluate.replay import Items, replay
 from bpr_stream.evaluate.trials import Trials, choose_trials
 from bpr_stream.records import RawEvents
@@ -41,11 +41,11 @@ def only(trials: Trials, kept: np.ndarray) -> Trials:
 
 def model_hits(log: Log, trials: Trials, settings: Settings = DEFAULTS, items: Items | None = None) -> np.ndarray:
     replayed = replay(log, trials, settings, quietly, items=items)
-    return Scorer(log, trials).hits(replayed.plain if replayed.under_rules is None else replayed.under_rules)
+    return Measures(log, trials).hits(replayed.plain if replayed.under_rules is None else replayed.under_rules)
 
 
 def baseline_hits(log: Log, trials: Trials, occurrences: int) -> dict[str, dict[str, np.ndarray]]:
     """By baseline and by setting. The kNN reads that many of an item's occurrences exactly, and samples the rest."""
-    scorer, excluding = Scorer(log, trials), log.excluding(DEFAULTS)
+    measures, excluding = Measures(log, trials), log.excluding(DEFAULTS)
     lists = baseline_lists(log, trials, excluding, DEFAULTS.history.capacity, quietly, occurrences)
-    return {name: {setting: scorer.hits(each) for setting, each in found.items()} for name, found in lists.items()}
+    return {name: {setting: measures.hits(each) for setting, each in found.items()} for name, found in lists.items()}

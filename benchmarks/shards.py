@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.common import print_table, real_log
 from benchmarks.recall import DEFAULTS, as_log, model_hits, percent, trials_of
 from bpr_stream.evaluate.log import Log
-from bpr_stream.evaluate.measures import Scorer
+from bpr_stream.evaluate.measures import Measures
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.kafka.partitioner import partition_of
 from bpr_stream.learn.kinds import learner_of
@@ -67,7 +67,7 @@ def measure(name: str) -> list[str]:
     whole, cells = model_hits(log, trials), []
     for count in COUNTS:
         hits = sharded_hits(log, trials, count)
-        low, high = Scorer(log, trials).interval(hits.astype(int) - whole)
+        low, high = Measures(log, trials).interval(hits.astype(int) - whole)
         kept, margin = hits.mean() / whole.mean(), (high - low) / 2 / whole.mean()
         cells.append(f"{percent(hits.mean())} ({percent(kept)}% ± {percent(margin)})")
     return [name, percent(whole.mean()), *cells]

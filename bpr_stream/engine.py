@@ -58,6 +58,12 @@ class Engine(Queries):
         """Note that the user was shown these items, for `lists.fatigue` and `lists.explore`. Nothing is learned.
 
         A user or an item that the model does not know is passed over.
+
+        >>> model = Recommender({"lists": {"fatigue": {"after": 1}}})
+        >>> model.learn(["ann", "ann", "bob"], ["mug", "tea", "mug"])
+        >>> model.shown("bob", ["tea"])
+        >>> model.recommend("bob")
+        []
         """
         user_id = to_id(user, "user")
         item_ids = to_ids(items, "item")
@@ -121,7 +127,10 @@ class Engine(Queries):
             self._learner.learn(batch)
 
     def replay(self, steps: int) -> None:
-        """Take that many more bootstrap steps, with no new events."""
+        """Take that many more steps on past events, with no new ones.
+
+        >>> model.replay(1000)
+        """
         self._learner.replay(to_count(steps, "steps"))
 
     def update_items(self, items: Iterable[Mapping[str, Any]]) -> None:
@@ -142,30 +151,57 @@ class Engine(Queries):
             self._learner.learn(batch)
 
     def remove_items(self, *items: Id) -> None:
-        """Take these items out of the catalogue. What was learned of them stays."""
+        """Take these items out of the catalogue. What was learned of them stays.
+
+        >>> model.remove_items("tea")
+        >>> [item for item, score in model.recommend("bob", where={"price": {"max": 50}})]
+        ['pot']
+        """
         types = {name: field.type for name, field in self._model.catalogue.fields.items()}
         for batch in update_items(self._model, [ItemUpdate(item, None) for item in to_ids(items, "item")], types):
             self._learner.learn(batch)
 
     def hide(self, *items: Id) -> None:
-        """Keep these items out of every list, also if they are not yet known. Their events are still learned."""
+        """Keep these items out of every list, also if they are not yet known. Their events are still learned.
+
+        >>> model.hide("tea")
+        >>> [item for item, score in model.recommend("bob")]
+        ['pot']
+        """
         self._apply_ops([ControlOp("hide", item) for item in to_ids(items, "item")])
 
     def show(self, *items: Id) -> None:
-        """Undo `hide`."""
+        """Undo `hide`.
+
+        >>> model.hide("tea", "pot")
+        >>> model.show("tea")
+        >>> [item for item, score in model.recommend("bob")]
+        ['tea']
+        """
         self._apply_ops([ControlOp("show", item) for item in to_ids(items, "item")])
 
     def erase(self, user: Id) -> None:
-        """Forget the user, with every id that was merged with theirs. A later event starts a new history."""
+        """Forget the user, with every id that was merged with theirs. A later event starts a new history.
+
+        >>> model.erase("bob")
+        >>> model.recommend("bob") == model.recommend(None)
+        True
+        """
         self._apply_ops([ControlOp("erase", to_id(user, "user"))])
 
     def merge(self, user: Id, from_id: Id) -> None:
         """Give the history of `from_id` to the user, for whom that id stands from now on.
 
         A placeholder such as "undefined" is refused, as many people share it.
+
+        >>> model.learn(["cookie-7"], ["pot"])
+        >>> model.merge("bob", "cookie-7")
+        >>> [item for item, score in model.recommend("cookie-7")]
+        ['tea']
         """
         ids = to_id(user, "user"), to_id(from_id, "user")
-        if placeholder := min(self.settings.events.placeholders.among(ids), default=None):
+        placeholder = min(self.settings.events.placeholders.among(ids), default=None)
+        if placeholder:
             raise InputError(f"{placeholder!r} stands for no id, so merging it would join strangers. Pass real ids.")
         self._apply_ops([ControlOp("merge", *ids)])
 

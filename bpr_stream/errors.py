@@ -75,6 +75,8 @@ class UnreachableError(ServerError):
 
 
 class ForbiddenTopicError(ServerError):
+    """Kafka does not let this user read or write a topic."""
+
     def __init__(self, topic: str) -> None:
         super().__init__(f"Kafka does not let this user read the topic {topic}. Grant it Read on that topic.")
 

@@ -26,7 +26,14 @@ GivenSettings = Mapping[str, Any] | Settings | None
 class Recommender(Engine):
     """A model that learns from a stream. One thread at a time may use it.
 
-    `settings` are nested as in the TOML file; the environment is not read.
+    `settings` are nested as in the TOML file; the environment is not read. The examples of the
+    methods each begin with this `model`:
+
+    >>> model = Recommender()
+    >>> model.update_items([{"item": "mug", "price": 8}, {"item": "tea", "price": 4}, {"item": "pot", "price": 30}])
+    >>> model.learn(["ann", "ann", "bob"], ["mug", "tea", "mug"])
+    >>> [item for item, score in model.recommend("bob", n=1)]
+    ['tea']
     """
 
     _shard = 0  # the one that it was loaded from
@@ -47,6 +54,10 @@ class Recommender(Engine):
 
         A table is read as a file is: its columns are found by their names, and its rows are sorted by time. A basket
         is the rows of one user and time, unless `baskets` names a column or has a value for each row.
+
+        >>> model.learn(["cat", "cat"], ["tea", "pot"], baskets=["order-1", "order-1"])
+        >>> [item for item, score in model.recommend("cat")]
+        ['mug']
         """
         times_us = None
         if items is None:
@@ -68,25 +79,46 @@ class Recommender(Engine):
         """Put these items into the catalogue, in place of the fields that they had. If any is bad, nothing changes.
 
         They are dicts, or the rows of a pandas, Polars or Arrow table.
+
+        >>> model.update_items([{"item": "pot", "price": 3}])
+        >>> [item for item, score in model.recommend("bob", where={"price": {"max": 3}})]
+        ['pot']
         """
         frame = narwhals.from_native(items, eager_only=True, pass_through=True)
         super().update_items(_rows_of(frame) if isinstance(frame, narwhals.DataFrame) else items)
 
     def item_vectors(self) -> IdsAndVectors:
-        """Every item's id, and a copy of their vectors, one a row."""
+        """Every item's id, and a copy of their vectors, one a row.
+
+        >>> ids, vectors = model.item_vectors()
+        >>> ids, vectors.shape
+        (['mug', 'tea', 'pot'], (3, 64))
+        """
         return item_vectors(self._model)
 
     def user_vectors(self) -> IdsAndVectors:
-        """The id of every user who has a history, and a copy of the vectors that their lists use, one a row."""
+        """The id of every user who has a history, and a copy of the vectors that their lists use, one a row.
+
+        >>> model.user_vectors().ids
+        ['ann', 'bob']
+        """
         return user_vectors(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model and its settings, except addresses and secrets. The file appears whole or not at all."""
+        """Write the model and its settings, except addresses and secrets. The file appears whole or not at all.
+
+        >>> model.save("shop.bpr")
+        """
         save_model(Path(path), self._model, self._learner.parts, self._shard)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], shard: int | None = None, *, settings: GivenSettings = None) -> Self:
-        """A saved model, which goes on exactly as the original. `settings` replace saved ones, key by key."""
+        """A saved model, which goes on exactly as the original. `settings` replace saved ones, key by key.
+
+        >>> model.save("shop.bpr")
+        >>> Recommender.load("shop.bpr").recommend("bob") == model.recommend("bob")
+        True
+        """
         with read_model_file(Path(path)) as file:
             number = _chosen_shard(shard, file.shards, str(path))
             stored = FileShard(file, number)
@@ -104,6 +136,10 @@ class Recommender(Engine):
 
         `name` is by default `model.name`, or else the promoted model. The copy has the model's stored settings, and
         `settings` replace them key by key. Give `redis.prefix` there too.
+
+        >>> live = Recommender.from_redis(redis_url)  # such as "redis://localhost:6379"
+        >>> len(live.recommend("u1", n=5))
+        5
         """
         # Here, so that a model in a notebook does not wait for the Redis client.
         from bpr_stream.store.connection import REDIS_ERRORS, connect

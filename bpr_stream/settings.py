@@ -105,10 +105,14 @@ Option = Annotated[SecretStr, BeforeValidator(_option_text)]
 
 
 class Section(BaseModel):
+    """A table of the settings. An unknown key in it is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class ModelSettings(Section):
+    """`[model]`: what is learned, and under which name it is stored."""
+
     name: Name = "default"
     kind: Literal["context", "mf"] = "context"
     factors: int = Field(default=64, ge=1, le=1024)
@@ -118,16 +122,22 @@ class ModelSettings(Section):
 
 
 class ReservoirSettings(Section):
+    """`[reservoir]`: how many past events are kept, and how often they are replayed."""
+
     capacity: int | None = Field(default=None, ge=1, le=2**30)
     steps_per_event: int | None = Field(default=None, ge=1, le=10_000)
 
 
 class ReserveSettings(Section):
+    """One entry of a list's `reserve`."""
+
     slots: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_listed)] = Field(min_length=1)
     where: Where = Field(min_length=1)
 
 
 class FatigueSettings(Section):
+    """A list's `fatigue`."""
+
     after: int = Field(default=5, ge=0, le=10_000)  # 0 turns it off
     rest_days: float = Field(default=7, gt=0, le=3650)
 
@@ -153,12 +163,15 @@ class RuleSettings(Section):
     @model_validator(mode="after")
     def _reserves_each_slot_once(self) -> Self:
         slots = [slot for each in self.reserve for slot in each.slots]
-        if twice := next((slot for slot in slots if slots.count(slot) > 1), None):
+        twice = next((slot for slot in slots if slots.count(slot) > 1), None)
+        if twice:
             raise ValueError(f"reserve names the slot {twice} twice")
         return self
 
 
 class NamedListSettings(RuleSettings):
+    """One table under `[lists.named]`."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     targets: Annotated[tuple[Literal["user", "trending", "similar"], ...], BeforeValidator(_listed)] = Field(
@@ -180,6 +193,8 @@ class NamedListSettings(RuleSettings):
 
 
 class ListSettings(RuleSettings):
+    """`[lists]`: the main list's rules, the named lists, and how lists are published."""
+
     repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
     together: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
     ttl_seconds: int = Field(default=30 * 24 * 3600, ge=1, le=10**10)
@@ -189,7 +204,8 @@ class ListSettings(RuleSettings):
 
     @model_validator(mode="after")
     def _has_one_market_path(self) -> Self:
-        if len(paths := self._market_paths()) > 1:
+        paths = self._market_paths()
+        if len(paths) > 1:
             raise ValueError(f"a user has one market, so every `match` needs the same path, not {' and '.join(paths)}")
         return self
 
@@ -253,6 +269,8 @@ class ListSettings(RuleSettings):
 
 
 class FieldSettings(Section):
+    """One table under `[catalogue.fields]`."""
+
     path: Texts = ()  # none: the field's own name
     type: FieldType | None = None
     learn: bool = True
@@ -261,6 +279,8 @@ class FieldSettings(Section):
 
 
 class CatalogueSettings(Section):
+    """`[catalogue]`: where the items come from, and how their messages are read."""
+
     topic: Annotated[tuple[Topic, ...], BeforeValidator(_topics)] = Field(default=(), max_length=10)
     item: Texts = Field(default=("item",), min_length=1)
     preset: Literal["debezium"] | None = None
@@ -269,19 +289,27 @@ class CatalogueSettings(Section):
 
 
 class HistorySettings(Section):
+    """`[history]`: how much of each user's past is kept."""
+
     capacity: int = Field(default=1000, ge=1, le=1_000_000)
 
 
 class LimitSettings(Section):
+    """`[limits]`: how many users and items the model holds before it evicts."""
+
     max_users: int = Field(default=5_000_000, ge=1, le=2**30)
     max_items: int = Field(default=1_000_000, ge=1, le=2**28)
 
 
 class CheckpointSettings(Section):
+    """`[checkpoint]`: how often the model is saved."""
+
     interval_seconds: float = Field(default=10, gt=0)
 
 
 class EventSettings(Section):
+    """`[events]`: how messages become events, and what each type weighs."""
+
     preset: Literal["segment", "ga4", "debezium"] | None = None
     user: Texts = Field(default_factory=_of_preset("user"), min_length=1)
     item: Texts = Field(default_factory=_of_preset("item"), min_length=1)
@@ -313,22 +341,29 @@ class EventSettings(Section):
     @model_validator(mode="after")
     def _weighs_no_impression(self) -> Self:
         weights = self.weights if "weights" in self.model_fields_set else {}
-        if both := next((name for name in self.impressions if weights.get(name)), None):
+        both = next((name for name in self.impressions if weights.get(name)), None)
+        if both:
             raise ValueError(f"{both!r} is in both impressions and weights, but an impression is no click. Choose one")
         return self
 
 
 class ExperimentSettings(Section):
+    """`[experiment]`: what the next experiment measures."""
+
     goal: str | None = Field(default=None, min_length=1, max_length=200)
 
 
 class FileSettings(Section):
+    """`[files]`: how files are read, where that cannot be told from them."""
+
     separator: str | None = Field(default=None, min_length=1)
     quote: Literal['"', "'", "none"] = '"'
     time_format: str | None = None
 
 
 class KafkaSettings(Section):
+    """`[kafka]`: the brokers, the topics and the clients' options."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     brokers: Texts = Field(default=("localhost:9092",), min_length=1)
@@ -350,38 +385,52 @@ class KafkaSettings(Section):
 
 
 class RegistrySettings(Section):
+    """`[registry]`: the schema registry, if messages name schemas."""
+
     url: Url = SecretStr("")
     options: Annotated[dict[str, Option], BeforeValidator(_dotted)] = {}
 
 
 class RedisSettings(Section):
+    """`[redis]`: the server, and the prefix of every key."""
+
     url: Url = SecretStr("redis://localhost:6379")
     prefix: Name = "bpr"
     declared_keys: bool = False
 
 
 class MetricsSettings(Section):
+    """`[metrics]`: where the metrics and the health checks are served."""
+
     host: str = "127.0.0.1"
     port: int | None = Field(default=None, ge=0, le=65535)
     trials_per_second: float = Field(default=100, ge=0)
 
 
 class ServeSettings(Section):
+    """`[serve]`: where queries are answered, and the token that they need."""
+
     host: str = Field(default="127.0.0.1", min_length=1)
     port: int = Field(default=8000, ge=0, le=65535)
     token: Annotated[Option, AfterValidator(_as_bearer_token)] = SecretStr("")
 
 
 class LogSettings(Section):
+    """`[logs]`: the level and the format of a service's log."""
+
     format: Literal["text", "json"] = "text"
     level: Literal["info", "warning", "error"] = "info"
 
 
 class ScaleSettings(Section):
+    """`[scale]`: how many shards the model has."""
+
     shards: int = Field(default=1, ge=1, le=1024)
 
 
 class Settings(Section):
+    """All the settings, checked. The reference describes each key."""
+
     model: ModelSettings = ModelSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
     lists: ListSettings = ListSettings()

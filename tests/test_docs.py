@@ -10,11 +10,11 @@ import pytest
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, SecretStr
 
-from bpr_stream.store.formats import newest_format
 from bpr_stream.commands.main import cli
 from bpr_stream.model.blend_schema import FEATURES
 from bpr_stream.services.metrics import RequestMetrics, ServiceMetrics
 from bpr_stream.settings import FIXED, Settings
+from bpr_stream.store.formats import newest_format
 from bpr_stream.store.keys import Keys
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +43,8 @@ def test_the_reference_has_every_command_and_its_options():
     shared = section("Commands").partition("|")[0] + section("Settings")
     missing = [
         f"{name} {option.opts[0]}"
-        for name, command in cli.commands.items()
+        for name in cli.commands
+        for command in [cli.get_command(None, name)]
         for each in (command, *getattr(command, "commands", {}).values())
         for option in each.params
         if isinstance(option, click.Option) and not re.search(rf"`{option.opts[0]}[` ]", rows[name][1] + shared)

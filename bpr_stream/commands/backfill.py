@@ -26,7 +26,7 @@ from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Head
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import BACKFILL, ModelSettings
+from bpr_stream.store.config.model_settings import BACKFILL, StoredSettings
 from bpr_stream.store.config.values import EVENT_PATHS, without
 from bpr_stream.store.connection import connect
 from bpr_stream.store.erased import record_erasure
@@ -59,7 +59,7 @@ def backfill(
     given: Given, paths: tuple[Path, ...], partitions: int | None, partitioner: str, catalogue: Path | None
 ) -> None:
     """Learn history from files into a new model in Redis, which `train` then continues."""
-    model = ModelSettings(connect(given.settings), given)
+    model = StoredSettings(connect(given.settings), given)
     settings = model.given.over(without(model.values(), EVENT_PATHS))
     job = Backfill(settings, partitions, partitioner)
     if catalogue:

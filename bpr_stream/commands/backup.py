@@ -14,7 +14,7 @@ from bpr_stream.errors import StoredModelError
 from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.config.values import EVENT_PATHS, TOPIC, stored_values, without
 from bpr_stream.store.connection import Client, connect
 from bpr_stream.store.formats import stores_settings
@@ -54,8 +54,8 @@ def restore(given: Given, path: Path, name: str | None) -> None:
 def _described(manifests: Sequence[Manifest]) -> str:
     events = sum(each.counts.events for each in manifests)
     saved_at = min(each.saved_at for each in manifests)
-    shards = f" on {len(manifests)} shards" * (len(manifests) > 1)
-    checkpoint = f", from a checkpoint of {ago(time.time() - saved_at)}" * bool(saved_at)
+    shards = f" on {len(manifests)} shards" if len(manifests) > 1 else ""
+    checkpoint = f", from a checkpoint of {ago(time.time() - saved_at)}" if saved_at else ""
     return f"{events:,} events{shards}, in format {min(each.format for each in manifests)}{checkpoint}"
 
 
@@ -110,13 +110,14 @@ def _store_settings(client: Client, settings: Settings, file: ModelFile) -> None
     """A model that was saved from Python has no topic, and its events' paths name the columns of tables."""
     values = stored_values(settings_in(file))
     values = values if TOPIC in values else without(values, EVENT_PATHS)
-    model = ModelSettings(client, Given.of(settings))
+    model = StoredSettings(client, Given.of(settings))
     model.store.update(lambda record: model.changed(record, values, f"restore {file.path.name}", time.time()))
 
 
 def _copy_shard(store: Checkpoints, file: ModelFileWriter) -> Manifest:
     shard = store.keys.shard
-    if not (sealed := store.sealed_manifest()):
+    sealed = store.sealed_manifest()
+    if not sealed:
         raise StoredModelError(f"No trainer has saved shard {shard} of the model {store.keys.model!r} yet.")
     manifest = Manifest.decode(sealed)
     for layer in manifest.layers:

@@ -85,6 +85,8 @@ def show(settings: Settings, item: str) -> None:
 
 @dataclass(slots=True)
 class Loaded:
+    """Counts what a load does to the topic's items."""
+
     added: int = 0
     changed: int = 0
     removed: int = 0

@@ -17,7 +17,7 @@ from bpr_stream.config.keys import steps_of
 from bpr_stream.errors import RuleError, SettingsError, StoredModelError
 from bpr_stream.settings import FIXED, declared_type
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import PUBLISH, ModelSettings
+from bpr_stream.store.config.model_settings import PUBLISH, StoredSettings
 from bpr_stream.store.config.record import Change, Record
 from bpr_stream.store.config.values import (
     STORED_SECTIONS,
@@ -104,12 +104,12 @@ def undo(given: Given) -> None:
     _report(model, undo_last(model))
 
 
-def _model_of(given: Given) -> ModelSettings:
+def _model_of(given: Given) -> StoredSettings:
 
-    return ModelSettings(connect(given.settings), given)
+    return StoredSettings(connect(given.settings), given)
 
 
-def _report(model: ModelSettings, outcome: Outcome, is_dry_run: bool = False) -> None:
+def _report(model: StoredSettings, outcome: Outcome, is_dry_run: bool = False) -> None:
     if not outcome.change:
         click.echo(f"Nothing differs, so the settings of the model {model.name!r} stay as they are.")
         return
@@ -153,7 +153,7 @@ class _Edit(NamedTuple):
     undoes: int | None = None
 
 
-def apply_file(model: ModelSettings, file: Given, source: str, is_dry_run: bool = False) -> Outcome:
+def apply_file(model: StoredSettings, file: Given, source: str, is_dry_run: bool = False) -> Outcome:
     """Each section of the file takes the place of the stored one."""
     sections = file.file_sections.intersection(STORED_SECTIONS)
     if not (sections or file.values):
@@ -163,7 +163,7 @@ def apply_file(model: ModelSettings, file: Given, source: str, is_dry_run: bool 
     )
 
 
-def unset_key(model: ModelSettings, key: str) -> Outcome:
+def unset_key(model: StoredSettings, key: str) -> Outcome:
     steps = steps_of(key)
     if len(steps) < 2 or declared_type(steps if is_stored(key) else steps[:2]) is None:
         raise SettingsError(f"There is no setting {key}. Name one as `config show` does, such as lists.size.")
@@ -175,7 +175,7 @@ def unset_key(model: ModelSettings, key: str) -> Outcome:
     return _change(model, lambda record: _Edit(without(record.values, [key])), f"config unset {key}")
 
 
-def undo_last(model: ModelSettings) -> Outcome:
+def undo_last(model: StoredSettings) -> Outcome:
     def edit(record: Record) -> _Edit:
         change = record.last_standing_change()
         return _Edit(record.values_before(change), change.version)
@@ -183,7 +183,7 @@ def undo_last(model: ModelSettings) -> Outcome:
     return _change(model, edit, "config undo")
 
 
-def _change(model: ModelSettings, edit: Callable[[Record], _Edit], source: str, is_dry_run: bool = False) -> Outcome:
+def _change(model: StoredSettings, edit: Callable[[Record], _Edit], source: str, is_dry_run: bool = False) -> Outcome:
     outcome = Outcome(0, None, [])
 
     def checked(record: Record | None) -> Record | None:
@@ -204,7 +204,7 @@ def _change(model: ModelSettings, edit: Callable[[Record], _Edit], source: str, 
     return outcome
 
 
-def _check_rules(model: ModelSettings, change: Change, values: Values) -> list[str]:
+def _check_rules(model: StoredSettings, change: Change, values: Values) -> list[str]:
     """Refuse rules that do not suit the catalogue, unless it is yet to come or about to be read anew."""
     from bpr_stream.commands.doctor.rule_checks import check_lists, rules_in_use  # here, as it needs numba
 

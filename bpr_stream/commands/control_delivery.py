@@ -32,7 +32,8 @@ def check_target(settings: Settings, is_erasure: bool) -> str | None:
             f"{theirs[0]}.control, not from {kafka.control_topic}. Give --topic {theirs[0]}."
         )
     admin = KafkaAdmin(settings)
-    if obstacle := admin.obstacle():
+    obstacle = admin.obstacle()
+    if obstacle:
         raise UnreachableError(obstacle)
     if admin.partition_counts.keys() & {kafka.topic, kafka.control_topic}:
         return f"Nothing confirms that a model reads {kafka.control_topic}, as {reason}. Check --topic and --redis."
@@ -87,7 +88,8 @@ class ControlProgress:
     def _obstacle(self, checkpoints: Checkpoints) -> str | None:
         head = checkpoints.head()
         keys = checkpoints.keys
-        if not (manifest := head.manifest) or not self._has_read(manifest):
+        manifest = head.manifest
+        if not manifest or not self._has_read(manifest):
             return f"no trainer of the model {keys.model!r} has saved it"
         if manifest.model_id not in self._counts and self._awaits_merges(manifest):
             return "the trainer has not yet learned the events that came before it"

@@ -147,7 +147,8 @@ def _show_shopper(sandbox: Sandbox, clicks: Sequence[tuple[str, str | None]]) ->
 def _show_sold_out(sandbox: Sandbox) -> None:
     from bpr_stream.demo.shop import shop_item
 
-    if value := sandbox.read_list(_SHOPPER):
+    value = sandbox.read_list(_SHOPPER)
+    if value:
         item = value.items[0]
         sent_at = time.time()
         sandbox.take_out_of_list(_SHOPPER, shop_item(item, in_stock=False))
@@ -195,7 +196,9 @@ def _show_addresses(sandbox: Sandbox, item: str, has_catalogue: bool, query_url:
         shown.append(
             f"Test the model against bestsellers, and watch:\n    {shlex.join(start)}\n    {shlex.join(watch)}\n"
         )
-    steps = "look up an item, " * has_catalogue + "produce an event, read its user's list and scrape the metrics"
+    steps = (
+        "look up an item, " if has_catalogue else ""
+    ) + "produce an event, read its user's list and scrape the metrics"
     shown.append(f"In another terminal, {steps}. Ctrl-C stops.")
     click.echo("\n".join([*shown, *(f"    {shlex.join(line)}" for line in lines)]))
 

@@ -26,18 +26,21 @@ def drop(given: Given, name: str, lists: bool, yes: bool) -> None:
     client = connect(settings)
     what = f"model {name!r} under the prefix {settings.redis.prefix!r}"
     shards = private_keys(client, settings).get(name, {})
-    has_settings = bool(SettingsStore(client, settings).glance().digest)
+    has_settings = bool(SettingsStore(client, settings).digests().digest)
     if not (shards or has_settings or lists):
         raise StoredModelError(f"Redis at {address(client)} holds no {what}. `bpr-stream models` lists those it has.")
     if not yes:
-        _refuse_if_used(summary := summarise(client, settings, shards or [0]))
+        summary = summarise(client, settings, shards or [0])
+        _refuse_if_used(summary)
         if not sys.stdin.isatty():
             raise InputError(f"There is no terminal to ask at. Pass --yes to delete the {what}.")
-        question = f"Delete the {what} at {address(client)}, with {summary.events:,} events{' and its lists' * lists}?"
+        contents = f"{summary.events:,} events and its lists" if lists else f"{summary.events:,} events"
+        question = f"Delete the {what} at {address(client)}, with {contents}?"
         if not click.confirm(question, err=True):
             raise InputError("Nothing was deleted.")
         shards = private_keys(client, settings).get(name, {})  # the answer may have taken long
-    _refuse_if_used(summary := summarise(client, settings, shards or [0]))
+    summary = summarise(client, settings, shards or [0])
+    _refuse_if_used(summary)
     for shard, private in shards.items():
         if not drop_shard(client, Keys(settings, shard), private):
             raise StoredModelError(f"A trainer has just started on shard {shard} of the {what}. Stop it, and repeat.")

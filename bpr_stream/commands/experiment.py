@@ -133,8 +133,10 @@ def report(given: Given, name: str, as_json: bool, page: Path | None, watch: boo
         found = make_report(outcomes, goal or outcomes.plan.goal)
         if not watch or found.winner or outcomes.plan.stopped_ms is not None:
             break
-        if said != (said := f"{len(outcomes.arms):,} users. {found.verdict}"):
-            click.echo(printable(said), err=True)
+        line = f"{len(outcomes.arms):,} users. {found.verdict}"
+        if line != said:
+            click.echo(printable(line), err=True)
+        said = line
         time.sleep(_WATCH_SECONDS)
     click.echo(json.dumps(found.as_json()) if as_json else found.as_text())
     if page:
@@ -190,7 +192,8 @@ def check_start(model: StoredModel, name: str, arms: Sequence[Arm]) -> None:
         if plan.stopped_ms is None:
             raise InputError(f"The experiment {plan.name!r} is running, and a key holds one list. Stop it first.")
     for arm in arms:
-        if problem := arm_problem(model, arm):
+        problem = arm_problem(model, arm)
+        if problem:
             raise InputError(problem)
 
 

@@ -27,7 +27,8 @@ from bpr_stream.store.atomic import replacing
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.stored_model import StoredModel
 
-_BATCH_USERS, _BATCH_ROWS = 512, 2**16  # at most
+_BATCH_USERS = 512  # at most
+_BATCH_ROWS = 2**16  # at most
 
 
 @click.command("export-lists")
@@ -45,7 +46,7 @@ def export_lists(model: StoredModel, out: Path, name: str | None) -> None:
         job.run()
     for warning in job.warnings:
         click.echo(f"Warning: {warning}", err=True)
-    empty = f" No item is left for {job.empty:,} more." * bool(job.empty)
+    empty = f" No item is left for {job.empty:,} more." if job.empty else ""
     click.echo(f"Wrote {job.rows:,} rows for {job.users:,} users to {out}.{empty}")
 
 
@@ -63,7 +64,10 @@ class ListExport:
         self._progress = progress
         self._query = Query(list_name=rules.name, now=time.time())
         self._batch = min(_BATCH_USERS, _BATCH_ROWS // rules.size)
-        self.users = self.rows = self.empty = self._total = 0
+        self.users = 0
+        self.rows = 0
+        self.empty = 0
+        self._total = 0
         self.warnings: list[str] = []
 
     def run(self) -> None:
@@ -100,7 +104,7 @@ class ListExport:
         """A user who was erased or evicted since `people` was filled is left out."""
         lists = self._lists(shard, writer, people.other_than(shard.keys.shard))
         for user_ids in people.of_shard(shard.keys.shard, self._batch):
-            users = np.array(rows_with_history(lists.model, user_ids), np.int32)
+            users = rows_with_history(lists.model, user_ids)
             self._write(writer, lists, users[users != NO_ROW])
 
     def _lists(self, shard: Checkpoints, writer: ListWriter, others: OtherShards | None) -> Lists:
@@ -122,7 +126,8 @@ class ListExport:
         writer.add(lists.model.user_ids.at(users.tolist()), top.items, top.scores.astype(float).round(SCORE_DECIMALS))
         lengths = (top.items != NO_ROW).sum(axis=1)
         listed = int(np.count_nonzero(lengths))
-        self.users, self.empty = self.users + listed, self.empty + len(lengths) - listed
+        self.users = self.users + listed
+        self.empty = self.empty + len(lengths) - listed
         self.rows += int(lengths.sum())
         self._progress(f"Ranking: {self.users + self.empty:,} of {self._total:,} users")
 

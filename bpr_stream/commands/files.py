@@ -50,7 +50,7 @@ def read_catalogue(path: Path, settings: Settings) -> CatalogueFile:
         from bpr_stream.files.catalogue_file import CatalogueFile
 
         items = CatalogueFile(path, settings, progress)
-    rows = f" from {items.rows:,} rows" * (items.rows > items.count)
+    rows = f" from {items.rows:,} rows" if items.rows > items.count else ""
     fields = ", ".join(f"{name} ({kind})" for name, kind in items.types.items() if name != "item") or "no fields"
     click.echo(printable(f"{path}: {items.count:,} items{rows}, id from {items.id_column!r}; {fields}"), err=True)
     for note in reading_notes(items):

@@ -72,7 +72,8 @@ def _as_typed(key: str, item: Any) -> Any:
 
 def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, text in environment.items():
-        if match := _VARIABLE.fullmatch(name):
+        match = _VARIABLE.fullmatch(name)
+        if match:
             key = f"{match[1]}.{match[2]}".lower().replace("__", ".")
             yield key.replace("_", ".") if key.startswith(OPTIONS_KEYS) else key, text
 

@@ -39,7 +39,7 @@ def models(given: Given, as_json: bool) -> None:
 def _cells(summary: Summary) -> list[str]:
     states = {word: getattr(summary, word) for word in ("trained", "published", "promoted", "unreadable")}
     return [
-        summary.model + f" ({summary.shards} shards)" * (summary.shards > 1),
+        summary.model + (f" ({summary.shards} shards)" if summary.shards > 1 else ""),
         *(str(summary.settings.get(key, "")) for key in ("model.kind", "model.factors")),
         f"{summary.events:,}",
         f"{summary.users:,}",

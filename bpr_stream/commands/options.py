@@ -13,7 +13,7 @@ from bpr_stream.commands.given_settings import gather
 from bpr_stream.errors import BprError
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.config.values import TOPIC
 from bpr_stream.store.connection import REDIS_ERRORS, connect
 from bpr_stream.store.stored_model import StoredModel
@@ -108,7 +108,7 @@ def in_force(given: Given, servers: Collection[str]) -> Settings:
 
     try:
         with connect(own, patient=needs_redis) as client:
-            model = ModelSettings(client, given)
+            model = StoredSettings(client, given)
             stored = model.values()
     except (BprError, *REDIS_ERRORS) as error:
         if needs_redis:

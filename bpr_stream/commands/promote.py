@@ -19,9 +19,11 @@ from bpr_stream.store.models import state_of
 from bpr_stream.store.progress import Progress, progress_of, records_behind
 from bpr_stream.store.promotion import promoted_name, record_promotion
 from bpr_stream.store.stored_model import StoredModel
+from bpr_stream.text.counts import counted
 
 _NAMED_ITEMS = 5
-_NEAR_RECORDS, _NEAR_SHARE = 1000, 0.01  # a model has caught up if it is within both
+_NEAR_RECORDS = 1000  # a model has caught up if it is behind by at most this many
+_NEAR_SHARE = 0.01  # and by at most this share
 _AWAITED_CHECKPOINTS = 2
 _SPARE_SECONDS = 2
 _PAUSE_SECONDS = 0.2
@@ -45,7 +47,9 @@ def promote(given: Given, name: str, force: bool, timeout: float | None) -> None
 
     model = StoredModel.open(given.for_model(name))
     before = promote_model(model, force, timeout)
-    click.echo(f"Promoted the model {name!r}." + f" To go back, promote {before!r}." * (before not in (None, name)))
+    click.echo(
+        f"Promoted the model {name!r}." + (f" To go back, promote {before!r}." if before not in (None, name) else "")
+    )
     deadline = time.monotonic() + _READER_SECONDS
     while not state_of(model.client, model.keys).is_published:
         if time.monotonic() > deadline:
@@ -89,7 +93,8 @@ def _await_catching_up(model: StoredModel, published: str | None, deadline: floa
     theirs = progress_of(model.named(published)) if published else None
     while True:
         states = [state_of(model.client, shard.keys) for shard in model.planned_shards()]
-        if missing := [number for number, state in enumerate(states) if not state.manifest]:
+        missing = [number for number, state in enumerate(states) if not state.manifest]
+        if missing:
             obstacle: str | None = f"No trainer has saved its shard {missing[0]}"
         elif any(state.manifest and state.manifest.is_restored for state in states):
             obstacle = RESTORED
@@ -120,7 +125,7 @@ def _shortfall(ours: Progress | None, theirs: Progress | None, published: str | 
     ):
         behind = records_behind(own, other)
         if behind > (0 if is_exact else min(_NEAR_RECORDS, _NEAR_SHARE * sum(other.values()))):
-            return f"It is {behind:,} {what} message{'s' * (behind != 1)} behind {published!r}"
+            return f"It is {counted(behind, f'{what} message')} behind {published!r}"
     return None
 
 

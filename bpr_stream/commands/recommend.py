@@ -101,7 +101,8 @@ def _ranked(model: StoredModel, user: str, name: str, market: str | None, fields
 def _published(settings: Settings, client: Client, user: str, name: str, market: str | None) -> bytes:
 
     keys = Keys(settings)
-    if (found := ListStore(client, keys).read(user, name, market)) is None:
+    found = ListStore(client, keys).read(user, name, market)
+    if found is None:
         raise _no_list(settings, client, name)
     key, value = found
     rules = settings.lists.rules.get(name, settings.lists.main)
@@ -120,7 +121,8 @@ def _no_list(settings: Settings, client: Client, name: str) -> StoredModelError:
             f"There are no lists under the prefix {prefix!r} yet. "
             "They appear after the first event, while `bpr-stream publish` or `run` is running."
         )
-    if name in (names := list_names(client, Keys(settings))):
+    names = list_names(client, Keys(settings))
+    if name in names:
         return StoredModelError(
             f"The list {name!r} has nothing for this user, and no trending list. "
             f"`bpr-stream explain USER --list {name}` says why."

@@ -15,6 +15,7 @@ from bpr_stream.events.values import to_id
 from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
+from bpr_stream.text.counts import counted
 
 
 @click.command()
@@ -76,4 +77,4 @@ def _send_shop(settings: Settings, rate: int, stop: Event) -> None:
 
 
 def _report(sent: int, settings: Settings) -> None:
-    click.echo(f"Sent {sent:,} event{'s' * (sent != 1)} to the topic {settings.kafka.topic}.")
+    click.echo(f"Sent {counted(sent, 'event')} to the topic {settings.kafka.topic}.")

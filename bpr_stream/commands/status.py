@@ -14,6 +14,7 @@ from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.manifest import Manifest
 from bpr_stream.store.shards import split_share, split_warning, summed_counts
 from bpr_stream.store.stored_model import StoredModel
+from bpr_stream.text.counts import counted
 from bpr_stream.text.safe import printable
 
 
@@ -43,7 +44,8 @@ def status(model: StoredModel, as_json: bool) -> None:
         "split_users_ratio": share,
     }
     click.echo(json.dumps(described) if as_json else "\n".join(f"{k:<11} {text}" for k, text in _lines(described)))
-    if warning := split_warning(share):
+    warning = split_warning(share)
+    if warning:
         click.echo(f"Warning: {warning}", err=True)
 
 
@@ -72,13 +74,16 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     by_reason = {"rejected": status["reasons"], "ignored": status["ignored_reasons"]}
     for name in "events", "ignored", "rejected", "users", "items":
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in by_reason.get(name, {}).items())
-        yield name, f"{status[name]:,}" + f" ({reasons})" * bool(reasons)
-    if count := status["impressions"]:
+        yield name, f"{status[name]:,}" + (f" ({reasons})" if reasons else "")
+    count = status["impressions"]
+    if count:
         yield "impressions", f"{count:,}"
-    if count := status["orders"]:
-        yield "control", f"{count:,} message{'s' * (count != 1)}"
-    if count := status["catalogue"]["items"]:
-        yield "catalogue", f"{count:,} item{'s' * (count != 1)}"
+    count = status["orders"]
+    if count:
+        yield "control", counted(count, "message")
+    count = status["catalogue"]["items"]
+    if count:
+        yield "catalogue", counted(count, "item")
         yield "fields", printable(", ".join(f"{name} ({kind})" for name, kind in status["catalogue"]["fields"].items()))
     for number, counts in enumerate(status["by_shard"] if status["shards"] > 1 else ()):
         text = "{events:,} events, {users:,} users, {items:,} items".format(**counts) if counts else "not started"

@@ -13,7 +13,7 @@ from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Checkpoints, Head
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.config.values import with_values
 from bpr_stream.store.connection import REDIS_ERRORS
 from bpr_stream.store.formats import is_newest
@@ -58,7 +58,7 @@ def _own_settings(settings: Settings, checkpoints: Checkpoints, head: Head) -> S
     """Under any others, the model could lose some of what it holds. An upgrade is left to a trainer."""
     if not head.manifest or not is_newest(head.manifest.format):
         raise StoredModelError("It has an earlier format, which only a trainer upgrades.")
-    model = ModelSettings(checkpoints.client, Given.of(with_values(settings)).for_model(checkpoints.keys.model))
+    model = StoredSettings(checkpoints.client, Given.of(with_values(settings)).for_model(checkpoints.keys.model))
     record = model.store.read()
     if not record:
         raise StoredModelError("Its settings are not stored, and only a trainer stores them.")

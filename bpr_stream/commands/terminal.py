@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 log = logging.getLogger("bpr_stream")
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_STOP_SECONDS, _LAST_RESORT_SECONDS = 8, 9.5  # Docker kills 10 seconds after its SIGTERM
+_STOP_SECONDS = 8  # Docker kills 10 seconds after its SIGTERM
+_LAST_RESORT_SECONDS = 9.5
 _TEXT_LINE = "%(asctime)s %(levelname)s %(message)s"
-_FIRST_LINE_SECONDS, _NEXT_LINE_SECONDS = 1, 10  # of progress, where standard error is no terminal
+_FIRST_LINE_SECONDS = 1
+_NEXT_LINE_SECONDS = 10  # of progress, where standard error is no terminal
 
 
 class _JsonLines(logging.Formatter):

@@ -11,6 +11,8 @@ from numba.core.compiler import Compiler
 
 
 class StepCompiler(Compiler):
+    """numba's compiler, without the work that a kernel does again when it takes the step in."""
+
     def __init__(self, typing_context: Any, target_context: Any, library: Any, *others: Any) -> None:
         super().__init__(typing_context, target_context, _LinkedOnly(target_context.codegen(), "step"), *others)
 

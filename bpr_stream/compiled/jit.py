@@ -43,12 +43,21 @@ def large_step(function: Function) -> Function:
     return cast(Function, register_jitable(pipeline_class=StepCompiler, **_OPTIONS)(function))
 
 
+def entry_point(compiled: Function, *arguments: Any) -> Function:
+    """The kernel's machine code for the types of these arguments. Later arguments must have exactly the same types.
+
+    A usual call first finds the type of every array in its arguments, which takes as long as ranking half a list.
+    """
+    return cast(Function, cast(Any, compiled).compile(tuple(map(numba.typeof, arguments))))
+
+
 def sources_of(path: Path) -> set[Path]:
     """The file, and each file of this package that it imports at its top level, directly or through others."""
     found = set[Path]()
     waiting = [path]
     while waiting:
-        if (source := waiting.pop()) not in found and source.is_file():
+        source = waiting.pop()
+        if source not in found and source.is_file():
             found.add(source)
             waiting += (_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in _IMPORT.findall(_read(source)))
     return found
@@ -67,7 +76,8 @@ def _cache_folders(path: Path) -> list[Path]:
 def _cache_parents() -> list[Path]:
     parents = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
     parents.append(_PACKAGE / "__pycache__")
-    if (users_cache := Path(user_cache_dir("bpr-stream"))).is_absolute():  # with no home, it starts with a bare "~"
+    users_cache = Path(user_cache_dir("bpr-stream"))
+    if users_cache.is_absolute():  # with no home, it starts with a bare "~"
         parents.append(users_cache)
     return parents
 

@@ -16,6 +16,8 @@ _HALVINGS = 30  # scores that these do not separate count as equal, and the earl
 
 
 class Pool(NamedTuple):
+    """The scored items to choose from."""
+
     items: Rows
     scores: Floats
 
@@ -58,7 +60,8 @@ def keep_best(pool: Pool, count: int, wanted: int) -> int:
             bits = bits & (bits - 1)
             if scores[k] > high or (sure < wanted and scores[k] >= low):
                 sure += scores[k] <= high
-                pool.items[kept], kept = pool.items[k], kept + 1
+                pool.items[kept] = pool.items[k]
+                kept = kept + 1
     return kept
 
 

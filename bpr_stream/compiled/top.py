@@ -16,7 +16,10 @@ class Top(NamedTuple):
 
 
 def new_top(lists: int, n: int) -> Top:
-    return Top(np.full((lists, n), NO_ROW, np.int32), np.full((lists, n), -np.inf, np.float32))
+    top = Top(np.empty((lists, n), np.int32), np.empty((lists, n), np.float32))
+    top.items.fill(NO_ROW)  # `np.full` takes three times as long, which shows in a single list
+    top.scores.fill(-np.inf)
+    return top
 
 
 @step
@@ -30,7 +33,8 @@ def sort_best_first(top: Top, row: int) -> None:
     for size in range(top.items.shape[1] - 1, 0, -1):
         item = top.items[row, size]
         score = top.scores[row, size]
-        top.items[row, size], top.scores[row, size] = top.items[row, 0], top.scores[row, 0]
+        top.items[row, size] = top.items[row, 0]
+        top.scores[row, size] = top.scores[row, 0]
         _sink(top, row, size, item, score)
 
 
@@ -51,6 +55,8 @@ def _sink(top: Top, row: int, size: int, item: int, score: float) -> None:
             child += 1
         if not _is_worse(scores[child], items[child], score, item):
             break
-        items[place], scores[place] = items[child], scores[child]
+        items[place] = items[child]
+        scores[place] = scores[child]
         place = child
-    items[place], scores[place] = item, score
+    items[place] = item
+    scores[place] = score

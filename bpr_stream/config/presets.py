@@ -14,6 +14,8 @@ class Identity(NamedTuple):
 
 
 class Preset(NamedTuple):
+    """Says where one message format keeps each part of an event."""
+
     user: tuple[str, ...] = ("user",)
     item: tuple[str, ...] = ("item",)
     type: tuple[str, ...] = ("event",)

@@ -18,12 +18,16 @@ Value = str | float | bool | date
 
 
 class Condition(NamedTuple):
+    """One condition of a `where`, as the user wrote it."""
+
     field: str
     operator: str  # `any`, or one of _OPERATORS
     values: tuple[Value, ...]  # only `any` and `not` may have several
 
 
 class Reservation(NamedTuple):
+    """Slots of a list that go to the best items which pass some conditions."""
+
     slots: tuple[int, ...]  # they count from 1
     where: tuple[Condition, ...]
 
@@ -58,7 +62,7 @@ class Rules:
 
     @property
     def needs_catalogue(self) -> bool:
-        return bool(self.where or self.reserve or self.grouping_fields)
+        return bool(self.where or self.reserve or self.max_per or self.match or self.per or self.same)
 
     def of_target(self, target: str) -> Self:
         """Without the rules that do not apply to lists of this kind: `user`, `trending`, `similar` or `together`."""

@@ -36,6 +36,8 @@ class StoppedError(Exception):
 
 
 class Sandbox:
+    """Sends the demo's events to its running services, and waits for their lists."""
+
     def __init__(self, settings: Settings, running: Running, stop: Event) -> None:
         self.settings = settings
         self.metrics_url = running.metrics_url
@@ -45,7 +47,8 @@ class Sandbox:
         self._keys = Keys(settings)
         self._producer = EventProducer(settings)
         self._catalogue = CatalogueTopic(settings, settings.catalogue_topics[0])
-        self._sent = self._sent_items = 0
+        self._sent = 0
+        self._sent_items = 0
 
     def wait_until_ready(self) -> None:
         self._wait(lambda: not any(service.problem for service in self._running.services))
@@ -80,12 +83,14 @@ class Sandbox:
 
     def click(self, event: RawEvents) -> PublishedList | None:
         """Send one event, and return its user's list as soon as Redis has the result."""
-        (user,), sent_at = event.users, time.time()
+        (user,) = event.users
+        sent_at = time.time()
         before = self.read_list(user)
         self._send(event, with_times=True)
 
         def is_listed() -> bool:
-            return bool((value := self.read_list(user)) and not (before and value.items == before.items))
+            value = self.read_list(user)
+            return bool(value and not (before and value.items == before.items))
 
         # Only the metrics tell of an event that changes no list, but reading them slows the services down.
         self._wait(lambda: is_listed() or time.time() > sent_at + _CLICK_SECONDS)

@@ -94,7 +94,8 @@ def clicks_on_lists(events: RawEvents, lists: Sequence[Sequence[str]], random: n
     clicks = []
     for user, item, listed in zip(events.users, events.items, lists, strict=True):
         noticed = (each for each, chance in zip(listed, _ATTENTION, strict=False) if random.random() < chance)
-        if chosen := next((each for each in noticed if each.partition("/")[0] == item.partition("/")[0]), None):
+        chosen = next((each for each in noticed if each.partition("/")[0] == item.partition("/")[0]), None)
+        if chosen:
             clicks.append((user, chosen))
     users = [user for user, _ in clicks]
     items = [item for _, item in clicks]

@@ -22,7 +22,8 @@ from bpr_stream.records import Flags, Floats, Longs, Rows, Vectors, as_vectors, 
 _HALF_LIVES = (math.inf, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
 _CHUNK_MOMENTS = 200
 # Multiplied by an item's trend count and added to its score, so that trending items fill up a short list.
-_TIE_BREAK, _OWN_TIE_BREAK = 1e-12, np.float32(1e-7)
+_TIE_BREAK = 1e-12
+_OWN_TIE_BREAK = np.float32(1e-7)
 
 
 class Counts(NamedTuple):
@@ -35,6 +36,8 @@ class Counts(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """The buffers that the baselines' kernels work in."""
+
     excluded_at: Longs  # by item, the last moment at which it was excluded
     own: Floats  # by item, the weight of the user's own events
     lanes: Vectors
@@ -71,7 +74,8 @@ def baseline_lists(
         moments = trials.moments[first : first + _CHUNK_MOMENTS]
         top = new_top(len(moments) * _LISTS, LIST_ITEMS)
         _replay(sequences, counts, knn, scratch, learned, moments, capacity, top)
-        lists[first : first + len(moments)], learned = top.items.reshape(-1, _LISTS, LIST_ITEMS), int(moments[-1])
+        lists[first : first + len(moments)] = top.items.reshape(-1, _LISTS, LIST_ITEMS)
+        learned = int(moments[-1])
         advance(learned)
     advance(len(log))
 

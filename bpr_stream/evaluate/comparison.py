@@ -10,7 +10,7 @@ import numpy as np
 from bpr_stream.config.rules import MAIN
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.log import Log
-from bpr_stream.evaluate.measures import Interval, Scorer, mean
+from bpr_stream.evaluate.measures import Interval, Measures, mean
 from bpr_stream.evaluate.replay import Items, replay
 from bpr_stream.evaluate.trials import Trials, choose_trials
 from bpr_stream.records import REPEAT_ONLY, Flags, Rows
@@ -26,6 +26,8 @@ _FEWEST_USERS = 20  # a bootstrap over fewer says little
 
 
 class Method(msgspec.Struct):
+    """The figures of the model, or of one baseline at its best setting."""
+
     recall: float = msgspec.field(name="recall@10")
     ndcg: float = msgspec.field(name="ndcg@10")
     coverage: float
@@ -37,6 +39,8 @@ class Method(msgspec.Struct):
 
 
 class Verdict(msgspec.Struct):
+    """Says whether the model beats the best baseline."""
+
     outcome: str  # "wins", "ties" or "loses"
     baseline: str
     difference: float  # in recall@10, paired
@@ -45,12 +49,16 @@ class Verdict(msgspec.Struct):
 
 
 class Lead(msgspec.Struct):
+    """How far the model's recall is above the bestsellers'."""
+
     difference: float  # in recall@10, paired
     interval: Interval
     sentence: str
 
 
 class RuleCost(msgspec.Struct):
+    """The recall that a list's rules cost."""
+
     list: str  # empty for the main one
     recall: float = msgspec.field(name="recall@10")
     recall_without: float = msgspec.field(name="recall@10_without_rules")
@@ -80,6 +88,8 @@ class Summary(msgspec.Struct, omit_defaults=True):
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
+    """The summary, with the lists and trials that the report draws on."""
+
     log: Log
     trials: Trials
     lists: dict[str, Rows]  # by method, one for each of the trials' moments
@@ -114,15 +124,15 @@ def compare(
         ours[WITH_RULES] = replayed.under_rules
     baselines = baseline_lists(log, trials, excluding, settings.history.capacity, in_pass(1), only_had=only_had)
 
-    scorer = Scorer(log, trials)
+    measures = Measures(log, trials)
     splits = {name: (trials.known >= low) & (trials.known <= high) for name, (low, high) in _KNOWN_EVENTS.items()}
     periods = np.array_split(np.arange(len(trials.events)), max(1, min(_PERIODS, len(trials.events))))
     lists = {}
     methods = {}
     for name, candidates in ({name: {settings.model.kind: own} for name, own in ours.items()} | baselines).items():
         # Each baseline gets its best setting in hindsight, which can only favour it.
-        setting, lists[name] = max(candidates.items(), key=lambda pair: mean(scorer.hits(pair[1])))
-        methods[name] = _measure(scorer, lists[name], setting, splits, periods)
+        setting, lists[name] = max(candidates.items(), key=lambda pair: mean(measures.hits(pair[1])))
+        methods[name] = _measure(measures, lists[name], setting, splits, periods)
     best = max(baselines, key=lambda name: methods[name].recall)
     summary = Summary(
         events=len(log),
@@ -135,27 +145,27 @@ def compare(
         trials=len(trials.events),
         trials_by_known_events={name: int(split.sum()) for name, split in splits.items()},
         methods=methods,
-        verdict=_judge(scorer, scorer.hits(lists[OURS]), scorer.hits(lists[best]), best),
-        over_bestsellers=_lead(scorer, scorer.hits(lists[OURS]), scorer.hits(lists[_BESTSELLERS])),
+        verdict=_judge(measures, measures.hits(lists[OURS]), measures.hits(lists[best]), best),
+        over_bestsellers=_lead(measures, measures.hits(lists[OURS]), measures.hits(lists[_BESTSELLERS])),
     )
     if WITH_RULES in ours:
-        hits = scorer.hits(lists[WITH_RULES])
-        summary.rules = _cost(scorer, hits, scorer.hits(lists[OURS]), replayed.is_excluded, list_name)
+        hits = measures.hits(lists[WITH_RULES])
+        summary.rules = _cost(measures, hits, measures.hits(lists[OURS]), replayed.is_excluded, list_name)
     return Comparison(log, trials, lists, periods, summary)
 
 
-def _measure(scorer: Scorer, lists: Rows, setting: str, splits: Mapping[str, Flags], periods: list[Any]) -> Method:
-    hits = scorer.hits(lists)
-    gains = scorer.gains(lists)
-    coverage, coverage_interval = scorer.coverage(lists)
+def _measure(measures: Measures, lists: Rows, setting: str, splits: Mapping[str, Flags], periods: list[Any]) -> Method:
+    hits = measures.hits(lists)
+    gains = measures.gains(lists)
+    coverage, coverage_interval = measures.coverage(lists)
     return Method(
         recall=mean(hits),
         ndcg=mean(gains),
         coverage=coverage,
-        head_share=scorer.head_share(lists),
+        head_share=measures.head_share(lists),
         intervals={
-            "recall@10": scorer.interval(hits),
-            "ndcg@10": scorer.interval(gains),
+            "recall@10": measures.interval(hits),
+            "ndcg@10": measures.interval(gains),
             "coverage": coverage_interval,
         },
         by_known_events={name: mean(hits[split]) for name, split in splits.items()},
@@ -164,17 +174,18 @@ def _measure(scorer: Scorer, lists: Rows, setting: str, splits: Mapping[str, Fla
     )
 
 
-def _paired(scorer: Scorer, ours: Flags, theirs: Flags) -> tuple[float, Interval, str]:
+def _paired(measures: Measures, ours: Flags, theirs: Flags) -> tuple[float, Interval, str]:
     """The difference in recall@10, its interval, and both in words."""
     differences = ours.astype(int) - theirs
-    low, high = interval = scorer.interval(differences)
+    interval = measures.interval(differences)
+    low, high = interval
     words = f"{100 * mean(differences):+.1f} points; 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
     return mean(differences), interval, words
 
 
-def _lead(scorer: Scorer, ours: Flags, theirs: Flags) -> Lead:
-    difference, interval, margin = _paired(scorer, ours, theirs)
-    if scorer.users < _FEWEST_USERS:
+def _lead(measures: Measures, ours: Flags, theirs: Flags) -> Lead:
+    difference, interval, margin = _paired(measures, ours, theirs)
+    if measures.users < _FEWEST_USERS:
         return Lead(difference, interval, "That is also too few to compare it with a bestseller list.")
     ratio = f", or {mean(ours) / mean(theirs):,.2f} times as often" if mean(theirs) else ""
     sentence = (
@@ -183,8 +194,8 @@ def _lead(scorer: Scorer, ours: Flags, theirs: Flags) -> Lead:
     return Lead(difference, interval, sentence)
 
 
-def _cost(scorer: Scorer, ruled: Flags, free: Flags, excluded: Flags, list_name: str) -> RuleCost:
-    difference, interval, margin = _paired(scorer, ruled, free)
+def _cost(measures: Measures, ruled: Flags, free: Flags, excluded: Flags, list_name: str) -> RuleCost:
+    difference, interval, margin = _paired(measures, ruled, free)
     sentence = (
         f"With the rules of {f'the list {list_name!r}' if list_name else '[lists]'}, the next item was in the top ten "
         f"{mean(ruled):.1%} of the time, against {mean(free):.1%} with none ({margin}). They exclude the item of "
@@ -194,11 +205,11 @@ def _cost(scorer: Scorer, ruled: Flags, free: Flags, excluded: Flags, list_name:
     return RuleCost(list_name, mean(ruled), mean(free), difference, interval, mean(excluded), sentence)
 
 
-def _judge(scorer: Scorer, ours: Flags, theirs: Flags, baseline: str) -> Verdict:
-    difference, interval, margin = _paired(scorer, ours, theirs)
+def _judge(measures: Measures, ours: Flags, theirs: Flags, baseline: str) -> Verdict:
+    difference, interval, margin = _paired(measures, ours, theirs)
     low, high = interval
-    if scorer.users < _FEWEST_USERS:
-        sentence = f"No verdict: only {scorer.users} users had an event to score, and it takes {_FEWEST_USERS}."
+    if measures.users < _FEWEST_USERS:
+        sentence = f"No verdict: only {measures.users} users had an event to score, and it takes {_FEWEST_USERS}."
         return Verdict("ties", baseline, difference, interval, sentence)
     outcome, words = (
         ("wins", "wins against") if low > 0 else ("loses", "loses to") if high < 0 else ("ties", "ties with")

@@ -33,7 +33,9 @@ def describe(log: Log) -> list[str]:
     )
     if any(log.positive_types):
         types = ", ".join(f"{name!r} {count:,}" for name, count in log.positive_types.most_common(_SHOWN_TYPES))
-        lines.append(f"Types learned as positive: {types}" + (", and more" * (len(log.positive_types) > _SHOWN_TYPES)))
+        lines.append(
+            f"Types learned as positive: {types}" + (", and more" if len(log.positive_types) > _SHOWN_TYPES else "")
+        )
     if log.ignored:
         lines.append(f"The settings leave out {log.ignored:,} more events")
     return [f"{line}." for line in lines]
@@ -94,7 +96,8 @@ def _placeholders(log: Log) -> Iterator[str]:
 def _odd_ids(role: str, ids: list[str], shares: NDArray[np.float64], settings: Settings) -> Iterator[str]:
     great = np.flatnonzero(shares > max(_GREAT_SHARE, _GREAT_MULTIPLE / len(ids))).tolist()
     suspects = (row for row, text in enumerate(ids) if text.lower() in _SUSPECT_IDS)
-    if rows := sorted({*great, *suspects}, key=lambda row: (-shares[row], row)):
+    rows = sorted({*great, *suspects}, key=lambda row: (-shares[row], row))
+    if rows:
         key = f"events.ignore_{role}s"
         ignored = [*settings.value(key), *(ids[row] for row in rows)]  # the new value replaces the old
         assignment = shlex.quote(f"{key}=[{', '.join(map(_quoted, ignored))}]")
@@ -104,12 +107,14 @@ def _odd_ids(role: str, ids: list[str], shares: NDArray[np.float64], settings: S
             f"The {role} {ids[first]!r} has {shares[first]:.1%} of the events{also}. To leave out "
             f"{'bots' if role == 'user' else 'fees'} and placeholders, name them as in --set {assignment}."
         )
-    if floats := list(filter(_FLOAT_ID.fullmatch, ids)):
+    floats = list(filter(_FLOAT_ID.fullmatch, ids))
+    if floats:
         yield (
             f"{len(floats):,} {role} ids look like {floats[0]!r}, as when an export turns ids into floats. Ids are "
             "text, so they will not match the whole numbers that your live events carry. Export that column as text."
         )
-    if padded := [text for text in ids if text != text.strip() or not text.isprintable()]:
+    padded = [text for text in ids if text != text.strip() or not text.isprintable()]
+    if padded:
         yield (
             f"{len(padded):,} {role} ids have outer spaces or invisible characters, as in {padded[0]!r}. Ids are kept "
             "exactly, so they will not match the same ids without those. Trim that column in the export."

@@ -26,6 +26,8 @@ _WINDOW_STEPS = 25
 
 
 class KnnSetting(NamedTuple):
+    """One choice of the baseline's parameters."""
+
     half_life: float
     step_decay: float
     backward: float
@@ -53,6 +55,8 @@ KNN_SETTINGS = (
 
 
 class Knn(NamedTuple):
+    """The baseline's state as kernels see it, for all its settings at once."""
+
     sums: Vectors  # by item; the caller clears them after each user
     step_weights: Vectors  # by distance + _WINDOW_STEPS
     context_weights: Vectors

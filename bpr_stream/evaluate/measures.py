@@ -21,7 +21,9 @@ _DECIMALS = 5
 _DISCOUNTS = 1 / np.log2(np.arange(2, 2 + LIST_ITEMS))
 
 
-class Scorer:
+class Measures:
+    """Scores any method's lists on one log's trials."""
+
     def __init__(self, log: Log, trials: Trials) -> None:
         self._trials = trials
         self._targets = log.items[trials.events]

@@ -20,6 +20,8 @@ _HISTORY_ITEMS = 10
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One trial as the report shows it: a user's history, their next item, and each method's list."""
+
     user: str
     known: int
     history: list[str]  # newest first

@@ -15,6 +15,8 @@ MOST_TRIALS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Trials:
+    """The events that are scored, and the moments at which their lists are made."""
+
     events: Longs  # the scored events' indices in the log, rising
     moments: Longs  # lists are made just before the events at these indices, for their users; rising
     moment_of: Longs  # for each trial, an index into `moments`

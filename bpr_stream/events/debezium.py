@@ -16,6 +16,8 @@ _DAY_SECONDS = 24 * 3600
 
 
 class RowChange(NamedTuple):
+    """The row that a message describes, and whether it was deleted."""
+
     row: dict[str, Any]  # a deleted one may have only its key's columns, or none
     is_deleted: bool
 

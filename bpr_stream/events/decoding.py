@@ -22,7 +22,8 @@ _decode_json = msgspec.json.Decoder().decode
 def decode_all(values: Sequence[Any], failures: Failures) -> list[Any]:
     """Decode a batch, with None for each tombstone or failure. Small, valid messages are decoded wholly in C."""
     with suppress(ValueError, TypeError, RecursionError):
-        if (largest := max(map(len, values), default=0)) <= MAX_MESSAGE_BYTES:
+        largest = max(map(len, values), default=0)
+        if largest <= MAX_MESSAGE_BYTES:
             messages = list(map(_decode_json, values))
             is_deep = largest > _SHALLOW_BYTES and any(map(_is_too_deep, values, messages))
             if not is_deep and set(map(type, messages)) == {dict}:
@@ -59,7 +60,8 @@ def json_hint(value: bytes) -> str:
     """A likely reason why this is not JSON, to append to the decoder's error."""
     if value[:2] == b"\0\0":
         return ". It begins as a schema registry's messages do; is registry.url set?"
-    if match := _NOT_A_NUMBER.search(value):
+    match = _NOT_A_NUMBER.search(value)
+    if match:
         return f". It holds {match[1].decode()}, which JSON does not allow: have the producer write null there."
     return ""
 

@@ -56,7 +56,8 @@ class Erasures:
     def is_kept(self, users: Sequence[str], times_us: Longs) -> Flags:
         """Which of these events came after their user's erasure, if there was one."""
         is_kept: Flags = times_us > self.newest_us
-        if len(indices := np.flatnonzero(~is_kept)):
+        indices = np.flatnonzero(~is_kept)
+        if len(indices):
             is_kept[indices] = times_us[indices] > [self.time_us(users[index]) for index in indices.tolist()]
         return is_kept
 

@@ -63,7 +63,8 @@ class ItemChecker:
             if value is None or value == "":
                 continue
             if not kind:
-                if not (kind := type_of(_checked_name(name), value)):
+                kind = type_of(_checked_name(name), value)
+                if not kind:
                     continue
                 new_types[name] = kind
             try:
@@ -114,7 +115,8 @@ def type_of(name: str, value: object) -> FieldType | None:
     """The type of a field that is met for the first time. None for a nested object, which is left out."""
     if isinstance(value, Mapping) or (isinstance(value, list) and isinstance(value[0], Mapping | list)):
         return None
-    if kind := type_by_name(name):
+    kind = type_by_name(name)
+    if kind:
         return kind
     if isinstance(value, bool):
         return "boolean"
@@ -177,7 +179,8 @@ def _to_number(value: Any) -> float:
 
 
 def _to_boolean(value: object) -> bool:
-    if (flag := _BOOLEANS.get(to_text(value).strip().lower())) is None:
+    flag = _BOOLEANS.get(to_text(value).strip().lower())
+    if flag is None:
         raise ValueError
     return flag
 

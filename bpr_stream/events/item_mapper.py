@@ -25,6 +25,8 @@ Earlier = dict[tuple[str, int], ItemUpdate]  # the batch's latest update of each
 
 @dataclass(frozen=True, slots=True)
 class MappedItems:
+    """What a batch of the catalogue's records gave."""
+
     updates: list[ItemUpdate]
     types: Mapping[str, FieldType]  # of every field, old and new
     records: int = 0  # how many of the given records were mapped, counted from the first
@@ -42,6 +44,8 @@ class MappedItems:
 
 
 class ItemMapper:
+    """Reads the catalogue's records under the `catalogue` settings."""
+
     def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
         self._settings = settings
         self._catalogue = catalogue
@@ -62,7 +66,8 @@ class ItemMapper:
         count = 0
         for record in records:
             try:
-                if update := self._update(record, checker, earlier):
+                update = self._update(record, checker, earlier)
+                if update:
                     updates.append(update)
             except RejectedError as error:
                 rejected.append((record, error.with_traceback(None)))  # a traceback would keep the whole batch
@@ -83,23 +88,27 @@ class ItemMapper:
             message = self._registry.decode(record) if self._registry else decode(record.value)
             is_deleted = False
             if self._is_debezium:
-                if not (change := debezium.row_change(message)):
+                change = debezium.row_change(message)
+                if not change:
                     return None
                 message, is_deleted = change
         item_id = self._id(record, message, earlier)
         fields = None if is_deleted else self._items.fields(message)
         if fields and self._is_debezium:
             fields = self._with_dates(fields, checker.types)
-            if unchanged := debezium.unchanged_fields(fields):
+            unchanged = debezium.unchanged_fields(fields)
+            if unchanged:
                 last = earlier.get((item_id, part))
                 before = (last.fields or {}) if last else self._catalogue.part(item_id, part)
                 fields |= {name: before.get(name) for name in unchanged}
-        update = earlier[item_id, part] = checker.check(item_id, fields, part)
+        update = checker.check(item_id, fields, part)
+        earlier[item_id, part] = update
         return update
 
     def _id(self, record: Record, message: dict[str, Any], earlier: Earlier) -> str:
         """`catalogue load` has the id at `item` and as the key, where `catalogue.item` may name some other field."""
-        if type(own := message.get(OWN_ID)) is str and own.encode() == record.key:
+        own = message.get(OWN_ID)
+        if type(own) is str and own.encode() == record.key:
             return self._items.id_in_key(own)
         if not record.key or self._items.has_id(message):
             return self._items.id(message)

@@ -39,7 +39,8 @@ class ItemExtractor:
         return self._id.find(message) is not None
 
     def id(self, message: Mapping[str, Any]) -> str:
-        if (value := self._id.find(message)) is None:
+        value = self._id.find(message)
+        if value is None:
             where = " or ".join(self.id_paths)
             raise RejectedError("missing_item", f"The item has no id at {where}. Set catalogue.item.")
         return _to_id(value)
@@ -85,13 +86,15 @@ class _Lookup:
         """The first path's value that is not empty. A path through an array gives a list."""
         for scope, steps in self._own_first if is_own else self._paths:
             if not scope and len(steps) == 1:  # most paths, and several times faster
-                if (value := message.get(steps[0])) is not None and (type(value) is not str or value):
+                value = message.get(steps[0])
+                if value is not None and (type(value) is not str or value):
                     return value
                 continue
             nodes = [message]
             for to_array in scope:
                 nodes = [node for array in follow(nodes, to_array) if type(array) is list for node in array]
-            if values := [value for value in follow(nodes, steps) if not _is_empty(value)]:
+            values = [value for value in follow(nodes, steps) if not _is_empty(value)]
+            if values:
                 return [x for each in values for x in (each if type(each) is list else [each])] if scope else values[0]
         return None
 

@@ -37,7 +37,8 @@ class Overlap:
         if not len(raw):
             return
         if self.newest_us != raw.times_us[-1]:
-            self.newest_us, self._pairs = int(raw.times_us[-1]), set()
+            self.newest_us = int(raw.times_us[-1])
+            self._pairs = set()
         self._pairs.update(_pair(raw, index) for index in np.flatnonzero(raw.times_us == self.newest_us).tolist())
 
     def is_new(self, raw: RawEvents, arrived_us: Longs | int = 0) -> Flags:
@@ -64,7 +65,8 @@ class Overlap:
 
     def restore(self, arrays: Arrays) -> None:
         if arrays:  # only a snapshot of a backfilled model has any
-            self.newest_us, self._pairs = int(arrays["newest_us"]), set(arrays["pairs"].tolist())
+            self.newest_us = int(arrays["newest_us"])
+            self._pairs = set(arrays["pairs"].tolist())
             self._ran_at_us = int(arrays.get("ran_at_us", _UNKNOWN))
 
 

@@ -24,6 +24,8 @@ _ID_ROLES = ("user", "item", "id", "sale_id")
 
 
 class Path(NamedTuple):
+    """A parsed path, such as `items[*].id`."""
+
     scope: Scope
     steps: Steps
 
@@ -90,7 +92,8 @@ class Paths:
         self._items = paths["item"]
         scopes = {path.scope[:depth] for path in self._items for depth in range(len(path.scope) + 1)}
         for role, each in paths.items():
-            if stray := [text for text, path in zip(texts[role], each, strict=True) if path.scope not in scopes]:
+            stray = [text for text, path in zip(texts[role], each, strict=True) if path.scope not in scopes]
+            if stray:
                 raise SettingsError(
                     f"{keys[role]} has {stray[0]!r}, but events.item does not go through that array, so an event "
                     "would have several values. Write [0] in place of [*] to take the first."

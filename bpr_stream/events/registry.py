@@ -36,6 +36,8 @@ _NUMERIC = re.compile(r"timeout|max\.retries|retries\..*|cache\..*")
 
 
 class Registry:
+    """Fetches each schema once, and decodes the records that name it."""
+
     def __init__(self, settings: Settings, keeps_decimals: bool = False) -> None:
         self._keeps_decimals = keeps_decimals
         url = settings.registry.url.get_secret_value()
@@ -54,10 +56,12 @@ class Registry:
 
     def decode(self, record: Record) -> Any:
         """The schema's id is in a header or ahead of the value. A value with neither is plain JSON."""
-        if (value := record.value) is None:
+        value = record.value
+        if value is None:
             return None
         reader, value = self._reader_of(record, value, _VALUE_HEADER)
-        if type(message := (reader or decode)(value)) is not dict:
+        message = (reader or decode)(value)
+        if type(message) is not dict:
             raise RejectedError("not_an_object", "The message is Avro, but not a record.")
         return message
 
@@ -68,8 +72,10 @@ class Registry:
 
     def _reader_of(self, record: Record, value: bytes, header: str) -> tuple[Reader | None, bytes]:
         """The reader for the schema that is named, if any is, and the bytes to give it."""
-        if not (name := record.headers and dict(record.headers).get(header)):
-            if not (size := _ID_BYTES.get(value[:1])):
+        name = record.headers and dict(record.headers).get(header)
+        if not name:
+            size = _ID_BYTES.get(value[:1])
+            if not size:
                 return None, value
             name = value[:size]
             value = value[size:]

@@ -12,7 +12,8 @@ from bpr_stream.records import NO_BASKET, NO_IMPRESSIONS, Events, Flags, Floats,
 from bpr_stream.settings import Settings
 
 # Weights saturate at these sizes, so that none overflows float32 in a kernel or vanishes in it.
-_SMALLEST_WEIGHT, _LARGEST_WEIGHT = 1e-30, 1e6
+_SMALLEST_WEIGHT = 1e-30
+_LARGEST_WEIGHT = 1e6
 _SHOWN_TYPES = 12
 
 NO_ITEM = ""  # of a refund, or a sale with no weight, that names none
@@ -163,4 +164,6 @@ def refuse_if_all_left_out(batches: Iterable[RawEvents], settings: Settings) -> 
 
 
 def _listing(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:60]) for name in names[:_SHOWN_TYPES]) + " and more" * (len(names) > _SHOWN_TYPES)
+    return ", ".join(repr(name[:60]) for name in names[:_SHOWN_TYPES]) + (
+        " and more" if len(names) > _SHOWN_TYPES else ""
+    )

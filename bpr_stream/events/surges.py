@@ -19,12 +19,14 @@ from bpr_stream.text.times import to_iso
 LIMITS = {"item": 0.5, "placeholder_item": 0.05, "placeholder_user": 0.05}
 PLACEHOLDER_ADVICE = "Such events are ignored. Mend the producer, or name the id in events.keep_ids if it is real."
 
-_LEAST_EVENTS, _LEAST_MS = 1000, 60_000  # a window ends once it has both
+_LEAST_EVENTS = 1000  # a window ends once it has this many events
+_LEAST_MS = 60_000  # and has lasted this long
 _QUIET_MS = 3600_000  # a window that took longer is of a site too quiet to judge
 _USUAL_MS = 24 * 3600_000
 _MOST_SAMPLED = 4000
 _LEAST_USERS = 25  # of an item in the sample, so that one busy visitor makes no surge
-_LEAST_SHARE, _FORGOTTEN_SHARE = 0.02, 0.005  # these bound the ids whose usual share is kept
+_LEAST_SHARE = 0.02
+_FORGOTTEN_SHARE = 0.005  # these bound the ids whose usual share is kept
 _LATEST_MS = 10**14
 
 
@@ -37,6 +39,8 @@ class Traffic(NamedTuple):
 
 
 class Surge(msgspec.Struct):
+    """A time in which one id had far more than its usual share of the events."""
+
     kind: str
     id: str
     share: float  # the highest of any window
@@ -68,6 +72,8 @@ class SurgeRecord(msgspec.Struct):
 
 
 class SurgeDetector:
+    """Compares each id's share of a window of events with its usual share."""
+
     def __init__(self, record: SurgeRecord, placeholders: Placeholders) -> None:
         self._placeholders = placeholders
         self._record = record
@@ -76,7 +82,10 @@ class SurgeDetector:
         self._start_window()
 
     def _start_window(self) -> None:
-        self._users, self._items, self._chance, self._from_ms = list[str](), list[str](), 1.0, _LATEST_MS
+        self._users = list[str]()
+        self._items = list[str]()
+        self._chance = 1.0
+        self._from_ms = _LATEST_MS
 
     def add(self, traffic: Traffic) -> list[Surge]:
         """Returns the surges that have just begun."""
@@ -117,7 +126,8 @@ class SurgeDetector:
             if self.rises[kind] > LIMITS[kind]:
                 surge = record.latest.get(kind)
                 if not surge or surge.id != id_ or self._from_ms - surge.to_ms > _QUIET_MS:
-                    surge = record.latest[kind] = Surge(kind, id_, 0.0, usual.get(id_, 0.0), self._from_ms, to_ms)
+                    surge = Surge(kind, id_, 0.0, usual.get(id_, 0.0), self._from_ms, to_ms)
+                    record.latest[kind] = surge
                     begun.append(surge)
                 surge.share = max(surge.share, shares[id_])
                 surge.to_ms = to_ms

@@ -70,7 +70,8 @@ def to_values(cells: Iterable[Any]) -> list[float]:
 
 def _to_value(cell: Any) -> float:
     with suppress(TypeError, ValueError, OverflowError):
-        if abs(value := float(cell)) < _LARGEST_VALUE and not isinstance(cell, bool):
+        value = float(cell)
+        if abs(value) < _LARGEST_VALUE and not isinstance(cell, bool):
             return value
     return math.nan
 

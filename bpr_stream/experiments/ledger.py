@@ -84,7 +84,8 @@ class Ledger:
         return arms
 
     def participation(self, person: str) -> Participation | None:
-        if (row := self.ids.row(person)) == NO_ROW:
+        row = self.ids.row(person)
+        if row == NO_ROW:
             return None
         joined_ms, _, arm = self._people.data[row].item()
         cells = {name: self._column(name).data[row].item() for name in self._header.types}
@@ -98,14 +99,16 @@ class Ledger:
         is_inside = acts.times_ms >= plan.started_ms
         if plan.stopped_ms is not None:
             is_inside &= acts.times_ms < plan.stopped_ms
-        if not len(places := np.flatnonzero(is_inside)):
+        places = np.flatnonzero(is_inside)
+        if not len(places):
             return
         header.counted_until_ms = max(header.counted_until_ms, int(acts.times_ms[places].max()))
         people = [acts.people[place] for place in places.tolist()]
         rows = self.ids.find(people)
         is_event = ~np.isin(places, acts.payments)
         for k in np.flatnonzero(rows == NO_ROW).tolist():
-            if (row := self.ids.row(people[k])) != NO_ROW:
+            row = self.ids.row(people[k])
+            if row != NO_ROW:
                 rows[k] = row
             elif not is_event[k]:
                 continue
@@ -118,10 +121,12 @@ class Ledger:
 
     def merge(self, account: str, alias: str, keeps_arm: bool) -> None:
         """The account gets the alias's figures. With `keeps_arm`, one that had not joined also takes its arm."""
-        if (source := self.ids.row(alias)) == NO_ROW:
+        source = self.ids.row(alias)
+        if source == NO_ROW:
             return
         theirs = self._people.data[source].copy()
-        if (row := self.ids.row(account)) == NO_ROW:
+        row = self.ids.row(account)
+        if row == NO_ROW:
             row = self._join(account, theirs["joined_ms"], theirs["arm"] if keeps_arm else self.plan.arm_of(account))
         joined_ms, positives, arm = self._people.data[row].item()
         self._people.put(row, (min(joined_ms, theirs["joined_ms"]), positives + theirs["positives"], arm))
@@ -131,7 +136,8 @@ class Ledger:
 
     def erase(self, people: Sequence[str]) -> None:
         rows = np.unique(self.ids.find(people))
-        self.ids.release(rows := rows[rows != NO_ROW])
+        rows = rows[rows != NO_ROW]
+        self.ids.release(rows)
         for table in self._people, *map(self._column, self._header.types):
             table.clear(rows)
 
@@ -227,7 +233,8 @@ def outcomes_of(shards: Sequence[Ledger]) -> Outcomes:
         places = np.arange(len(used[0]), dtype=np.int32)
     else:
         ids = [person for ledger, rows in zip(shards, used, strict=True) for person in ledger.ids.at(rows.tolist())]
-        everyone.admit(ids, places := everyone.find(ids))
+        places = everyone.find(ids)
+        everyone.admit(ids, places)
     people: Records = np.concatenate([ledger._people.data[rows] for ledger, rows in zip(shards, used, strict=True)])
     by_time = np.argsort(people["joined_ms"], kind="stable")
     firsts = by_time[np.sort(np.unique(places[by_time], return_index=True)[1])]

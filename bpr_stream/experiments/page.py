@@ -22,6 +22,8 @@ _MOST_TICKS = 8
 
 
 class Chart(NamedTuple):
+    """One arm's lift over time, ready to be drawn."""
+
     arm: int
     ticks: list[float]
     points: list[tuple[float, Lift]]  # at a share of the time, cut off at the outer ticks

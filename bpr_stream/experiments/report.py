@@ -11,9 +11,10 @@ import numpy as np
 from bpr_stream.experiments.cap import cap_of, capped
 from bpr_stream.experiments.outcomes import OTHER_TYPES, Outcomes
 from bpr_stream.experiments.sequence import TOTAL, USERS, Lift, lifts, sums_of
-from bpr_stream.experiments.verdict import Verdict, goal_text, interval_text, judge, lift_text
+from bpr_stream.experiments.verdict import Conclusion, goal_text, interval_text, judge, lift_text
 from bpr_stream.model.plans import VALUE, Plan
 from bpr_stream.records import Doubles
+from bpr_stream.text.counts import counted
 from bpr_stream.text.safe import printable
 
 LIMITS = (
@@ -59,7 +60,7 @@ class Report:
     events: Mapping[str, list[Figure]]  # by type
     values: Mapping[str, list[Figure]]
     value_cap: float  # of one user's value over all types; infinite among too few users
-    decision: Verdict
+    decision: Conclusion
     warnings: list[str]
 
     @property
@@ -76,10 +77,10 @@ class Report:
         plan = self.plan
         users = sum(self.users)
         stop = "is running" if plan.stopped_ms is None else f"stopped at {time_text(plan.stopped_ms)}"
-        counted = f", counted until {time_text(self.counted_until_ms)}" if users else ""
+        detail = f", counted until {time_text(self.counted_until_ms)}" if users else ""
         return (
             f"The experiment {plan.name} started at {time_text(plan.started_ms)} UTC and {stop}. "
-            f"It has {users:,} user{'s' * (users != 1)}{counted}."
+            f"It has {counted(users, 'user')}{detail}."
         )
 
     def measures(self) -> list[tuple[str, list[Figure]]]:
@@ -170,7 +171,7 @@ def _figures(outcomes: Outcomes, whole: Doubles, compared: Doubles) -> list[Figu
     return list(map(Figure, _sums(outcomes, whole)[:, TOTAL].tolist(), per_user.tolist(), [None, *lifts(sums)]))
 
 
-def _warnings(outcomes: Outcomes, goal: str | None, of_goal: Doubles, decision: Verdict) -> Iterator[str]:
+def _warnings(outcomes: Outcomes, goal: str | None, of_goal: Doubles, decision: Conclusion) -> Iterator[str]:
     plan = outcomes.plan
     sizes = np.abs(of_goal[of_goal != 0])
     if goal != plan.goal:
@@ -198,7 +199,8 @@ def _capping(outcomes: Outcomes) -> Iterator[str]:
     measures = {VALUE: outcomes.of_goal(VALUE)} | {f"{name} value": each for name, each in outcomes.values.items()}
     for name, values in measures.items():
         cap = cap_of(values)
-        if count := np.count_nonzero(np.abs(values) > cap):
+        count = np.count_nonzero(np.abs(values) > cap)
+        if count:
             yield (
                 f"A user's {name} is capped at {_number_text(cap)} in the figures per user and the lifts, which "
                 f"changes that of {count:,} of the users; the largest is {_number_text(float(np.abs(values).max()))}. "

@@ -107,7 +107,8 @@ def moments(sums: Doubles) -> tuple[Doubles, Doubles, Doubles]:
 
 
 def _pair(sums: Doubles, base_sums: Doubles, count_of_arms: int) -> _Pair:
-    (users, mean, spread), (base_users, base_mean, base_spread) = moments(sums), moments(base_sums)
+    users, mean, spread = moments(sums)
+    base_users, base_mean, base_spread = moments(base_sums)
     pooled = (spread + base_spread) / (users * base_users)
     joint_mean = (sums[..., TOTAL] + base_sums[..., TOTAL]) / (users + base_users)
     time = (_MIXTURE_LIFT * joint_mean) ** 2 / pooled  # the paper's t times rho squared

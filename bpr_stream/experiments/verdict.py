@@ -17,7 +17,9 @@ SMALL_LIFT = 0.02  # arms that are surely closer than this are called a tie
 _UNITS = (("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60))
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
+    """What an experiment shows so far."""
+
     outcome: Literal["winner", "tie", "undecided", "wrong split"]
     sentence: str
     winner: str | None = None
@@ -25,29 +27,32 @@ class Verdict(NamedTuple):
     more_seconds: float | None = None  # at the rate of joining so far
 
 
-def judge(outcomes: Outcomes, goal: str | None, sums: Doubles) -> Verdict:
+def judge(outcomes: Outcomes, goal: str | None, sums: Doubles) -> Conclusion:
     plan = outcomes.plan
     users = sums[:, USERS]
     names = [arm.name for arm in plan.arms]
     if is_split_wrong(users, plan.shares):
         found, planned = (_listed([f"{share:.1%}" for share in each]) for each in (users / users.sum(), plan.shares))
-        return Verdict("wrong split", f"No verdict: the arms have {found} of the users, where the plan has {planned}.")
+        return Conclusion(
+            "wrong split", f"No verdict: the arms have {found} of the users, where the plan has {planned}."
+        )
     if users.min() < FEWEST_USERS:
         smallest = int(users.argmin())
         cause = f"every arm needs {FEWEST_USERS} users, and {names[smallest]} has {users[smallest]:.0f}"
-        return Verdict("undecided", f"No verdict: {cause}.")
+        return Conclusion("undecided", f"No verdict: {cause}.")
     if not np.isfinite(sums).all():
-        return Verdict("undecided", "No verdict: some value is too large to compute with.")
+        return Conclusion("undecided", "No verdict: some value is too large to compute with.")
     if is_winner(sums).any():
         return _won(names, goal, sums)
     if not (sums[:, TOTAL] > 0).any():
-        return Verdict("undecided", f"No verdict: no arm is above 0 in {goal_text(goal)}.")
+        return Conclusion("undecided", f"No verdict: no arm is above 0 in {goal_text(goal)}.")
     leader, rivals = _contenders(sums)
     contenders = _listed([names[arm] for arm in sorted([leader, *rivals])])
     ahead = "" if leader == 0 or 0 in rivals else f"{names[leader]} beats the control, but "
-    if (gap := _widest_gap(sums)) < SMALL_LIFT:
+    gap = _widest_gap(sums)
+    if gap < SMALL_LIFT:
         bound = f"{math.ceil(1000 * gap) / 1000:.1%}"
-        return Verdict(
+        return Conclusion(
             "tie", f"No winner: {ahead}any difference in {goal_text(goal)} between {contenders} is under {bound}."
         )
     return _waiting(outcomes, sums, f"{ahead}{contenders} cannot be told apart in {goal_text(goal)}")
@@ -78,7 +83,7 @@ def interval_text(lift: Lift) -> str:
     return f"at least {lift_text(lift.low)}" if -1 < lift.low < math.inf else "not known yet"
 
 
-def _won(names: list[str], goal: str | None, sums: Doubles) -> Verdict:
+def _won(names: list[str], goal: str | None, sums: Doubles) -> Conclusion:
     """The lift is over the control, or if the control wins, over the next best arm."""
     winner, second = _ranking(sums)[:2]
     base = 0 if winner else second
@@ -89,19 +94,19 @@ def _won(names: list[str], goal: str | None, sums: Doubles) -> Verdict:
         margin += f" ({interval_text(lift)})"
     else:
         margin = f"more {goal_text(goal)} per user than {names[base]}, which is not above 0"
-    return Verdict("winner", f"{names[winner]} wins{whom}, with {margin}.", names[winner])
+    return Conclusion("winner", f"{names[winner]} wins{whom}, with {margin}.", names[winner])
 
 
-def _waiting(outcomes: Outcomes, sums: Doubles, state: str) -> Verdict:
+def _waiting(outcomes: Outcomes, sums: Doubles, state: str) -> Conclusion:
     if outcomes.plan.stopped_ms is not None:
-        return Verdict("undecided", f"No winner: {state}.")
+        return Conclusion("undecided", f"No winner: {state}.")
     if outcomes.is_full or (users := users_to_wait(sums)) is None:
-        return Verdict("undecided", f"No winner yet: {state}.")
+        return Conclusion("undecided", f"No winner yet: {state}.")
     elapsed_seconds = (outcomes.counted_until_ms - outcomes.plan.started_ms) / 1000
     seconds = users * elapsed_seconds / float(sums[:, USERS].sum()) if elapsed_seconds > 0 else None
     wait = f"{users:,} more users" + (f" ({_duration_text(seconds)} at the rate so far)" if seconds else "")
     sentence = f"No winner yet: {state}; wait for about {wait}, or longer if they are nearly equal."
-    return Verdict("undecided", sentence, None, users, seconds)
+    return Conclusion("undecided", sentence, None, users, seconds)
 
 
 def _ranking(sums: Doubles) -> list[int]:

@@ -18,6 +18,8 @@ from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows
 
 @dataclass(frozen=True, slots=True)
 class PastEvent:
+    """One entry of a user's history."""
+
     item: str | None  # None where the item has been evicted since
     disliked: bool
 
@@ -46,7 +48,7 @@ def person_in(model: Model, published: Lists, user_id: str | None) -> Person:
     account = row_with_history(published.model, user_id)
     others = published.others_parts(np.array([account], np.int32)).get(0)
     if not others:
-        return Person(model, row, model.exposure.sightings(np.array([row], np.int32)))
+        return Person(model, row, model.exposure.impression_counts(np.array([row], np.int32)))
     parts = [*others, history_part(published.model, account)]
     entries = joined_history(model, parts)
     row = max(row, 0)

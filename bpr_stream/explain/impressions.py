@@ -11,6 +11,8 @@ from bpr_stream.records import Fatigue
 
 @dataclass(frozen=True, slots=True)
 class ShownItem:
+    """An item that a user was shown and has not chosen since."""
+
     item: str
     count: int  # since they last chose it, or since its last rest
     last_counted_at: int  # in Unix seconds
@@ -27,9 +29,9 @@ def shown_items(person: Person, rule: Fatigue | None, now: float) -> list[ShownI
         ends = {each: each[-1] + rule.rest_seconds for each in exposure.rests(person.impressions, rule, now).tolist()}
     afters = dict(enumerate(each.after for each in exposure.rules))
     found = []
-    for sighting in person.impressions.tolist():
-        _, tally, item, count, time = sighting
-        found.append(ShownItem(model.item_ids.texts[item], count, time, afters.get(tally, count), ends.get(sighting)))
+    for counted in person.impressions.tolist():
+        _, tally, item, count, time = counted
+        found.append(ShownItem(model.item_ids.texts[item], count, time, afters.get(tally, count), ends.get(counted)))
     return sorted(found, key=lambda each: (-each.last_counted_at, each.item))
 
 
@@ -43,4 +45,4 @@ def explored_text(model: Model, row: int, slot: int) -> str:
     events = int(model.items.data["count"][row])
     shown, taken = outcomes[row].item() if row < len(outcomes) else (0, 0)
     text = f"explored in slot {slot}: " + (f"chosen only {times(events)}" if events else "it has no events yet")
-    return text + f", shown to {shown:,} and taken by {taken:,}" * bool(shown)
+    return text + (f", shown to {shown:,} and taken by {taken:,}" if shown else "")

@@ -74,14 +74,18 @@ class KeptOut:
 
     def _by_others(self, item: str) -> list[Obstacle]:
         """Why an item that passes every condition is not listed."""
-        if place := _place(item, self._now):
+        place = _place(item, self._now)
+        if place:
             text = f"it would be at place {place} now: the list is behind, or the reader has other rules"
             return [Obstacle("behind", text)]
-        if found := self._by_caps(item) or [obstacle for obstacle, items in self._lifted if item in items]:
+        found = self._by_caps(item) or [obstacle for obstacle, items in self._lifted if item in items]
+        if found:
             return found
         place = self._order.get(item)
         return [
-            Obstacle("rank", "it passes every rule, but others rank above it" + f": it comes at {place}" * bool(place))
+            Obstacle(
+                "rank", "it passes every rule, but others rank above it" + (f": it comes at {place}" if place else "")
+            )
         ]
 
     def _by_caps(self, item: str) -> list[Obstacle]:

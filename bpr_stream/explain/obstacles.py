@@ -76,7 +76,8 @@ class Obstacles:
         for field, limit in self._rules.max_per:
             column = self._columns.tags(field)
             for value in column.of(self._model.item_ids.row(item)):
-                if (count := np.count_nonzero(column.has_any(rows[rows != NO_ROW], [value]))) >= limit:
+                count = np.count_nonzero(column.has_any(rows[rows != NO_ROW], [value]))
+                if count >= limit:
                     text = f"max_per {field} = {limit}, and the list already has {count} with {_shown(value)}"
                     yield Obstacle("max_per", text, field, value)
 

@@ -28,10 +28,13 @@ _SUBJECTS = {
 }
 _SHARED = {"tags": "its {}", "number": "its range of {}", "text": "a word of its {}"}
 _OFTEN = 2.0  # the weight of two users who went straight from one item to the other
-_RISE, _LEAST_RECENT_EVENTS = 1.5, 3  # a trending item's share of the recent events is that many times its usual one
+_RISE = 1.5  # a trending item's share of the recent events is this many times its usual one
+_LEAST_RECENT_EVENTS = 3
 
 
 class Phrases:
+    """Words the reasons of one user's list."""
+
     def __init__(self, model: Model, user: int, recent: Sequence[int]) -> None:
         self._model = model
         self._recent = recent
@@ -95,10 +98,12 @@ class Phrases:
         """Names the user's item that adds most to the likeness, and the field of their rarest shared attribute."""
         pull = pulls["likeness"]
         for k in np.argsort(-pull, kind="stable")[: np.count_nonzero(pull > 0)].tolist():
-            if (own := self._recent[k]) == row:
+            own = self._recent[k]
+            if own == row:
                 return self._had_it(row)
             fields = self._fields_by_attribute(row)
-            if shared := sorted(fields.keys() & self._fields_by_attribute(own).keys()):
+            shared = sorted(fields.keys() & self._fields_by_attribute(own).keys())
+            if shared:
                 return self._sharing(fields[min(shared, key=self._attribute_count)], own)
         return None
 
@@ -122,12 +127,13 @@ class Phrases:
         return f"they have had it {times(count)}" if count else None
 
     def _popularity(self, row: int) -> str:
-        (own,), counts = as_of(self._model.items.data[[row]], self._model.clock), self._model.items.data["count"]
+        (own,) = as_of(self._model.items.data[[row]], self._model.clock)
+        counts = self._model.items.data["count"]
         recent, lasting = own["trends"][[T300, T300K]] / self._trend_totals[[T300, T300K]]
         if own["trends"][T300] >= _LEAST_RECENT_EVENTS and recent > _RISE * lasting:
             return "trending now"
         is_popular = counts[row] > counts.sum() / np.count_nonzero(counts)
-        return f"{'popular, ' * int(is_popular)}chosen {times(int(counts[row]))}"
+        return f"{'popular, ' if is_popular else ''}chosen {times(int(counts[row]))}"
 
     @cached_property
     def _trend_totals(self) -> Floats:
@@ -144,7 +150,8 @@ class Phrases:
 
     def _name(self, row: int) -> str:
         item = self._model.item_ids.texts[row]
-        return shortened(title) if (title := title_in(self._model.catalogue.item(item))) else item
+        title = title_in(self._model.catalogue.item(item))
+        return shortened(title) if title else item
 
 
 def _by_subject(shares: Mapping[str, float]) -> dict[str, float]:

@@ -92,7 +92,8 @@ class Explainer(ABC):
             basis = _why_unscored(obstacles) or ("unknown" if row == NO_ROW else self._basis(place, row))
             reasons.append(Reason(basis, places_now.get(row), slot=self._slots.get(row), obstacles=obstacles))
         for basis, splitter in self._splitters().items():
-            if places := [place for place, reason in enumerate(reasons) if reason.basis == basis]:
+            places = [place for place, reason in enumerate(reasons) if reason.basis == basis]
+            if places:
                 split = splitter(rows[places])
                 for n, place in enumerate(places):
                     self._fill(reasons[place], int(rows[place]), split, n)

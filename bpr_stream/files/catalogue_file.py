@@ -53,7 +53,9 @@ class CatalogueFile:
         self.path = path
         self._settings = settings
         self._progress = progress
-        self.count = self.rows = self.nameless_rows = 0
+        self.count = 0
+        self.rows = 0
+        self.nameless_rows = 0
         self.rejections: dict[str, Rejections] = {}
         self.rejected_ids: set[str] = set()
         self._packed: list[bytes] = []
@@ -79,7 +81,8 @@ class CatalogueFile:
         is_csv = isinstance(source, CsvItems)
         kind = field.type or ("tags" if field.separator else type_by_name(name))
         if not kind and isinstance(source, ParquetItems) and name in source.time_fields:
-            kind = self._checker.types[name] = "time"
+            kind = "time"
+            self._checker.types[name] = "time"
         return FieldCells(self.path, name, kind, field.separator or ("|" if is_csv else None), is_csv)
 
     def _survey(self, source: ItemSource, columns: list[FieldCells]) -> dict[str, int]:
@@ -170,7 +173,8 @@ class CatalogueFile:
     def _join(self, name: str, earlier: Any, later: Any) -> Any:
         field = self._settings.catalogue.fields.get(name)
         kind = self._checker.types[name]
-        if not (rule := field and field.join):
+        rule = field and field.join
+        if not rule:
             if kind != "tags" or earlier == later:
                 return earlier
             return list(

@@ -71,7 +71,8 @@ def choose(own: Sequence[str], settings: Settings, location: str, folders: Itera
     for role, positions in found.items():
         if len(positions) > 1:
             raise _ambiguous(f"events.{role}", names, positions, location)
-    found["market"] = positions_of(path, names)[:1] if (path := settings.lists.market_path) else []
+    path = settings.lists.market_path
+    found["market"] = positions_of(path, names)[:1] if path else []
     id_keys = PRESETS[settings.events.preset].message_ids(settings.events.id)
     found["id"] = [position for key in id_keys for position in positions_of(key, names)[:1]]
     return {role: positions for role in (*ROLES, "market", "id") if (positions := (named | found)[role])}
@@ -86,7 +87,8 @@ def choose_item_id(names: Sequence[str], settings: Settings, location: str) -> l
     else:
         usual, *others = _SPELLINGS["item"]
         cause = "no column looks like the item's id. The columns are"
-        if len(positions := _first_matches(("item", f"{usual}|id", *others), names)) > 1:
+        positions = _first_matches(("item", f"{usual}|id", *others), names)
+        if len(positions) > 1:
             raise _ambiguous("catalogue.item", names, positions, location)
     if not positions:
         raise NoColumnError(f"{location}: {cause} {listing(names)}. Name one with --set catalogue.item=COLUMN.")
@@ -97,7 +99,8 @@ def named_columns(keys: Sequence[str], names: Sequence[str], setting: str, locat
     """The positions of those of a setting's columns that the file has."""
     positions = []
     for key in keys:
-        if len(matches := positions_of(key, names)) > 1:
+        matches = positions_of(key, names)
+        if len(matches) > 1:
             raise _ambiguous(setting, names, matches, location)
         positions += matches
     return positions
@@ -105,9 +108,11 @@ def named_columns(keys: Sequence[str], names: Sequence[str], setting: str, locat
 
 def positions_of(key: str, names: Sequence[str]) -> list[int]:
     """The columns with this number or name; failing those, with this name in another case or punctuation."""
-    if (nth := number(key)) is not None:
+    nth = number(key)
+    if nth is not None:
         return [nth - 1] if 1 <= nth <= len(names) else []
-    if (matches := [position for position, name in enumerate(names) if name == key]) or not _plain(key):
+    matches = [position for position, name in enumerate(names) if name == key]
+    if matches or not _plain(key):
         return matches
     return [position for position, name in enumerate(names) if _plain(name) == _plain(key)]
 
@@ -166,7 +171,8 @@ def _spelled(role: str, names: Sequence[str], settings: Settings) -> list[int]:
 def _first_matches(patterns: Iterable[str], names: Sequence[str]) -> list[int]:
     plain = [_plain(name) for name in names]
     for pattern in patterns:
-        if matches := [position for position, name in enumerate(plain) if re.fullmatch(pattern, name)]:
+        matches = [position for position, name in enumerate(plain) if re.fullmatch(pattern, name)]
+        if matches:
             return matches
     return []
 

@@ -141,7 +141,8 @@ class CsvSource:
         """Every row's cells, a chunk at a time, with the lines on which the rows begin."""
         separator = self._separator
         lines = read_lines(self.path)
-        if long := len(separator) > 1:
+        long = len(separator) > 1
+        if long:
             lines = (line.replace(separator, _STAND_IN) for line in lines)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         delimiter = _STAND_IN if long else separator

@@ -108,7 +108,8 @@ def _check(time_format: str) -> None:
 
 def looks_like_time(cell: object, now_us: float) -> bool:
     """Whether a cell is a date in any order, or a number that is a plausible Unix time."""
-    if (match := match_time(cell)) and readings(match):
+    match = match_time(cell)
+    if match and readings(match):
         return True
     try:
         return not is_implausible(to_time_us(cell), now_us)

@@ -35,7 +35,8 @@ MEMORY_LIMIT = "512MB"
 _FETCH_ROWS = 50_000  # small batches share one query
 _SPOOL_LINE_BYTES = 2**23  # half of what DuckDB takes in one JSON object
 _SAMPLED_TIMES = 10_000
-_SAMPLED_ROWS, _SAMPLED_COLUMNS = 20, 500  # in the search for a column of times
+_SAMPLED_ROWS = 20
+_SAMPLED_COLUMNS = 500  # in the search for a column of times
 
 _SORT = """
 CREATE TABLE events AS SELECT * EXCLUDE (position) FROM (
@@ -71,7 +72,8 @@ class EventFiles:
     def __init__(self, paths: Sequence[Path], settings: Settings, progress: Progress = lambda _: None) -> None:
         if not paths:
             raise InputError("No file was given. Name at least one.")
-        self.rows = self.in_periods = 0
+        self.rows = 0
+        self.in_periods = 0
         self.duplicates = 0
         self.recent_messages = RecentMessages()
         self._merges = 0
@@ -122,7 +124,8 @@ class EventFiles:
                 )
 
     def refuse_mistyped_weights(self) -> None:
-        if mistakes := self._weights.mistakes:
+        mistakes = self._weights.mistakes
+        if mistakes:
             raise InputError(" ".join(mistakes))
 
     def close(self) -> None:
@@ -146,7 +149,8 @@ class EventFiles:
     def _open(self, path: Path, was_named: bool, settings: Settings, scratch: Path) -> Source:
         self._progress(f"Opening {path}")
         try:
-            if (kind := format_of(path)) == "parquet":
+            kind = format_of(path)
+            if kind == "parquet":
                 return ParquetSource(path, settings, self._db, scratch)
             if kind != "json":
                 return CsvSource(path, settings, self._db, scratch)
@@ -226,7 +230,8 @@ class EventFiles:
         if self.has_times:
             query = "SELECT time_us FROM events WHERE rowid % ? = 0"
             times_us = self._db.execute(query, [max(1, self.rows // _SAMPLED_TIMES)]).fetchnumpy()["time_us"]
-            if warning := implausible_times_warning(np.asarray(times_us), now_us, from_files=not by_paths):
+            warning = implausible_times_warning(np.asarray(times_us), now_us, from_files=not by_paths)
+            if warning:
                 yield warning
         has_own_times = any(position < len(first.names) for position in first.choice.get("timestamp", ()))
         if not (has_own_times or by_paths or settings.is_explicit("events.timestamp")):
@@ -235,7 +240,8 @@ class EventFiles:
     def _nothing_readable(self, source: Source, settings: Settings) -> InputError:
         path = source.path
         if isinstance(source, MessageSource) and (self.ignored or self.rejections):
-            if advice := preset_advice(path, settings):
+            advice = preset_advice(path, settings)
+            if advice:
                 return InputError(f"No line of {path} is an event by the present settings. {advice}")
             if not self.rejections:
                 return InputError(
@@ -290,7 +296,7 @@ def _taken(source: Source) -> dict[str, str]:
 
 def _once(warnings: list[str]) -> list[str]:
     """One warning for all the files that have it, as a folder may hold thousands."""
-    more = f" The same goes for {len(warnings) - 1:,} more of the files." * (len(warnings) > 1)
+    more = f" The same goes for {len(warnings) - 1:,} more of the files." if len(warnings) > 1 else ""
     return [warning + more for warning in warnings[:1]]
 
 

@@ -17,6 +17,8 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Found(NamedTuple):
+    """The files that were found under some paths."""
+
     files: list[Path]
     empty: list[Path]  # left out; the empty part files that Spark routinely writes are not listed
 

@@ -128,7 +128,8 @@ def _taken(cells: Column, order: Longs) -> list[Any]:
 
 def _given_baskets(source: FrameSource, baskets: Any) -> Column:
     if isinstance(baskets, str):
-        if not (positions := named_columns([baskets], source.names, "baskets", str(source.path))):
+        positions = named_columns([baskets], source.names, "baskets", str(source.path))
+        if not positions:
             raise InputError(f"baskets is {baskets!r:.60}, but the columns are {listing(source.names)}.")
         baskets = source.columns[positions[0]]
     series = narwhals.from_native(baskets, series_only=True, pass_through=True)

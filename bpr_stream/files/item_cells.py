@@ -94,7 +94,8 @@ class FieldCells:
         self._read = readers.get(self.kind)
 
     def convert(self, cells: Column, failures: Failures) -> Column:
-        if (read := self._read) is None:
+        read = self._read
+        if read is None:
             return cells
         if not self._is_text:
             return each(cells, lambda cell: read(cell) if type(cell) is str else cell, failures)
@@ -128,7 +129,8 @@ class FieldCells:
     def _tags(self, text: str) -> str | list[str] | None:
         if not self._separator or self._separator not in text:
             return text.strip() or None
-        if len(tags := list(dict.fromkeys(filter(None, map(str.strip, text.split(self._separator)))))) > MAX_TAGS:
+        tags = list(dict.fromkeys(filter(None, map(str.strip, text.split(self._separator)))))
+        if len(tags) > MAX_TAGS:
             raise self._misfit(text, f"which has {len(tags):,} tags; the limit is {MAX_TAGS}")
         return tags or None
 
@@ -140,13 +142,15 @@ class FieldCells:
             raise self._misfit(text, f"but most of its column is in {self._unit!r}")
         if form in forms and (match := _AMOUNT.fullmatch(text.strip())):
             thousands, decimal = ".," if self._has_decimal_commas else ",."
-            if abs(number := float(match[2].replace(thousands, "").replace(decimal, "."))) < 1e300:
+            number = float(match[2].replace(thousands, "").replace(decimal, "."))
+            if abs(number) < 1e300:
                 return int(number) if number.is_integer() and abs(number) < 2**53 else number
         mark = "comma" if self._has_decimal_commas else "point"
         raise self._misfit(text, f"which is not plainly a number with a decimal {mark}")
 
     def _flag(self, text: str) -> bool | None:
-        if (flag := (_BOOLEANS | {"1": True, "0": False}).get(text.strip().lower())) is None and not _is_blank(text):
+        flag = (_BOOLEANS | {"1": True, "0": False}).get(text.strip().lower())
+        if flag is None and not _is_blank(text):
             raise self._misfit(text, "which is neither true nor false")
         return flag
 
@@ -173,7 +177,8 @@ def _like(kind: FieldType) -> set[str]:
 
 def _form_and_unit(text: str) -> tuple[str, str]:
     text = text.strip()
-    if match := _AMOUNT.fullmatch(text):
+    match = _AMOUNT.fullmatch(text)
+    if match:
         form = _NUMBER_FORM.fullmatch(match[2])
         return (form.lastgroup or "text", match[1] + match[3]) if form else ("text", "")
     return "boolean" if text in _BOOLEANS else "none" if _is_blank(text) else "text", ""

@@ -28,6 +28,8 @@ _HEAD_LINES = 2000
 
 
 class ItemSource(Protocol):
+    """A catalogue file of any format."""
+
     names: list[str]  # of all the file's columns
     choice: Choice  # the id's, under `item`
     fields: list[str]
@@ -37,6 +39,8 @@ class ItemSource(Protocol):
 
 
 class CsvItems(CsvSource):
+    """A catalogue in CSV or TSV."""
+
     _ROW = "item"
 
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
@@ -51,7 +55,8 @@ class CsvItems(CsvSource):
             self._columns[name] = by_path or by_name
         if not self._columns:
             self._columns = {name: [at] for at, name in enumerate(names) if name and at not in self.choice["item"]}
-            if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+            twice = [name for name, count in Counter(names).items() if name and count > 1]
+            if twice:
                 raise InputError(f"{path} has several columns named {twice[0]!r}. Rename all but one.")
         self.fields = list(self._columns)
 
@@ -108,6 +113,8 @@ class CsvItems(CsvSource):
 
 
 class JsonItems(JsonSource):
+    """A catalogue in JSON lines."""
+
     _ROW = "item"
 
     def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
@@ -123,6 +130,8 @@ class JsonItems(JsonSource):
 
 
 class ParquetItems(ParquetSource):
+    """A catalogue in Parquet."""
+
     _casts = CASTS | dict.fromkeys(("list", "array", "map"), "to_json({0})")
 
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
@@ -175,7 +184,8 @@ class _ObjectMapping:
 def open_items(
     path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path, progress: Progress
 ) -> ItemSource:
-    if (kind := format_of(path, "item")) == "json":
+    kind = format_of(path, "item")
+    if kind == "json":
         return JsonItems(path, settings, progress)
     return (ParquetItems if kind == "parquet" else CsvItems)(path, settings, db, scratch)
 

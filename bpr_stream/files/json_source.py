@@ -49,7 +49,8 @@ class JsonSource:
         try:
             return choose(self.names, settings, str(self.path), folder_columns(self.path))
         except InputError as error:
-            if advice := preset_advice(self.path, settings):
+            advice = preset_advice(self.path, settings)
+            if advice:
                 raise InputError(f"{self.path}: the events are not in plain fields. {advice}") from None
             raise InputError(f"{error} A path such as items[*].item_id reaches into an array.") from None
 

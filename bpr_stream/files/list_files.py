@@ -34,6 +34,8 @@ Scores = NDArray[np.float64]
 
 
 class ListWriter(ABC):
+    """Writes the rows of an export in one format."""
+
     @abstractmethod
     def name_items(self, item_ids: Sequence[str]) -> None:
         """Give the id of each row that the next lists may hold."""
@@ -126,7 +128,8 @@ def _write_text(lines: _Lines, path: Path) -> Iterator[ListWriter]:
 def _write_parquet(path: Path) -> Iterator[ListWriter]:
     """DuckDB cannot add to a file, so it writes all the rows at the end."""
     with TemporaryDirectory(prefix="bpr-stream-") as folder:
-        yield _SpoolWriter(spool := Path(folder, "spool"))
+        spool = Path(folder, "spool")
+        yield _SpoolWriter(spool)
         with connect(Path(folder)) as db:
             db.execute("SET threads = 1")  # with more, rows wait in memory for their turn
             try:
@@ -146,6 +149,7 @@ _WRITERS: dict[str, OpenWriter] = {
 
 
 def writer_for(path: Path) -> OpenWriter:
-    if found := _WRITERS.get(path.suffix.lower()):
+    found = _WRITERS.get(path.suffix.lower())
+    if found:
         return found
     raise InputError(f"The ending of {path} names no format. Choose from {', '.join(_WRITERS)}.")

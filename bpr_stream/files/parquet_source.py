@@ -29,6 +29,8 @@ _AS_TEXT = ("timestamp", "date", "time", "uuid")
 
 
 class ParquetSource:
+    """One Parquet file."""
+
     _casts: Mapping[str, str] = CASTS
 
     def __init__(self, path: Path, settings: Settings, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:

@@ -51,6 +51,8 @@ def chunked(rows: Iterator[tuple[int, Column]]) -> Iterator[Chunk]:
 
 
 class Example(NamedTuple):
+    """A rejected row, as a warning names it."""
+
     file: Path
     line: int  # from 1, where the row begins; in Parquet, the row's number
     detail: str

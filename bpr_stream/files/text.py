@@ -125,7 +125,8 @@ def read_ids(path: Path, role: str) -> list[str]:
     """One id a line. Outer spaces and trailing empty cells are dropped; quotes keep spaces and allow separators."""
     ids = []
     for number, line in enumerate(read_lines(path), 1):
-        if not (text := line.strip().rstrip(",;\t ")):
+        text = line.strip().rstrip(",;\t ")
+        if not text:
             continue
         try:
             if not _ONE_CELL.fullmatch(text):

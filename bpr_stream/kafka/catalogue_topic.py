@@ -35,11 +35,14 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class CatalogueTopic:
+    """One of the catalogue's topics, for the `catalogue` commands."""
+
     def __init__(self, settings: Settings, name: str) -> None:
         self.name = name
         self._settings = settings
         self._admin = KafkaAdmin(settings)
-        if obstacle := self._admin.obstacle():
+        obstacle = self._admin.obstacle()
+        if obstacle:
             raise UnreachableError(obstacle)
         self._producer: Producer | None = None
         self._failure: KafkaError | None = None

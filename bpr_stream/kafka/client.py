@@ -60,12 +60,15 @@ def close_consumer(consumer: Consumer) -> None:
 
 
 class KafkaAdmin:
+    """Asks the cluster about its topics, and creates them."""
+
     def __init__(self, settings: Settings, shard: tuple[int, int] = (0, 1)) -> None:
         """For the shard (s, S), `describe_topic` covers the partitions p with p % S == s."""
         self.address = ",".join(settings.kafka.brokers)
         self._shard = shard
         self._last_problem: str | None = None
-        self._is_login_refused = self._was_unreachable = False
+        self._is_login_refused = False
+        self._was_unreachable = False
         self._login = "kafka.aws_region and the IAM policy" if settings.kafka.aws_region else "kafka.options.sasl"
         self.partition_counts: dict[str, int] = {}  # by topic, as of the last `obstacle`
         required = {"error_cb": self._on_error, "allow.auto.create.topics": False}
@@ -100,7 +103,8 @@ class KafkaAdmin:
 
     def create_if_absent(self, name: str, partitions: int, config: dict[str, str]) -> None:
         """Create the topic. If this user may not, the broker may still create it at its first message."""
-        if obstacle := self.obstacle():
+        obstacle = self.obstacle()
+        if obstacle:
             raise UnreachableError(obstacle)
         if name not in self.partition_counts:
             topics = [NewTopic(name, partitions, config=config)]

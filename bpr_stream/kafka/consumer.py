@@ -26,7 +26,8 @@ _POLL_RECORDS = 4000
 _POLL_CONTROL = 500
 _POLL_CATALOGUE = 2000
 _RECORD_BYTES = 4096  # a larger record counts as several towards the limit of one fetch
-_BUFFERED_RECORDS, _BUFFERED_BYTES = 200_000, 2**26  # over all partitions; one that is past its share is paused
+_BUFFERED_RECORDS = 200_000
+_BUFFERED_BYTES = 2**26  # over all partitions; one that is past its share is paused
 _LAG_WAIT_SECONDS = 5.0  # how long the merge waits for a lagging partition that delivers nothing
 _GROUP_SECONDS = 2.0
 _NO_NOTE = (  # these would keep every trainer from leaving one
@@ -49,6 +50,8 @@ _REQUIRED = {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.
 
 
 class TopicReader:
+    """Reads one shard's partitions of some topics as a single stream."""
+
     def __init__(
         self,
         settings: Settings,
@@ -238,7 +241,8 @@ class TopicReader:
         elif error.code() == KafkaError._PARTITION_EOF:
             # The current end: past any transaction markers and aborted records, and before an open transaction.
             partition = self._cursors[topic].partitions[number]
-            partition.fetched = partition.high = max(partition.fetched, message.offset())
+            partition.fetched = max(partition.fetched, message.offset())
+            partition.high = partition.fetched
 
     def _take(self) -> list[Record]:
         now = time.monotonic()
@@ -272,7 +276,8 @@ class TopicReader:
             is_stale = cursor.is_recreated(state) and cursor.partitions
             if is_stale or (cursor.refused and not any(self._merge.buffers.values())):
                 self._restart()
-            if offsets := cursor.adopt(state):
+            offsets = cursor.adopt(state)
+            if offsets:
                 self._consumer.incremental_assign([TopicPartition(cursor.topic, *pair) for pair in offsets.items()])
                 self._delivered_at = time.monotonic()
         cursor.note_ends(state)

@@ -30,6 +30,8 @@ class OptionalTopic(NamedTuple):
 
 @dataclass(slots=True)
 class Partition:
+    """How far one partition has been fetched, and where it ends."""
+
     fetched: int  # the offset after the last record that was buffered
     described_end: int
     high: int = 0  # fresher than `described_end`, but it counts the records that an open transaction holds back
@@ -41,6 +43,8 @@ class Partition:
 
 
 class Cursor:
+    """The place of a `TopicReader` in one topic."""
+
     def __init__(self, topic: str, watch: "TopicWatch", merge: Merge, accept_gap: bool) -> None:
         self.topic = topic
         self.watch = watch
@@ -53,7 +57,9 @@ class Cursor:
         self.start = start or TopicOffsets("", {})
         self.partitions: dict[int, Partition] = {}
         self.refused: dict[int, int | None] = {}  # partitions that refused a fetch, and where each was truncated
-        self.gap, self._truncated, self._unread = "", dict[int, int](), 0
+        self.gap = ""
+        self._truncated = dict[int, int]()
+        self._unread = 0
         self.is_unreadable = False  # this user may describe the topic, but was refused its records
         self.watch.invalidate()
         self.watch.exists = None
@@ -149,12 +155,14 @@ class TopicWatch:
         """The topic's state if a new answer has come. Never blocks. `is_expected` says that the topic has existed."""
         if time.monotonic() - self._called_at > _STALL_SECONDS:
             self.invalidate()
-        self._called_at = now = time.monotonic()
+        now = time.monotonic()
+        self._called_at = now
         if now < self._probe_at:
             return None
         self._probe = self._probe or self._admin.describe_topic(self._topic)
         try:
-            if (state := next(self._probe)) is None:
+            state = next(self._probe)
+            if state is None:
                 return None
             self._note_answer(state)
         except KafkaException as error:
@@ -178,7 +186,8 @@ class TopicWatch:
     def _note_answer(self, state: TopicState) -> None:
         self.outage = None
         self.exists = True
-        if silent := sorted(state.partitions - state.ranges.keys()):
+        silent = sorted(state.partitions - state.ranges.keys())
+        if silent:
             self.outage = self._unavailable(f"no leader answers for the partitions {silent} of {self._topic}")
 
     def _note_failure(self, error: KafkaError, is_expected: bool) -> None:

@@ -24,6 +24,8 @@ _REQUIRED = {
 
 
 class Election:
+    """One trainer process's membership of the group that divides the shards."""
+
     def __init__(self, settings: Settings) -> None:
         self._topics = settings.kafka.topics
         self._count = settings.scale.shards
@@ -60,7 +62,8 @@ class Election:
         return not has_connection(self._consumer, self._topics[0]) and self._admin.renew_metadata(self._topics[0])
 
     def _join(self) -> bool:
-        if obstacle := self._admin.obstacle():
+        obstacle = self._admin.obstacle()
+        if obstacle:
             self.problem = obstacle
             return False
         counts = {topic: self._admin.partition_counts.get(topic) for topic in self._topics}
@@ -68,7 +71,7 @@ class Election:
             if count and count < self._count:
                 raise SettingsError(
                     f"scale.shards is {self._count}, but the topic {topic} has only {count} "
-                    f"partition{'s' * (count > 1)}. Each shard needs one: use fewer shards, or add partitions."
+                    f"partition{'s' if count > 1 else ''}. Each shard needs one: use fewer shards, or add partitions."
                 )
         if not counts[self._topics[0]]:
             self.problem = f"The topic {self._topics[0]} does not exist yet"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bpr_stream.records import TopicOffsets
+from bpr_stream.text.counts import counted
 
 _NAMED_PARTITIONS = 5
 NO_TOPIC_ID = "A" * 22  # all zeros in base 64: the answer of a broker that keeps no ids, such as an older Redpanda
@@ -11,6 +12,8 @@ NO_TOPIC_ID = "A" * 22  # all zeros in base 64: the answer of a broker that keep
 
 @dataclass(frozen=True, slots=True)
 class TopicState:
+    """What Kafka now holds of a topic."""
+
     topic_id: str
     partitions: frozenset[int]
     ranges: Mapping[int, range]  # the readable offsets of each partition whose leader answered
@@ -61,4 +64,4 @@ def _missing(counts: Mapping[int, int]) -> str:
 
 
 def _records(count: int) -> str:
-    return f"{count:,} record{'s' * (count != 1)}"
+    return counted(count, "record")

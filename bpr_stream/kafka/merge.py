@@ -44,6 +44,8 @@ class Buffer:
 
 
 class Merge:
+    """Buffers each partition's records, and gives them out in time order."""
+
     def __init__(self) -> None:
         self.buffers: defaultdict[Key, Buffer] = defaultdict(Buffer)
 

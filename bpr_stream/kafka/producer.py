@@ -104,14 +104,18 @@ def fatal_errors() -> Iterator[None]:
 
 
 class EventProducer:
+    """Sends the events of `send` and of the demo."""
+
     def __init__(self, settings: Settings) -> None:
         self._admin = KafkaAdmin(settings)
-        if obstacle := self._admin.obstacle():
+        obstacle = self._admin.obstacle()
+        if obstacle:
             raise UnreachableError(obstacle)
         self._topic = settings.kafka.topic
         self._market_path = settings.lists.market_path
         self._failure: KafkaError | None = None
-        self._failed = self._sent = 0
+        self._failed = 0
+        self._sent = 0
         required = {"on_delivery": self._on_delivery, "delivery.report.only.error": True}
         self._producer = new_client(Producer, settings, TUNING, required)
 
@@ -147,7 +151,8 @@ class EventProducer:
         self._check()
 
     def _on_delivery(self, error: KafkaError | None, message: Any) -> None:
-        self._failure, self._failed = self._failure or error, self._failed + 1
+        self._failure = self._failure or error
+        self._failed = self._failed + 1
 
     def _check(self) -> None:
         if self._failure:
@@ -159,6 +164,8 @@ class EventProducer:
 
 
 class ControlSender:
+    """Sends control messages, and notes the offsets that they reach."""
+
     def __init__(self, settings: Settings) -> None:
         self.topic = settings.kafka.control_topic
         self._admin = KafkaAdmin(settings)
@@ -220,5 +227,6 @@ class Relay:
             raise ServerError(f"Kafka has not yet taken the merges for the topic {self._sender.topic}.")
         self._sending = None
         sending.result()
-        if others := [op for op in ops if op not in sent]:
+        others = [op for op in ops if op not in sent]
+        if others:
             self(others)

@@ -26,17 +26,22 @@ def has_connection(client: Any, topic: str, wait_seconds: float = 0.0) -> bool:
 
 
 class StrandedWatch:
+    """Watches one Kafka client for the loss of all its brokers."""
+
     def __init__(self) -> None:
-        self._checked_at = self._since = -math.inf
+        self._checked_at = -math.inf
+        self._since = self._checked_at
 
     def is_stranded(self, is_cut_off: Callable[[], bool]) -> bool:
         """Whether `is_cut_off`, which is asked at most once a second, has held each time for long enough."""
         now = time.monotonic()
-        if (gap := now - self._checked_at) < _CHECK_SECONDS:
+        gap = now - self._checked_at
+        if gap < _CHECK_SECONDS:
             return False
         self._checked_at = now
         if not is_cut_off() or gap > _LONGEST_GAP_SECONDS:
             self._since = now
-        if is_stranded := now - self._since >= _STRANDED_SECONDS:
+        is_stranded = now - self._since >= _STRANDED_SECONDS
+        if is_stranded:
             self._since = now
         return is_stranded

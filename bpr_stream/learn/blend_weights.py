@@ -60,12 +60,16 @@ OPEN_EXAMPLE = np.dtype(
 
 
 class NewtonView(NamedTuple):
+    """The Newton step's state, as kernels see it."""
+
     steps: Vectors  # the matrix P
     whole: Vectors  # scratch: g and k
     by_gate: Vectors  # the same memory, in rows of one gate
 
 
 class BlendView(NamedTuple):
+    """All that a kernel needs to learn one blend."""
+
     scoring: ScoringView
     weights: View
     example: Records
@@ -113,7 +117,8 @@ class HadBlends:
 
     def restore(self, arrays: Arrays) -> None:
         for had, learner in self.learners.items():
-            if own := within(had, arrays):
+            own = within(had, arrays)
+            if own:
                 restore_parts(learner.parts, own)
 
 
@@ -184,6 +189,8 @@ def ascent(candidates: Candidates, example: Any) -> Lanes:
 
 
 class Newton:
+    """Owns the matrix of the online Newton step."""
+
     def __init__(self) -> None:
         self.steps = SmallTable(row_type(_WEIGHTS), _WEIGHTS)
         self.steps.data["values"] = _FIRST_STEP * np.eye(_WEIGHTS)

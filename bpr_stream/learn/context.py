@@ -36,6 +36,8 @@ _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negativ
 
 
 class Workspace(NamedTuple):
+    """All that the kernels of the kind `context` read and write."""
+
     facts: Facts
     vectors: View
     sums: View
@@ -48,6 +50,8 @@ class Workspace(NamedTuple):
 
 
 class ContextLearner(Learner):
+    """Learns the vectors and the blend of a `context` model."""
+
     DEFAULTS = Tuning(
         learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=3, negative_window=15_000
     )
@@ -55,17 +59,21 @@ class ContextLearner(Learner):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         # The ring is longer than the capacity, as the oldest entry to replay needs the events before it.
-        self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity + self.tuning.negative_window)
+        self.reservoir = Reservoir(self.tuning.capacity + self.tuning.negative_window)
+        self.parts["reservoir"] = self.reservoir
         self._by_user = RingIndex(self.reservoir)
-        self._sums = self.parts["adagrad"] = Table(np.float32)
-        self._plan = self.parts["plan"] = SmallTable(np.int32, _PLANNED)
+        self._sums = Table(np.float32)
+        self.parts["adagrad"] = self._sums
+        self._plan = SmallTable(np.int32, _PLANNED)
+        self.parts["plan"] = self._plan
         main = BlendLearner(model, model.blend_weights, model.settings.lists.main.repeats)
         others = HadBlends(model)
         self.parts |= main.parts | {"had_blends": others}
         self._blends = (main, *others.learners.values())
         self._example = new_example()
         self._sequence = SequenceLearner(model, self.tuning, self._generator.data)
-        self._is_in_blocks = self.parts["is_in_blocks"] = SmallTable(np.bool_, 1)
+        self._is_in_blocks = SmallTable(np.bool_, 1)
+        self.parts["is_in_blocks"] = self._is_in_blocks
         self.parts |= self._sequence.parts
 
     def _defaults(self, shards: int) -> Tuning:
@@ -186,7 +194,8 @@ def _take_steps(work: Workspace, steps: int, from_fresh: Any) -> None:
 def _start_item(work: Workspace, i: int) -> None:
     fill_normal(work.generator, work.vectors.data, i, work.tuning.dimensions, _START_DEVIATION)
     work.sums.data[i] = 0.0
-    work.vectors.changed[i] = work.sums.changed[i] = CHANGED
+    work.vectors.changed[i] = CHANGED
+    work.sums.changed[i] = CHANGED
 
 
 @step
@@ -198,7 +207,10 @@ def _draw_age(work: Workspace) -> int:
     slot = 0
     span = min(ring.counts[0].filled, work.tuning.capacity)
     for _ in range(_REPLAY_TRIES):
-        slot, plan[0], plan[1], plan[2] = plan[0], plan[1], plan[2], slot_of_age(ring, below(work.generator, span))
+        slot = plan[0]
+        plan[0] = plan[1]
+        plan[1] = plan[2]
+        plan[2] = slot_of_age(ring, below(work.generator, span))
         prefetch(ring.entries, plan[2])
         prefetch(history.users, ring.entries[plan[1]].user)
         prefetch_latest(history, ring.entries[plan[0]].user)
@@ -216,7 +228,9 @@ def _take_step(work: Workspace, age: int, fresh: bool) -> None:
     loss, auc = apply_example(work.vectors, work.sums, work.example, sizes, entry.item, entry.weight, work.tuning)
     health = work.health[0]
     if fresh:
-        health.trials, health.loss, health.auc = health.trials + 1, health.loss + loss, health.auc + auc
+        health.trials = health.trials + 1
+        health.loss = health.loss + loss
+        health.auc = health.auc + auc
     health.steps += 1
 
 

@@ -110,7 +110,8 @@ def _adagrad(sums: View, row: Any, scale: float, along_squared: float, share: An
     """Update A. Returns 1 - lambda eta share, and eta scale."""
     row = np.uint32(row)
     grown = sums.data[row] + scale * scale * along_squared
-    sums.data[row], sums.changed[row] = min(grown, _ADAGRAD_CEILING), CHANGED
+    sums.data[row] = min(grown, _ADAGRAD_CEILING)
+    sums.changed[row] = CHANGED
     eta = np.float32(tuning.learning_rate) / np.sqrt(grown + _ADAGRAD_FLOOR)
     return max(_ZERO, _ONE - np.float32(tuning.regularization) * eta * share), eta * scale
 

@@ -21,6 +21,8 @@ HEALTH = np.dtype([("steps", np.int64), ("trials", np.int64), ("loss", np.float6
 
 
 class Tuning(NamedTuple):
+    """The settings that a learner's kernels need, with the defaults of its kind filled in."""
+
     learning_rate: float
     regularization: float
     capacity: int
@@ -30,6 +32,8 @@ class Tuning(NamedTuple):
 
 
 class Health(NamedTuple):
+    """Sums of the steps, the loss and the AUC, for the metrics."""
+
     steps: int
     trials: int
     loss_sum: float
@@ -47,7 +51,8 @@ class Learner(ABC):
         settings = model.settings
         rate = settings.model.learning_rate
         regularization = settings.model.regularization
-        self.model, defaults = model, self._defaults(settings.scale.shards)
+        self.model = model
+        defaults = self._defaults(settings.scale.shards)
         self.tuning = Tuning(
             min(rate or defaults.learning_rate, _LARGEST_RATE),
             min(defaults.regularization if regularization is None else regularization, _LARGEST_RATE),

@@ -24,6 +24,8 @@ _NEGATIVE_TRIES = 16  # then the step is dropped, so a user who has had everythi
 
 
 class Sampler(NamedTuple):
+    """All that a kernel needs to draw triples."""
+
     facts: Facts
     reservoir: ReservoirView
     generator: Generator
@@ -33,11 +35,14 @@ class Sampler(NamedTuple):
 
 
 class MfLearner(Learner):
+    """Learns the users' and the items' vectors of an `mf` model."""
+
     DEFAULTS = Tuning(learning_rate=0.05, regularization=0.01, capacity=1_000_000, steps_per_event=16)
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.reservoir = self.parts["reservoir"] = Reservoir(self.tuning.capacity)
+        self.reservoir = Reservoir(self.tuning.capacity)
+        self.parts["reservoir"] = self.reservoir
         self._triples = np.zeros(_BLOCK_TRIPLES + self.tuning.steps_per_event, TRIPLE)
         self._doubted = np.zeros(len(self._triples), np.int32)
         self._group = new_group()
@@ -137,7 +142,10 @@ def _draw_fresh(sampler: Sampler, event: Any, count: int) -> int:
 
 @step
 def _set_pair(triple: Any, pair: Any, fresh: bool) -> None:
-    triple.u, triple.i, triple.weight, triple.fresh = pair.user, pair.item, pair.weight, fresh
+    triple.u = pair.user
+    triple.i = pair.item
+    triple.weight = pair.weight
+    triple.fresh = fresh
 
 
 @step

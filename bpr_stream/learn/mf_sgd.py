@@ -47,7 +47,8 @@ def apply_triples(
     p = users.data
     q = items.data
     keep = np.float32(max(0.0, 1.0 - rate * regularization))
-    first = stamp = 0
+    first = 0
+    stamp = 0
     while first < len(triples):
         stamp = stamp % 255 + 1
         size = _measure_group(p, q, triples[first:], stamp, group)
@@ -59,7 +60,9 @@ def apply_triples(
             prefetch(p, ahead.u)
             prefetch(q, ahead.i)
             prefetch(q, ahead.j)
-            users.changed[triple.u] = items.changed[triple.i] = items.changed[triple.j] = CHANGED
+            users.changed[triple.u] = CHANGED
+            items.changed[triple.i] = CHANGED
+            items.changed[triple.j] = CHANGED
             if triple.fresh:
                 x_uij = group.lanes[_MARGINS].values[t]
                 health[0].trials += 1
@@ -80,7 +83,9 @@ def _measure_group(p: Vectors, q: Vectors, triples: Records, stamp: int, group: 
         j = triple.j & _BUCKET
         if ((stamps[u] == stamp) | (stamps[i] == stamp) | (stamps[j] == stamp)) and t:
             return t
-        stamps[u] = stamps[i] = stamps[j] = stamp
+        stamps[u] = stamp
+        stamps[i] = stamp
+        stamps[j] = stamp
         group.lanes[_MARGINS].values[t] = dot(load(p, triple.u), load(q, triple.i) - load(q, triple.j))
     return min(_GROUP_TRIPLES, len(triples))
 
@@ -88,7 +93,8 @@ def _measure_group(p: Vectors, q: Vectors, triples: Records, stamp: int, group: 
 @step
 def _climb(p: Vectors, q: Vectors, u: int, i: int, j: int, keep: np.float32, gain: float) -> None:
     """Bounding p is enough: q then moves by bounded amounts, which float32 absorbs long before it overflows."""
-    (p_lines, count), (q_lines, _) = as_lines(p), as_lines(q)
+    p_lines, count = as_lines(p)
+    q_lines, _ = as_lines(q)
     for k in range(count):
         p_u = load(p_lines, u * count + k)
         q_i = load(q_lines, i * count + k)

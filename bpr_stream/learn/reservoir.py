@@ -24,6 +24,8 @@ _COUNTS = np.dtype([("offered", np.int64), ("filled", np.int64), ("next", np.int
 
 
 class ReservoirView(NamedTuple):
+    """The reservoir, as kernels see it."""
+
     entries: Records
     changed: NDArray[np.uint8]
     counts: Records
@@ -31,8 +33,11 @@ class ReservoirView(NamedTuple):
 
 
 class Reservoir:
+    """Holds a bounded number of past events for replay."""
+
     def __init__(self, capacity: int) -> None:
-        self._capacity = self._layout = capacity  # `_layout` is the capacity that the entries were laid out for
+        self._capacity = capacity
+        self._layout = capacity  # `_layout` is the capacity that the entries were laid out for
         self.entries = Table(ENTRY)
         self._counts = np.zeros(1, _COUNTS)
         self.version = 0  # rises whenever entries move to other slots
@@ -61,7 +66,8 @@ class Reservoir:
     def drop(self, users: Flags, items: Flags) -> None:
         """Remove the entries of the flagged users and items."""
         entries = self.entries.data[: len(self)]
-        if (is_gone := users[entries["user"]] | items[entries["item"]]).any():
+        is_gone = users[entries["user"]] | items[entries["item"]]
+        if is_gone.any():
             self._lay_out(~is_gone)
 
     def hand_over(self, owners: Rows) -> None:
@@ -77,7 +83,8 @@ class Reservoir:
         oldest = self._counts["next"][0]
         kept = self.entries.data.take(np.roll(slots, -np.searchsorted(slots, oldest))[-self._capacity :])
         self.entries.put(slice(len(kept)), kept)
-        self._counts["filled"], self._counts["next"] = len(kept), len(kept) % self._capacity
+        self._counts["filled"] = len(kept)
+        self._counts["next"] = len(kept) % self._capacity
         self._layout = self._capacity
         self.version += 1
 
@@ -115,6 +122,9 @@ def age_of_slot(reservoir: ReservoirView, slot: int) -> int:
 @step
 def _write(reservoir: ReservoirView, slot: int, event: Any, position: int) -> None:
     entry = reservoir.entries[slot]
-    entry.user, entry.item, entry.weight, entry.position = event.user, event.item, event.weight, position
+    entry.user = event.user
+    entry.item = event.item
+    entry.weight = event.weight
+    entry.position = position
     reservoir.changed[slot] = CHANGED
     reservoir.counts[0].filled = max(reservoir.counts[0].filled, slot + 1)

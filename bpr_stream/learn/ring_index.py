@@ -24,6 +24,8 @@ class Chains(NamedTuple):
 
 
 class RingIndex:
+    """Links each user's entries in the ring. It is derived, and never stored."""
+
     _linked: int  # the number of the latest entry in the chains
     _version: int  # the ring's, when they were begun
 
@@ -46,8 +48,10 @@ class RingIndex:
             _join(ring, chains, *join)
 
     def _clear(self) -> None:
-        self._newest, self._previous = Table(np.int64), Table(np.int64)
-        self._linked, self._version = 0, self._ring.version
+        self._newest = Table(np.int64)
+        self._previous = Table(np.int64)
+        self._linked = 0
+        self._version = self._ring.version
 
 
 @kernel
@@ -55,7 +59,8 @@ def _link_latest(ring: ReservoirView, chains: Chains, count: int) -> None:
     for age in range(count - 1, -1, -1):
         slot = slot_of_age(ring, age)
         u = ring.entries[slot].user
-        chains.previous[slot], chains.newest[u] = chains.newest[u], ring.counts[0].offered - age
+        chains.previous[slot] = chains.newest[u]
+        chains.newest[u] = ring.counts[0].offered - age
 
 
 @kernel
@@ -65,7 +70,8 @@ def _join(ring: ReservoirView, chains: Chains, account: int, alias: int, account
     filled = ring.counts[0].filled
     ours = chains.newest[account]
     theirs = chains.newest[alias]
-    number = chains.newest[account] = max(ours, theirs)
+    number = max(ours, theirs)
+    chains.newest[account] = number
     chains.newest[alias] = 0
     while number > offered - filled:
         slot = slot_of_age(ring, offered - number)
@@ -76,5 +82,8 @@ def _join(ring: ReservoirView, chains: Chains, account: int, alias: int, account
         else:
             theirs = chains.previous[slot]
             shift = alias_shift
-        entry.user, entry.position, ring.changed[slot] = account, (entry.position + shift) & 0xFFFFFFFF, CHANGED
-        number = chains.previous[slot] = max(ours, theirs)
+        entry.user = account
+        entry.position = (entry.position + shift) & 0xFFFFFFFF
+        ring.changed[slot] = CHANGED
+        number = max(ours, theirs)
+        chains.previous[slot] = number

@@ -1,4 +1,4 @@
-"""Replay for long histories. It trains the items' vectors with the network of `state.user_vector`, a block at a time.
+"""Replay for long histories. It trains the items' vectors with the network of `model.user_vector`, a block at a time.
 
 A block is 64 consecutive entries of the ring, which share 128 negatives. With s = x . v, the loss of an example is
 -ln sigmoid(s_i - ln sum_j exp s_j): BPR against the soft maximum of the negatives.
@@ -22,7 +22,8 @@ from bpr_stream.model.user_vector import CONTEXT_ITEMS, GAINS, HIDDEN_UNITS, NET
 from bpr_stream.records import Flags, Floats, Rows, Vectors, as_vectors
 
 # Each product of matrices is then of 64 by 64, which BLAS does on one thread.
-EXAMPLES, NEGATIVE_GROUPS = 64, 2
+EXAMPLES = 64
+NEGATIVE_GROUPS = 2
 NEGATIVES = NEGATIVE_GROUPS * EXAMPLES
 _TAUGHT_ITEMS = 20  # of a context; older ones get too small a gradient to be worth a step
 _MASKS = 256
@@ -38,6 +39,8 @@ _LEAST_EXPONENT = np.float32(-20)
 
 
 class Block(NamedTuple):
+    """The buffers for one block of examples from a long history."""
+
     targets: Rows
     weights: Floats  # 0 for an example that cannot be used
     contexts: Rows  # a row for each example, newest first
@@ -98,6 +101,8 @@ def descent(pools: Floats, network: Floats, targets: Floats, negatives: Floats, 
 
 
 class SequenceLearner:
+    """Trains the network and the items' vectors on blocks."""
+
     def __init__(self, model: Model, tuning: Tuning, generator: Generator) -> None:
         self._model = model
         self._generator = generator
@@ -199,7 +204,9 @@ def _draw_block(
         entry = ring.entries[slot_of_age(ring, age + b)]
         later = (history.users[entry.user].total - entry.position) & 0xFFFFFFFF
         size = recent_items(history, entry.user, history.users[entry.user].total - later, block.contexts[b])
-        block.targets[b], block.weights[b], block.sizes[b] = entry.item, entry.weight * (size > 0), size
+        block.targets[b] = entry.item
+        block.weights[b] = entry.weight * (size > 0)
+        block.sizes[b] = size
         block.masks[b] = below(generator, _MASKS)
         start, stop = span(history, entry.user)
         for place in range(start, stop - later + 1):
@@ -280,7 +287,8 @@ def _add_move(moves: Moves, count: int, item: Any, direction: Lanes, share: Any)
     if is_new:
         slot = count
         moves.slots[item] = count + 1
-        moves.items[slot], moves.shares[slot] = item, 0.0
+        moves.items[slot] = item
+        moves.shares[slot] = 0.0
         store(moves.directions, slot, 0.0)
     store(moves.directions, slot, load(moves.directions, slot) + direction)
     moves.shares[slot] += share

@@ -109,11 +109,14 @@ class TagColumn:
         return self._markets.get(market_hash)
 
     def _clear(self) -> None:
-        self._spans, self._values, self._field_of = Table(_SPAN), Table(np.int32), Table(np.int32)
+        self._spans = Table(_SPAN)
+        self._values = Table(np.int32)
+        self._field_of = Table(np.int32)
         self._numbers: list[dict[str, int]] = [{} for _ in self._fields]
         self.texts: list[str] = []  # by value number
         self._markets: dict[int, str] = {}
-        self._live = self._hashed = 0
+        self._live = 0
+        self._hashed = 0
         self._index = None
 
     def _new_index(self) -> _Index:
@@ -131,8 +134,10 @@ class TagColumn:
         for cells in zip(*(self._catalogue.values(name, rows.tolist()) for name in self._fields), strict=True):
             for field, (cell, numbers) in enumerate(zip(cells, self._numbers, strict=True)):
                 for text in cell if type(cell) is list else () if cell is None else (to_text(cell),):
-                    if (number := numbers.get(text)) is None:
-                        number = numbers[text] = len(texts)
+                    number = numbers.get(text)
+                    if number is None:
+                        number = len(texts)
+                        numbers[text] = number
                         texts.append(text)
                         new_fields.append(field)
                     values.append(number)
@@ -140,7 +145,8 @@ class TagColumn:
         spans = self._spans.data
         bounds = self._values.size + np.array([0, *ends])
         self._live += len(values) - int((spans["stop"][rows] - spans["start"][rows]).sum())
-        spans["start"][rows], spans["stop"][rows] = bounds[:-1], bounds[1:]
+        spans["start"][rows] = bounds[:-1]
+        spans["stop"][rows] = bounds[1:]
         _append(self._values, values)
         _append(self._field_of, new_fields)
 
@@ -164,7 +170,8 @@ class NumberColumn:
         self._numbers.grow(len(catalogue.flags))
         self.data[size:] = np.nan
         if self._seen != catalogue.changes.position:
-            if (rows := catalogue.changes.since(self._seen)) is None:
+            rows = catalogue.changes.since(self._seen)
+            if rows is None:
                 rows = np.arange(len(self.data), dtype=np.int32)
             cells = catalogue.values(self._field, rows.tolist())
             self.data[rows] = [cell if type(cell) in (int, float) else np.nan for cell in cells]
@@ -179,11 +186,13 @@ class Columns:
         self._numbers = lru_cache(None)(lambda field: NumberColumn(catalogue, field))
 
     def tags(self, *fields: str) -> TagColumn:
-        (column := self._tags(fields)).refresh()
+        column = self._tags(fields)
+        column.refresh()
         return column
 
     def numbers(self, field: str) -> NDArray[np.float64]:
-        (column := self._numbers(field)).refresh()
+        column = self._numbers(field)
+        column.refresh()
         return column.data
 
 

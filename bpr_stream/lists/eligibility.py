@@ -31,7 +31,8 @@ class Eligibility:
     def failed_tests(self, item_id: str, filters: Iterable[Filter], now: float) -> list[Test]:
         """An item that the model has not met is in no catalogue and has no field, but it may be hidden."""
         model = self._model
-        if (row := model.item_ids.row(item_id)) != NO_ROW:
+        row = model.item_ids.row(item_id)
+        if row != NO_ROW:
             return [test for test, passes in self._tests(np.array([row], np.int32), filters, now) if not passes[0]]
         failed: list[Test] = ["hide"] if item_id in model.hidden else []
         if model.settings.catalogue.complete:

@@ -45,13 +45,18 @@ _FAMILIARITY = 0.3
 
 # An item is dropped once it was shown to `patience` users for each who took it, and to that many more. That is three
 # times as many as the site's items usually need, so about one ordinary item in twenty is dropped by bad luck.
-_USUAL_TAKES, _LEAST_PATIENCE, _MOST_PATIENCE, _LEAST_TAKES = 3, 50, 2000, 20
+_USUAL_TAKES = 3
+_LEAST_PATIENCE = 50
+_MOST_PATIENCE = 2000
+_LEAST_TAKES = 20
 
 # Newness halves when there have been this many events for each user. It is all that ends it without impressions.
-_NEW_EVENTS_PER_USER, _LEAST_NEW_EVENTS, _LEAST_NEWNESS = 5, 1000, 0.1
+_NEW_EVENTS_PER_USER = 5
+_LEAST_NEW_EVENTS = 1000
+_LEAST_NEWNESS = 0.1
 
 
-class Standing(NamedTuple):
+class Familiarity(NamedTuple):
     """What decides whether an item is little known."""
 
     items: Records
@@ -63,7 +68,7 @@ class Standing(NamedTuple):
 class _Offer(NamedTuple):
     """The items that may be explored. The new ones come newest first."""
 
-    standing: Standing
+    familiarity: Familiarity
     allowed: Flags
     rows: Rows
     new: Rows
@@ -100,11 +105,11 @@ def explored_slots(rules: Rules, n: int) -> Rows:
     return np.array([free[k * len(free) // count - 1] for k in range(1, count + 1)], np.int32)
 
 
-def standing_of(model: Model) -> Standing:
+def familiarity_of(model: Model) -> Familiarity:
     mean_events = model.clock // max(1, int(model.totals.data["item_rows"][0]))
     shown, taken = model.exposure.total.data[0].item()
     patience = _USUAL_TAKES * shown // taken if taken >= _LEAST_TAKES else 0
-    return Standing(
+    return Familiarity(
         model.items.data,
         model.exposure.outcomes.data,
         min(max(mean_events, _LEAST_KNOWN_EVENTS), KNOWN_EVENTS),
@@ -118,7 +123,7 @@ def choose_explored(model: Model, scope: Scope, explorers: Explorers, top: Top) 
     half_life = max(_LEAST_NEW_EVENTS, _NEW_EVENTS_PER_USER * len(model.user_ids))
     newness = (0.5 ** ((model.clock - arrivals["clock"]) / half_life)).astype(np.float32)
     is_new = newness >= _LEAST_NEWNESS
-    on_offer = _Offer(standing_of(model), scope.allowed, scope.rows, arrivals["item"][is_new], newness[is_new])
+    on_offer = _Offer(familiarity_of(model), scope.allowed, scope.rows, arrivals["item"][is_new], newness[is_new])
     most = _NEWEST + 2 * (_SAMPLED + top.items.shape[1])
     scratch = _Scratch(
         new_taste(_RECENT_ITEMS),
@@ -142,8 +147,9 @@ def _choose(
     """It moves the new items that may be explored to the front of `on_offer.new`."""
     new = 0
     for k, i in enumerate(on_offer.new):
-        if on_offer.allowed[i] and _is_little_known(on_offer.standing, i):
-            on_offer.new[new], on_offer.newness[new] = i, on_offer.newness[k]
+        if on_offer.allowed[i] and _is_little_known(on_offer.familiarity, i):
+            on_offer.new[new] = i
+            on_offer.newness[new] = on_offer.newness[k]
             new += 1
     for row, u in enumerate(explorers.users):
         total = explorers.history.users[u].total
@@ -172,7 +178,7 @@ def _choose(
                 cosine = dot(x, own) / (math.sqrt(dot(x, x) * dot(own, own)) + 1e-9)
                 match = _LIKENESS * scratch.likeness[k] / best + _COSINE * cosine
                 luck = _LUCK * _luck(scratch.generator, seed, i)
-                offer(top, row, i, match + scratch.scores[k] + _log_promise(on_offer.standing, i) + luck)
+                offer(top, row, i, match + scratch.scores[k] + _log_promise(on_offer.familiarity, i) + luck)
         sort_best_first(top, row)
 
 
@@ -183,14 +189,16 @@ def _gather(on_offer: _Offer, new: int, start: float, scratch: _Scratch) -> int:
     count = 0
     for k in range(min(new, (len(scratch.items) + _NEWEST) // 2)):
         place = k if k < _NEWEST else _NEWEST + (int(start * older) + k) % older
-        scratch.items[count], scratch.scores[count] = on_offer.new[place], _NEWNESS * on_offer.newness[place]
+        scratch.items[count] = on_offer.new[place]
+        scratch.scores[count] = _NEWNESS * on_offer.newness[place]
         count += 1
     place = int(start * len(on_offer.rows))
     stop = count + (len(scratch.items) - _NEWEST) // 2
     for _ in range(min(len(on_offer.rows), _LOOKED_AT)):
         place = place + 1 if place + 1 < len(on_offer.rows) else 0
-        if _is_little_known(on_offer.standing, on_offer.rows[place]):
-            scratch.items[count], scratch.scores[count] = on_offer.rows[place], 0
+        if _is_little_known(on_offer.familiarity, on_offer.rows[place]):
+            scratch.items[count] = on_offer.rows[place]
+            scratch.scores[count] = 0
             count += 1
             if count == stop:
                 break
@@ -198,21 +206,21 @@ def _gather(on_offer: _Offer, new: int, start: float, scratch: _Scratch) -> int:
 
 
 @step
-def _outcome(standing: Standing, i: Any) -> tuple[int, int]:
-    return (standing.outcomes[i].shown, standing.outcomes[i].taken) if i < len(standing.outcomes) else (0, 0)
+def _outcome(familiarity: Familiarity, i: Any) -> tuple[int, int]:
+    return (familiarity.outcomes[i].shown, familiarity.outcomes[i].taken) if i < len(familiarity.outcomes) else (0, 0)
 
 
 @step
-def _is_little_known(standing: Standing, i: Any) -> bool:
-    shown, taken = _outcome(standing, i)
-    return bool(standing.items[i].count < standing.known_events and shown < standing.patience * (1 + taken))
+def _is_little_known(familiarity: Familiarity, i: Any) -> bool:
+    shown, taken = _outcome(familiarity, i)
+    return bool(familiarity.items[i].count < familiarity.known_events and shown < familiarity.patience * (1 + taken))
 
 
 @step
-def _log_promise(standing: Standing, i: Any) -> float:
-    shown, taken = _outcome(standing, i)
-    rate = (1 + taken) / (1 + _USUAL_TAKES * shown / standing.patience)
-    return math.log(rate) - _FAMILIARITY * math.log(1 + max(0, standing.items[i].count - taken))
+def _log_promise(familiarity: Familiarity, i: Any) -> float:
+    shown, taken = _outcome(familiarity, i)
+    rate = (1 + taken) / (1 + _USUAL_TAKES * shown / familiarity.patience)
+    return math.log(rate) - _FAMILIARITY * math.log(1 + max(0, familiarity.items[i].count - taken))
 
 
 @step

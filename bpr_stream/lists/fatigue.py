@@ -21,14 +21,14 @@ class Fatigued(NamedTuple):
         return Fatigued(self.resting[positions], self.unexplorable[positions])
 
 
-def fatigued_items(exposure: Exposure, sightings: Records, lists: int, rules: Rules, now: float) -> Fatigued:
-    rests = exposure.rests(sightings, rules.fatigue, now) if rules.fatigue else sightings[:0]
-    others = [rests, exposure.passed_over(sightings)] if rules.explore else [rests[:0]]
+def fatigued_items(exposure: Exposure, impression_counts: Records, lists: int, rules: Rules, now: float) -> Fatigued:
+    rests = exposure.rests(impression_counts, rules.fatigue, now) if rules.fatigue else impression_counts[:0]
+    others = [rests, exposure.passed_over(impression_counts)] if rules.explore else [rests[:0]]
     return Fatigued(_by_list([rests], lists), _by_list(others, lists))
 
 
-def _by_list(sightings: list[Records], lists: int) -> Rows:
-    keys = np.concatenate([each["owner"].astype(np.int64) << 32 | each["item"] for each in sightings])
+def _by_list(impression_counts: list[Records], lists: int) -> Rows:
+    keys = np.concatenate([each["owner"].astype(np.int64) << 32 | each["item"] for each in impression_counts])
     keys.sort()
     lengths = np.bincount(keys >> 32, minlength=lists)
     table = np.full((lists, lengths.max(initial=0)), _UNUSED, np.int32)

@@ -83,7 +83,8 @@ def scan_into_lists(
         is_exhausted = False
         while count < lists.wanted and not is_exhausted:
             for place in range(best.items.shape[1]):
-                best.items[0, place], best.scores[0, place] = NO_ROW, -np.inf
+                best.items[0, place] = NO_ROW
+                best.scores[0, place] = -np.inf
             if scores.repeats == REPEAT_ONLY:
                 _offer_own(top.items[row, :count], scores, k, caps, best)
             else:
@@ -171,7 +172,8 @@ def _extend(top: Top, row: int, count: int, more: Top, k: int, caps: Caps, is_sh
             last = scores[count - 1] if count else np.float32(np.inf)
             if is_shifted and count == before and last < np.inf:
                 shift = float(last) - more.scores[k, place]
-            items[count], scores[count] = item, min(np.float32(more.scores[k, place] + shift), last)
+            items[count] = item
+            scores[count] = min(np.float32(more.scores[k, place] + shift), last)
             _tally(caps, item, 1)
             count += 1
     return count

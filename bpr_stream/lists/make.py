@@ -42,7 +42,7 @@ from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, HistoryPart, Rows
 
 # How a ranker knows some people: by their rows, not at all, or by a history that it is handed.
-_Standing = Literal["known", "newcomer", "guest"]
+_Status = Literal["known", "newcomer", "guest"]
 
 
 class _People(NamedTuple):
@@ -57,7 +57,7 @@ class _Group(NamedTuple):
     """People whose lists are ranked in one call."""
 
     source: Source
-    standing: _Standing
+    status: _Status
     places: Sequence[int]  # in the query
     users: Rows  # in the source's model
 
@@ -152,7 +152,7 @@ class Lists:
         model = self.model
         accounts = query.owners
         if not isinstance(accounts, np.ndarray):
-            accounts = np.array(rows_with_history(model, accounts), np.int32)
+            accounts = rows_with_history(model, accounts)
         arms = None
         if model.enrolment.running and query.list_name == MAIN:
             arms = np.full(len(accounts), NO_ARM, np.int32)
@@ -178,17 +178,17 @@ class Lists:
         model = source.model
         users = people.accounts[places].tolist()
         if model is not self.model:
-            users = rows_with_history(model, self.model.user_ids.at(users))
+            users = rows_with_history(model, self.model.user_ids.at(users)).tolist()
         has_visit = len(known_rows(model, query.items)) > 0
-        by_standing: dict[_Standing, dict[int, int]] = defaultdict(dict)
+        by_status: dict[_Status, dict[int, int]] = defaultdict(dict)
         for place, user in zip(places, users, strict=True):
             if has_visit or place in people.others_parts:
-                by_standing["guest"][place] = user
+                by_status["guest"][place] = user
             else:
-                by_standing["newcomer" if user == NO_ROW else "known"][place] = user
-        for standing, rows in by_standing.items():
-            own = self._trending_source(query, source.rules) if standing == "newcomer" and not source.arm else source
-            yield _Group(own, standing, list(rows), np.array(list(rows.values()), np.int32))
+                by_status["newcomer" if user == NO_ROW else "known"][place] = user
+        for status, rows in by_status.items():
+            own = self._trending_source(query, source.rules) if status == "newcomer" and not source.arm else source
+            yield _Group(own, status, list(rows), np.array(list(rows.values()), np.int32))
 
     def _trending_source(self, query: Query, rules: Rules) -> Source:
         """With several shards, it is a small model that holds the counts of them all."""
@@ -202,9 +202,9 @@ class Lists:
         if group.source.arm and ranker.model is not self.model:  # spare items replace those that this model bars
             request = request._replace(spare=request.n)
         markets = self.model.markets.of(people.accounts[group.places]) if request.rules.match else None
-        if group.standing == "known":
+        if group.status == "known":
             return ranker.personal(group.users, request, markets)
-        if group.standing == "newcomer":
+        if group.status == "newcomer":
             return ranker.trending(request, markets)
         visit = known_rows(ranker.model, query.items)
         request = request.narrowed(*self._same_filters(query))
@@ -238,7 +238,7 @@ class Lists:
         users = np.array([user], np.int32)
         _, entries = model.history.read(users)
         dropped = int(model.history.users.data["total"][user]) - len(entries)
-        return entries, dropped, request._replace(impressions=model.exposure.sightings(users))
+        return entries, dropped, request._replace(impressions=model.exposure.impression_counts(users))
 
     def _under_own_rules(
         self, ranking: Ranking, query: Query, people: _People, group: _Group, unmet_ids: list[str]

@@ -12,9 +12,11 @@ from bpr_stream.model.trend import T300K
 from bpr_stream.records import Records, row_type
 
 # Two masks over the features: all the trends, and the one that stands for an item's lasting popularity.
-_TRENDS, _POPULARITY = 0, 1
+_TRENDS = 0
+_POPULARITY = 1
 _MASKS = np.zeros(2, FEATURES)
-_MASKS["trends"][_TRENDS] = _MASKS["trends"][_POPULARITY, T300K] = 1
+_MASKS["trends"][_TRENDS] = 1
+_MASKS["trends"][_POPULARITY, T300K] = 1
 _MASK_ROWS = _MASKS.view(row_type(FEATURES.itemsize // 4))
 
 
@@ -30,7 +32,10 @@ def weights_with_novelty(weights: Records, candidates: Candidates, count: int, n
         return own
     plain = own - own * load(_MASK_ROWS, _TRENDS)
     popularity = load(_MASK_ROWS, _POPULARITY)
-    x_sum = y_sum = xx_sum = xy_sum = 0.0
+    x_sum = 0.0
+    y_sum = 0.0
+    xx_sum = 0.0
+    xy_sum = 0.0
     for n in range(count):
         x = dot(popularity, features_of(candidates, n))
         y = dot(plain, features_of(candidates, n))

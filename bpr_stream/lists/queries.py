@@ -59,6 +59,13 @@ class Queries:
         Hides and all other rules apply, and an empty `among` gives an empty list.
 
         `exclude` leaves these items out, and others take their places. Each of the three takes up to 10,000 ids.
+
+        >>> [item for item, score in model.recommend("bob")]
+        ['tea', 'pot']
+        >>> [item for item, score in model.recommend("bob", where={"price": {"min": 10}})]
+        ['pot']
+        >>> [item for item, score in model.recommend(None, items=["tea"], among=["new", "mug"])]
+        ['mug', 'new']
         """
         count = _DEFAULT_COUNT if n is None and among is None else n
         owners = [None if user is None else to_id(user, "user")]
@@ -73,12 +80,21 @@ class Queries:
         where: Where | None = None,
         now: Time | None = None,
     ) -> list[Scored]:
+        """One list for each of these users, as `recommend` gives it. It is faster than asking for each.
+
+        >>> [[item for item, score in found] for found in model.recommend_many(["ann", "bob"], n=1)]
+        [['pot'], ['tea']]
+        """
         return self._scored(to_query(to_ids(users, "user"), "user", list, self._time(now), n, where))
 
     def similar(
         self, item: Id, n: int = 10, *, list: str | None = None, where: Where | None = None, now: Time | None = None
     ) -> Scored:
-        """The `n` items most like this one, under the same rules as for `recommend`; none if it is unknown."""
+        """The `n` items most like this one, under the same rules as for `recommend`; none if it is unknown.
+
+        >>> [item for item, score in model.similar("mug", n=1)]
+        ['tea']
+        """
         return self._scored(to_query([to_id(item, "item")], "similar", list, self._time(now), n, where))[0]
 
     def together(
@@ -93,6 +109,10 @@ class Queries:
         """The `n` items that best complete this cart, under the list's `where` and `max_per`, and these conditions.
 
         Unknown ids are passed over, and an empty cart gets none. It needs `lists.together`, or learned `baskets`.
+
+        >>> model.learn(["cat", "cat"], ["tea", "pot"], baskets=["order-1", "order-1"])
+        >>> [item for item, score in model.together(["tea"], n=1)]
+        ['pot']
         """
         return self._scored(to_query([None], "together", list, self._time(now), n, where, items))[0]
 

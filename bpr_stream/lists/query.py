@@ -1,6 +1,6 @@
 """Defines what any caller asks of `Lists`, and what it gets. Ids are text here, so that any shard can take a query."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -104,21 +104,21 @@ def known_rows(model: Model, item_ids: Sequence[str]) -> Rows:
     return known
 
 
-def rows_with_history(model: Model, user_ids: Iterable[str | None]) -> list[int]:
+def rows_with_history(model: Model, user_ids: Sequence[str | None]) -> Rows:
     """The account that each id is or stands for. NO_ROW for a placeholder, or one with no event in the model."""
+    texts = [user_id or "" for user_id in user_ids]
+    rows = model.user_ids.find(texts)
+    if model.placeholders.among(texts):
+        rows[model.placeholders.flags(texts)] = NO_ROW
     totals = model.history.users.view.data["total"]
-    rows = []
-    for user_id in user_ids:
-        row = NO_ROW if user_id is None or user_id in model.placeholders else model.user_ids.row(user_id)
-        if row != NO_ROW and not totals[row]:  # as every alias has
-            (account,) = model.aliases.accounts(np.array([row], np.int32)).tolist()
-            row = account if totals[account] else NO_ROW
-        rows.append(row)
+    if 0 in totals[rows].tolist():  # as every alias has
+        accounts = model.aliases.accounts(rows)
+        rows = np.where(totals[accounts] > 0, accounts, NO_ROW).astype(np.int32)
     return rows
 
 
 def row_with_history(model: Model, user_id: str | None) -> int:
-    return rows_with_history(model, [user_id])[0]
+    return int(rows_with_history(model, [user_id])[0])
 
 
 def lists_of_ids(

@@ -104,7 +104,7 @@ class Ranker:
         exposure = self.model.exposure
         impressions = request.impressions
         if impressions is None:
-            impressions = exposure.sightings(NEWCOMER if audience.are_guests else audience.users)
+            impressions = exposure.impression_counts(NEWCOMER if audience.are_guests else audience.users)
         fatigued = fatigued_items(exposure, impressions, len(audience.users), request.rules, request.now)
         return audience._replace(fatigued=fatigued)
 

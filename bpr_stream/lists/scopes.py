@@ -113,7 +113,8 @@ class Scope:
         """Exactly the best of the scope's items that have had an event."""
         model = self._model
         items = self._model.items.data
-        if (clicked := model.item_events.since(self._events_seen)) is None:
+        clicked = model.item_events.since(self._events_seen)
+        if clicked is None:
             fill_boards(self._boards, items, self.rows[items["count"][self.rows] > 0])
         elif len(clicked):
             promote_allowed(self._boards, items, clicked, self.allowed)
@@ -131,7 +132,8 @@ class Scope:
 
     def _note_change(self) -> None:
         self.version = next(_versions)  # no two states of any scopes share one
-        self._rows = self._groups = None
+        self._rows = None
+        self._groups = None
 
     def _mend_boards(self, rows: Rows) -> None:
         """An item that enters may take a place. One that leaves its place may be followed by any other."""

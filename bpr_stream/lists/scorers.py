@@ -5,10 +5,11 @@ scope by the factors alone.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
-from bpr_stream.compiled.jit import kernel
+from bpr_stream.compiled.jit import entry_point, kernel
 from bpr_stream.compiled.lanes import store
 from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
@@ -33,6 +34,7 @@ _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than an
 _QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every later page of a list
 _MEAN_USERS = 512
 _RARE_LIKENESS = 3.0  # the weight that `likeness` gains at a rarity of 1
+_entry_points: dict[int, Callable[..., None]] = {}
 
 
 class Scorer(ABC):
@@ -137,7 +139,7 @@ class ContextScorer(Scorer):
         is_direct = not (rules.max_per or rules.reserve or len(request.exclude) or caps.resting.size)
         ranked = top if is_direct else new_top(count, MOST_CANDIDATES)
         scoring, weights = self.blend_of(audience.history, request)
-        rank_candidates(scoring, weights, float(rules.novelty), audience.users, ranked)
+        _rank_candidates(scoring, weights, float(rules.novelty), audience.users, ranked)
         if not is_direct:
             extend_lists(top, np.arange(count), ranked, caps, False)
 
@@ -147,7 +149,7 @@ class ContextScorer(Scorer):
         novelty = float(request.rules.novelty)
         usual = new_top(1, MOST_CANDIDATES)
         scores = np.empty(len(items), np.float32)
-        rank_candidates(scoring, weights, novelty, one.users, usual)
+        _rank_candidates(scoring, weights, novelty, one.users, usual)
         given = with_given_candidates(scoring, items)
         score_candidates(given, weights_for_any_items(weights), novelty, int(one.users[0]), scores)
         _, among, places = np.intersect1d(items, usual.items[0], return_indices=True)
@@ -206,6 +208,15 @@ _SCORERS: dict[str, type[ContextScorer | MfScorer]] = {"context": ContextScorer,
 def own_scorer(scopes: Scopes) -> Scorer:
     """The scorer for the model's kind."""
     return _SCORERS[scopes.model.settings.model.kind](scopes)
+
+
+def _rank_candidates(scoring: ScoringView, weights: Records, novelty: float, users: Rows, top: Top) -> None:
+    """Every argument but `users` is made by the model or the ranker, so only the vectors' width changes the types."""
+    arguments = (scoring, weights, novelty, np.ascontiguousarray(users, np.int32), top)
+    width = scoring.v.itemsize
+    if width not in _entry_points:
+        _entry_points[width] = entry_point(rank_candidates, *arguments)
+    _entry_points[width](*arguments)
 
 
 @kernel

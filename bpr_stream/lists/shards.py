@@ -18,7 +18,7 @@ from bpr_stream.lists.scopes import digest_of
 from bpr_stream.model.batch import ControlEffects
 from bpr_stream.model.blend_schema import FEATURES
 from bpr_stream.model.catalogue import CatalogueChange
-from bpr_stream.model.exposure import SIGHTING
+from bpr_stream.model.exposure import IMPRESSION_COUNT
 from bpr_stream.model.history import FLAG_BITS, FORGOTTEN
 from bpr_stream.model.leaders import fill_boards
 from bpr_stream.model.model import Model
@@ -71,7 +71,7 @@ def history_part(model: Model, user: int) -> HistoryPart:
     entries = entries[entries != FORGOTTEN]
     texts = model.item_ids.texts
     flags = (entries % (1 << FLAG_BITS)).astype(np.uint8).tobytes()
-    impressions = model.exposure.sightings(users).tolist()
+    impressions = model.exposure.impression_counts(users).tolist()
     shown = [(tally, texts[item], count, time) for _, tally, item, count, time in impressions]
     items = [texts[i] for i in (entries >> FLAG_BITS).tolist()]
     return HistoryPart(int(model.consumed_at.data[user]), items, flags, tuple(shown))
@@ -89,7 +89,9 @@ def joined_history(model: Model, parts: Iterable[HistoryPart]) -> Rows:
 def joined_impressions(model: Model, parts: Iterable[HistoryPart]) -> Records:
     """An item rests for a person if it does on any shard."""
     shown = [each for part in parts for each in part.shown if each[1] in model.item_ids]
-    return np.array([(0, tally, model.item_ids.row(item), count, time) for tally, item, count, time in shown], SIGHTING)
+    return np.array(
+        [(0, tally, model.item_ids.row(item), count, time) for tally, item, count, time in shown], IMPRESSION_COUNT
+    )
 
 
 def report_on(model: Model, nominees: list[str], others_nominees: Iterable[str]) -> TrendReport:

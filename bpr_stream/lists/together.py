@@ -123,7 +123,8 @@ def _add_partners(baskets: BasketsView, i: int, scratch: _Scratch, count: Any) -
             count = max(count, position + 1)
             each = scratch.candidates[position]
             weight = row.weights[slot]
-            each.share, each.closest = each.share + weight / whole, max(each.closest, weight / root)
+            each.share = each.share + weight / whole
+            each.closest = max(each.closest, weight / root)
     return count
 
 
@@ -135,5 +136,6 @@ def _position(scratch: _Scratch, item: Any, count: Any) -> Any:
         if scratch.candidates[scratch.places[place] - 1].item == item:
             return np.int64(scratch.places[place] - 1)
         place = (place + 1) % len(scratch.places)
-    scratch.places[place], scratch.candidates[count].item = count + 1, item
+    scratch.places[place] = count + 1
+    scratch.candidates[count].item = item
     return count

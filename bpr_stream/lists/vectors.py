@@ -13,6 +13,8 @@ from bpr_stream.records import Floats, Rows, Vectors
 
 
 class IdsAndVectors(NamedTuple):
+    """Some users or items, and a copy of their vectors."""
+
     ids: list[str]
     vectors: Floats  # a row for each id, and `model.factors` columns
 

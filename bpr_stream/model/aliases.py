@@ -62,7 +62,8 @@ class Aliases:
 
     def _point(self, row: int, pointer: int) -> None:
         self._accounts.grow(row + 1)
-        if before := int(self._accounts.data[row]):
+        before = int(self._accounts.data[row])
+        if before:
             self._by_account[before - 1].remove(row)
             if not self._by_account[before - 1]:
                 del self._by_account[before - 1]

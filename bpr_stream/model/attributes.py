@@ -22,7 +22,8 @@ from bpr_stream.model.table import CHANGED, Choice, MoreBytes, Table, View, name
 from bpr_stream.model.trend import RATES, T30K, trend_count
 from bpr_stream.records import Arrays, Records, Rows
 
-MOST_ATTRIBUTES = BOARD = 16
+MOST_ATTRIBUTES = 16
+BOARD = 16
 ITEM_ATTRIBUTES = np.dtype(
     [
         ("hashes", np.uint32, (MOST_ATTRIBUTES,)),  # the used places come first; 0 is an unused one
@@ -63,7 +64,8 @@ def attributes_of(items: Sequence[Mapping[str, Any]], types: Mapping[str, str]) 
         fits = places < MOST_ATTRIBUTES
         kept = np.minimum(counts, MOST_ATTRIBUTES - used)
         at = owners[fits], places[fits]
-        records["hashes"][at], records["siblings"][at] = np.maximum(hashes[fits], 1), kept[at[0]]
+        records["hashes"][at] = np.maximum(hashes[fits], 1)
+        records["siblings"][at] = kept[at[0]]
         used += kept
     return records
 
@@ -82,6 +84,8 @@ _TEXTS: dict[str, Callable[[Any], list[str]]] = {
 
 
 class AttributesView(NamedTuple):
+    """The attributes, as kernels see them."""
+
     of_items: Records  # it may end before the last item, and is empty with no catalogue
     rows: View
 
@@ -96,7 +100,8 @@ class _UsedRows(Table):
     def take(self, choice: Choice, more_bytes: MoreBytes | None = None) -> NDArray[np.intp]:
         is_used = self._is_used[: self.size]
         is_used |= self.view.changed[: self.size] > 0
-        marks = self.view.changed[used := np.flatnonzero(is_used)]
+        used = np.flatnonzero(is_used)
+        marks = self.view.changed[used]
         places = choice.take(marks, self._stored_bytes)
         self.view.changed[used] = marks
         return used[places]
@@ -107,6 +112,8 @@ class _UsedRows(Table):
 
 
 class Attributes:
+    """Holds each item's attributes, and the counts of each attribute."""
+
     def __init__(self) -> None:
         self.of_items = Table(ITEM_ATTRIBUTES)
         self._rows = _UsedRows()
@@ -199,4 +206,5 @@ def _add(rows: View, attribute: Any, count: Any, i: int, weight: Any, clock: int
     for k in range(BOARD):
         place = k if row.members[k] == i + 1 else place
     if row.members[place] == i + 1 or weight > row.weights[place]:
-        row.members[place], row.weights[place] = i + 1, weight
+        row.members[place] = i + 1
+        row.weights[place] = weight

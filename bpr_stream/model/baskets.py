@@ -37,6 +37,8 @@ _PAIR_SHARES = (np.arange(CART_ITEMS + 1).clip(1)[:, None] ** -0.5 * (1 + np.ara
 
 
 class BasketsView(NamedTuple):
+    """The baskets, as kernels see them."""
+
     clock: Longs  # one value; lines are numbered from 1
     lines: View
     latest: View  # by user: the number of their last line
@@ -95,14 +97,17 @@ class Baskets:
 
     def forget_users(self, users: Rows) -> None:
         """What their baskets added to the counts stays, and names nobody."""
-        if self._latest.data[users := users[users < self._latest.size]].any():
+        users = users[users < self._latest.size]
+        if self._latest.data[users].any():
             self._lines.clear(self._lines_of("user", users))
             self._latest.clear(users)
 
     def forget_items(self, items: Rows) -> None:
         places = self._lines_of("item", items)
-        self._lines.data["item"][places], self._lines.view.changed[places] = NO_ROW, CHANGED
-        self.items.clear(items := items[items < self.items.size])
+        self._lines.data["item"][places] = NO_ROW
+        self._lines.view.changed[places] = CHANGED
+        items = items[items < self.items.size]
+        self.items.clear(items)
         unlink_items(self.leaders.data, self.partners.view, flags_of(items, self.items.size))
 
     def _lines_of(self, role: str, rows: Rows) -> Longs:
@@ -160,13 +165,19 @@ def _add_line(baskets: BasketsView, event: Any, basket: int, size: int, influenc
     baskets.clock[0] += 1
     number = baskets.clock[0]
     line = baskets.lines.data[number % _RING_LINES]
-    line.user, line.item, line.basket, line.before = u, i, basket, baskets.latest.data[u]
+    line.user = u
+    line.item = i
+    line.basket = basket
+    line.before = baskets.latest.data[u]
     baskets.latest.data[u] = number
     count_event(items.data[i], 1.0, influence, number, size, False)
     promote(baskets.leaders[0], i, items.data[i])
-    baskets.lines.changed[number % _RING_LINES] = baskets.latest.changed[u] = items.changed[i] = CHANGED
+    baskets.lines.changed[number % _RING_LINES] = CHANGED
+    baskets.latest.changed[u] = CHANGED
+    items.changed[i] = CHANGED
     for k, other in enumerate(baskets.cart[:size]):
         increment = influence * _PAIR_SHARES[size, k]
         link(partners.data[other], i, increment, 1 / MEMORY)
         link(partners.data[i], other, increment, 1 / MEMORY)
-        partners.changed[other] = partners.changed[i] = CHANGED
+        partners.changed[other] = CHANGED
+        partners.changed[i] = CHANGED

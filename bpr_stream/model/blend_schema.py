@@ -8,7 +8,7 @@ import numpy as np
 from bpr_stream.model.trend import HALF_LIVES, T3K
 from bpr_stream.records import Records
 
-# Each has a function of its name in `blend.features`. A change to these names takes a new stored format.
+# Each has a function of its name in `learn.blend.features`. A change to these names takes a new stored format.
 _SCALARS = (
     *("context", "lasting", "lifelong", "latest", "near", "far", "stage", "arrival"),
     *("had", "often", "lately", "repeatability"),
@@ -21,5 +21,6 @@ GATES = ("always", "newcomer", "experience", "session", "focus")
 def first_weights() -> Records:
     """Before anything is learned, the blend is the factor model."""
     weights = np.zeros(len(GATES), FEATURES)
-    weights["context"][0] = weights["trends"][0, T3K] = 0.5
+    weights["context"][0] = 0.5
+    weights["trends"][0, T3K] = 0.5
     return weights

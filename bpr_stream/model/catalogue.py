@@ -2,7 +2,7 @@
 
 An item has one *part* for each catalogue topic, and where two parts have a field, the later topic's counts. The parts
 are kept as one string of MessagePack, which takes little more memory than their text. Rules work on columns, which
-`recommend.columns` derives for the few fields that they name.
+`lists.columns` derives for the few fields that they name.
 """
 
 from collections import Counter
@@ -25,6 +25,8 @@ _decode = msgspec.msgpack.Decoder(Parts).decode
 
 
 class FieldSummary(NamedTuple):
+    """The type of one field, and how widely it is used."""
+
     type: FieldType
     parts: int  # how many have it; a field that none has is forgotten, with its type
 
@@ -38,6 +40,8 @@ class CatalogueChange(msgspec.Struct, frozen=True):
 
 
 class Catalogue:
+    """Holds every item's fields, and the type of each field."""
+
     def __init__(self, item_ids: Ids) -> None:
         self._item_ids = item_ids
         self._entries: list[bytes] = []
@@ -67,7 +71,8 @@ class Catalogue:
 
     def part(self, item_id: str, part: int) -> dict[str, Any]:
         """The fields that one topic has given the item."""
-        parts = _decode(entry) if (entry := self.entry(self._item_ids.row(item_id))) else []
+        entry = self.entry(self._item_ids.row(item_id))
+        parts = _decode(entry) if entry else []
         return (parts[part] if part < len(parts) else None) or {}
 
     def values(self, name: str, rows: Iterable[int]) -> list[Any]:
@@ -88,10 +93,14 @@ class Catalogue:
         removed = list[str]()
         added = list[str]()
         for update in updates:
-            if (row := self._item_ids.row(update.id)) == NO_ROW:
+            row = self._item_ids.row(update.id)
+            if row == NO_ROW:
                 continue
-            if (parts := parts_of.get(row)) is None:
-                parts = parts_of[row] = _decode(entry) if (entry := self.entry(row)) else []
+            parts = parts_of.get(row)
+            if parts is None:
+                entry = self.entry(row)
+                parts = _decode(entry) if entry else []
+                parts_of[row] = parts
             parts += [None] * (update.part + 1 - len(parts))
             removed += parts[update.part] or ()
             added += update.fields or ()
@@ -118,7 +127,8 @@ class Catalogue:
         return {"change": packed(CatalogueChange(kept, [self._entries[row] for row in kept], self.fields))}
 
     def restore(self, arrays: Arrays) -> None:
-        self.apply(change := unpacked(arrays["change"], CatalogueChange))
+        change = unpacked(arrays["change"], CatalogueChange)
+        self.apply(change)
         self._is_present.forget(np.array(change.rows, np.int32), Since.CHECKPOINT)
 
     def ids_with_part(self, part: int) -> list[str]:

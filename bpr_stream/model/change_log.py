@@ -8,6 +8,8 @@ _CAPACITY = 2**17
 
 
 class ChangeLog:
+    """Remembers which rows changed most recently."""
+
     def __init__(self) -> None:
         self._rows = np.empty(_CAPACITY, np.int32)
         self._count = 0
@@ -26,7 +28,8 @@ class ChangeLog:
 
     def reset(self) -> None:
         """Any row may have changed."""
-        self._count, self.position = 0, self.position + 1
+        self._count = 0
+        self.position = self.position + 1
 
     def since(self, position: int | None) -> Rows | None:
         """The rows that changed after that position, with repeats. None if the log does not reach back so far."""

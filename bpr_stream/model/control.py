@@ -32,7 +32,8 @@ def update_items(model: Model, updates: Sequence[ItemUpdate], types: Mapping[str
         new = model.item_ids.admit(ids, model.item_ids.find(ids))
         model.grow()
         model.hidden.note_new(new)
-        model.change_catalogue(change := model.catalogue.change_for(some, types))
+        change = model.catalogue.change_for(some, types)
+        model.change_catalogue(change)
         has_attributes = model.tables.blend or model.settings.lists.explores
         altered = _change_attributes(model, [update.id for update in some]) if has_attributes else None
         batch = Batch(new_items=new, gone_items=gone, catalogue=change, attributes=altered, shown=model.nothing_shown())

@@ -26,6 +26,8 @@ class Joined(NamedTuple):
 
 
 class Enrolment:
+    """Holds the experiments' plans, and which arm each user has."""
+
     def __init__(self) -> None:
         self.plans: list[Plan] = []  # oldest first; only the last may be running
         self._arms = Table(np.int8)  # by user row: the arm's position + 1, or 0. It reaches to the last who has one.

@@ -30,7 +30,8 @@ def _oldest(rows: Rows, last_seen: Longs, count: int) -> Rows:
     """Ties go to the lower row. Only the rows that may be chosen are sorted, as learning waits meanwhile."""
     if count <= 0:
         return rows[:0]
-    if count < len(times := last_seen[rows]):
+    times = last_seen[rows]
+    if count < len(times):
         rows = rows[times <= np.partition(times, count)[count]]
     return rows[np.argsort(last_seen[rows], kind="stable")[:count]]
 
@@ -55,7 +56,8 @@ def forget_items(facts: Facts, users: int, is_gone: Flags) -> None:
         start, stop = span(history, u)
         for place in range(start, stop):
             if history.entries[place] != FORGOTTEN and is_gone[history.entries[place] >> FLAG_BITS]:
-                history.entries[place], history.changed[u] = FORGOTTEN, CHANGED
+                history.entries[place] = FORGOTTEN
+                history.changed[u] = CHANGED
         start, stop = old_dislikes_span(history, u)
         for place in range(stop - 1, start - 1, -1):
             if is_gone[history.entries[place] >> FLAG_BITS]:
@@ -70,11 +72,14 @@ def unlink_items(boards: Records, neighbours: View, is_gone: Flags) -> None:
     for leaders in boards:
         for place in range(len(leaders.keys)):
             if leaders.members[place] and is_gone[leaders.members[place] - 1]:
-                leaders.members[place], leaders.keys[place] = 0, 0.0
+                leaders.members[place] = 0
+                leaders.keys[place] = 0.0
         for board in range(len(leaders.floors)):
             leaders.floors[board] = 0.0
     for i in range(len(is_gone) if len(boards) else 0):
         row = neighbours.data[i]
         for slot in range(SLOTS):
             if row.members[slot] and (is_gone[i] or is_gone[row.members[slot] - 1]):
-                row.members[slot], row.weights[slot], neighbours.changed[i] = 0, 0.0, CHANGED
+                row.members[slot] = 0
+                row.weights[slot] = 0.0
+                neighbours.changed[i] = CHANGED

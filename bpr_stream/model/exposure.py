@@ -29,7 +29,7 @@ _ARRIVALS = 2048
 OUTCOME = np.dtype([("shown", np.int64), ("taken", np.int64)])
 _ARRIVAL = np.dtype([("item", np.int32), ("clock", np.int64)], align=True)
 # One count of one tally. Its `owner` is a position among the users that were asked for.
-SIGHTING = np.dtype(
+IMPRESSION_COUNT = np.dtype(
     [("owner", np.int32), ("tally", np.int32), ("item", np.int32), ("count", np.int32), ("time", np.int64)]
 )
 
@@ -42,13 +42,17 @@ class Shown(NamedTuple):
 
 
 class Exposure:
+    """Counts impressions, for `fatigue` and `explore`."""
+
     def __init__(self, explores: bool) -> None:
         self.rules: tuple[Fatigue, ...] = ()
         self._tallies: list[Tally] = []  # one for each rule
         self._explores = explores
-        self.outcomes, self.total = Table(OUTCOME), SmallTable(OUTCOME, 1)  # by item, as far as the last one shown
-        self._arrivals, self._arrived = Table(_ARRIVAL), SmallTable(np.int64, 1)  # a ring, and its count so far
-        self.changes = ChangeLog()  # the users who have tired of an item
+        self.outcomes = Table(OUTCOME)  # by item, as far as the last one shown
+        self.total = SmallTable(OUTCOME, 1)
+        self._arrivals = Table(_ARRIVAL)  # a ring
+        self._arrived = SmallTable(np.int64, 1)  # its count so far
+        self.changes = ChangeLog()  # the users who have fatigued of an item
 
     @property
     def users(self) -> Rows:
@@ -69,43 +73,47 @@ class Exposure:
         rows = shown.impressions["item"]
         for number, (rule, tally) in enumerate(zip(self.rules, self._tallies, strict=True)):
             counts, is_taken = tally.add(rule, events, shown.impressions)
-            is_tired = (counts == rule.after) & (rule != EXPLORING)
+            is_fatigued = (counts == rule.after) & (rule != EXPLORING)
             if not number:
                 self._count("shown", rows[counts == 1])
                 self._count("taken", events["item"][is_taken & (events["weight"] > 0)])
                 if self._explores:
-                    is_tired |= (counts == EXPLORING.after) & (items["count"][rows] < KNOWN_EVENTS)
-            self.changes.add(users[is_tired])
+                    is_fatigued |= (counts == EXPLORING.after) & (items["count"][rows] < KNOWN_EVENTS)
+            self.changes.add(users[is_fatigued])
 
     def note_arrivals(self, items: Sequence[int], clocks: Longs | int) -> None:
         new = np.zeros(len(items), _ARRIVAL)
         count = int(self._arrived.data[0])
-        new["item"], new["clock"] = items, clocks
+        new["item"] = items
+        new["clock"] = clocks
         self._arrivals.grow(min(count + len(new), _ARRIVALS))
         self._arrivals.put(np.arange(count, count + len(new))[-_ARRIVALS:] % _ARRIVALS, new[-_ARRIVALS:])
         self._arrived.data[0] += len(new)
 
-    def sightings(self, users: Rows) -> Records:
+    def impression_counts(self, users: Rows) -> Records:
         """All that is kept of these users' impressions."""
-        parts = [np.empty(0, SIGHTING)]
+        parts = [np.empty(0, IMPRESSION_COUNT)]
         for number, tally in enumerate(self._tallies):
             owners, found = tally.read(users)
-            parts.append(part := np.empty(len(owners), SIGHTING))
-            part["owner"], part["tally"], (part["item"], part["count"], part["time"]) = owners, number, found
+            part = np.empty(len(owners), IMPRESSION_COUNT)
+            parts.append(part)
+            part["owner"] = owners
+            part["tally"] = number
+            part["item"], part["count"], part["time"] = found
         return parts[-1] if len(parts) <= 2 else np.concatenate(parts)
 
-    def rests(self, sightings: Records, rule: Fatigue, now: float) -> Records:
+    def rests(self, impression_counts: Records, rule: Fatigue, now: float) -> Records:
         """Those whose item rests now. A rule that the trainer lacks goes by the counts of its first."""
         number = self.rules.index(rule) if rule in self.rules else 0
-        is_tired = (sightings["tally"] == number) & (sightings["count"] >= rule.after)
-        is_resting: Flags = is_tired & (sightings["time"] > now - rule.rest_seconds)
-        return sightings[is_resting]
+        is_fatigued = (impression_counts["tally"] == number) & (impression_counts["count"] >= rule.after)
+        is_resting: Flags = is_fatigued & (impression_counts["time"] > now - rule.rest_seconds)
+        return impression_counts[is_resting]
 
-    def passed_over(self, sightings: Records) -> Records:
+    def passed_over(self, impression_counts: Records) -> Records:
         """Those whose item was offered often enough not to be explored for that user again."""
         least = min([EXPLORING.after, *(rule.after for rule in self.rules[:1])])
-        is_passed_over: Flags = (sightings["tally"] == 0) & (sightings["count"] >= least)
-        return sightings[is_passed_over]
+        is_passed_over: Flags = (impression_counts["tally"] == 0) & (impression_counts["count"] >= least)
+        return impression_counts[is_passed_over]
 
     def join(self, account: int, alias: int) -> None:
         for rule, tally in zip(self.rules, self._tallies, strict=True):

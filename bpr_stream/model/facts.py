@@ -41,6 +41,8 @@ TOTALS = np.dtype(
 
 
 class Facts(NamedTuple):
+    """The facts, as kernels see them."""
+
     history: HistoryView
     items: View
     totals: Records

@@ -27,6 +27,8 @@ _FACTOR_TABLES = (
 
 @dataclass(frozen=True, slots=True)
 class FeedEntry:
+    """A batch, with the ids of its new rows and the factors that changed."""
+
     batch: Batch
     new_user_ids: Sequence[str]  # of the batch's new rows
     new_item_ids: Sequence[str]

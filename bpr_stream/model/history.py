@@ -46,6 +46,8 @@ _NO_BLOCK = -1
 
 
 class HistoryView(NamedTuple):
+    """The histories, as kernels see them."""
+
     users: Records
     changed: NDArray[np.uint8]
     entries: Rows
@@ -55,6 +57,8 @@ class HistoryView(NamedTuple):
 
 
 class History:
+    """Holds each user's latest events, and their older dislikes, in one pool."""
+
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.users = Table(USER, derived=("start", "length", "room", "old_dislikes"))
@@ -86,7 +90,8 @@ class History:
 
     def join(self, user: int, pair: Rows) -> tuple[int, int]:
         """Give the user both histories, one after the other. Returns how far the positions of each have moved."""
-        (lengths, entries), totals = self.read(pair), self.users.data["total"][pair]
+        lengths, entries = self.read(pair)
+        totals = self.users.data["total"][pair]
         for name in "total", "load":
             self.users.data[name][user] = self.users.data[name][pair].sum()
         self.write(np.array([user]), lengths.sum(keepdims=True), entries)
@@ -109,7 +114,8 @@ class History:
             room = room_for(top + count, self._entries.itemsize)
             entries = np.zeros(room, np.int32)
             bloom = np.zeros(room, np.uint16)
-            entries[:top], bloom[:top] = self._entries[:top], self._bloom[:top]
+            entries[:top] = self._entries[:top]
+            bloom[:top] = self._bloom[:top]
             self._entries = entries
             self._bloom = bloom
 
@@ -239,7 +245,13 @@ def append(history: HistoryView, u: int, entry: int) -> None:
 def clear(history: HistoryView, u: int) -> None:
     user = history.users[u]
     _give_back(history, user.start, user.room)
-    user.total = user.last_seen = user.start = user.load = user.length = user.room = user.old_dislikes = 0
+    user.total = 0
+    user.last_seen = 0
+    user.start = 0
+    user.load = 0
+    user.length = 0
+    user.room = 0
+    user.old_dislikes = 0
     history.changed[u] = CHANGED
 
 

@@ -12,6 +12,8 @@ _ROW_BYTES = 48  # far more than is stored beside an id, as a page full of ids w
 
 
 class Ids:
+    """Gives each id a row, and reuses the rows of ids that have left."""
+
     def __init__(self) -> None:
         self.texts: list[str] = []  # by row; empty for a free one
         self._rows: dict[str, int] = {}
@@ -63,7 +65,8 @@ class Ids:
         new = self._free_rows(len(texts))
         self._rows.update(zip(texts, new, strict=True))
         for row, text in zip(new, texts, strict=True):
-            self.texts[row], self._changed[row] = text, True
+            self.texts[row] = text
+            self._changed[row] = True
         rows[places] = self.find(unknown)
         return new
 
@@ -74,7 +77,8 @@ class Ids:
             self._free = sorted(self._free + rows.tolist(), reverse=True)
         for row, text in zip(rows.tolist(), texts, strict=True):
             del self._rows[text]
-            self.texts[row], self._changed[row] = "", True
+            self.texts[row] = ""
+            self._changed[row] = True
         return texts
 
     def dump(self, choice: Choice) -> Arrays:

@@ -1,9 +1,9 @@
 """How much one event may move everyone's lists. It always counts in full in its own user's history.
 
-    influence = 1 / (1 + (repeats / 3)^2 + (load / allowance)^8)
+    influence = 1 / (1 + (repeats / 3)^2 + (load / budget)^8)
 
 `repeats` is how often the user's history already holds the item, and `load` is their count of events, halving every
-100,000 of everyone's. The allowance is 1,000, or ten times the median load where even ordinary users are that busy.
+100,000 of everyone's. The budget is 1,000, or ten times the median load where even ordinary users are that busy.
 """
 
 import math
@@ -14,7 +14,7 @@ from bpr_stream.compiled.maths import exp
 
 _HALF_AT_REPEATS = 3.0
 _LOAD_RATE = math.log(2) / 100_000
-_LEAST_ALLOWANCE = 1000.0
+_LEAST_BUDGET = 1000.0
 _MEDIANS_ALLOWED = 10.0
 _MEDIAN_STEP = 1.001
 _WAIT_STEP = 1.005
@@ -22,7 +22,7 @@ _WAIT_STEP = 1.005
 
 @step
 def influence(user: Any, totals: Any, repeats: int) -> float:
-    excess: float = _next_load(user, totals) / max(_LEAST_ALLOWANCE, _MEDIANS_ALLOWED * totals.median_load)
+    excess: float = _next_load(user, totals) / max(_LEAST_BUDGET, _MEDIANS_ALLOWED * totals.median_load)
     return 1 / (1 + (repeats / _HALF_AT_REPEATS) ** 2 + excess**8)
 
 
@@ -35,7 +35,8 @@ def repeat_influence(repeats: int) -> float:
 @step
 def add_load(user: Any, totals: Any) -> None:
     """Count one more event of this user, and move the median towards their load."""
-    user.load, median = _next_load(user, totals), max(totals.median_load, 1.0)
+    user.load = _next_load(user, totals)
+    median = max(totals.median_load, 1.0)
     totals.median_load = median * _MEDIAN_STEP if user.load > median else median / _MEDIAN_STEP
 
 

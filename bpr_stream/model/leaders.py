@@ -33,7 +33,8 @@ LEADERS = np.dtype(
 
 def fill_boards(leaders: Records, items: Records, rows: Rows) -> None:
     """Put the best of these items on the boards, in place of all that they held. Each must have had an event."""
-    leaders[:], keys = 0, np.empty((len(_TRENDS), len(rows)))
+    leaders[:] = 0
+    keys = np.empty((len(_TRENDS), len(rows)))
     _fill_keys(items, rows, keys)
     for board, (start, stop) in enumerate(pairwise(_STARTS.tolist())):
         count = min(stop - start, len(rows))
@@ -70,7 +71,8 @@ def promote(leaders: Any, i: int, item: Any) -> None:
                 place = _lowest(leaders.keys, _STARTS[board], _STARTS[board + 1])
                 leaders.floors[board] = leaders.keys[place]
             if key > leaders.keys[place]:
-                leaders.members[place], leaders.keys[place] = i + 1, key
+                leaders.members[place] = i + 1
+                leaders.keys[place] = key
 
 
 @step

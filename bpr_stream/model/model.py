@@ -183,7 +183,8 @@ class Model:
         limits = self._limits
         size = min(_BATCH_EVENTS, 64 + min(limits.max_users, limits.max_items))  # spares lookups that are cut off
         shown = shown if self.settings.lists.fatigues else NO_IMPRESSIONS
-        if taken := int(shown.positions.searchsorted(0, "right")) if shown else 0:  # before anyone is evicted
+        taken = int(shown.positions.searchsorted(0, "right")) if shown else 0
+        if taken:  # before anyone is evicted
             batch = self._with_shown(Batch(), shown.part(0, taken, 0))
             if batch.shown and len(batch.shown.impressions):
                 self.note_shown(batch)
@@ -200,8 +201,10 @@ class Model:
                 continue
             new = self.user_ids.admit(part.users, users[:count]), self.item_ids.admit(part.items, items[:count])
             rows = np.empty(count, EVENT)
-            rows["user"], rows["item"] = self.aliases.accounts(users[:count]), items[:count]
-            rows["weight"], rows["repeatable"] = part.weights[:count], part.repeatable[:count]
+            rows["user"] = self.aliases.accounts(users[:count])
+            rows["item"] = items[:count]
+            rows["weight"] = part.weights[:count]
+            rows["repeatable"] = part.repeatable[:count]
             markets = hashes_of(part.markets[:count] if any(part.markets) else ())
             baskets = part.baskets[:count]
             batch = Batch(rows, *new, *gone, markets=markets, baskets=baskets if baskets.any() else baskets[:0])
@@ -282,7 +285,8 @@ class Model:
         users = self.history.users.data
         items = self.items.data
         limits = self._limits
-        gone_users = gone_items = no_rows()
+        gone_users = no_rows()
+        gone_items = gone_users
         if for_user:
             accounts = self.aliases.accounts(np.arange(len(users), dtype=np.int32))
             activity = users["last_seen"][accounts], users["total"][accounts]
@@ -297,7 +301,8 @@ class Model:
     def evict(self, users: Rows, items: Rows) -> list[str]:
         """Free these rows, and return the users' ids."""
         if len(items):
-            forget_items(self.facts, self.history.users.size, is_gone := flags_of(items, self.items.size))
+            is_gone = flags_of(items, self.items.size)
+            forget_items(self.facts, self.history.users.size, is_gone)
             self.exposure.forget_items(is_gone)
             self.item_ids.release(items)
             self.items.clear(items)
@@ -364,11 +369,10 @@ class Model:
         is_known = _had_rows(items, shown.positions, batch.events["item"], batch.new_items)
         is_known &= _had_rows(users, shown.positions, batch.events["user"], batch.new_users)
         kept = np.empty(np.count_nonzero(is_known), IMPRESSION)
-        kept["user"], kept["item"] = self.aliases.accounts(users[is_known]), items[is_known]
-        kept["time"], kept["position"] = (
-            (shown.times_us[is_known] // 10**6).clip(0, 2**32 - 1),
-            shown.positions[is_known],
-        )
+        kept["user"] = self.aliases.accounts(users[is_known])
+        kept["item"] = items[is_known]
+        kept["time"] = (shown.times_us[is_known] // 10**6).clip(0, 2**32 - 1)
+        kept["position"] = shown.positions[is_known]
         return replace(batch, shown=Shown(self.settings.lists.fatigues, kept))
 
     def _prepare(self, batch: Batch, consumed_at: int) -> None:

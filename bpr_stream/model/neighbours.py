@@ -46,7 +46,8 @@ def link_event(neighbours: View, history: HistoryView, totals: Any, u: int, i: i
         if h != NO_ROW and h != i:
             was_known = link(rows[h], i, increment, forgetting)
             link(rows[i], h, _BACKWARD * increment, forgetting)
-            neighbours.changed[h] = neighbours.changed[i] = CHANGED
+            neighbours.changed[h] = CHANGED
+            neighbours.changed[i] = CHANGED
             if place == stop - 1:
                 totals.known_recently += influence * (was_known - totals.known_recently) / _RECENT_EVENTS
                 totals.known_usually += influence * (was_known - totals.known_usually) / _USUAL_EVENTS
@@ -74,7 +75,8 @@ def link(row: Any, item: int, increment: float, forgetting: float) -> bool:
         return True
     slot = least(weights)
     if row.weights[slot] <= increment:
-        row.members[slot], row.weights[slot] = item + 1, increment
+        row.members[slot] = item + 1
+        row.weights[slot] = increment
     else:
         row.weights[slot] -= increment
     return False

@@ -19,6 +19,8 @@ _LEAST_SHARE = 0.001
 
 
 class Plan(msgspec.Struct, frozen=True):
+    """One experiment, as it was started."""
+
     name: str
     arms: tuple[Arm, ...]  # the first is the control
     goal: str | None = None  # an event type or VALUE; None is every positive event

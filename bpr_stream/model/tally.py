@@ -23,6 +23,8 @@ _BLOCK = np.dtype([("start", np.int64), ("length", np.int32), ("room", np.int32)
 
 
 class Counts(NamedTuple):
+    """Some counts of impressions, one for each item."""
+
     items: Rows
     counts: NDArray[np.uint16]
     times: NDArray[np.uint32]  # of the last impression that was counted, in Unix seconds
@@ -37,6 +39,8 @@ def _new_pool(size: int) -> Counts:
 
 
 class Tally:
+    """Counts each user's impressions for one rule of fatigue."""
+
     def __init__(self) -> None:
         self._blocks = Table(_BLOCK, derived=("start", "room"))  # by user; it reaches to the last who has had one
         self._pool = _new_pool(0)
@@ -75,14 +79,16 @@ class Tally:
                 joined[item] = item, min(earlier + count, rule.after), time
             else:
                 joined[item] = (item, earlier, since) if time < since + rule.rest_seconds else (item, count, time)
-        if kept := [*joined.values()][-MOST_COUNTS:]:
+        kept = [*joined.values()][-MOST_COUNTS:]
+        if kept:
             self._write(np.array([account], np.int32), np.array([len(kept)]), Counts(*np.array(kept).T))
 
     def forget_users(self, users: Rows) -> None:
         self._blocks.clear(users[users < self._blocks.size])
 
     def forget_items(self, is_gone: Flags) -> None:
-        owners, found = self.read(users := self.users)
+        users = self.users
+        owners, found = self.read(users)
         is_kept = ~is_gone[found.items]
         is_changed = np.bincount(owners[~is_kept], minlength=len(users)) > 0
         lengths = np.bincount(owners[is_kept], minlength=len(users))
@@ -101,7 +107,8 @@ class Tally:
     def _write(self, users: Rows, lengths: Longs, counts: Counts) -> None:
         self._blocks.grow(int(users.max(initial=-1)) + 1)
         self._reserve(users, lengths)
-        self._blocks.data["length"][users], self._blocks.view.changed[users] = lengths, CHANGED
+        self._blocks.data["length"][users] = lengths
+        self._blocks.view.changed[users] = CHANGED
         self._put(users, counts)
 
     def _put(self, users: Rows, counts: Counts) -> None:
@@ -119,7 +126,8 @@ class Tally:
         """Move those who need more room to the pool's end. When it is full, everyone moves to a new one."""
         blocks = self._blocks.data
         is_short = lengths > blocks["room"][users]
-        if not len(users := users[is_short]):
+        users = users[is_short]
+        if not len(users):
             return
         blocks["room"][users] = 2 ** np.ceil(np.log2(lengths[is_short]))
         is_full = self._top + blocks["room"][users].sum() + SCAN_OVERRUN > len(self._pool.items)
@@ -163,7 +171,10 @@ def _count(blocks: View, pool: Counts, rule: Fatigue, u: int, i: int, time: np.i
         block.length += 1
     else:
         place = _least_needed(pool, block.start, rule, time)
-    pool.items[place], pool.counts[place], pool.times[place], blocks.changed[u] = i, count + 1, time, CHANGED
+    pool.items[place] = i
+    pool.counts[place] = count + 1
+    pool.times[place] = time
+    blocks.changed[u] = CHANGED
     return count + 1
 
 
@@ -175,7 +186,9 @@ def _remove(blocks: View, pool: Counts, u: int, i: int) -> bool:
         block.length -= 1
         last = block.start + block.length
         blocks.changed[u] = CHANGED
-        pool.items[place], pool.counts[place], pool.times[place] = pool.items[last], pool.counts[last], pool.times[last]
+        pool.items[place] = pool.items[last]
+        pool.counts[place] = pool.counts[last]
+        pool.times[place] = pool.times[last]
     return place >= 0
 
 
@@ -187,7 +200,9 @@ def _is_resting(pool: Counts, place: int | np.uint64, rule: Fatigue, time: np.in
 @step
 def _least_needed(pool: Counts, start: int, rule: Fatigue, time: np.int64) -> int:
     """Of a full block, the oldest count that is no rest or, if rests fill most of it, the oldest rest."""
-    awake = asleep = never = np.int64(2**62)
+    awake = np.int64(2**62)
+    asleep = awake
+    never = awake
     resting = 0
     for k in range(MOST_COUNTS):
         place = np.uint64(start + k)

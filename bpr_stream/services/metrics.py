@@ -42,6 +42,8 @@ _services = WeakKeyDictionary[CollectorRegistry, _Services]()
 
 
 class ServiceMetrics:
+    """The series that every trainer, reader and server exports."""
+
     HAS_STANDBYS = True
 
     def __init__(self, registry: CollectorRegistry, service: str, shard: int | None = None) -> None:
@@ -83,6 +85,8 @@ class ServiceMetrics:
 
 
 class TrainerMetrics(ServiceMetrics):
+    """The series of one shard's trainer."""
+
     def __init__(self, registry: CollectorRegistry, shard: int | None = None) -> None:
         super().__init__(registry, "trainer", shard)
         events = self._counter("events_total", "Events consumed by this process", "outcome")
@@ -135,7 +139,9 @@ class TrainerMetrics(ServiceMetrics):
         self._reservoir_capacity = self._gauge("reservoir_capacity_entries", "The most events kept for replay")
         self._loss = self._gauge("training_loss", "BPR loss of recent events, before they were learned")
         self._auc = self._gauge("prequential_auc", "Share of negatives that ranked below recent events")
-        self._trials = self._loss_sum = self._auc_sum = 0.0
+        self._trials = 0.0
+        self._loss_sum = 0.0
+        self._auc_sum = 0.0
 
     def note_limits(self, settings: Settings, reservoir_capacity: int) -> None:
         self._users_limit.set(settings.limits.max_users)
@@ -158,6 +164,8 @@ class TrainerMetrics(ServiceMetrics):
 
 
 class ReaderMetrics(ServiceMetrics):
+    """The series of one shard's reader."""
+
     def __init__(self, registry: CollectorRegistry, shard: int | None = None) -> None:
         super().__init__(registry, "reader", shard)
         self.published = self._counter("lists_published_total", "Lists written to Redis")

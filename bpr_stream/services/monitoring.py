@@ -43,6 +43,8 @@ def monitor(host: str, port: int, registry: CollectorRegistry, services: Sequenc
     """Serve the routes, and yield their address."""
 
     class Routes(BaseHTTPRequestHandler):
+        """Answers one connection's requests."""
+
         timeout = 10
 
         def handle(self) -> None:
@@ -55,13 +57,13 @@ def monitor(host: str, port: int, registry: CollectorRegistry, services: Sequenc
                     self._answer(200, generate_latest(registry))
                 case "/healthz":
                     since = time.monotonic() - STUCK_SECONDS
-                    self._verdict([f"{each.NAME}: stuck" for each in services if each.stepped_at < since])
+                    self._answer_with([f"{each.NAME}: stuck" for each in services if each.stepped_at < since])
                 case "/readyz":
-                    self._verdict([f"{each.NAME}: {problem}" for each in services if (problem := each.problem)])
+                    self._answer_with([f"{each.NAME}: {problem}" for each in services if (problem := each.problem)])
                 case _:
                     self._answer(404, b"The routes are /metrics, /healthz and /readyz.\n")
 
-        def _verdict(self, problems: list[str]) -> None:
+        def _answer_with(self, problems: list[str]) -> None:
             self._answer(503 if problems else 200, "\n".join([*(problems or ["ok"]), ""]).encode())
 
         def _answer(self, status: int, body: bytes) -> None:

@@ -59,7 +59,8 @@ def start(
     services = list[Worker]()
     with ExitStack() as stack:
         client = stack.enter_context(connect(settings, patient=False))
-        if warning := eviction_warning(client):
+        warning = eviction_warning(client)
+        if warning:
             log.warning("%s", warning)
         if train:
             # Imported here, so that a process that only publishes loads neither Kafka nor the learners.
@@ -68,7 +69,8 @@ def start(
             services.append(stack.enter_context(trainers(given, client, registry, accept_gap)))
         if publish:
             services.append(readers(given, client, registry, shards, ReaderPart(*part)))
-        url = query_url = None
+        url = None
+        query_url = None
         if serve:
             from bpr_stream.services.server.follower import ShardServers
             from bpr_stream.services.server.http import open_server  # it needs an extra

@@ -27,6 +27,8 @@ class ModelGoneError(Exception):
 
 
 class Clock(Protocol):
+    """The module `time`, or a simulation's stand-in for it."""
+
     def time(self) -> float: ...
 
     def monotonic(self) -> float: ...
@@ -59,7 +61,7 @@ class Worker(Protocol):
 
 
 def model_title(settings: Settings, shard: int) -> str:
-    return f"shard {shard} of " * (settings.scale.shards > 1) + f"the model {settings.model.name!r}"
+    return (f"shard {shard} of " if settings.scale.shards > 1 else "") + f"the model {settings.model.name!r}"
 
 
 class Service(ABC):
@@ -100,7 +102,8 @@ class Service(ABC):
     @property
     def problem(self) -> str | None:
         """Why the service is not ready, if it is not."""
-        if loop := self._loop:
+        loop = self._loop
+        if loop:
             return self._outage or loop.problem
         return self._outage or (self._gone if self._standing_by else "starting")
 
@@ -110,7 +113,8 @@ class Service(ABC):
 
     def run(self, stop: Event) -> None:
         while not stop.is_set():
-            if rest_seconds := self.step():
+            rest_seconds = self.step()
+            if rest_seconds:
                 stop.wait(rest_seconds)
         self.finish()
 
@@ -120,13 +124,15 @@ class Service(ABC):
             rest_seconds = self._step()
             if self._outage:
                 log.info("The %s has Redis back.", self.NAME)
-            self._outage, self._backoff_seconds = None, _BACKOFF_SECONDS[0]
+            self._outage = None
+            self._backoff_seconds = _BACKOFF_SECONDS[0]
         except REDIS_ERRORS as error:
             outage = f"Redis at {address(self._client)} fails: {error}"
             if not self._outage:
                 log.warning("%s The %s keeps trying.", outage, self.NAME)
             recover(self._client, error)
-            self._outage, rest_seconds = outage, self._backoff_seconds
+            self._outage = outage
+            rest_seconds = self._backoff_seconds
             self._backoff_seconds = min(2 * rest_seconds, _BACKOFF_SECONDS[1])
         self.stepped_at = self._clock.monotonic()
         self._metrics.redis_up.set(not self._outage)
@@ -163,12 +169,16 @@ class Service(ABC):
         except NotPromotedError as error:
             if self._barred != str(error):
                 log.info("%s This %s writes nothing, and stands by.", error, self.NAME)
-            self._loop, self._standing_by, self._barred = None, True, str(error)
+            self._loop = None
+            self._standing_by = True
+            self._barred = str(error)
             return _STANDBY_SECONDS
         except ModelGoneError as error:
             if self._gone != str(error):
                 log.warning("%s The %s writes nothing, and stands by.", error, self.NAME)
-            self._loop, self._standing_by, self._gone = None, True, str(error)
+            self._loop = None
+            self._standing_by = True
+            self._gone = str(error)
             return _STANDBY_SECONDS
         except (RewoundError, SupersededError):
             log.warning("Redis was emptied or went back to an older state. The %s starts again from it.", self.NAME)

@@ -7,7 +7,7 @@ from bpr_stream.errors import SettingsError
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import TRAIN, ModelSettings, Role
+from bpr_stream.store.config.model_settings import TRAIN, Role, StoredSettings
 from bpr_stream.store.config.record import Record
 from bpr_stream.store.config.service_reports import Report, send_report
 from bpr_stream.store.config.settings_store import KEPT_DROPS, SettingsStore, digest_of
@@ -60,9 +60,9 @@ class SettingsFollower:
         """A model of this name exists again, so an earlier drop no longer counts."""
         self.is_dropped = False
 
-    def rehearse(self, client: Client) -> None:
+    def preview_start(self, client: Client) -> None:
         """Set `settings` as the first `refresh` will, and raise what that would raise. It stores nothing."""
-        model = ModelSettings(client, self._given)
+        model = StoredSettings(client, self._given)
         record = model.started(model.store.read(), self._role, self._clock.time())
         self.settings = with_values(model.given.settings, record.values)
 
@@ -95,9 +95,9 @@ class SettingsFollower:
         """This is no start, so a reader adds only those of its own settings that the model lacks."""
         given = self._given.for_model(name)
         if self.is_started and self._role.stores:
-            stored = ModelSettings(client, given).values()
+            stored = StoredSettings(client, given).values()
             lacking = given.only(lambda key: not is_under(key, stored))
-            self._store_start(ModelSettings(client, Given(given.settings, lacking.values)), None)
+            self._store_start(StoredSettings(client, Given(given.settings, lacking.values)), None)
         self.settings = given.settings
         self._keep(None)
         self._followed = None
@@ -106,13 +106,13 @@ class SettingsFollower:
 
     def _follow_record(self, client: Client) -> None:
         store = SettingsStore(client, self.settings)
-        digest, dropped_ids = store.glance()
+        digest, dropped_ids = store.digests()
         self._follow_drops(store, dropped_ids)
         if self.is_started and digest == self._digest:
             return
         record = store.update(self._latest) if self._role.stores else self._latest(store.read())
         if not self._is_stored:
-            model = ModelSettings(client, self._given.for_model(self.settings.model.name))
+            model = StoredSettings(client, self._given.for_model(self.settings.model.name))
             record = self._store_start(model, record)
         if record:
             self._adopt(record)
@@ -136,7 +136,7 @@ class SettingsFollower:
             return self._record.joined(found, self._clock.time())
         return found or self._record
 
-    def _store_start(self, model: ModelSettings, known: Record | None) -> Record | None:
+    def _store_start(self, model: StoredSettings, known: Record | None) -> Record | None:
         """A reader goes by its own settings until a trainer has stored some. `known` is the record as last read."""
 
         def start(found: Record | None) -> Record | None:

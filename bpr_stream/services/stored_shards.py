@@ -36,6 +36,7 @@ class StoredShards:
                 sealed = StoredModel(self._client, self._follower.settings).shard().sealed_manifest()
                 self._count = Manifest.decode(sealed).shards if sealed else self._count
             self._ask.restart()
-        if (last := max(self._chosen, default=0)) >= self._count:
+        last = max(self._chosen, default=0)
+        if last >= self._count:
             raise no_such_shard(self._follower.settings.model.name, self._count, last)
         return {Shard(number, self._count) for number in self._chosen or range(self._count)}

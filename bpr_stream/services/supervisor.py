@@ -20,12 +20,16 @@ ServiceFactory = Callable[[Shard], AbstractContextManager[Service]]
 
 
 class ShardAssignment(Protocol):
+    """Says which shards this process should work on."""
+
     problem: str | None
 
     def shards(self, wait_seconds: float) -> set[Shard]: ...
 
 
 class ShardSupervisor:
+    """Starts and stops each shard's service as the assignment changes."""
+
     def __init__(
         self,
         name: str,
@@ -59,7 +63,8 @@ class ShardSupervisor:
                 self._asked_at = time.monotonic()
                 self._has_asked = True
                 for shard, thread in self._threads.items():
-                    if error := thread.take_error():
+                    error = thread.take_error()
+                    if error:
                         raise error
                     if thread.count_silence() > STUCK_SECONDS / _ASK_SECONDS:
                         raise ServerError(f"The {self.NAME} of shard {shard.number} hangs. Start the process again.")
@@ -72,7 +77,8 @@ class ShardSupervisor:
             thread.stop.set()
         for shard, thread in leaving.items():
             thread.join(STUCK_SECONDS)
-            if error := thread.take_error():
+            error = thread.take_error()
+            if error:
                 crash = None if isinstance(error, BprError) else error
                 log.error("The %s of shard %d failed as it stopped: %s", self.NAME, shard.number, error, exc_info=crash)
         for shard in sorted(shards - self._threads.keys()):
@@ -96,7 +102,8 @@ class _ShardThread(Thread):
 
     def take_error(self) -> Exception | None:
         """What ended the service, told only once."""
-        if error := self._error:
+        error = self._error
+        if error:
             self._error = None
         return error
 

@@ -81,7 +81,8 @@ class Checkpoints(LayerStore):
 
     def manifest(self) -> Manifest:
         """The last checkpoint's manifest, for commands that need a model."""
-        if manifest := self.whole_head().manifest:
+        manifest = self.whole_head().manifest
+        if manifest:
             return manifest
         raise StoredModelError(
             f"Redis at {address(self.client)} holds no model {self.keys.model!r} under the prefix "
@@ -132,7 +133,8 @@ class Checkpoints(LayerStore):
 
     def missing_page(self, layers: Iterable[Layer]) -> str | None:
         for keys in batches_of(self.page_keys(layers)):
-            if key := self.client.eval(_FIRST_MISSING, len(keys), *keys):
+            key = self.client.eval(_FIRST_MISSING, len(keys), *keys)
+            if key:
                 return str(key.decode())
         return None
 
@@ -142,7 +144,8 @@ class Checkpoints(LayerStore):
 
     def announced_page(self, key: str) -> Arrays:
         """One that the feed names. It may belong to a checkpoint that is still on its way."""
-        if (page := self.client.mget(key)[0]) is None:
+        page = self.client.mget(key)[0]
+        if page is None:
             raise SupersededError("The checkpoint was replaced while it was being read. Try again.")
         try:
             return unpack(page)

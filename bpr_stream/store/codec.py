@@ -14,7 +14,7 @@ _DECODER = msgspec.msgpack.Decoder(dict[str, tuple[str, list[int], memoryview]])
 
 
 class WrongChecksumError(StoredModelError):
-    pass
+    """Stored bytes do not match their checksum."""
 
 
 def seal(body: bytes) -> bytes:
@@ -28,7 +28,8 @@ def unseal(sealed: bytes) -> memoryview:
 
 def checked(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Passes on the pieces of sealed bytes, and then checks them. The first must hold the whole checksum."""
-    yield (first := next(pieces))
+    first = next(pieces)
+    yield first
     stored = first[:_CHECKSUM_BYTES]
     checksum = zlib.crc32(memoryview(first)[_CHECKSUM_BYTES:])
     for piece in pieces:

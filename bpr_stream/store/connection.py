@@ -35,7 +35,8 @@ _TOO_OLD = re.compile(rb"6\.0\.")  # earlier versions have no HELLO
 _RESHAPING = re.compile(r"protocol=3$|legacy_responses=|decode_responses=")
 _TIMEOUT_SECONDS = 5
 _MGET_KEYS = 2000  # ElastiCache Serverless takes at most 3,999 arguments
-_PAUSE_SECONDS, _PATIENT_RETRIES = 1, 30  # by default, a cluster replaces a primary after 15 seconds
+_PAUSE_SECONDS = 1
+_PATIENT_RETRIES = 30  # by default, a cluster replaces a primary after 15 seconds
 
 
 class _Cluster(redis.RedisCluster):

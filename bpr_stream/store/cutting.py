@@ -25,6 +25,8 @@ _NO_ROWS = np.empty(0, np.intp)
 
 
 class LayerCutter:
+    """Cuts the pages of one snapshot or delta."""
+
     def __init__(self, sections: Sections, is_snapshot: bool) -> None:
         """Take the first turn before the model changes."""
         self._sections = sections
@@ -82,7 +84,9 @@ class _Marking:
 
     def take(self, marks: Marks, row_bytes: int, more_bytes: MoreBytes | None = None) -> NDArray[np.intp]:
         marks |= _PENDING if self.is_first else (marks & int(Since.CHECKPOINT)) * _PENDING
-        if count := int(np.count_nonzero(is_pending := marks >= _PENDING)):
+        is_pending = marks >= _PENDING
+        count = int(np.count_nonzero(is_pending))
+        if count:
             more = more_bytes(np.flatnonzero(is_pending)[:: 1 + count // _SAMPLED_ROWS]).mean() if more_bytes else 0
             self.size_bytes += int(count * (row_bytes + more))
         return _NO_ROWS

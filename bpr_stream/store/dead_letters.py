@@ -66,7 +66,8 @@ class DeadLetters:
     def _blank_stored(self, texts: Collection[str] | None) -> None:
         stored = read_dead_letters(self._client, self._keys)
         named = [letter for letter in stored if letter.detail != _NO_TEXT and not _is_free(letter, texts)]
-        if pairs := [msgspec.json.encode(each) for letter in named for each in (letter, _blank(letter))]:
+        pairs = [msgspec.json.encode(each) for letter in named for each in (letter, _blank(letter))]
+        if pairs:
             self._client.eval(_REPLACE, 1, self._keys.dead_letters, *pairs)
 
 

@@ -25,7 +25,8 @@ def read_plans(model: StoredModel) -> list[Plan]:
 
 def read_outcomes(model: StoredModel, name: str) -> Outcomes:
     shards = [read_ledgers(each).by_name for each in model.shards()]
-    if not (found := [ledgers[name] for ledgers in shards if name in ledgers]):
+    found = [ledgers[name] for ledgers in shards if name in ledgers]
+    if not found:
         raise unknown_experiment(name, [*shards[0]], model.name)
     return outcomes_of([ledger for ledger in found if ledger.plan.started_ms == found[-1].plan.started_ms])
 

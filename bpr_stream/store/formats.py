@@ -107,7 +107,8 @@ def _match_blend(arrays: Arrays, old: Blend, new: Blend) -> Arrays:
         for name in set(new.features) - set(old.features):
             arrays[f"{table}.{name}"] = np.zeros(len(arrays[f"{table}.rows"]), np.float32)
     for table in _tables(arrays, "blend_weights", "gates"):  # each has a row for a gate, unless it is empty
-        rows = arrays[f"{table}.rows"] = _positions([old.gates[row] for row in arrays[f"{table}.rows"]], new.gates)
+        rows = _positions([old.gates[row] for row in arrays[f"{table}.rows"]], new.gates)
+        arrays[f"{table}.rows"] = rows
         size = len(new.gates) if arrays.pop(f"{table}.size") else 0
         arrays |= {name: array[rows >= 0] for name, array in arrays.items() if name.startswith(f"{table}.")}
         arrays[f"{table}.size"] = np.array(size)

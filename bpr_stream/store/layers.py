@@ -10,16 +10,32 @@ from bpr_stream.model.table import MissingArrayError, Part, restore_parts
 from bpr_stream.records import Arrays
 from bpr_stream.store.codec import WrongChecksumError, checked, unpack
 from bpr_stream.store.formats import parts_added_after, upgrade
-from bpr_stream.store.manifest import FACTORS, FACTS, LEARNER, Layer, Manifest
+from bpr_stream.store.manifest import CATALOGUE, FACTORS, FACTS, LEARNER, Layer, Manifest
 
 if TYPE_CHECKING:
     from bpr_stream.model.model import Model
 
 Sections = Mapping[str, Mapping[str, Part]]  # parts by name, by the section that holds them
+_CATALOGUE_PARTS = ("item_ids", "catalogue")
 
 
 def sections_of(model: "Model", learner_parts: Mapping[str, Part]) -> Sections:
-    return {FACTS: model.fact_parts, FACTORS: model.factor_parts, LEARNER: learner_parts}
+    """A whole model, as a checkpoint holds it."""
+    return _split({FACTS: model.fact_parts, FACTORS: model.factor_parts, LEARNER: learner_parts}, CATALOGUE)
+
+
+def catalogue_section(layer: Layer) -> str:
+    """The one that holds the catalogue. In earlier formats it is that of the other facts."""
+    return CATALOGUE if CATALOGUE in layer.pages else FACTS
+
+
+def _split(sections: Sections, of_catalogue: str) -> Sections:
+    """The same parts, with those of the catalogue in that section."""
+    split: dict[str, dict[str, Part]] = {}
+    for section, parts in sections.items():
+        for name, part in parts.items():
+            split.setdefault(of_catalogue if name in _CATALOGUE_PARTS else section, {})[name] = part
+    return dict(sorted(split.items(), key=lambda pair: pair[0] != of_catalogue))
 
 
 class LayerStore(ABC):
@@ -36,7 +52,7 @@ class LayerStore(ABC):
         """Restore those of these parts that the manifest's format has, from its layers."""
         absent = parts_added_after(manifest.format)
         for layer in manifest.layers:
-            for section, parts in sections.items():
+            for section, parts in _split(sections, catalogue_section(layer)).items():
                 stored_parts = {name: part for name, part in parts.items() if name not in absent}
                 for arrays in self.dumps(layer, section):
                     try:

@@ -27,7 +27,7 @@ from redis.exceptions import ClusterError, ResponseError
 from bpr_stream.store.connection import Client, primaries_of, recover
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.ownership import LUA_IN_ORDER, AlertedError, DisplacedError, Ownership
-from bpr_stream.store.reader_parts import LUA_ENTER, Layout, layout_of, oust_others
+from bpr_stream.store.reader_parts import LUA_ENTER, Layout, displace_others, layout_of
 from bpr_stream.store.scripts import ELSEWHERE, LUA_NOW, ScriptRefusedError, refusal_of_other_keys
 
 log = logging.getLogger(__name__)
@@ -137,9 +137,11 @@ class ListOwnership:
             Ownership(self._client, keys.reader).run(LUA_ENTER, (), keys.model, keys.part.of)
         self._claim(self._key, self._first)
         self._held = {self._key: self._first}
-        if (most_parts := self._own_layout().most_parts) > 1:
-            oust_others(self._client, keys, most_parts, keys.part.of)
-        if others := self._client.hget(self._key, "others"):
+        most_parts = self._own_layout().most_parts
+        if most_parts > 1:
+            displace_others(self._client, keys, most_parts, keys.part.of)
+        others = self._client.hget(self._key, "others")
+        if others:
             self._hold(others.decode().split())
 
     def use_guard(self, guard: Guard | None) -> None:
@@ -201,7 +203,8 @@ class ListOwnership:
             record.run_in_order(_NOTE, (), "leftovers", digest)
 
     def _own_layout(self) -> Layout:
-        if not (layout := layout_of(self._client, self._keys)).is_that_of(self._keys):
+        layout = layout_of(self._client, self._keys)
+        if not layout.is_that_of(self._keys):
             raise DisplacedError
         return layout
 
@@ -217,7 +220,8 @@ class ListOwnership:
                 send(record, group)
                 return
             replies = self._send_pipeline(record, [as_command(change, True) for change in group])
-            if absent := [change for change, reply in zip(group, replies, strict=True) if reply is None]:
+            absent = [change for change, reply in zip(group, replies, strict=True) if reply is None]
+            if absent:
                 self._send_pipeline(record, [as_command(change, False) for change in absent])
 
         self._end_pipeline()
@@ -268,7 +272,8 @@ class ListOwnership:
         self._unended = record
         replies = pipeline.execute(raise_on_error=False)  # redis-py's own error would quote a user's id and list
         self._end_pipeline()
-        if error := next((reply for reply in replies if isinstance(reply, Exception)), None):
+        error = next((reply for reply in replies if isinstance(reply, Exception)), None)
+        if error:
             raise error
         return list(replies)
 

@@ -13,8 +13,11 @@ from bpr_stream.store.formats import newest_format
 
 _MANY_ALIASES = 100  # more than one person's browsers and devices
 
-# The sections of a layer. The reader follows the first from the feed, and never loads the last.
-FACTS, FACTORS, LEARNER = "facts", "factors", "learner"
+# The sections of a layer. The catalogue is among the facts, but has pages of its own, so that it can be read alone.
+CATALOGUE = "catalogue"
+FACTS = "facts"
+FACTORS = "factors"
+LEARNER = "learner"
 
 RESTORED = "The model was restored, and no trainer has yet applied the erasures that were made since its backup"
 
@@ -29,6 +32,8 @@ class Layer(msgspec.Struct, frozen=True):
 
 
 class Counts(msgspec.Struct):
+    """How much a model has read and holds, as `status` shows it."""
+
     events: int = 0
     ignored: int = 0
     rejected: int = 0
@@ -120,6 +125,8 @@ class TrainedWith(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, kw_only=True):
+    """Describes one checkpoint of one shard."""
+
     format: int = msgspec.field(default_factory=newest_format)  # of every layer, and of the feed after them
     model_id: str  # random: tells a rebuilt model from the one that had its name
     settings: dict[str, Any]  # the fixed ones, and those that the reader must share with the trainer

@@ -38,6 +38,8 @@ class _Contents(msgspec.Struct):
 
 
 class ModelFileWriter:
+    """Adds shards to a `.bpr` file that is being written."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         self.shards: list[int] = []
@@ -58,7 +60,8 @@ def write_model_file(path: Path, settings: dict[str, Any]) -> Iterator[ModelFile
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(b"bpr-stream model %d\n" % _LAYOUT)
         with zipfile.ZipFile(file, "w") as archive:
-            yield (writer := ModelFileWriter(archive))
+            writer = ModelFileWriter(archive)
+            yield writer
             _put(archive, _CONTENTS, msgspec.json.encode(_Contents(sorted(writer.shards), settings)))
 
 

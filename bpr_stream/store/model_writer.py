@@ -132,11 +132,13 @@ class ModelWriter:
         self._ownership = Ownership(client, keys.head)
         self._earlier_tokens: set[str] = set()
         self._outbox: deque[Callable[[], None]] = deque()
-        self._sequence = self._position = 0
+        self._sequence = 0
+        self._position = 0
         self._layers: list[Layer] = []
         self._open: Layer | None = None  # the one whose pages are being written
         self._open_pages: list[str] = []  # their keys, in the order of writing
-        self._opened = self._opened_at = 0  # how many layers this writer has begun, and at which sequence the last
+        self._opened = 0
+        self._opened_at = 0  # how many layers this writer has begun, and at which sequence the last
         self._pruning_to: Sequence[Layer] | None = None  # the layers to keep, while other pages wait to be deleted
 
     def claim(self, previous_owner: str, only_if_new: bool = False, loading_seconds: int = 0) -> None:
@@ -148,7 +150,8 @@ class ModelWriter:
         add_to_index(self._client, self._keys)
 
     def resume(self, head: Head) -> None:
-        self._sequence = self._position = head.position
+        self._sequence = head.position
+        self._position = self._sequence
         self._layers = head.manifest.layers if head.manifest else []
         if head.is_purging:
             self._outbox.append(partial(self._prune, self._sequence, self._layers, self._position))
@@ -179,7 +182,8 @@ class ModelWriter:
 
     def open_layer(self) -> None:
         """Begin a layer under new keys. Feed entries may come between its pages."""
-        self._opened, self._opened_at = self._opened + 1, self._sequence
+        self._opened = self._opened + 1
+        self._opened_at = self._sequence
         self._open = Layer(f"{self._ownership.token}.{self._opened}", {}, 0, has_whole_pages=True)
         self._open_pages = []
 
@@ -273,7 +277,8 @@ class ModelWriter:
         layer = msgspec.json.encode(manifest.layers[-1])
         kept_from = purge * (self._opened_at + 1)
         self._queue(_COMMIT, keys, manifest.encode(), layer, kept_from, manifest.format, *dead_letters)
-        self._position = self._sequence = self._sequence + 1
+        self._position = self._sequence + 1
+        self._sequence = self._position
         kept = self._layers if purge else previous_layers + self._layers
         self._outbox.append(partial(self._prune, self._sequence, kept, previous_position))
 

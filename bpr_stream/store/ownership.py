@@ -50,11 +50,14 @@ class AlertedError(Exception):
 
 
 class Ownership:
+    """One writer's token for one hash, and the order of its writes."""
+
     def __init__(self, client: Client, key: str) -> None:
         self._client = client
         self._key = key
         self.token = secrets.token_hex(8)
-        self._sent = self._confirmed = 0
+        self._sent = 0
+        self._confirmed = 0
 
     def run(self, script: str, keys: tuple[str, ...] = (), *args: bytes | memoryview | str | int) -> None:
         """Run a script that answers 'ok', 'displaced', 'rewound' or 'alerted'."""

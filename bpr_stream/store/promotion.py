@@ -13,7 +13,7 @@ from bpr_stream.store.connection import Client
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.lists import trending_maker
 from bpr_stream.store.ownership import NOBODY
-from bpr_stream.store.reader_parts import layout_of, oust_others
+from bpr_stream.store.reader_parts import displace_others, layout_of
 
 # ARGV: the name, the id of its shard, and the promotion's time and shards. Any other model's reader loses its place.
 # Deleting first lets it run on a full Redis.
@@ -68,4 +68,4 @@ def write_promotion(client: Client, settings: Settings, promotion: Promotion) ->
         model_id = manifest.model_id if manifest else ""
         client.eval(_PROMOTE, 1, keys.reader, keys.model, model_id, promotion.time_ms, promotion.shards)
         if promoted_name(client, keys) == promotion.name:
-            oust_others(client, keys, layout_of(client, keys).most_parts)
+            displace_others(client, keys, layout_of(client, keys).most_parts)

@@ -13,7 +13,7 @@ from bpr_stream.store.scripts import run_script
 
 # ARGV[2] is a model's name, and ARGV[3] its number of parts, or '' for any. A record of another layout loses its owner
 # and its mark.
-_OUST = f"""
+_DISPLACE = f"""
 local held = redis.call('HMGET', KEYS[1], 'owner', 'model', 'parts')
 if (held[2] or ARGV[2]) ~= ARGV[2] or (ARGV[3] ~= '' and (held[3] or '1') ~= ARGV[3]) then
     redis.call('HDEL', KEYS[1], 'model_id', 'leftovers')
@@ -24,7 +24,7 @@ end
 # Gives a record that layout. Deleting first lets it run on a full Redis.
 LUA_ENTER = f"""
 if (redis.call('HGET', KEYS[1], 'promoted') or ARGV[2]) ~= ARGV[2] then return 'displaced' end
-{_OUST}
+{_DISPLACE}
 local most = math.max(tonumber(ARGV[3]), tonumber(redis.call('HGET', KEYS[1], 'most_parts') or 1))
 redis.call('HDEL', KEYS[1], 'parts')
 redis.call('HSET', KEYS[1], 'model', ARGV[2], 'parts', ARGV[3], 'most_parts', most)
@@ -70,13 +70,13 @@ def has_vacancy(client: Client, keys: Keys) -> bool:
     return all(is_vacant(client, keys.reader_of(part)) for part in parts)
 
 
-def oust_others(client: Client, keys: Keys, most_parts: int, parts: int | None = None) -> None:
+def displace_others(client: Client, keys: Keys, most_parts: int, parts: int | None = None) -> None:
     """Take away the place of readers of another model or, if `parts` is given, another number of parts.
 
     Part 0's first record is left to the caller, but not those that it has on a cluster's other primaries.
     """
     for record in map(keys.reader_of, range(most_parts)):
         if record != keys.reader:
-            run_script(client, _OUST, [record], "", keys.model, parts or "")
+            run_script(client, _DISPLACE, [record], "", keys.model, parts or "")
         for other in (client.hget(record, "others") or b"").split():
-            run_script(client, _OUST, [other], "", keys.model, parts or "")
+            run_script(client, _DISPLACE, [other], "", keys.model, parts or "")

@@ -37,7 +37,8 @@ def save_model(path: Path, model: Model, learner_parts: Mapping[str, Part], shar
         for section, page in LayerCutter(sections_of(model, {**learner_parts, **of_trainer}), True).turn():
             file.add_pages(shard, _LAYER, section, [page], first=page_counts[section])
             digest.update(page)
-            page_counts[section], size_bytes = page_counts[section] + 1, size_bytes + len(page)
+            page_counts[section] = page_counts[section] + 1
+            size_bytes = size_bytes + len(page)
         counts = Counts(model.clock, users=model.user_count, items=len(model.item_ids), ops=model.ops)
         manifest = Manifest(
             model_id=digest.hexdigest()[:16],

@@ -90,6 +90,8 @@ class _Pool(SentinelConnectionPool):
 
 
 class SentinelClient(redis.Redis):
+    """A Redis client whose pool follows Sentinel's choice of the primary."""
+
     connection_pool: _Pool
 
     @property
@@ -109,7 +111,8 @@ def is_sentinel_url(url: str) -> bool:
 
 def open_primary(url: str, **defaults: Any) -> Any:
     """Connects to nothing yet. The URL's login is the servers', and TLS is for the sentinels too."""
-    if not (match := _URL.fullmatch(url)):
+    match = _URL.fullmatch(url)
+    if not match:
         raise ValueError(URL_FORM)
     scheme, login, hosts, service, database, query = match.groups("")
     options = defaults | parse_url(f"{scheme}://{login}/{database}{query}")  # type: ignore[no-untyped-call]

@@ -47,7 +47,8 @@ def summed_counts(manifests: Iterable[Manifest]) -> Counts:
         total.most_aliases = max(total.most_aliases, counts.most_aliases)
         reasons.update(counts.reasons)
         ignored_reasons.update(counts.ignored_reasons)
-    total.reasons, total.ignored_reasons = dict(reasons), dict(ignored_reasons)
+    total.reasons = dict(reasons)
+    total.ignored_reasons = dict(ignored_reasons)
     return total
 
 

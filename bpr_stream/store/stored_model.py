@@ -7,7 +7,7 @@ from bpr_stream.errors import SettingsError, StoredModelError
 from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Checkpoints, Head, SupersededError
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.connection import Client, connect
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.manifest import FACTS, Manifest
@@ -34,7 +34,7 @@ class StoredModel:
         """The model that `model.name` names, or else the promoted one, under its stored settings and the given ones."""
         given = Given.of(given)
         client = client or connect(given.settings)
-        stored = ModelSettings(client, given)
+        stored = StoredSettings(client, given)
         return cls(client, stored.given.over(stored.values()))
 
     def named(self, name: str) -> "StoredModel":

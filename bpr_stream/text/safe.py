@@ -33,7 +33,8 @@ def _typed_secrets(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each secret and its mask, with the characters around it so that a short password masks no other word."""
     for before, argument in zip(["", *arguments], arguments, strict=False):
         pairs = [pair for pair in _ASSIGNMENT.finditer(argument) if _SECRET_KEY.search(pair[1].lower())]
-        if login := _LOGIN.search(argument):
+        login = _LOGIN.search(argument)
+        if login:
             if any(login.start() < pair.start() < login.end() for pair in pairs):  # the `@` may be in an option's value
                 yield argument[login.start() :], "***"
             yield login[0], "***@"

@@ -82,7 +82,8 @@ def readings(match: re.Match[str]) -> dict[str, date]:
 
 def as_iso(text: str, order: str | None = None) -> str:
     """The time in ISO 8601, or else the text itself. A form that needs an order is left alone if none is given."""
-    if (match := match_time(text)) and (days := readings(match)):
+    match = match_time(text)
+    if match and (days := readings(match)):
         day = days.get(order or "") if needs_order(match) else next(iter(days.values()))
         if day:
             return f"{day}T{_clock(match)}"

@@ -18,7 +18,7 @@ from bpr_stream.services.reader.service import Reader
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import TRAIN, ModelSettings
+from bpr_stream.store.config.model_settings import TRAIN, StoredSettings
 from bpr_stream.store.config.service_reports import Report, read_reports, send_report
 from bpr_stream.store.formats import newest_format
 from tests.faults.simulation.parts import Clock
@@ -165,7 +165,7 @@ def test_unset_refuses_what_it_cannot_do(shop, key, cause):
 
 
 def test_two_changes_at_once_both_count(shop):
-    model, calls = ModelSettings(shop.client, Given.of(Settings())), []
+    model, calls = StoredSettings(shop.client, Given.of(Settings())), []
 
     def edit(record):
         if not calls:

@@ -9,7 +9,7 @@ from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.comparison import OURS, compare
 from bpr_stream.evaluate.item_knn import KNN_SETTINGS
 from bpr_stream.evaluate.log import read_log
-from bpr_stream.evaluate.measures import Scorer
+from bpr_stream.evaluate.measures import Measures
 from bpr_stream.evaluate.trials import choose_trials
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
@@ -40,18 +40,18 @@ def test_a_basket_is_scored_before_any_of_it_is_learned_and_repeats_are_not_scor
 
 def test_the_measures_of_known_lists():
     log = log_of(list("abcd"), list("wxyz"))
-    scorer = Scorer(log, choose_trials(log, log.excluding(DEFAULTS), start=0))
+    measures = Measures(log, choose_trials(log, log.excluding(DEFAULTS), start=0))
     lists = np.full((4, 10), -1)
     lists[0, 0], lists[1, :3], lists[2, 0] = 0, [0, 2, 1], 0
-    assert scorer.hits(lists).tolist() == [True, True, False, False]
-    assert scorer.gains(lists).tolist() == [1, 0.5, 0, 0]
-    assert (scorer.coverage(lists)[0], scorer.head_share(lists)) == (0.75, 0.6)
+    assert measures.hits(lists).tolist() == [True, True, False, False]
+    assert measures.gains(lists).tolist() == [1, 0.5, 0, 0]
+    assert (measures.coverage(lists)[0], measures.head_share(lists)) == (0.75, 0.6)
 
 
 def test_intervals_resample_users_and_not_events():
     log = log_of([f"u{k // 50}" for k in range(2000)], [f"i{k}" for k in range(2000)])
-    scorer = Scorer(log, choose_trials(log, log.excluding(DEFAULTS), start=0))
-    low, high = scorer.interval(log.users % 2)
+    measures = Measures(log, choose_trials(log, log.excluding(DEFAULTS), start=0))
+    low, high = measures.interval(log.users % 2)
     assert high - low == pytest.approx(2 * 1.96 * 0.5 / math.sqrt(40), rel=0.15)
 
 

@@ -55,7 +55,7 @@ class PlainTally:
 
 def counts_of(recommender, user):
     model = recommender._model
-    found = model.exposure.sightings(model.user_ids.find([user])).tolist()
+    found = model.exposure.impression_counts(model.user_ids.find([user])).tolist()
     return {model.item_ids.texts[item]: (count, time) for _, _, item, count, time in found}
 
 

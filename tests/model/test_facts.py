@@ -7,7 +7,7 @@ from tests.model.twins import T30K, T300, Event, drift, learned, mixed_events
 
 
 def flood():
-    """One user sends most of the events, far past the allowance."""
+    """One user sends most of the events, far past the budget."""
     others = mixed_events(300, 40, 60, seed=2)
     return [*others, *(Event(99, 100 + k % 400, "view") for k in range(1600)), *others]
 
@@ -77,7 +77,7 @@ def test_a_flood_of_one_item_counts_as_a_few_events():
     assert model._model.items.data["trends"][0, -1] == pytest.approx(5.2, abs=0.1)  # the sum of 1 / (1 + (n / 3)^2)
 
 
-def test_a_flood_of_new_items_fades_past_the_allowance():
+def test_a_flood_of_new_items_fades_past_the_budget():
     model, _ = learned(
         [Event(user % 500, 0, "view") for user in range(500)] + [Event(999, k, "view") for k in range(2000)]
     )

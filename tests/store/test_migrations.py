@@ -1,7 +1,5 @@
 """The mechanism of upgrades, tried on formats that are made up here."""
 
-import logging
-
 import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry

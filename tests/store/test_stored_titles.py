@@ -1,4 +1,4 @@
-"""Titles are read from a few arrays of the checkpoint and from the feed."""
+"""Titles are read from the catalogue's pages and from the feed."""
 
 import math
 
@@ -6,10 +6,9 @@ import pytest
 import redis
 
 from bpr_stream.settings import Settings
-from bpr_stream.store.array_index import ArrayIndex
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.keys import Keys
-from bpr_stream.store.manifest import FACTS
+from bpr_stream.store.manifest import CATALOGUE, FACTS
 from bpr_stream.store.stored_titles import LargeCatalogueError, stored_titles
 from tests.support.fixture import restore
 from tests.support.models import stream
@@ -17,20 +16,16 @@ from tests.support.published import stock
 from tests.support.stored import Stored
 
 
-def test_the_index_finds_every_array_across_pages_and_layers(redis_url):
+def test_titles_are_read_from_the_catalogues_own_pages(redis_url):
     stored = Stored(redis_url)
     stock(stored, [{"item": f"i{k}", "title": f"{k:>300}"} for k in range(10_000)])
     for seed in range(3):
         stored.learn(*stream(200, seed=seed))
         stored.commit()
     layers = stored.checkpoints.head().manifest.layers
-    assert (len(layers), layers[0].pages[FACTS] > 3) == (3, True)
-    index = ArrayIndex(stored.checkpoints, layers, FACTS)
-    dumps = [whole for layer in layers for whole in stored.checkpoints.dumps(layer, FACTS)]
-    for whole, extents in zip(dumps, index.extents, strict=True):
-        assert extents.keys() == whole.keys()
-        for name, array in zip(extents, index.arrays([*extents.values()]), strict=True):
-            assert (array.dtype, array.tobytes()) == (whole[name].dtype, whole[name].tobytes())
+    assert (len(layers), layers[0].pages[CATALOGUE] > 2) == (3, True)
+    stored.client.delete(*stored.client.keys(f"*:{FACTS}:*"))
+    assert stored_titles(stored.checkpoints, ["i7", "i9999"], math.inf) == {"i7": f"{7:>300}", "i9999": f"{9999:>300}"}
 
 
 def test_titles_are_found_in_a_format_whose_dumps_span_pages(redis_url):

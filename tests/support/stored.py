@@ -14,7 +14,7 @@ from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.codec import seal, unseal
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import TRAIN, ModelSettings
+from bpr_stream.store.config.model_settings import TRAIN, StoredSettings
 from bpr_stream.store.connection import connect
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.model_writer import ModelWriter
@@ -85,7 +85,7 @@ class Stored:
 
     def store_settings(self):
         """As a trainer does when it starts."""
-        model = ModelSettings(self.client, Given.of(self.settings).for_model(self.keys.model))
+        model = StoredSettings(self.client, Given.of(self.settings).for_model(self.keys.model))
         model.store.update(lambda record: model.started(record, TRAIN, time.time()))
 
     def stamp_format(self, version):

@@ -24,6 +24,8 @@ _LOW_SHARE = 0.8
 
 
 class CatalogueChecks:
+    """The check `catalogue`, which tries the mapping on the topics' latest messages."""
+
     def __init__(self, settings: Settings, stored: Catalogue | None) -> None:
         self._settings = settings
         self._is_in_use = uses_catalogue(settings)
@@ -41,10 +43,12 @@ class CatalogueChecks:
 
     def _topic(self, admin: KafkaAdmin, topic: str) -> list[Finding]:
         try:
-            if (state := describe_topic(admin, topic)) is None:
+            state = describe_topic(admin, topic)
+            if state is None:
                 return self._absent(topic)
-            if verdict := leaderless(topic, state):
-                raise ServerError(verdict[1])
+            outcome = leaderless(topic, state)
+            if outcome:
+                raise ServerError(outcome[1])
             records = latest_records(self._settings, topic, state.ranges)[::-1]
             return [*self._sample(topic, records), Finding(CHECK, *compaction(admin, topic, "items"))]
         except BprError as error:  # those who use no catalogue need no right to its topic
@@ -74,7 +78,8 @@ class CatalogueChecks:
             yield Finding(CHECK, status, text, tuple(_rejected(mapped)))
         else:
             yield Finding(CHECK, "ok", text)
-        if stray := next((record for record in records if _has_another_key(mapper, record)), None):
+        stray = next((record for record in records if _has_another_key(mapper, record)), None)
+        if stray:
             text = (
                 f"Messages of {topic} are not keyed by their item's id, as at offset {stray.offset} of partition "
                 f"{stray.partition}, so tombstones and compaction miss their items. Key the topic by that id."

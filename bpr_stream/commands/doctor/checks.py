@@ -71,7 +71,8 @@ def _check_catalogue(
         yield from skipped(["catalogue"] * uses_catalogue(settings) + ["rules"] * has_rules, "the model in Redis")
         return
     catalogue = CatalogueChecks(settings, stored.items.catalogue if stored.items else None)
-    if finding := catalogue.run(reached.admin, events):
+    finding = catalogue.run(reached.admin, events)
+    if finding:
         yield finding
     if has_rules:
         yield check_lists(settings, stored.items, catalogue.sampled_fields, events)

@@ -30,5 +30,6 @@ def doctor(given: Given, as_json: bool) -> None:
                 click.echo(f"{'':<23} {printable(example)}")
     if as_json:
         click.echo(json.dumps([asdict(finding) for finding in findings]))
-    if failed := dict.fromkeys(finding.check for finding in findings if finding.status == "failed"):
+    failed = dict.fromkeys(finding.check for finding in findings if finding.status == "failed")
+    if failed:
         raise BprError(f"These checks failed: {', '.join(failed)}.")

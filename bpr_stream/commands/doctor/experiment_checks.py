@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from bpr_stream.commands.doctor.findings import Finding, Verdict, attempt
+from bpr_stream.commands.doctor.findings import Finding, Outcome, attempt
 from bpr_stream.commands.experiment import arm_problem
 from bpr_stream.errors import BprError
 from bpr_stream.experiments.sequence import is_split_wrong
@@ -24,7 +24,7 @@ def check_experiment(model: StoredModel) -> Iterator[Finding]:
         yield attempt("experiment", _judge, model, plan)
 
 
-def _judge(model: StoredModel, plan: Plan | None) -> Verdict:
+def _judge(model: StoredModel, plan: Plan | None) -> Outcome:
     settings = model.settings
     goal = plan.goal if plan else settings.experiment.goal
     weights = settings.events.weights
@@ -37,7 +37,8 @@ def _judge(model: StoredModel, plan: Plan | None) -> Verdict:
         return "failed", f"The goal is {goal!r}, but events.weights leaves that type out. Give it a weight."
     if not plan:
         return "ok", f"None is running. The goal will be {goal!r}."
-    if problems := [problem for arm in plan.arms if (problem := arm_problem(model, arm))]:
+    problems = [problem for arm in plan.arms if (problem := arm_problem(model, arm))]
+    if problems:
         return "failed", " ".join(problems)
     outcomes = read_outcomes(model, plan.name)
     if is_split_wrong(np.bincount(outcomes.arms, minlength=len(plan.arms)), plan.shares):

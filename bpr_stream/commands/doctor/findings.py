@@ -8,19 +8,21 @@ from bpr_stream.errors import BprError
 from bpr_stream.store.connection import REDIS_ERRORS
 
 Status = Literal["failed", "warning", "skipped", "ok"]  # the worst first
-Verdict = tuple[Status, str]
+Outcome = tuple[Status, str]
 Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The result of one check, as `doctor` prints it."""
+
     check: str
     status: Status
     text: str  # for a warning or a failure, it ends with the way out
     examples: tuple[str, ...] = ()
 
 
-def attempt(check: str, judge: Callable[[*Arguments], Verdict], *arguments: *Arguments) -> Finding:
+def attempt(check: str, judge: Callable[[*Arguments], Outcome], *arguments: *Arguments) -> Finding:
     try:
         return Finding(check, *judge(*arguments))
     except BprError as error:

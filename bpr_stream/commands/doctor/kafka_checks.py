@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException
 
-from bpr_stream.commands.doctor.findings import Finding, Verdict, attempt, skipped
+from bpr_stream.commands.doctor.findings import Finding, Outcome, attempt, skipped
 from bpr_stream.commands.doctor.mapping_checks import Filters, check_mapping
 from bpr_stream.errors import BprError, ServerError, UnreachableError
 from bpr_stream.kafka.client import KafkaAdmin
@@ -14,6 +14,7 @@ from bpr_stream.kafka.gaps import TopicState, resume
 from bpr_stream.kafka.sample import latest_records
 from bpr_stream.records import Record, TopicOffsets
 from bpr_stream.settings import Settings
+from bpr_stream.text.counts import counted
 
 _WAYS_OUT = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "is closed to this user. Allow them to describe and read it",
@@ -34,7 +35,8 @@ def check_source(
     """`positions` has each shard's stored offsets, by topic."""
     try:
         admin = KafkaAdmin(settings)
-        if obstacle := admin.obstacle():
+        obstacle = admin.obstacle()
+        if obstacle:
             raise UnreachableError(obstacle)
     except BprError as error:
         yield Finding("broker", "failed", str(error))
@@ -57,7 +59,8 @@ def _check_topic(
     sample: list[Record],
 ) -> Iterator[Finding]:
     try:
-        if (state := describe_topic(admin, topic)) is None:
+        state = describe_topic(admin, topic)
+        if state is None:
             raise ServerError(f"The topic {topic} does not exist. Create it, or check --topic.")
     except BprError as error:
         yield Finding("topic", "failed", str(error))
@@ -72,15 +75,17 @@ def _check_topic(
         yield Finding("mapping", "failed", str(error))
 
 
-def _check_control(admin: KafkaAdmin, topic: str) -> Verdict:
+def _check_control(admin: KafkaAdmin, topic: str) -> Outcome:
     """The control topic must answer: a trainer reads no event until it knows that no control message is waiting."""
-    if (state := describe_topic(admin, topic)) is None:
+    state = describe_topic(admin, topic)
+    if state is None:
         return "ok", f"The topic {topic} does not exist, so there is no control message yet."
     return leaderless(topic, state) or compaction(admin, topic, "hides, merges and erasures")
 
 
-def compaction(admin: KafkaAdmin, topic: str, contents: str) -> Verdict:
-    if (policy := admin.topic_config(topic, "cleanup.policy")) is None:
+def compaction(admin: KafkaAdmin, topic: str, contents: str) -> Outcome:
+    policy = admin.topic_config(topic, "cleanup.policy")
+    if policy is None:
         return "ok", f"Kafka does not tell this user whether {topic} is compacted."
     if policy == "compact":
         return "ok", f"The topic {topic} is compacted."
@@ -104,8 +109,9 @@ def describe_topic(admin: KafkaAdmin, topic: str) -> TopicState | None:
     return state
 
 
-def leaderless(topic: str, state: TopicState) -> Verdict | None:
-    if silent := sorted(state.partitions - state.ranges.keys()):
+def leaderless(topic: str, state: TopicState) -> Outcome | None:
+    silent = sorted(state.partitions - state.ranges.keys())
+    if silent:
         return "failed", (
             f"No leader answers for the partitions {silent} of {topic}. "
             "Check the brokers, and that their advertised.listeners can be reached from here."
@@ -113,10 +119,10 @@ def leaderless(topic: str, state: TopicState) -> Verdict | None:
     return None
 
 
-def _judge(topic: str, state: TopicState, positions: list[TopicOffsets]) -> Verdict:
+def _judge(topic: str, state: TopicState, positions: list[TopicOffsets]) -> Outcome:
     unread = 0
     count = len(state.partitions)
-    text = f"The topic {topic} has {count} partition{'s' * (count != 1)}"
+    text = f"The topic {topic} has {counted(count, 'partition')}"
     if count < len(positions):
         return "failed", f"{text}, too few for {len(positions)} shards. Add partitions, or lower scale.shards."
     for shard, position in enumerate(positions):

@@ -47,12 +47,13 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record], fil
         f"Of the latest {len(records):,} messages of {topic}: {learned:,} learned, {mapped.ignored:,} ignored, "
         f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
     )
-    text += f" Messages of impressions: {mapped.shown_messages:,}." * bool(mapped.shown_messages)
-    text += f" Merged ids: {len(mapped.merges):,}." * bool(mapped.merges)
+    text += f" Messages of impressions: {mapped.shown_messages:,}." if mapped.shown_messages else ""
+    text += f" Merged ids: {len(mapped.merges):,}." if mapped.merges else ""
     ignored = Counter(mapped.ignored_reasons).most_common()
     types = (*_types(settings, mapper, records), *(f"{count:,} ignored as {reason}" for reason, count in ignored))
     examples = (*_learned(mapped), *_revenue(mapped), *types, *_rejected(mapper, mapped))
-    if mistakes := MistypedWeights(settings).note(mapped.seen_types):
+    mistakes = MistypedWeights(settings).note(mapped.seen_types)
+    if mistakes:
         return Finding("mapping", "failed", " ".join([text, *mistakes]), examples)
     if mapped.rejected:
         status: Status = "warning" if learned + mapped.shown_messages > len(mapped.rejected) else "failed"
@@ -70,7 +71,8 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record], fil
             reason = "before_backfill"
             examples = (f"the backfill ends at {_moment(end_us)}", *unfiltered, *examples)
         return Finding("mapping", "failed", f"{text} {IGNORE_REASONS[reason]}", examples)
-    if warning := implausible_times_warning(mapped.events.times_us, time.time() * 1e6):
+    warning = implausible_times_warning(mapped.events.times_us, time.time() * 1e6)
+    if warning:
         return Finding("mapping", "warning", f"{text} {warning}", examples)
     return Finding("mapping", "ok", text, examples)
 
@@ -131,7 +133,8 @@ def _types(settings: Settings, mapper: Mapper, records: Sequence[Record]) -> Ite
     paths = EventExtractor(settings).paths
     owners, rows = paths.rows(each(records, mapper.message, {}))
     by_message = dict(zip(owners.tolist(), paths.values("type", rows), strict=True))
-    if counts := Counter(repr(name)[:80] for name in by_message.values() if isinstance(name, str | int)):
+    counts = Counter(repr(name)[:80] for name in by_message.values() if isinstance(name, str | int))
+    if counts:
         yield "types: " + ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_TYPES))
 
 
@@ -146,7 +149,8 @@ def _rejected(mapper: Mapper, mapped: Mapped) -> Iterator[str]:
 
 def _fields(mapper: Mapper, record: Record) -> Iterator[str]:
     with suppress(RejectedError):
-        if paths := list(islice(_paths(mapper.message(record), "", _DEPTH), _FIELDS)):
+        paths = list(islice(_paths(mapper.message(record), "", _DEPTH), _FIELDS))
+        if paths:
             yield "its fields: " + ", ".join(path[:80] for path in paths)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from bpr_stream.commands.doctor.findings import Finding, Verdict, attempt, skipped, worst, worst_of
+from bpr_stream.commands.doctor.findings import Finding, Outcome, attempt, skipped, worst, worst_of
 from bpr_stream.commands.doctor.settings_checks import differing_services
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.events.overlap import Overlap
@@ -12,7 +12,7 @@ from bpr_stream.model.model import Model
 from bpr_stream.records import TopicOffsets
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.config.values import TOPIC, combined
 from bpr_stream.store.connection import Client
 from bpr_stream.store.erased import read_erasures
@@ -50,24 +50,27 @@ class StoredChecks:
         yield worst_of([worst(findings, "shards"), attempt("services", self._following)])
 
     def _inherit(self) -> None:
-        model = ModelSettings(self._client, self._given)
+        model = StoredSettings(self._client, self._given)
         record = model.store.read()
         self.settings = model.given.over(model.values_of(record))
         if TOPIC in self._given.values:
             model.refuse_another_topic(model.or_unstored(record, 0), self.settings.kafka.topic)
 
-    def _following(self) -> Verdict:
-        model = ModelSettings(self._client, self._given)
-        if not (record := model.store.read()):
+    def _following(self) -> Outcome:
+        model = StoredSettings(self._client, self._given)
+        record = model.store.read()
+        if not record:
             return "ok", "No settings are stored yet, so each process goes by its own."
-        if sentences := list(differing_services(self._client, model, record)):
+        sentences = list(differing_services(self._client, model, record))
+        if sentences:
             return "warning", " ".join(sentences)
         text = f"The stored settings have version {record.version}."
-        if own_keys := sorted(record.change_to(combined(record.values, self._given.values)).after):
+        own_keys = sorted(record.change_to(combined(record.values, self._given.values)).after)
+        if own_keys:
             text += f" This run checks other values for {', '.join(own_keys)}."
         return "ok", text
 
-    def _model(self) -> Verdict:
+    def _model(self) -> Outcome:
         self._inherit()
         name = self.settings.model.name
         stored = StoredModel(self._client, self.settings)
@@ -78,10 +81,12 @@ class StoredChecks:
             self.filters[1].update(read_erasures(self._client, shards[0]))
             self.is_known = True
             absent = f"There is no model {name!r} under the prefix {self.settings.redis.prefix!r}"
-            if others := ", ".join(map(repr, sorted(stored.every_shard().keys() - {name}))):
+            others = ", ".join(map(repr, sorted(stored.every_shard().keys() - {name})))
+            if others:
                 return "warning", f"{absent}, only {others}. Set model.name, unless you mean to start another."
             return "ok", f"{absent}. A trainer will start one."
-        self._shards, self.places = shards, [manifest.topics if manifest else {} for manifest in manifests]
+        self._shards = shards
+        self.places = [manifest.topics if manifest else {} for manifest in manifests]
         self.surges = [surge for each in manifests if each for surge in each.surges.latest.values()]
         events = 0
         for store, manifest in zip(stores, manifests, strict=True):
@@ -99,15 +104,18 @@ class StoredChecks:
             refuse_half_a_model(self._client, sharded, manifests.index(None))
         first = next(filter(None, manifests))
         split = split_warning(split_share(manifest.user_sample for manifest in manifests if manifest))
-        restored = f"{RESTORED}. Start one, as readers wait for it." * any(
-            each and each.is_restored for each in manifests
+        restored = (
+            f"{RESTORED}. Start one, as readers wait for it."
+            if any(each and each.is_restored for each in manifests)
+            else ""
         )
-        if warnings := [*filter(None, (restored, split, first.counts.alias_warning()))]:
+        warnings = [*filter(None, (restored, split, first.counts.alias_warning()))]
+        if warnings:
             return "warning", " ".join(warnings)
         described = f"{model.kind}, {model.factors} factors, {events:,} events"
-        described += f" on {len(shards)} shards" * (len(shards) > 1)
+        described += f" on {len(shards)} shards" if len(shards) > 1 else ""
         oldest = min(manifest.format for manifest in manifests if manifest)
-        upgrade = f", which a trainer of this version upgrades to {newest_format()}" * (oldest < newest_format())
+        upgrade = f", which a trainer of this version upgrades to {newest_format()}" if oldest < newest_format() else ""
         stored_as = f"It has format {oldest}{upgrade}."
         return "ok", f"The model {name!r} is whole, and fits the settings: {described}. {stored_as}"
 
@@ -118,7 +126,7 @@ class StoredChecks:
             overlap, erasures = self.filters
             store.load(manifest, {LEARNER: {"overlap": overlap, "erasures": erasures}})
 
-    def _services(self, keys: Keys) -> Verdict:
+    def _services(self, keys: Keys) -> Outcome:
         state = state_of(self._client, keys)
         if not state.is_trained:
             command = "train" if state.has_reader else "run"
@@ -133,4 +141,4 @@ class StoredChecks:
             part = f"{state.parts.index(False)}/{len(state.parts)}"
             return "warning", f"Some users' lists have no reader. Start `bpr-stream publish --part {part}`."
         published = " and published" if state.is_published else "; another is published"
-        return "ok", f"The model is being trained{published}." + " It is promoted." * bool(promoted)
+        return "ok", f"The model is being trained{published}." + (" It is promoted." if promoted else "")

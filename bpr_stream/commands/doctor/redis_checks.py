@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from bpr_stream.commands.doctor.findings import Finding, Verdict, attempt, skipped, worst
+from bpr_stream.commands.doctor.findings import Finding, Outcome, attempt, skipped, worst
 from bpr_stream.settings import Settings
 from bpr_stream.store.connection import (
     OLDEST_VERSION,
@@ -25,6 +25,8 @@ _FULL_SHARE = 0.8
 
 
 class Server(NamedTuple):
+    """One primary, and its answer to INFO."""
+
     client: Client
     info: dict[str, Any]
 
@@ -44,7 +46,7 @@ def check_scripts(client: Client, settings: Settings) -> Finding:
     return attempt("scripts", _scripts, client, Keys(settings), settings.redis.declared_keys)
 
 
-def _scripts(client: Client, keys: Keys, declares_keys: bool) -> Verdict:
+def _scripts(client: Client, keys: Keys, declares_keys: bool) -> Outcome:
     try_script(client, [keys.head, keys.feed])
     try:
         cause = "redis.declared_keys is set" if declares_keys else refusal_of_other_keys(client, keys.reader)
@@ -60,7 +62,7 @@ def _scripts(client: Client, keys: Keys, declares_keys: bool) -> Verdict:
     )
 
 
-def _check_connection(client: Client, servers: dict[str, Server]) -> Verdict:
+def _check_connection(client: Client, servers: dict[str, Server]) -> Outcome:
     """Check the connection and the versions. Fills in `servers` if every primary answers INFO."""
     where = f"Redis at {address(client)}"
     try:
@@ -75,18 +77,20 @@ def _check_connection(client: Client, servers: dict[str, Server]) -> Verdict:
             return "failed", f"Redis at {name} is version {version}. Upgrade to {OLDEST_VERSION} or later, or Valkey."
         if info.get("role") == "slave":
             return "failed", f"Redis at {name} is a replica, which takes no writes. Point --redis at the primary."
-    return "ok", f"{where} answers, as {'a cluster of ' * is_cluster(client)}version {version}."
+    return "ok", f"{where} answers, as {'a cluster of ' if is_cluster(client) else ''}version {version}."
 
 
-def _eviction(server: Server) -> Verdict:
-    if warning := eviction_warning(server.client):
+def _eviction(server: Server) -> Outcome:
+    warning = eviction_warning(server.client)
+    if warning:
         return "failed", warning
-    if policy := server.info.get("maxmemory_policy"):
+    policy = server.info.get("maxmemory_policy")
+    if policy:
         return "ok", f"The policy {policy} never deletes the model."
     return "warning", "Redis does not tell its policy. Make sure that it is noeviction or volatile-*."
 
 
-def _memory(server: Server) -> Verdict:
+def _memory(server: Server) -> Outcome:
     used = server.info.get("used_memory", 0)
     limit = server.info.get("maxmemory", 0)
     text = f"{used / 1e6:,.1f} MB are in use, " + (f"of {limit / 1e6:,.1f} MB." if limit else "with no limit.")
@@ -98,7 +102,7 @@ def _memory(server: Server) -> Verdict:
     return "warning", f"{text} A new snapshot needs room beside the old one. {remedy}"
 
 
-def _persistence(server: Server) -> Verdict:
+def _persistence(server: Server) -> Outcome:
     if "err" in (server.info.get("aof_last_write_status"), server.info.get("rdb_last_bgsave_status")):
         return "failed", "Redis's last write to disk failed, so it may refuse ours. See its log, and its disk."
     if server.info.get("aof_enabled"):
@@ -112,4 +116,4 @@ def _persistence(server: Server) -> Verdict:
     )
 
 
-JUDGES: dict[str, Callable[[Server], Verdict]] = {"eviction": _eviction, "memory": _memory, "persistence": _persistence}
+JUDGES: dict[str, Callable[[Server], Outcome]] = {"eviction": _eviction, "memory": _memory, "persistence": _persistence}

@@ -26,7 +26,8 @@ def check_lists(settings: Settings, model: Model | None, sampled_fields: Fields,
     findings = list(_misfits(lists, model.catalogue.fields if model else sampled_fields))
     if not findings:
         findings = list(_empty_lists(lists, model)) if model else [_not_read_yet()]
-    if (path := settings.lists.market_path) and events and not any(events.markets):
+    path = settings.lists.market_path
+    if path and events and not any(events.markets):
         text = f"None of the latest {len(events):,} events has a market at {path}. Correct the path in `match`."
         findings.append(Finding(CHECK, "warning", text))
     return worst_of(findings or [Finding(CHECK, "ok", "Every list's rules suit the catalogue, and items pass them.")])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bpr_stream.commands.doctor.findings import Finding, Verdict, attempt
+from bpr_stream.commands.doctor.findings import Finding, Outcome, attempt
 from bpr_stream.services.server.requirements import check_requirements
 from bpr_stream.settings import Settings
 
@@ -13,7 +13,7 @@ def check_serve(settings: Settings) -> Iterator[Finding]:
         yield attempt("serve", _judge, settings)
 
 
-def _judge(settings: Settings) -> Verdict:
+def _judge(settings: Settings) -> Outcome:
     check_requirements(settings)
     serve = settings.serve
     return "ok", f"It would listen on {serve.host}:{serve.port}, and ask for {'the' if serve.token else 'no'} token."

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.config.record import Record
 from bpr_stream.store.config.service_reports import Report, read_reports
 from bpr_stream.store.connection import Client
@@ -13,7 +13,7 @@ _PAUSE_SECONDS = 0.2
 _SERVICES = {"train": "trainer", "publish": "reader", "serve": "server"}
 
 
-def differing_services(client: Client, model: ModelSettings, record: Record) -> Iterator[str]:
+def differing_services(client: Client, model: StoredSettings, record: Record) -> Iterator[str]:
     """A sentence on each."""
     for report in _settled_reports(client, model, record):
         service = f"The {_SERVICES.get(report.role, report.role)} (`{report.role}` on {report.host}, pid {report.pid})"
@@ -25,7 +25,7 @@ def differing_services(client: Client, model: ModelSettings, record: Record) -> 
             yield f"{service} was given other values than the stored settings for {keys}. Start it without them."
 
 
-def _settled_reports(client: Client, model: ModelSettings, record: Record) -> list[Report]:
+def _settled_reports(client: Client, model: StoredSettings, record: Record) -> list[Report]:
     """Those of this model's services, once they have had the time to follow the latest change."""
     seconds_left = record.history[-1].time + _FOLLOWING_SECONDS - time.time()
     deadline = time.monotonic() + min(seconds_left, _FOLLOWING_SECONDS)

@@ -27,7 +27,8 @@ def _over_shards(surges: Iterable[Surge]) -> Iterable[Surge]:
     joined: dict[tuple[str, str], Surge] = {}
     for surge in sorted(surges, key=lambda each: each.from_ms):
         first = joined.setdefault((surge.kind, surge.id), surge)
-        first.share, first.to_ms = max(first.share, surge.share), max(first.to_ms, surge.to_ms)
+        first.share = max(first.share, surge.share)
+        first.to_ms = max(first.to_ms, surge.to_ms)
     return joined.values()
 
 

@@ -17,6 +17,7 @@ from bpr_stream.explain.kept_out import ItemStatus
 from bpr_stream.explain.obstacles import Obstacle
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.stored_model import StoredModel
+from bpr_stream.text.counts import counted
 from bpr_stream.text.titles import shortened
 
 _SHOWN_ITEMS = 12
@@ -63,19 +64,20 @@ def explain(given: Given, user: str, name: str, market: str | None, items: tuple
 def _summary(explanation: Explanation) -> list[tuple[str, str]]:
     user = "unknown to the model"
     if explanation.known:
-        user = f"{explanation.events:,} event{'s' * (explanation.events != 1)}"
+        user = counted(explanation.events, "event")
         user += (
             f", the last consumed {ago(time.time() - explanation.last_event_at)}" if explanation.last_event_at else ""
         )
     history = [
-        _named(explanation, each.item or "(evicted)") + " (disliked)" * each.disliked for each in explanation.history
+        _named(explanation, each.item or "(evicted)") + (" (disliked)" if each.disliked else "")
+        for each in explanation.history
     ]
     shard = "" if explanation.shard is None else f", shard {explanation.shard}"
     rows = [("user", f"{explanation.user}: {user}"), ("model", f"{explanation.model}: {explanation.kind}{shard}")]
     rows += [("account", f"{explanation.account}, into which this id was merged")] if explanation.account else []
     rows += [("aliases", _some(explanation.aliases))] if explanation.aliases else []
     rows += [("market", explanation.market)] if explanation.market else []
-    rows.append(("history", _some(history) + " (newest first)" * (len(history) > 1)))
+    rows.append(("history", _some(history) + (" (newest first)" if len(history) > 1 else "")))
     for cause in dict.fromkeys(explanation.excluded.values()):
         items = [_named(explanation, item) for item, why in explanation.excluded.items() if why == cause]
         rows.append(("excluded", f"{cause}: {_some(items)}"))
@@ -84,8 +86,8 @@ def _summary(explanation: Explanation) -> list[tuple[str, str]]:
     resting = [_named(explanation, each.item) for each in explanation.impressions if each.rests_until]
     rows += [("excluded", f"resting: {_some(resting)}")] if resting else []
     rows += [] if explanation.excluded or hidden or resting else [("excluded", "nothing")]
-    counted = [f"{_named(explanation, each.item)} {each.count}x" for each in explanation.impressions]
-    rows += [("shown", _some(list(dict.fromkeys(counted))))] if counted else []
+    shown_counts = [f"{_named(explanation, each.item)} {each.count}x" for each in explanation.impressions]
+    rows += [("shown", _some(list(dict.fromkeys(shown_counts))))] if shown_counts else []
     rows += [("experiment", f"{each.experiment}: arm {each.arm}") for each in explanation.experiments]
     shown = explanation.list
     rows.append(("list", f"{shown.source}, written {ago(shown.age_seconds)} to {shown.key}" if shown else "none"))
@@ -94,7 +96,7 @@ def _summary(explanation: Explanation) -> list[tuple[str, str]]:
 
 def _some(items: list[str]) -> str:
     more = len(items) - _SHOWN_ITEMS
-    return (", ".join(items[:_SHOWN_ITEMS]) or "nothing") + f" and {more:,} more" * (more > 0)
+    return (", ".join(items[:_SHOWN_ITEMS]) or "nothing") + (f" and {more:,} more" if more > 0 else "")
 
 
 def _named(explanation: Explanation, item: str) -> str:
@@ -119,7 +121,7 @@ def _status(explanation: Explanation, status: ItemStatus) -> list[str]:
     why = _joined(status.obstacles)
     place = status.place_without_rules
     if status.place:
-        why = f"it is in the list, at place {status.place}" + f", although {why}" * bool(why)
+        why = f"it is in the list, at place {status.place}" + (f", although {why}" if why else "")
     return [_named(explanation, status.item), f"place {place}" if place else "not listed", why]
 
 

@@ -41,12 +41,16 @@ from bpr_stream.text.titles import title_in
 
 @dataclass(slots=True, kw_only=True)
 class ListedItem(Reason):
+    """One item of the list in Redis, with its reason."""
+
     item: str
     score: float  # as it stands in Redis
 
 
 @dataclass(frozen=True, slots=True)
 class ExplainedList:
+    """The list in Redis, with a reason for each item."""
+
     source: str
     model: str
     updated_at: float
@@ -59,6 +63,8 @@ class ExplainedList:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    """All that `explain` says of a user. `--json` prints these fields."""
+
     user: str
     model: str
     kind: str
@@ -83,6 +89,8 @@ class Explanation:
 
 
 class Read(NamedTuple):
+    """The list that an application would read, and its key."""
+
     key: str
     list: PublishedList
 
@@ -263,9 +271,11 @@ def _explained(explainer: Explainer, read: Read) -> ExplainedList:
 
 
 def _breaches(kept_out: KeptOut, listed: Sequence[str]) -> list[str]:
-    if not (breaches := list(kept_out.breaches(listed))):
+    breaches = list(kept_out.breaches(listed))
+    if not breaches:
         return []
-    (item, obstacle), count = breaches[0], len(dict(breaches))
+    item, obstacle = breaches[0]
+    count = len(dict(breaches))
     return [
         f"The list in Redis breaks these rules at {count} of its items, first at {item} ({obstacle.text}). "
         "It is behind, or it was made under other rules than these."

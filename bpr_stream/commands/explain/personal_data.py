@@ -21,6 +21,8 @@ from bpr_stream.store.stored_model import StoredModel
 
 @dataclass(slots=True)
 class PersonalData:
+    """All that Redis holds of one person."""
+
     ids: list[str]  # the one that was asked for, and each that any model has merged with it
     shards: list[ShardData] = field(default_factory=list)  # those that hold anything of them
     lists: dict[str, Any] = field(default_factory=dict)  # by key
@@ -45,7 +47,8 @@ def personal_data(model: StoredModel, user_id: str) -> PersonalData:
         except StoredModelError as error:
             data.notes.append(f"Shard {store.keys.shard} of the model {store.keys.model!r} is left out. {error}")
         asked[store] = len(data.ids)
-    data.shards, data.notes = [each for some in found.values() for each in some], list(dict.fromkeys(data.notes))
+    data.shards = [each for some in found.values() for each in some]
+    data.notes = list(dict.fromkeys(data.notes))
     names = [keys.user(id_, name) for name in list_names(client, keys) for id_ in data.ids]
     values = zip(names, get_many(client, names), strict=True)
     data.lists = {name: msgspec.json.decode(value) for name, value in values if value}

@@ -35,7 +35,7 @@ class ShardData:
     events: int = 0
     last_event_at: int | None = None
     clock_at_last_event: int = 0  # how many of everyone's events the shard had then
-    load: float = 0.0  # see `state.influence`
+    load: float = 0.0  # see `model.influence`
     history: Entries = field(default_factory=list)  # newest first
     market: dict[str, Any] | None = None  # only a hash is kept, so its text is known only if an item has it
     baskets: Entries = field(default_factory=list)  # newest first
@@ -82,7 +82,8 @@ def _add_facts(data: ShardData, model: Model, user: int) -> None:
         {"item": event.item, "disliked": event.disliked, "repeatable": entry != FORGOTTEN and bool(entry & REPEATABLE)}
         for event, entry in zip(history_of(model, user), entries_of(model, user).tolist(), strict=True)
     ]
-    if market := int(model.markets.of(users)[0]):
+    market = int(model.markets.of(users)[0])
+    if market:
         fields = model.catalogue.fields
         text = Columns(model.catalogue).tags(*fields).text_of_market(market) if fields else None
         data.market = {"hash": f"{market:016x}", "text": text}
@@ -91,9 +92,10 @@ def _add_facts(data: ShardData, model: Model, user: int) -> None:
         data.vector = model.user_factors.data["values"][user, : model.dimensions].tolist()
     data.impressions = [
         {"item": _text(model.item_ids, item), "count": count, "last_counted_at": time, "rule": tally}
-        for _, tally, item, count, time in model.exposure.sightings(users).tolist()
+        for _, tally, item, count, time in model.exposure.impression_counts(users).tolist()
     ]
-    if (plan := model.enrolment.running) and (arm := int(model.enrolment.arms_of(users)[0])) != NO_ARM:
+    plan = model.enrolment.running
+    if plan and (arm := int(model.enrolment.arms_of(users)[0])) != NO_ARM:
         data.arm = plan.arms[arm].name
 
 
@@ -128,7 +130,9 @@ class _Saved:
     """The trainer's own parts, with the ids of the same checkpoint, since rows may have passed to others by now."""
 
     def __init__(self, store: Checkpoints, model: Model, manifest: Manifest) -> None:
-        self._users, self._items, self._reservoir = Ids(), Ids(), Reservoir(1)  # a capacity matters only to learning
+        self._users = Ids()
+        self._items = Ids()
+        self._reservoir = Reservoir(1)  # a capacity matters only to learning
         own = TrainerParts.empty(model)
         self._ledgers = own.ledgers
         self._erasures = own.erasures
@@ -153,7 +157,8 @@ class _Saved:
         data.example_candidates = list(self._candidates(rows.tolist()))
         data.merges = list(self._merges_of(data.ids))
         data.erased_at = {id_: self._erasures.time_us(id_) / 1e6 for id_ in self._erasures.among(data.ids)}
-        if (end_us := self._overlap.newest_us) is not None:
+        end_us = self._overlap.newest_us
+        if end_us is not None:
             items = list(dict.fromkeys(each["item"] for each in data.history if each["item"]))
             for id_ in data.ids:
                 raw = RawEvents([id_] * len(items), items, [None] * len(items), np.full(len(items), end_us))
@@ -161,7 +166,8 @@ class _Saved:
 
     def _merges_of(self, ids: list[str]) -> Iterator[dict[str, Any]]:
         for alias in ids[1:]:
-            if time_us := self._merges.merged_us(self._users.row(alias)):
+            time_us = self._merges.merged_us(self._users.row(alias))
+            if time_us:
                 yield {"user": ids[0], "from": alias, "at": time_us / 1e6, "waits": False}
         for op in self._merges.waiting_for(ids):
             yield {"user": op.id or None, "from": op.alias or None, "at": op.time_us / 1e6, "waits": True}

@@ -18,7 +18,8 @@ def find_or_install_server(announce: Callable[[str], None]) -> Path:
     """The server on PATH, else the one in the cache. `announce` is called only before a download."""
     if os.name != "posix":
         raise ServerError("Redis runs on Linux and macOS only. On Windows, run this command in WSL.")
-    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
+    found = shutil.which("redis-server") or shutil.which("valkey-server")
+    if found:
         return Path(found).absolute()  # not resolved: the program goes by the name of its symbolic link
     if not (find_spec("platformdirs") and find_spec("rattler")):
         raise ServerError(
@@ -65,5 +66,6 @@ def _download(folder: Path) -> None:
     script = Path(__file__).with_name("download.py")
     # -P keeps the script's neighbours, such as redis.py, off the import path.
     child = ServerProcess([sys.executable, "-P", str(script), f"valkey-server={_VALKEY_VERSION}"], folder)
-    if status := child.wait():
+    status = child.wait()
+    if status:
         raise OSError(child.read_log().strip().rstrip(".") or f"the download ended with status {status}")

@@ -59,7 +59,8 @@ class EmbeddedKafka:
             # Without a controller, describe_topics times out.
             library.rd_kafka_mock_set_controller_id(cluster, _BROKER_ID)
             self.brokers = library.rd_kafka_mock_cluster_bootstraps(cluster).decode()
-            self._cluster, self._cleanup = cluster, cleanup.pop_all()
+            self._cluster = cluster
+            self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -76,7 +77,8 @@ class EmbeddedKafka:
         if self._cluster is None:
             raise RuntimeError("EmbeddedKafka runs only inside its `with` block.")
         library = _load_librdkafka()
-        if code := library.rd_kafka_mock_topic_create(self._cluster, name.encode(), partitions, 1):
+        code = library.rd_kafka_mock_topic_create(self._cluster, name.encode(), partitions, 1)
+        if code:
             raise ServerError(f"The embedded broker refused: {library.rd_kafka_err2str(code).decode()}.")
         self._topics.add(name)
 

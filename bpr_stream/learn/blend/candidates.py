@@ -15,8 +15,8 @@ from bpr_stream.learn.blend.workspace import (
     MOST_CANDIDATES,
     NEIGHBOUR_CANDIDATES,
     Candidates,
-    Query,
     ScoringView,
+    UserSummary,
 )
 from bpr_stream.model.attributes import decay_since, has_attribute, row_of
 from bpr_stream.model.blend_schema import FEATURES
@@ -37,7 +37,7 @@ def with_given_candidates(scoring: ScoringView, items: Rows) -> ScoringView:
 
 
 @step
-def gather(scoring: ScoringView, query: Query) -> int:
+def gather(scoring: ScoringView, query: UserSummary) -> int:
     """No source offers what is excluded or not allowed, or what an earlier one has taken."""
     if len(scoring.pool.items) == _NO_POOL_SIZE:
         return len(scoring.candidates.items)
@@ -60,7 +60,7 @@ def leaders(scoring: ScoringView, count: int) -> int:
 
 
 @step
-def habits(scoring: ScoringView, query: Query, count: int) -> int:
+def habits(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The user's own items that may come back, by how often they had them, plus 25 / (10 + how long ago)."""
     if scoring.repeats == REPEAT_NONE or query.user == NO_ROW:
         return count
@@ -74,7 +74,7 @@ def habits(scoring: ScoringView, query: Query, count: int) -> int:
 
 
 @step
-def neighbours(scoring: ScoringView, query: Query, count: int) -> int:
+def neighbours(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
     size = 0
     for item in scoring.neighbours[: query.neighbours]:
@@ -85,7 +85,7 @@ def neighbours(scoring: ScoringView, query: Query, count: int) -> int:
 
 
 @step
-def head(scoring: ScoringView, query: Query, count: int) -> int:
+def head(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The best by the factor model's score, among the 1,024 highest by T30k."""
     members = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP]
     priors = scoring.head_trends[0].values
@@ -98,7 +98,7 @@ def head(scoring: ScoringView, query: Query, count: int) -> int:
 
 
 @step
-def alike(scoring: ScoringView, query: Query, count: int) -> int:
+def alike(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The best items of the user's six strongest attributes, by their likeness plus ln(1 + their T30k).
 
     It is the only source of items that have had no event.
@@ -108,7 +108,8 @@ def alike(scoring: ScoringView, query: Query, count: int) -> int:
     size = 0
     for place in taste.used[: query.attributes]:
         slot = taste.slots[place]
-        scoring.pool.items[size], scoring.pool.scores[size] = place, slot.share * slot.lift
+        scoring.pool.items[size] = place
+        scoring.pool.scores[size] = slot.share * slot.lift
         size += attributes.rows.data[row_of(slot.attribute)].members[1] != 0
     chosen = keep_best(scoring.pool, size, _STRONGEST_ATTRIBUTES)
     size = 0
@@ -145,10 +146,8 @@ def open_head(scoring: ScoringView, popularity: float) -> None:
     clock = scoring.facts.totals[0].clock
     for place in range(len(members)):
         item = scoring.facts.items.data[max(0, members[place] - 1)]
-        scoring.head_trends[0].values[place], scoring.head_trends[1].values[place] = (
-            item.trends[T3K],
-            clock - item.last_seen,
-        )
+        scoring.head_trends[0].values[place] = item.trends[T3K]
+        scoring.head_trends[1].values[place] = clock - item.last_seen
     lines, count = as_lines(scoring.head_trends)
     for k in range(count):
         store(lines, k, popularity * prior_of(load(lines, k), load(lines, count + k)))
@@ -161,7 +160,8 @@ def _is_allowed(scoring: ScoringView, item: int) -> bool:
 
 @step
 def _offer(scoring: ScoringView, size: int, item: int, score: float) -> int:
-    scoring.pool.items[np.uint32(size)], scoring.pool.scores[np.uint32(size)] = item, score
+    scoring.pool.items[np.uint32(size)] = item
+    scoring.pool.scores[np.uint32(size)] = score
     return size + (not scoring.scratch[np.uint32(item)].is_taken)
 
 
@@ -176,7 +176,8 @@ def _take_best(scoring: ScoringView, size: int, wanted: int, count: int) -> int:
 def _take(scoring: ScoringView, item: int, count: int) -> int:
     if item == NO_ROW or scoring.scratch[item].is_taken:
         return count
-    scoring.scratch[item].is_taken, scoring.candidates.items[count] = True, item
+    scoring.scratch[item].is_taken = True
+    scoring.candidates.items[count] = item
     prefetch(scoring.v, item)
     prefetch(scoring.facts.items.data, item)
     return count + 1

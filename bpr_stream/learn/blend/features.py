@@ -13,7 +13,7 @@ from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.candidates import gather
 from bpr_stream.learn.blend.taste import likeness_of
-from bpr_stream.learn.blend.workspace import Candidates, Query, ScoringView, close_query, open_query
+from bpr_stream.learn.blend.workspace import Candidates, ScoringView, UserSummary, close_query, open_query
 from bpr_stream.model.trend import T30K, trend_count, trend_counts
 from bpr_stream.records import REPEAT_NONE, Records, as_vectors
 
@@ -31,8 +31,11 @@ def fill_features(scoring: ScoringView, u: Any) -> int:
     candidates = scoring.candidates
     count = gather(scoring, query)
     gates = candidates.gates
-    gates[0], gates[1], gates[2] = 1, newcomer(query), experience(query)
-    gates[3], gates[4] = session(query), focus(query)
+    gates[0] = 1
+    gates[1] = newcomer(query)
+    gates[2] = experience(query)
+    gates[3] = session(query)
+    gates[4] = focus(query)
     for n in range(count):
         i = candidates.items[n]
         out = candidates.features[n]
@@ -40,16 +43,29 @@ def fill_features(scoring: ScoringView, u: Any) -> int:
         scratch = scoring.scratch[i]
         v = load(scoring.v, i)
         write(out.trends, trends(query, item))
-        out.context, out.latest = context(query, v), latest(query, v)
-        out.lasting, out.lifelong = lasting(query, v), lifelong(query, v)
-        out.near, out.far = near(query, item, scratch), far(query, item, scratch)
-        out.stage, out.arrival = stage(item), arrival(query, item)
-        out.likeness, out.unseen = likeness(scoring, query, i), unseen(item)
+        out.context = context(query, v)
+        out.latest = latest(query, v)
+        out.lasting = lasting(query, v)
+        out.lifelong = lifelong(query, v)
+        out.near = near(query, item, scratch)
+        out.far = far(query, item, scratch)
+        out.stage = stage(item)
+        out.arrival = arrival(query, item)
+        out.likeness = likeness(scoring, query, i)
+        out.unseen = unseen(item)
         if scoring.repeats == REPEAT_NONE:
-            out.had = out.often = out.lately = out.repeatability = out.recently = out.regularly = 0
+            out.had = 0
+            out.often = 0
+            out.lately = 0
+            out.repeatability = 0
+            out.recently = 0
+            out.regularly = 0
         else:
-            out.had, out.often, out.lately = had(scratch), often(scratch), lately(scratch)
-            out.recently, out.regularly = recently(scratch), regularly(scratch)
+            out.had = had(scratch)
+            out.often = often(scratch)
+            out.lately = lately(scratch)
+            out.recently = recently(scratch)
+            out.regularly = regularly(scratch)
             out.repeatability = repeatability(item, scratch)
     close_query(scoring, query, count)
     return count
@@ -70,40 +86,40 @@ def gated_weights(weights: Records, candidates: Candidates) -> Lanes:
 
 
 @step
-def trends(query: Query, item: Any) -> Lanes:
+def trends(query: UserSummary, item: Any) -> Lanes:
     return load(TREND_SCALES, 0) * ln(1.0 + 2.0 * trend_counts(item, query.clock))
 
 
 @step
-def context(query: Query, v: Lanes) -> float:
+def context(query: UserSummary, v: Lanes) -> float:
     return dot(query.x, v)
 
 
 @step
-def lasting(query: Query, v: Lanes) -> float:
+def lasting(query: UserSummary, v: Lanes) -> float:
     """As `context`, with all of the last 50 items weighing the same."""
     return dot(query.x_lasting, v)
 
 
 @step
-def lifelong(query: Query, v: Lanes) -> float:
+def lifelong(query: UserSummary, v: Lanes) -> float:
     """As `lasting`, over the whole history. A long visit fills the context, but is not all of a user's taste."""
     return dot(query.x_lifelong, v)
 
 
 @step
-def latest(query: Query, v: Lanes) -> float:
+def latest(query: UserSummary, v: Lanes) -> float:
     """As `context`, with only the last item."""
     return dot(query.x_latest, v)
 
 
 @step
-def near(query: Query, item: Any, scratch: Any) -> Any:
+def near(query: UserSummary, item: Any, scratch: Any) -> Any:
     return _lift(scratch.near, query, item)
 
 
 @step
-def far(query: Query, item: Any, scratch: Any) -> Any:
+def far(query: UserSummary, item: Any, scratch: Any) -> Any:
     return _lift(scratch.far, query, item)
 
 
@@ -114,13 +130,13 @@ def stage(item: Any) -> Any:
 
 
 @step
-def arrival(query: Query, item: Any) -> Any:
+def arrival(query: UserSummary, item: Any) -> Any:
     """Whether the item's first event came after the user's last."""
     return item.age + query.clock - item.last_seen < query.idle_events
 
 
 @step
-def likeness(scoring: ScoringView, query: Query, i: int) -> Any:
+def likeness(scoring: ScoringView, query: UserSummary, i: int) -> Any:
     return _LIKENESS_SCALE * likeness_of(scoring.taste, scoring.facts.attributes, i) if query.attributes else 0.0
 
 
@@ -161,23 +177,23 @@ def repeatability(item: Any, scratch: Any) -> Any:
 
 
 @step
-def newcomer(query: Query) -> float:
+def newcomer(query: UserSummary) -> float:
     return 1.0 if query.context_size == 0 else 0.0
 
 
 @step
-def experience(query: Query) -> Any:
+def experience(query: UserSummary) -> Any:
     return (ln(1 + query.events) - 2) / 2
 
 
 @step
-def session(query: Query) -> float:
+def session(query: UserSummary) -> float:
     """1 just after the user's event, and falling as other users' events pass."""
     return 1 / (1 + query.idle_events / _SESSION_EVENTS) if query.context_size else 0.0
 
 
 @step
-def focus(query: Query) -> Any:
+def focus(query: UserSummary) -> Any:
     """Twice the cosine of the user's last two items: high while they keep to one subject."""
     a = query.x_latest
     b = query.x_previous
@@ -185,6 +201,6 @@ def focus(query: Query) -> Any:
 
 
 @step
-def _lift(weight: float, query: Query, item: Any) -> Any:
+def _lift(weight: float, query: UserSummary, item: Any) -> Any:
     """A neighbour's weight, less of it the more popular the neighbour is anyway."""
     return np.float32(5) * np.sqrt(weight / np.sqrt(np.float32(1) + trend_count(item, T30K, query.clock)))

@@ -44,7 +44,8 @@ def open_taste(taste: Taste, attributes: AttributesView, items: Rows, shares: Fl
                     taste.used[count] = _slot_of(taste, attribute)
                     slot = taste.slots[taste.used[count]]
                     count += slot.attribute == 0
-                    slot.attribute, slot.share = attribute, slot.share + shares[k]
+                    slot.attribute = attribute
+                    slot.share = slot.share + shares[k]
                     prefetch(attributes.rows.data, row_of(attribute))
     everyone = count_of_all(clock) + 1
     for place in taste.used[:count]:
@@ -58,7 +59,9 @@ def open_taste(taste: Taste, attributes: AttributesView, items: Rows, shares: Fl
 @step
 def close_taste(taste: Taste, count: int) -> None:
     for place in taste.used[:count]:
-        taste.slots[place].attribute, taste.slots[place].share, taste.slots[place].lift = 0, 0.0, 0.0
+        taste.slots[place].attribute = 0
+        taste.slots[place].share = 0.0
+        taste.slots[place].lift = 0.0
 
 
 @step

@@ -84,7 +84,9 @@ class ScoringView(NamedTuple):
     taste: Taste
 
 
-class Query(NamedTuple):
+class UserSummary(NamedTuple):
+    """What is worked out once for a user, and shared by all their candidates."""
+
     user: int
     clock: int
     events: int  # the user's, ever
@@ -129,13 +131,13 @@ class ScoringBuffers:
 
 
 @step
-def open_query(scoring: ScoringView, u: int) -> Query:
+def open_query(scoring: ScoringView, u: int) -> UserSummary:
     """NO_ROW is a user of whom nothing is known."""
     history = scoring.facts.history
     clock = scoring.facts.totals[0].clock
     none = zeros(scoring.v)
     if u == NO_ROW:
-        return Query(u, clock, 0, 0, 0, 0, 0, none, none, none, none, none)
+        return UserSummary(u, clock, 0, 0, 0, 0, 0, none, none, none, none, none)
     user = history.users[u]
     size = recent_items(history, u, user.total, scoring.context)
     for k in range(size):
@@ -156,13 +158,13 @@ def open_query(scoring: ScoringView, u: int) -> Query:
     x_lifelong = _lifelong_vector(scoring, u)
     x_previous = load(scoring.v, scoring.context[1]) if size > 1 else none
     idle_events = clock - user.last_seen
-    return Query(
+    return UserSummary(
         u, clock, user.total, idle_events, size, neighbours, attributes, x, x_lasting, x_lifelong, x_latest, x_previous
     )
 
 
 @step
-def close_query(scoring: ScoringView, query: Query, count: int) -> None:
+def close_query(scoring: ScoringView, query: UserSummary, count: int) -> None:
     close_taste(scoring.taste, query.attributes)
     for item in scoring.neighbours[: query.neighbours]:
         _blank(scoring.scratch[np.uint32(item)])
@@ -182,7 +184,8 @@ def _blank(scratch: Any) -> None:
     scratch.own_events = 0
     scratch.own_age = 0
     scratch.is_taken = False
-    scratch.own_recent = scratch.own_regular = 0.0
+    scratch.own_recent = 0.0
+    scratch.own_regular = 0.0
 
 
 @step
@@ -203,7 +206,8 @@ def _lifelong_vector(scoring: ScoringView, u: int) -> Lanes:
 def _mark_history(scoring: ScoringView, u: int) -> None:
     history = scoring.facts.history
     start, stop = span(history, u)
-    recent = regular = np.float32(1)
+    recent = np.float32(1)
+    regular = recent
     for place in range(stop - 1, start - 1, -1):
         entry = history.entries[place]
         if entry != FORGOTTEN:
@@ -212,7 +216,8 @@ def _mark_history(scoring: ScoringView, u: int) -> None:
             scratch.own_events += 1
             if scoring.repeats != REPEAT_NONE:
                 scratch.own_age = scratch.own_age or stop - place
-                scratch.own_recent, scratch.own_regular = scratch.own_recent + recent, scratch.own_regular + regular
+                scratch.own_recent = scratch.own_recent + recent
+                scratch.own_regular = scratch.own_regular + regular
         recent = max(recent * _RECENT_DECAY, _NEGLIGIBLE)
         regular = max(regular * _REGULAR_DECAY, _NEGLIGIBLE)
 

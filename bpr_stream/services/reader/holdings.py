@@ -12,7 +12,8 @@ from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.model.table import Table
 from bpr_stream.records import NO_ROW, Flags, Floats, Rows
 
-UNKNOWN, FOUND = 0, 1  # in place of the version at which a list was ranked: not yet read from Redis, and read from it
+UNKNOWN = 0  # in place of the version at which a list was ranked: it was not yet read from Redis
+FOUND = 1  # it was read from Redis
 _COMMON_SHARE = 0.0125  # of the lists
 
 
@@ -21,7 +22,7 @@ class _View(NamedTuple):
     scores: Floats
     ranked_at: Rows
     holders: Rows  # by item + 1: how many lists have it
-    is_common: Flags  # by item + 1: whether many lists had it when it was spoiled
+    is_common: Flags  # by item + 1: whether many lists had it when it became ineligible
     size: int
 
 
@@ -53,31 +54,33 @@ class Holdings:
         _record(self._view, owners, ranked)
         self.ranked_at[owners] = version
 
-    def note_common(self, spoiled_at: Rows) -> None:
-        """Mark the spoiled items that many lists hold. One stays marked until it has left them all."""
+    def note_common(self, ineligible_since: Rows) -> None:
+        """Mark the ineligible items that many lists hold. One stays marked until it has left them all."""
         holders = self._holders.data[1:]
         is_common = self._is_common.data[1:]
         is_common |= holders > _COMMON_SHARE * len(self.ranked_at)
-        is_common &= (holders > 0) & (spoiled_at > 0)
+        is_common &= (holders > 0) & (ineligible_since > 0)
 
-    def find_spoiled(self, spoiled_at: Rows, only_rare: bool, start: int, stop: int, limit: int) -> tuple[Rows, int]:
-        """Owners in this range whose list has an item that was spoiled after it was ranked, and where to go on.
+    def find_ineligible(
+        self, ineligible_since: Rows, only_rare: bool, start: int, stop: int, limit: int
+    ) -> tuple[Rows, int]:
+        """Owners in this range whose list has an item that became ineligible after it was ranked, and where to go on.
 
         With `only_rare`, the items that `note_common` has marked do not count.
         """
         found = np.empty(limit, np.int32)
-        count, stop = _find(self._view, spoiled_at, only_rare, start, stop, found)
+        count, stop = _find(self._view, ineligible_since, only_rare, start, stop, found)
         return found[:count], stop
 
-    def without_spoiled(self, owners: Rows, spoiled_at: Rows) -> tuple[Top, Flags]:
-        """These lists with spare items in place of the spoiled ones, and which of them are full."""
+    def without_ineligible(self, owners: Rows, ineligible_since: Rows) -> tuple[Top, Flags]:
+        """These lists with spare items in place of the ineligible ones, and which of them are full."""
         top = new_top(len(owners), self._size)
-        _take_unspoiled(self._view, spoiled_at, owners, top)
+        _take_eligible(self._view, ineligible_since, owners, top)
         return top, top.items[:, -1] != NO_ROW
 
-    def record_unspoiled(self, owners: Rows, spoiled_at: Rows) -> None:
-        """These lists were written as `without_spoiled` gave them."""
-        _mark_unspoiled(self._view, spoiled_at, owners)
+    def record_eligible(self, owners: Rows, ineligible_since: Rows) -> None:
+        """These lists were written as `without_ineligible` gave them."""
+        _mark_eligible(self._view, ineligible_since, owners)
 
     @property
     def _view(self) -> _View:
@@ -95,11 +98,15 @@ def _record(view: _View, owners: Rows, ranked: Top) -> None:
 
 
 @kernel
-def _find(view: _View, spoiled_at: Rows, only_rare: bool, start: int, stop: int, found: Rows) -> tuple[int, int]:
+def _find(view: _View, ineligible_since: Rows, only_rare: bool, start: int, stop: int, found: Rows) -> tuple[int, int]:
     count = 0
     for owner in range(start, stop):
         for held in view.places[owner]:
-            if held > 0 and spoiled_at[held - 1] > view.ranked_at[owner] and not (only_rare and view.is_common[held]):
+            if (
+                held > 0
+                and ineligible_since[held - 1] > view.ranked_at[owner]
+                and not (only_rare and view.is_common[held])
+            ):
                 found[count] = owner
                 count += 1
                 break
@@ -109,33 +116,31 @@ def _find(view: _View, spoiled_at: Rows, only_rare: bool, start: int, stop: int,
 
 
 @kernel
-def _take_unspoiled(view: _View, spoiled_at: Rows, owners: Rows, top: Top) -> None:
+def _take_eligible(view: _View, ineligible_since: Rows, owners: Rows, top: Top) -> None:
     for k, owner in enumerate(owners):
         count = 0
         for place in range(view.places.shape[1]):
-            if count < view.size and _is_good(view, spoiled_at, owner, place):
-                top.items[k, count], top.scores[k, count] = (
-                    abs(view.places[owner, place]) - 1,
-                    view.scores[owner, place],
-                )
+            if count < view.size and _is_good(view, ineligible_since, owner, place):
+                top.items[k, count] = abs(view.places[owner, place]) - 1
+                top.scores[k, count] = view.scores[owner, place]
                 count += 1
 
 
 @kernel
-def _mark_unspoiled(view: _View, spoiled_at: Rows, owners: Rows) -> None:
+def _mark_eligible(view: _View, ineligible_since: Rows, owners: Rows) -> None:
     for owner in owners:
         count = 0
         for place in range(view.places.shape[1]):
-            is_listed = count < view.size and _is_good(view, spoiled_at, owner, place)
+            is_listed = count < view.size and _is_good(view, ineligible_since, owner, place)
             held = abs(view.places[owner, place])
             _put(view, owner, place, held if is_listed else -held)
             count += is_listed
 
 
 @step
-def _is_good(view: _View, spoiled_at: Rows, owner: int, place: int) -> bool:
+def _is_good(view: _View, ineligible_since: Rows, owner: int, place: int) -> bool:
     held = abs(view.places[owner, place])
-    return bool(held and spoiled_at[held - 1] <= view.ranked_at[owner])
+    return bool(held and ineligible_since[held - 1] <= view.ranked_at[owner])
 
 
 @step

@@ -11,7 +11,7 @@ from bpr_stream.compiled.top import Top
 from bpr_stream.config.rules import Rules
 from bpr_stream.model.table import Table
 from bpr_stream.records import NO_ROW, Flags, Longs, Rows
-from bpr_stream.services.reader.allowance import Allowance
+from bpr_stream.services.reader.budget import Budget
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
 
@@ -32,7 +32,7 @@ class ItemLists(ListSet):
         self._cpu_share = cpu_share
         self._allowed_at = 0.0
         self._settled_clock = 0
-        self._allowance = Allowance(_WRITES_PER_EVENT, self._model.items.size)
+        self._budget = Budget(_WRITES_PER_EVENT, self._model.items.size)
         self._earned_at = self._progress[0]
 
     @property
@@ -54,13 +54,14 @@ class ItemLists(ListSet):
         if start < self.due_at:
             return
         events, counts = self._progress
-        self._allowance.earn(events - self._earned_at, len(counts))
+        self._budget.earn(events - self._earned_at, len(counts))
         self._earned_at = events
         if not len(self._chosen):
             self._chosen = self._choose()
         if not len(self._chosen):
             self._settled_clock = events
-        self.publish(items := self._chosen[:_WRITTEN_ITEMS])
+        items = self._chosen[:_WRITTEN_ITEMS]
+        self.publish(items)
         self._written.data["clock"][items] = events * self._has_plain_list(items)
         self._written.data["count"][items] = counts[items]
         self._chosen = self._chosen[_WRITTEN_ITEMS:]
@@ -68,7 +69,8 @@ class ItemLists(ListSet):
 
     def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
         """An item with no events loses its list when it loses its attributes, as nothing would keep that up to date."""
-        if len(unknown := owners[~self._has_plain_list(owners)]):
+        unknown = owners[~self._has_plain_list(owners)]
+        if len(unknown):
             self._context.store.delete([self.key(each) for each in self.ids.at(unknown.tolist())])
         return super().publish(owners, only_improved, least_new)
 
@@ -99,7 +101,7 @@ class ItemLists(ListSet):
     def _choose(self) -> Rows:
         """The most urgent items, by (all events since the item's list) x (1 + its own among them).
 
-        Lists that are missing or must go are owed. Others are chosen only as far as the allowance goes.
+        Lists that are missing or must go are owed. Others are chosen only as far as the budget goes.
         """
         clock = float(self._progress[0])
         counts = self._progress[1]
@@ -111,13 +113,15 @@ class ItemLists(ListSet):
         urgency = np.where(is_owed, clock * (1 + clock + urgency), urgency * is_known)
         owed = int(np.count_nonzero(urgency[is_owed]))
         most = min(max(_CHOSEN_ITEMS, int(_CHOSEN_SHARE * len(counts))), int(np.count_nonzero(urgency)))
-        most = min(most, owed + self._allowance.writes)
-        self._allowance.writes = max(0, self._allowance.writes - most)
+        most = min(most, owed + self._budget.writes)
+        self._budget.writes = max(0, self._budget.writes - most)
         rows = np.argpartition(-urgency, most - 1)[:most]
         return rows[np.argsort(-urgency[rows])].astype(np.int32)
 
 
 class SimilarLists(ItemLists):
+    """Writes `bpr:similar:<id>`, or a named list's keys for similar items."""
+
     BATCH = 128
     KIND = "similar"
 
@@ -141,6 +145,8 @@ class SimilarLists(ItemLists):
 
 
 class TogetherLists(ItemLists):
+    """Writes `bpr:together:<id>`."""
+
     BATCH = 32
     KIND = "together"
 

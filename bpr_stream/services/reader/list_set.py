@@ -60,7 +60,8 @@ class ListSet(ABC):
             return 0
         is_plain = self._has_plain_list(owners)
         self.forget(owners[~is_plain])
-        if not len(owners := owners[is_plain]):
+        owners = owners[is_plain]
+        if not len(owners):
             return 0
         ranked = self._rank(self._query(owners)._replace(spare=self._spare if self._holdings else 0))
         if only_improved or least_new:
@@ -73,7 +74,7 @@ class ListSet(ABC):
         return len(owners)
 
     def repair(self, start: int, only_rare: bool) -> int:
-        """Write the next few lists from this row on that hold a spoiled item. Returns the row to go on from.
+        """Write the next few lists from this row on that hold an ineligible item. Returns the row to go on from.
 
         With `only_rare`, only items that few lists hold count, and lists that are not yet known are passed.
         """
@@ -82,13 +83,13 @@ class ListSet(ABC):
         if not only_rare and len(unknown := start + np.flatnonzero(holdings.ranked_at[start:stop] == UNKNOWN)):
             self._read(unknown[:_READ_LISTS].astype(np.int32))
             stop = int(unknown[:_READ_LISTS][-1]) + 1
-        spoiled_at = self.watch.spoiled_at
-        owners, stop = holdings.find_spoiled(spoiled_at, only_rare, start, stop, self.BATCH)
+        ineligible_since = self.watch.ineligible_since
+        owners, stop = holdings.find_ineligible(ineligible_since, only_rare, start, stop, self.BATCH)
         if len(owners):
-            top, is_mended = holdings.without_spoiled(owners, spoiled_at)
+            top, is_mended = holdings.without_ineligible(owners, ineligible_since)
             is_mended &= self._has_plain_list(owners)
             self._write(owners[is_mended], Top(top.items[is_mended], top.scores[is_mended]))
-            holdings.record_unspoiled(owners[is_mended], spoiled_at)
+            holdings.record_eligible(owners[is_mended], ineligible_since)
             self._context.metrics.repaired.inc(int(is_mended.sum()) + self.publish(owners[~is_mended]))
         return stop
 

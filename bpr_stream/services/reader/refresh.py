@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bpr_stream.services.reader.allowance import Allowance
+from bpr_stream.services.reader.budget import Budget
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.rests import Rests
@@ -28,7 +28,7 @@ _OVERSLEPT_SECONDS = 0.1  # a quiet Redis ends a wait on the feed this much too 
 class Sweep:
     """Refreshes idle users' lists in turn, within a share of the reader's time.
 
-    While its allowance lasts, it writes each list that it ranks. The deeper it then runs into debt, the more of a
+    While its budget lasts, it writes each list that it ranks. The deeper it then runs into debt, the more of a
     list's first ten items must be new. So a quiet site's few writes go to the lists that have changed most.
     """
 
@@ -39,7 +39,7 @@ class Sweep:
         self._share = context.settings.lists.sweep_cpu_share
         self._allowed_at = 0.0
         self._cursor = 0
-        self._allowance = Allowance(_WRITES_PER_EVENT, self._users.size)
+        self._budget = Budget(_WRITES_PER_EVENT, self._users.size)
         self._unswept = self._users.size
 
     @property
@@ -48,21 +48,23 @@ class Sweep:
 
     def note_change(self, events: int) -> None:
         """The model has changed, by these events or else by new factors. Go on from here, at most once round."""
-        self._allowance.earn(events, self._users.size)
-        wanted = max(self._unswept + _RANKED_PER_EVENT * max(1, events), self._allowance.writes)
+        self._budget.earn(events, self._users.size)
+        wanted = max(self._unswept + _RANKED_PER_EVENT * max(1, events), self._budget.writes)
         self._unswept = min(wanted, self._users.size)
 
     def work(self) -> None:
-        if (start := self._context.clock.monotonic()) < self.due_at:
+        start = self._context.clock.monotonic()
+        if start < self.due_at:
             return
-        allowance = self._allowance
-        count = min(_SWEPT_USERS if allowance.writes > 0 else _COMPARED_USERS, self._unswept)
+        budget = self._budget
+        count = min(_SWEPT_USERS if budget.writes > 0 else _COMPARED_USERS, self._unswept)
         users = (self._cursor + np.arange(count, dtype=np.int32)) % self._users.size
-        least_new = 0 if allowance.writes > 0 else 1 + -allowance.writes // _DEBT_PER_NEW_ITEM
+        least_new = 0 if budget.writes > 0 else 1 + -budget.writes // _DEBT_PER_NEW_ITEM
         written = sum(lists.publish(users, least_new=least_new) for lists in self._lists)
-        allowance.writes -= min(written, count)
+        budget.writes -= min(written, count)
         self._context.metrics.swept.inc(written)
-        self._cursor, self._unswept = int(users[-1]) + 1, self._unswept - count
+        self._cursor = int(users[-1]) + 1
+        self._unswept = self._unswept - count
         self._allowed_at = start + (self._context.clock.monotonic() - start) / self._share
 
 
@@ -74,7 +76,8 @@ class Round(ABC):
     def __init__(self, context: ListContext, lists: ListSet) -> None:
         self._clock = context.clock
         self._lists = lists
-        self._position, self._allowed_at = (0, 0), 0.0  # a position is a lap and a row
+        self._position = (0, 0)  # a lap and a row
+        self._allowed_at = 0.0
         self._hurried_until = self._position
         self.cpu_share = self.CPU_SHARE
         self._requests: deque[tuple[tuple[int, int], int | None]] = deque()
@@ -106,7 +109,8 @@ class Round(ABC):
         self._hurried_until = self._requests[-1][0]
 
     def work(self) -> None:
-        if (start := self._clock.monotonic()) < self.due_at:
+        start = self._clock.monotonic()
+        if start < self.due_at:
             return
         lap, row = self._position
         row = self._step(row)
@@ -117,7 +121,7 @@ class Round(ABC):
             self._requests.popleft()
 
 
-class RemoveSpoiled(Round):
+class RemoveIneligible(Round):
     """Writes anew the lists that hold an item which has been hidden, or no longer suits the rules. It never rests."""
 
     def _step(self, row: int) -> int:
@@ -144,13 +148,13 @@ class AddReturned(Round):
         return stop
 
 
-class Upkeep:
+class Refresh:
     """Keeps one set of lists true to its rules."""
 
     def __init__(self, context: ListContext, lists: ListSet) -> None:
         self.lists = lists
-        rounds = [kind(context, lists) for kind in (RemoveSpoiled, RemoveRare, AddReturned)]
-        self._spoiled, self._rare, self._returned = rounds
+        rounds = [kind(context, lists) for kind in (RemoveIneligible, RemoveRare, AddReturned)]
+        self._ineligible, self._rare, self._returned = rounds
         self.rounds: list[Round | Rests] = [*rounds]
         rules = lists.rules
         if isinstance(lists, UserLists) and (rules.fatigue or rules.explore or not rules.name):
@@ -159,14 +163,14 @@ class Upkeep:
     @property
     def is_removing(self) -> bool:
         """Whether some list may still hold an item that it should not."""
-        return self._spoiled.due_at < math.inf
+        return self._ineligible.due_at < math.inf
 
-    def give_way(self, is_needed: bool) -> None:
+    def yield_to_removals(self, is_needed: bool) -> None:
         self._returned.cpu_share = _YIELDING_SHARE if is_needed else AddReturned.CPU_SHARE
 
     def note_control(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
         if has_hidden:
-            self._spoiled.request(ops_before)
+            self._ineligible.request(ops_before)
             self._rare.request()
         if has_shown:
             self._returned.request(ops_before)
@@ -177,7 +181,7 @@ class Upkeep:
         """Nothing is known of what has changed, so look at every list, and then write each anew."""
         self.lists.watch.outdate_all()
         self.lists.watch.expire()
-        self._spoiled.request()
+        self._ineligible.request()
         self._returned.hurry()
 
     def check(self) -> None:
@@ -186,8 +190,8 @@ class Upkeep:
         if was_blocked and not self.lists.watch.problem:
             self._returned.hurry()
         if has_left:
-            self.lists.holdings.note_common(self.lists.watch.spoiled_at)
-            self._spoiled.request()
+            self.lists.holdings.note_common(self.lists.watch.ineligible_since)
+            self._ineligible.request()
             self._rare.request()
         if has_returned:
             self._returned.request()

@@ -29,8 +29,10 @@ class Rests:
         self._changes_seen: int | None = None
         self._urgent = _NO_USERS
         self._earlier = _NO_USERS
-        self._ends_at, self._first_end = Table(np.int64), math.inf  # by user: their next rest's end, or 0
-        self._catch_up_at = self._check_at = 0.0
+        self._ends_at = Table(np.int64)  # by user: their next rest's end, or 0
+        self._first_end = math.inf
+        self._catch_up_at = 0.0
+        self._check_at = 0.0
 
     @property
     def due_at(self) -> float:
@@ -55,29 +57,29 @@ class Rests:
             self._catch_up_at = start + (self._clock.monotonic() - start) / _CATCH_UP_SHARE
 
     def _collect(self) -> None:
-        tired = self._exposure.changes.since(self._changes_seen)
+        fatigued = self._exposure.changes.since(self._changes_seen)
         now = self._clock.time()
         self._changes_seen = self._exposure.changes.position
-        if tired is None:
-            tired = _NO_USERS
+        if fatigued is None:
+            fatigued = _NO_USERS
             self._earlier = self._exposure.users
         if self._first_end <= now and self._check_at <= self._clock.monotonic():
             ends_at = self._ends_at.data
             self._check_at = self._clock.monotonic() + _CHECK_SECONDS
             ended = np.flatnonzero((ends_at > 0) & (ends_at <= now)).astype(np.int32)
             later = ends_at[ends_at > now]
-            tired = np.concatenate([tired, ended])
+            fatigued = np.concatenate([fatigued, ended])
             self._first_end = float(later.min()) if len(later) else math.inf
-        self._urgent = np.unique(tired)
+        self._urgent = np.unique(fatigued)
 
     def _publish(self, users: Rows) -> None:
         now = self._clock.time()  # from before the ranking, so that a rest which ends meanwhile is not missed
         self._lists.publish(users)
-        sightings = self._exposure.sightings(users)
+        impression_counts = self._exposure.impression_counts(users)
         never = np.iinfo(np.int64).max
         ends_at = np.full(len(users), never)
         for rule in self._rules:
-            rests = self._exposure.rests(sightings, rule, now)
+            rests = self._exposure.rests(impression_counts, rule, now)
             np.minimum.at(ends_at, rests["owner"], rests["time"] + rule.rest_seconds)
         self._ends_at.grow(int(users.max()) + 1)
         self._ends_at.data[users] = ends_at * (ends_at < never)

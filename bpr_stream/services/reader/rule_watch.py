@@ -25,7 +25,7 @@ class RuleWatch:
     """Says whether the rules can be applied, and which lists are outdated by a change to their items.
 
     `version` rises with each change. A list that was ranked at some version must be written again if one of its
-    items has a later `spoiled_at`, and might improve if some item has a later `returned_at`.
+    items has a later `ineligible_since`, and might improve if some item has a later `returned_at`.
     """
 
     def __init__(self, context: ListContext, rules: Rules) -> None:
@@ -34,7 +34,7 @@ class RuleWatch:
         self.rules = rules
         self.version = FIRST_VERSION
         self.outdated_before = 0
-        self._spoiled_at, self._returned_at, self._touched_at = (Table(np.uint32) for _ in range(3))
+        self._ineligible_since, self._returned_at, self._touched_at = (Table(np.uint32) for _ in range(3))
         self._is_out = [Table(np.bool_) for _ in range(1 + len(rules.reserve))]  # of the list, and of each reservation
         self._touched = list[int]()
         self._arrived = list[int]()
@@ -47,9 +47,9 @@ class RuleWatch:
         self._has_checked = False
 
     @property
-    def spoiled_at(self) -> Rows:
-        self._spoiled_at.grow(self._model.items.size)
-        return self._spoiled_at.data
+    def ineligible_since(self) -> Rows:
+        self._ineligible_since.grow(self._model.items.size)
+        return self._ineligible_since.data
 
     @property
     def returned_at(self) -> Rows:
@@ -69,7 +69,8 @@ class RuleWatch:
         self.version += 1
         for table in self._touched_at, self._is_out[0]:
             table.grow(self._model.items.size)
-        self.spoiled_at[rows] = self._touched_at.data[rows] = self.version
+        self.ineligible_since[rows] = self.version
+        self._touched_at.data[rows] = self.version
         self._is_out[0].clear(rows)
 
     def note_items(self, rows: Sequence[int], changed_fields: Sequence[Collection[str]]) -> list[int]:
@@ -93,10 +94,12 @@ class RuleWatch:
         if had_problem and now < self._loaded_at:
             self.due_at = self._loaded_at
             return False, False
-        self._checked_at, self.due_at = now, now + _CLOCK_SECONDS if self._has_clock else math.inf
+        self._checked_at = now
+        self.due_at = now + _CLOCK_SECONDS if self._has_clock else math.inf
         self.problem = self._rule_problem()
         if self.problem:
-            self._touched, self._arrived = [], []  # every list will be written anew
+            self._touched = []
+            self._arrived = []  # every list will be written anew
             return False, False
         self.version += 1
         if had_problem:
@@ -112,7 +115,7 @@ class RuleWatch:
         self._touched_at.grow(self._model.items.size)
         self._touched_at.data[touched] = self.version
         rows = np.concatenate([touched, changed, arrived])
-        self.spoiled_at[rows] = np.where(own.allowed[rows], self._touched_at.data[rows], FOR_EVER)
+        self.ineligible_since[rows] = np.where(own.allowed[rows], self._touched_at.data[rows], FOR_EVER)
         returned = rows[own.allowed[rows]]
         self.returned_at[returned] = self.version
         # An item's first event lets it in too, but that alone is no reason to rank every list again.

@@ -17,7 +17,7 @@ from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.item_lists import ItemLists, SimilarLists, TogetherLists
 from bpr_stream.services.reader.leftovers import Leftovers
 from bpr_stream.services.reader.list_set import ListSet
-from bpr_stream.services.reader.refresh import ListDeletions, Sweep, Upkeep
+from bpr_stream.services.reader.refresh import ListDeletions, Refresh, Sweep
 from bpr_stream.services.reader.sliced_lists import SlicedLists, delete_slices
 from bpr_stream.services.reader.trending_lists import TrendingLists
 from bpr_stream.services.reader.user_lists import UserLists
@@ -41,6 +41,8 @@ class _Task(Protocol):
 
 
 class ListScheduler:
+    """Owns a reader's sets of lists, and gives each its turn."""
+
     def __init__(self, replica: Replica, context: ListContext) -> None:
         self._replica = replica
         self._context = context
@@ -52,7 +54,7 @@ class ListScheduler:
         self._trending = TrendingLists(context)
         self._users, self._of_items, self._sliced = _list_sets(context)
         sets: list[ListSet] = [*self._users, *self._of_items, *self._sliced]
-        self._upkeep = [Upkeep(context, lists) for lists in sets]
+        self._refreshes = [Refresh(context, lists) for lists in sets]
         self._watches = [*self._trending.watches, *(lists.watch for lists in sets)]
         self._problems: dict[str, str] = {}
         self._deletions = self._list_deletions(clock)
@@ -60,22 +62,24 @@ class ListScheduler:
         self._is_removing = False
         self._idle_turns = 0
         self._sweep = Sweep(context, self._users)
-        self._rounds = [each for upkeep in self._upkeep for each in upkeep.rounds]
+        self._rounds = [each for refresh in self._refreshes for each in refresh.rounds]
         self._leftovers = Leftovers(context, replica.model_id, [*self._users, *self._of_items], ops)
         self._turns = deque[_Task]([*self._rounds, *self._sliced, self._leftovers])
         self._idle_work: list[_Task] = [self._sweep, *self._of_items]
 
         # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
-        self._queue, self._overdue, missed = UserQueue(), UserQueue(), replica.users_seen_after(clock)
+        self._queue = UserQueue()
+        self._overdue = UserQueue()
+        missed = replica.users_seen_after(clock)
         self._enqueue(self._overdue, missed)
         self._unpublished_ops: deque[tuple[int, int]] = deque()  # a clock, and the ops before it
         if has_missed_ops:
             self._note_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
-        for upkeep in self._upkeep:  # the catalogue or the rules may have changed while no reader was at work
-            is_optional = upkeep.lists.rules.name or isinstance(upkeep.lists, ArmLists)
+        for refresh in self._refreshes:  # the catalogue or the rules may have changed while no reader was at work
+            is_optional = refresh.lists.rules.name or isinstance(refresh.lists, ArmLists)
             may_be_outdated = len(self._model.catalogue) or self._model.hidden.has_placeholders
             if may_be_outdated or is_optional or (has_missed_ops and clock > 0):
-                upkeep.start_over()
+                refresh.start_over()
         for watch in self._trending.watches:
             watch.expire()
         for name in context.settings.lists.rules:
@@ -88,7 +92,8 @@ class ListScheduler:
         if not update:
             return
         self._enqueue(self._queue, update)
-        if change := update.change:
+        change = update.change
+        if change:
             before = self._model.clock - max(1, len(change.batch.events))
             for number, deletions in enumerate(self._deletions):
                 deletions.add(change.gone_items if number else change.gone_users, before)
@@ -128,7 +133,8 @@ class ListScheduler:
         return max(0.0, due_at - self._context.clock.monotonic())
 
     def write_urgent_lists(self) -> None:
-        if erased_ids := self._context.guard.take_new_users():
+        erased_ids = self._context.guard.take_new_users()
+        if erased_ids:
             self._deletions[0].add(erased_ids, self._model.clock)
         for deletions in self._deletions:  # first, as it makes room in Redis
             deletions.work()
@@ -136,11 +142,12 @@ class ListScheduler:
         if any(watch.due_at <= now for watch in self._watches):
             self._check_rules(now)
         self._trending.work()
-        self._is_removing = any(upkeep.is_removing for upkeep in self._upkeep)
-        for upkeep in self._upkeep:
-            upkeep.give_way(self._is_removing)
+        self._is_removing = any(refresh.is_removing for refresh in self._refreshes)
+        for refresh in self._refreshes:
+            refresh.yield_to_removals(self._is_removing)
         # One piece of one task, so that a click waits no longer however many lists there are.
-        if task := next((task for task in self._turns if task.due_at <= now), None):
+        task = next((task for task in self._turns if task.due_at <= now), None)
+        if task:
             task.work()
             self._turns.remove(task)
             self._turns.append(task)
@@ -190,9 +197,9 @@ class ListScheduler:
         for watch in self._trending.watches:
             if watch.due_at <= now and any(watch.check()):
                 self._mark_trends_stale()
-        for upkeep in self._upkeep:
-            if upkeep.lists.watch.due_at <= now:
-                upkeep.check()
+        for refresh in self._refreshes:
+            if refresh.lists.watch.due_at <= now:
+                refresh.check()
         self._report_problems({watch.rules.name: watch.problem for watch in self._watches if watch.problem})
 
     def _report_problems(self, problems: dict[str, str]) -> None:
@@ -208,8 +215,8 @@ class ListScheduler:
     def _note_evicted(self, items: Rows) -> None:
         for lists in self._of_items:
             lists.forget(items)
-        for upkeep in self._upkeep:
-            upkeep.lists.watch.note_evicted(items)
+        for refresh in self._refreshes:
+            refresh.lists.watch.note_evicted(items)
 
     def _note_catalogue(self, change: CatalogueChange, earlier_entries: Sequence[bytes]) -> None:
         is_needed = any(watch.rules.grouping_fields for watch in self._watches)
@@ -219,14 +226,14 @@ class ListScheduler:
             watch.note_arrivals(new)
         for watch in self._trending.watches:
             watch.note_items(change.rows, names)
-        for upkeep in self._upkeep:
-            upkeep.lists.note_regrouped(upkeep.lists.watch.note_items(change.rows, names))
+        for refresh in self._refreshes:
+            refresh.lists.note_regrouped(refresh.lists.watch.note_items(change.rows, names))
 
     def _note_effects(self, effects: ControlEffects) -> None:
         self._note_ops(self._model.ops - effects.ops, bool(effects.hidden), bool(effects.shown))
         shown = self._model.item_ids.find(effects.shown)
-        for upkeep in self._upkeep:
-            upkeep.lists.watch.note_arrivals(shown[shown != NO_ROW].tolist())
+        for refresh in self._refreshes:
+            refresh.lists.watch.note_arrivals(shown[shown != NO_ROW].tolist())
         accounts = np.unique(np.array([account for account, _ in effects.merged], np.int32))
         self._queue.add(accounts, np.full(len(accounts), self._model.clock), np.zeros(len(accounts), np.int64))
         for account in accounts.tolist():
@@ -234,8 +241,8 @@ class ListScheduler:
 
     def _note_ops(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
         self._unpublished_ops.append((self._model.clock, ops_before))
-        for upkeep in self._upkeep:
-            upkeep.note_control(ops_before, has_hidden, has_shown)
+        for refresh in self._refreshes:
+            refresh.note_control(ops_before, has_hidden, has_shown)
 
     def _publish_waiting(self, queue: UserQueue, most: int) -> None:
         if not queue:

@@ -182,7 +182,8 @@ class ReaderLoop:
 
     def _follow_experiment(self, replica: Replica) -> None:
         """Other arms need other lists. A new scheduler goes on from the last mark, as after a restart."""
-        if user_ids := self._challengers.follow(replica):
+        user_ids = self._challengers.follow(replica)
+        if user_ids:
             self._scheduler.note_challengers(user_ids)
         if self._arms != self._present_arms(replica):
             self._schedule(replica)
@@ -193,11 +194,13 @@ class ReaderLoop:
     def _schedule(self, replica: Replica) -> None:
         self._store.ownership.mark_rules(_digest_of_rules(replica.settings))
         context = ListContext(replica, self._store, self._metrics, self._clock, self._challengers.models)
-        self._scheduler, self._arms = ListScheduler(replica, context), self._present_arms(replica)
+        self._scheduler = ListScheduler(replica, context)
+        self._arms = self._present_arms(replica)
         if self._follower.version and _has_idle_fatigue(replica.settings):
             log.warning("`fatigue` needs events.impressions, so no item rests. Set it with `config apply`.")
         self._metrics.arm_blocked.clear()
-        if plan := replica.model.enrolment.running:
+        plan = replica.model.enrolment.running
+        if plan:
             for position, arm in enumerate(plan.arms):
                 self._metrics.arm_blocked.labels(plan.name, arm.name).set(position not in context.served_arms)
                 if position not in context.served_arms and arm.kind == "list":
@@ -244,7 +247,7 @@ class ReaderLoop:
         if self._published_id != replica.model_id:
             title = model_title(replica.settings, self._checkpoints.keys.shard)
             part = self._checkpoints.keys.part
-            title = f"part {part.number}/{part.of} of " * (part.of > 1) + title
+            title = (f"part {part.number}/{part.of} of " if part.of > 1 else "") + title
             log.info("Publishing %s, from %s events.", title, f"{replica.model.clock:,}")
         self._published_id = replica.model_id
 

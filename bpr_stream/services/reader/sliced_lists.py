@@ -38,7 +38,8 @@ class SlicedLists(ListSet):
         super().__init__(context, rules.of_target("trending"), Ids())
         self._filters: dict[str, tuple[Filter, ...]] = {}
         self._catalogue_seen: int | None = None
-        self._waiting, self._new_count = np.empty(0, np.int32), 0  # the first `_new_count` have no list yet
+        self._waiting = np.empty(0, np.int32)
+        self._new_count = 0  # the first `_new_count` have no list yet
         self._allowed_at = 0.0
         self._round_at = -math.inf
         self.is_stale = True
@@ -60,7 +61,8 @@ class SlicedLists(ListSet):
 
     def work(self) -> None:
         clock = self._context.clock
-        if (start := clock.monotonic()) < self.due_at:
+        start = clock.monotonic()
+        if start < self.due_at:
             return
         if not len(self._waiting):
             self._follow_other_shards()
@@ -68,11 +70,13 @@ class SlicedLists(ListSet):
                 self._round_at = start
                 return
             new = self._follow_catalogue()
-            self._waiting, self._new_count = np.concatenate([new, np.setdiff1d(self.ids.used_rows(), new)]), len(new)
+            self._waiting = np.concatenate([new, np.setdiff1d(self.ids.used_rows(), new)])
+            self._new_count = len(new)
             self._round_at = start
             self.is_stale = False
         self.publish(self._waiting[: self.BATCH])
-        self._waiting, self._new_count = self._waiting[self.BATCH :], self._new_count - self.BATCH
+        self._waiting = self._waiting[self.BATCH :]
+        self._new_count = self._new_count - self.BATCH
         self._allowed_at = start + (clock.monotonic() - start) / _CPU_SHARE
 
     def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
@@ -113,7 +117,8 @@ class SlicedLists(ListSet):
         if self._is_writer:
             delete_slices(self._context, name, gone)
             store.note_slices(name, added=new)
-        self.forget(rows := self.ids.find([key for key in gone if key in self.ids]))
+        rows = self.ids.find([key for key in gone if key in self.ids])
+        self.forget(rows)
         self.ids.release(rows)
         self._filters = filters
         self._catalogue_seen = position
@@ -152,5 +157,6 @@ class SlicedLists(ListSet):
 
 def delete_slices(context: ListContext, name: str, keys: Sequence[str]) -> None:
     for start in range(0, len(keys), _DELETED_KEYS):
-        context.store.delete(some := keys[start : start + _DELETED_KEYS])
+        some = keys[start : start + _DELETED_KEYS]
+        context.store.delete(some)
         context.store.note_slices(name, removed=some)

@@ -46,7 +46,8 @@ class TrendingLists:
         context.store.write(lists)
         context.metrics.published.inc(len(lists))
         self._allowed_at = now + (_JOINED_SECONDS if self._is_joint and model.clock else _SECONDS)
-        self.is_stale, self.ops = False, model.ops
+        self.is_stale = False
+        self.ops = model.ops
 
     def _value(self, name: str) -> PublishedList:
         context = self._context

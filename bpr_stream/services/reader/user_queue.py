@@ -12,6 +12,8 @@ WAITING = np.dtype([("user", np.int32), ("clock", np.int64), ("record_time_ms", 
 
 
 class UserQueue:
+    """A queue of users, which ignores a user who is already in it."""
+
     def __init__(self) -> None:
         self._runs: deque[Records] = deque()
         self._is_waiting = Table(np.bool_)
@@ -27,11 +29,9 @@ class UserQueue:
         firsts = firsts[~self._is_waiting.data[users[firsts]]]
         if len(firsts):
             run = np.empty(len(firsts), WAITING)
-            run["user"], run["clock"], run["record_time_ms"] = (
-                users[firsts],
-                clocks[firsts],
-                record_times_ms[firsts],
-            )
+            run["user"] = users[firsts]
+            run["clock"] = clocks[firsts]
+            run["record_time_ms"] = record_times_ms[firsts]
             self._is_waiting.data[run["user"]] = True
             self._runs.append(run)
             self._size += len(run)

@@ -14,11 +14,15 @@ _Batch = tuple[list[str | None], "asyncio.Future[list[Answer]]"]
 
 
 class NoModelError(BprError):
+    """A query has come before the server has loaded a model."""
+
     def __init__(self) -> None:
         super().__init__("No model is loaded yet. The server's log says why.")
 
 
 class Answering:
+    """Answers the routes' queries from the server's copies."""
+
     def __init__(self, copies: Copies) -> None:
         self._copies = copies
         self._batches = dict[tuple[str, int | None], _Batch]()
@@ -28,7 +32,8 @@ class Answering:
         if isinstance(body, Together) or not body.is_plain:
             with self._shards() as shards:
                 return shards.answer(query)[0]
-        if (key := (query.list_name, query.n)) not in self._batches:
+        key = (query.list_name, query.n)
+        if key not in self._batches:
             loop = asyncio.get_running_loop()
             self._batches[key] = [], loop.create_future()
             loop.call_soon(self._answer_batch, key, query)

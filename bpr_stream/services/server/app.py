@@ -27,7 +27,8 @@ _encode = msgspec.json.Encoder().encode
 
 def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) -> ASGIApp:
     # The pages that show OpenAPI in a browser are left out, as they load scripts from another site.
-    app, token = FastAPI(openapi_url=None, redirect_slashes=False), settings.serve.token.get_secret_value()
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    token = settings.serve.token.get_secret_value()
     answering = Answering(copies)
     for path, body in ROUTES.items():  # as plain routes, since they use none of FastAPI's costly injection of arguments
         app.add_route(path, _query_route(body, answering), ["POST"])

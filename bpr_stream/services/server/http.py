@@ -22,6 +22,8 @@ _ACCEPTED_AT_ONCE = 8
 
 
 class HttpWorker(uvicorn.Server):
+    """Runs uvicorn as one of the process's services."""
+
     NAME = "HTTP server"
     problem: str | None = None
 

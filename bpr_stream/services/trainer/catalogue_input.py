@@ -33,7 +33,8 @@ class CatalogueInput:
         self._mapper = ItemMapper(state.settings, self._catalogue)
         self._is_in_use = uses_catalogue(state.settings)
         self._named_topics = state.settings.catalogue.topic
-        if (trained_with := state.manifest.trained_with) and trained_with.catalogue:
+        trained_with = state.manifest.trained_with
+        if trained_with and trained_with.catalogue:
             self._follow_mapping(trained_with.catalogue, CatalogueMapping.of(state.settings))
         reader.seek(self._stored.topics)
         self._held: list[Record] = []  # polled, but not yet taken
@@ -63,7 +64,8 @@ class CatalogueInput:
         self._next_poll.restart()
         records = self._held or self._reader.poll(0.0)
         mapped = self._map(records)
-        self._held, self.is_busy = records[mapped.records :], mapped.records > 0
+        self._held = records[mapped.records :]
+        self.is_busy = mapped.records > 0
         lag = self._reader.lag()
         self.is_behind = bool(lag) and not self._obstacle
         self._report(lag)
@@ -88,13 +90,15 @@ class CatalogueInput:
                 "catalogue.preset has changed.",
                 old.topics[part],
             )
-        stored.topics, stored.parts_read = {}, stored.parts_read - stale
+        stored.topics = {}
+        stored.parts_read = stored.parts_read - stale
         stored.stale_parts += sorted(stale)
 
     def _take_removals(self) -> MappedItems:
         part = self._stored.stale_parts[-1]
         types = {name: each.type for name, each in self._catalogue.fields.items()}
-        ids = self._stale_ids = self._stale_ids or self._catalogue.ids_with_part(part)
+        ids = self._stale_ids or self._catalogue.ids_with_part(part)
+        self._stale_ids = ids
         updates = [ItemUpdate(ids.pop(), None, part) for _ in range(min(_REMOVALS, len(ids)))]
         if not ids:
             self._stored.stale_parts.pop()
@@ -119,7 +123,8 @@ class CatalogueInput:
 
     def _report(self, lag: int | None) -> None:
         self._metrics.catalogue_lag.set(math.nan if lag is None else lag + len(self._held))
-        if (missing := self._reader.missing_topics) is not None:
+        missing = self._reader.missing_topics
+        if missing is not None:
             for topic in sorted({*missing} - self._missing):
                 if topic in self._named_topics and topic not in self._reader.forbidden_topics:
                     log.warning("The catalogue's topic %s does not exist yet. The trainer goes on without it.", topic)

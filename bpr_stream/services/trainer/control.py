@@ -50,7 +50,8 @@ class ControlApplier:
         user_ids = sorted({user_id for ids in holders for user_id in missed.among(ids)})
         ops = [ControlOp("erase", user_id, time_us=missed.time_us(user_id)) for user_id in user_ids]
         self.apply(sorted(ops, key=lambda op: op.time_us))
-        if unknown := state.erasures.missed(times_us).times_us:
+        unknown = state.erasures.missed(times_us).times_us
+        if unknown:
             state.erasures.update(unknown)
             self._note_erased(ControlEffects(1, erased=list(unknown.items())), None)
 

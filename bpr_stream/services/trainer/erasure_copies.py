@@ -53,7 +53,8 @@ class ErasureCopies:
         bounds = {Bound(end, op.time_us, op.time_us) for op in ops for end in op.ends}
         expired: list[Bound] = []
         # A bound holds for every later erasure too, so one that is dated before another gets none from here.
-        if new := [op for op in ops if op.time_us > erasures.newest_us]:
+        new = [op for op in ops if op.time_us > erasures.newest_us]
+        if new:
             ranges = self._ranges()
             bounds.update(self._own_bounds(new, places, ranges.ends))
             expired = erasures.arrivals.drop_expired(ranges.starts)

@@ -28,6 +28,8 @@ class _Totals(msgspec.Struct):
 
 
 class ExperimentGauges:
+    """Keeps the experiment's series up to date."""
+
     def __init__(self, state: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
         self._state = state
         self._metrics = metrics
@@ -53,7 +55,8 @@ class ExperimentGauges:
                 self._show(plan, [each for each in shards if each.started_ms == plan.started_ms])
 
     def _totals(self, plan: Plan) -> _Totals:
-        (arms, figures), count = self._state.ledgers.by_name[plan.name].of_goal(), len(plan.arms)
+        arms, figures = self._state.ledgers.by_name[plan.name].of_goal()
+        count = len(plan.arms)
         if plan.goal == VALUE:
             figures = capped(figures)
         users = np.bincount(arms, minlength=count)

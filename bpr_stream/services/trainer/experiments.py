@@ -57,7 +57,8 @@ class ExperimentCounter:
 
     def follow_control(self, batch: Batch) -> Batch:
         """Call it once the model has applied the batch. It is returned with those who have joined."""
-        if not (effects := batch.effects):
+        effects = batch.effects
+        if not effects:
             return batch
         settings = self._model.settings
         texts = self._model.user_ids.texts
@@ -98,11 +99,14 @@ class ExperimentCounter:
 
     def _with_joined(self, batch: Batch, users: Rows) -> Batch:
         enrolment = self._model.enrolment
-        if not (plan := enrolment.running):
+        plan = enrolment.running
+        if not plan:
             return batch
         users = np.unique(users)
         arms = self._ledgers.by_name[plan.name].arms_of(self._model.user_ids.at(users.tolist()))
-        if not (is_new := arms != enrolment.arms_of(users)).any():
+        is_new = arms != enrolment.arms_of(users)
+        if not is_new.any():
             return batch
-        enrolment.join(joined := Joined(users[is_new], arms[is_new]))
+        joined = Joined(users[is_new], arms[is_new])
+        enrolment.join(joined)
         return replace(batch, joined=joined)

@@ -43,7 +43,8 @@ class FeedBudget:
             if name not in own:
                 if search and now >= self._due_at[name] and len(table.changed_rows(Since.FEED)):
                     self._due_at[name] = now + table.data.nbytes / _SHARED_BYTES_PER_SECOND
-                    table.forget(rows := np.arange(table.size), Since.FEED)
+                    rows = np.arange(table.size)
+                    table.forget(rows, Since.FEED)
                     tables[name] = table.dump_rows(rows)
                 continue
             rows = np.unique(own[name])[: self._affordable(table.row_bytes)]

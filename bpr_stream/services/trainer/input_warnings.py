@@ -25,11 +25,15 @@ _COUNTED_WORTH = 19  # so the score grows only while over 95% of the messages ar
 
 
 class IgnoringWatch:
+    """Warns when a trainer ignores the messages that it reads."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._patience = Timer(clock, _PATIENCE_SECONDS)
         self._run = Counter[str]()  # the live messages since the last one that counted, by reason
-        self._has_learned = self._has_warned = self._has_impressions = False
+        self._has_learned = False
+        self._has_warned = False
+        self._has_impressions = False
         self._unchecked_times = _LONG_RUN  # only the first live events' times are tested
 
     def note(self, mapped: Mapped, record_time_ms: int) -> None:
@@ -53,7 +57,8 @@ class IgnoringWatch:
     def _check_times(self, mapped: Mapped) -> None:
         if self._unchecked_times > 0:
             self._unchecked_times -= len(mapped.events)
-            if warning := implausible_times_warning(mapped.events.times_us, self._clock.time() * 1e6):
+            warning = implausible_times_warning(mapped.events.times_us, self._clock.time() * 1e6)
+            if warning:
                 log.warning("The live events' times look misread. %s", warning)
                 self._unchecked_times = 0
 
@@ -64,7 +69,7 @@ class IgnoringWatch:
             reason = max(self._run.keys() - {"tombstone"}, key=self._run.__getitem__)
             log.warning(
                 "The trainer ignores all live messages%s (%s so far, mostly as %s). %s `bpr-stream doctor` shows some.",
-                *(" but impressions" * self._has_impressions, f"{count:,}", reason, IGNORE_REASONS[reason]),
+                *((" but impressions" if self._has_impressions else ""), f"{count:,}", reason, IGNORE_REASONS[reason]),
             )
             self._has_warned = True
 
@@ -140,6 +145,8 @@ class SurgeWatch:
 
 
 class SplitWatch:
+    """Warns when users' events fall on more than one shard."""
+
     def __init__(self, state: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
         self._state = state
         self._metrics = metrics
@@ -155,6 +162,7 @@ class SplitWatch:
             manifests = manifests_of_shards(state.checkpoints.client, state.settings)
             share = split_share(manifest.user_sample for manifest in manifests.values())
             self._metrics.split_users.set(share)
-            if (warning := split_warning(share)) and not self._has_warned:
+            warning = split_warning(share)
+            if warning and not self._has_warned:
                 log.warning("%s", warning)
                 self._has_warned = True

@@ -27,6 +27,8 @@ SAVING_RECORDS = 250  # between two turns of a checkpoint
 
 
 class Topics(NamedTuple):
+    """The Kafka clients of one shard's trainer."""
+
     events: TopicReader
     control: TopicReader
     relay: Callable[[Sequence[ControlOp]], None] | None = None  # sends identity merges to every shard
@@ -35,6 +37,8 @@ class Topics(NamedTuple):
 
 
 class TrainerInputs:
+    """Gives a trainer its next control messages, events and items."""
+
     def __init__(self, topics: Topics, state: TrainerState, metrics: TrainerMetrics, clock: Clock) -> None:
         self._events = topics.events
         self._control = topics.control
@@ -93,7 +97,8 @@ class TrainerInputs:
         self._control_timer.restart()
         records = self._control.poll(_POLL_SECONDS / 5 if self._control_waits else 0.0)
         self.places |= {topic: place for topic, place in self._control.places().items() if place.topic_id}
-        if (lag := self._control.lag()) is not None:
+        lag = self._control.lag()
+        if lag is not None:
             self._control_waits = lag > 0
         return records
 
@@ -109,7 +114,8 @@ class TrainerInputs:
             if not self.obstacle:
                 log.warning("%s The trainer keeps trying.", error)
                 self._source = "the schema registry" if isinstance(error, RegistryError) else "the control topic"
-            self._held, self.obstacle = records, str(error)
+            self._held = records
+            self.obstacle = str(error)
             return None
         if self.obstacle:
             log.info("The trainer has %s back.", self._source)
@@ -132,7 +138,8 @@ class TrainerInputs:
         lag = self._events.lag()
         self._metrics.lag.set(math.nan if lag is None else lag + len(self._held))
         self._metrics.kafka_up.set(not outage)
-        (was_down, were_missing), missing = self._reported, self._events.missing_topics or []
+        was_down, were_missing = self._reported
+        missing = self._events.missing_topics or []
         self._reported = (bool(outage), missing)
         if outage and not was_down:
             log.warning("%s. The trainer keeps trying.", outage)

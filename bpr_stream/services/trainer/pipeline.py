@@ -77,7 +77,8 @@ class Pipeline:
                 times_ms = mapped.record_times_ms[start : start + len(batch.events)]
                 self._state.learn(batch)  # the facts, the reservoir, and the gradient steps
                 self._scoreboard.score(batch.events, times_ms)
-                if len(catalogue := self._model.catalogue):
+                catalogue = self._model.catalogue
+                if len(catalogue):
                     self._metrics.catalogued.inc(int(catalogue.flags[batch.events["item"]].sum()))
                 if batch.shown:
                     self._metrics.kept_impressions.inc(len(batch.shown.impressions))
@@ -93,7 +94,8 @@ class Pipeline:
     def consume_control(self) -> bool:
         """Apply the control messages that wait. Returns whether any has come or taken effect since the last call."""
         merges = self._state.merges
-        if records := self._inputs.take_control():
+        records = self._inputs.take_control()
+        if records:
             self._has_new_ops = True
             self._apply_messages(records)
         if self._inputs.has_all_control:
@@ -107,7 +109,7 @@ class Pipeline:
         self._has_new_ops = False
         return has_new_ops
 
-    def revive(self) -> None:
+    def finish_restore(self) -> None:
         """Make a restored model fit to be published. Call it once `consume_control` has taken every message."""
         model = self._model
         unstamped = np.flatnonzero((model.consumed_at.data == 0) & (model.history.users.data["total"] > 0))
@@ -117,7 +119,8 @@ class Pipeline:
 
     def consume_catalogue(self) -> bool:
         """Apply some of the catalogue's messages that wait. Returns whether there is anything new to save."""
-        if not (mapped := self._inputs.take_items()):
+        mapped = self._inputs.take_items()
+        if not mapped:
             return False
         self._heartbeat.restart()
         for batch in update_items(self._model, mapped.updates, mapped.types):

@@ -77,7 +77,8 @@ class Recovery:
         """Whether no other trainer has taken over since this one did. None if Kafka does not answer."""
         self._follower.refresh(self._checkpoints.client, at_once=True)
         self._refuse_if_dropped()
-        if (note := events.group_note()) is None:
+        note = events.group_note()
+        if note is None:
             return None
         last = self._last_takeover(note)
         return not last or last.time_us <= self.takeover.time_us

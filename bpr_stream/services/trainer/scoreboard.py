@@ -21,6 +21,8 @@ _LIVE_SECONDS = 2  # an older record is backlog: the lists of its time are gone
 
 
 class Scoreboard:
+    """Scores a sample of live events against the lists in Redis."""
+
     def __init__(
         self, model: Model, settings: Settings, store: ListStore, metrics: TrainerMetrics, clock: Clock
     ) -> None:
@@ -33,7 +35,8 @@ class Scoreboard:
         self._started_at = clock.time()  # the trainer before this one may have had earlier events published
         self._chance = np.random.default_rng()
         self._second = Timer(clock, 1)
-        self._this_second = self._last_second = 0
+        self._this_second = 0
+        self._last_second = 0
 
     def score(self, events: Records, record_times_ms: Longs) -> None:
         """Call with each batch once the model has observed it, and before the feed has it."""
@@ -48,7 +51,8 @@ class Scoreboard:
         """Sample by chance, as taking each second's first events would favour the lists that had time to settle."""
         if self._second.is_due:
             self._second.restart()
-            self._this_second, self._last_second = 0, self._this_second
+            self._last_second = self._this_second
+            self._this_second = 0
         self._this_second += len(places)
         share = self._settings.metrics.trials_per_second / max(self._this_second, self._last_second, 1)
         return places[self._chance.random(len(places)) < share]

@@ -44,7 +44,9 @@ _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed si
 
 # A checkpoint is written in turns with learning. A turn gets several times the bytes that its batch can have changed,
 # and at least as much time as the batch took, up to a limit.
-_TURN_BYTES, _TURN_BYTES_PER_RECORD, _LONGEST_TURN_SECONDS = 2**19, 2**13, 0.02
+_TURN_BYTES = 2**19
+_TURN_BYTES_PER_RECORD = 2**13
+_LONGEST_TURN_SECONDS = 0.02
 
 # A control message brings a checkpoint forward, and an erasure makes it a snapshot. The larger the model, the rarer
 # that may be.
@@ -145,7 +147,7 @@ class Trainer(Service):
         log.info(
             "Training %s on %s, from %s.",
             model_title(state.settings, keys.shard),
-            f"the topic{'s' * (len(names) > 1)} {', '.join(names)}",
+            f"the topics {', '.join(names)}" if len(names) > 1 else f"the topic {names[0]}",
             f"its checkpoint of {state.model.clock:,} events" if head.manifest else "the start",
         )
         return TrainerLoop(state, writer, topics, self._recovery, metrics, self._clock)
@@ -181,7 +183,8 @@ class TrainerLoop:
         self._grace = Timer(clock, _GRACE_SECONDS)
         self._page_check = Timer(clock, _PAGE_CHECK_SECONDS)
         self._hurry = Timer(clock, _HURRY_SECONDS[0])
-        self._unsaved = self._has_unsaved_ops = False
+        self._unsaved = False
+        self._has_unsaved_ops = False
         self._announced = False  # whether the metrics and the consumer group know of the last checkpoint
         self._warned_aliases = 0
         self._is_hurried = False  # of the checkpoint on its way
@@ -291,9 +294,10 @@ class TrainerLoop:
     def _consume(self) -> int:
         """Returns how many records of events it has taken."""
         if self._pipeline.consume_control():
-            self._unsaved = self._has_unsaved_ops = True
+            self._unsaved = True
+            self._has_unsaved_ops = True
         if self._state.manifest.is_restored and self._inputs.has_all_control:
-            self._pipeline.revive()
+            self._pipeline.finish_restore()
         try:
             records = self._pipeline.consume_events()
         except GapError:
@@ -310,7 +314,8 @@ class TrainerLoop:
     def _mend(self) -> None:
         """Replace a checkpoint that has lost a page, while the whole model is still in memory."""
         self._flush()
-        if key := self._writer.find_lost_page():
+        key = self._writer.find_lost_page()
+        if key:
             self._writer.heartbeat()  # it fails if the cause is a flush, or another trainer
             self._flush()
             log.warning("Redis has lost the key %s; check its eviction policy. The trainer saves the model anew.", key)
@@ -331,7 +336,10 @@ class TrainerLoop:
         least_bytes = _TURN_BYTES + _TURN_BYTES_PER_RECORD * min(records, SAVING_RECORDS)
         state.save_some(self._writer, self._clock.time(), least_bytes, lambda: not turn.is_due)
         if not state.is_saving:
-            self._unsaved = self._has_unsaved_ops = self._must_save_first = self._announced = False
+            self._unsaved = False
+            self._has_unsaved_ops = False
+            self._must_save_first = False
+            self._announced = False
             self._pipeline.feed_bytes = 0
             self._grace.restart()
             if self._is_hurried:

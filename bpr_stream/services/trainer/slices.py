@@ -61,7 +61,8 @@ def in_order(
         apply(_due_ops(here, until_us, model, merges))
 
         stop = end
-        if (due_us := merges.next_due_us) is not None:
+        due_us = merges.next_due_us
+        if due_us is not None:
             position = int(earliest_ms.searchsorted(due_us // 1000, "right"))
             stop = _place_before(mapped, position) if position < end.events else end
         while logins and _changes_nothing(logins[0], stop, model, merges):

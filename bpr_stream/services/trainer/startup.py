@@ -26,7 +26,7 @@ from bpr_stream.services.trainer.service import Trainer, warm_up
 from bpr_stream.services.trainer.topics import TopicOpener
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import TRAIN, ModelSettings
+from bpr_stream.store.config.model_settings import TRAIN, StoredSettings
 from bpr_stream.store.connection import REDIS_ERRORS, Client
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.manifest import Manifest
@@ -38,10 +38,10 @@ _HANDOVER_SECONDS = 3
 
 @contextmanager
 def trainers(given: Given, client: Client, registry: CollectorRegistry, accept_gap: bool) -> Iterator[Worker]:
-    model = ModelSettings(client, given)
+    model = StoredSettings(client, given)
     follower = SettingsFollower(model.given.for_model(model.name), TRAIN, time)
     manifest = model.checkpoints.head().manifest
-    follower.rehearse(client)
+    follower.preview_start(client)
     settings = manifest.for_training(follower.settings) if manifest else follower.settings
     Mapper(settings)  # it refuses a bad address of a registry
     _check_kafka(settings, client, manifest, accept_gap)
@@ -104,7 +104,8 @@ def _check_kafka(settings: Settings, client: Client, manifest: Manifest | None, 
     topic = settings.kafka.topic
     read = {name for name, place in manifest.topics.items() if place.topic_id} if manifest else set()
     may_wait = not read.isdisjoint(settings.kafka.topics) and is_vacant(client, Keys(settings).head)
-    if obstacle := admin.obstacle():
+    obstacle = admin.obstacle()
+    if obstacle:
         if not may_wait:
             raise UnreachableError(obstacle)
     elif topic in read and topic not in admin.partition_counts and not may_wait:

@@ -88,7 +88,8 @@ class TrainerState:
         """It replaces one that is unfinished. Call `save_some` before the model changes."""
         self.holds_erased |= self._purged_ops is not None
         purge = may_purge and self.holds_erased
-        self._purged_ops, self.holds_erased = self.model.ops if purge else None, self.holds_erased and not purge
+        self._purged_ops = self.model.ops if purge else None
+        self.holds_erased = self.holds_erased and not purge
         is_snapshot = purge or self.is_saving or not (self.is_stored and writer.takes_delta())
         self._cutter = LayerCutter(self._sections, is_snapshot)
         if not (is_snapshot or writer.takes_delta(self._cutter.pass_bytes)):
@@ -112,7 +113,8 @@ class TrainerState:
                     return
         self._describe(now)
         writer.commit(self.manifest, self._cutter.is_snapshot, self.dead_letters.take(), self._purged_ops is not None)
-        self._cutter = self._purged_ops = None
+        self._cutter = None
+        self._purged_ops = None
 
     def commit(self, writer: ModelWriter, now: float, may_purge: bool = False) -> None:
         """Make a whole checkpoint, or finish the one that was begun. Its last writes are left in the outbox."""
@@ -124,8 +126,10 @@ class TrainerState:
         manifest = self.manifest
         counts = self.manifest.counts
         model = self.model
-        counts.events, counts.ops = model.clock, model.ops
-        counts.users, counts.items = model.user_count, len(model.item_ids)
+        counts.events = model.clock
+        counts.ops = model.ops
+        counts.users = model.user_count
+        counts.items = len(model.item_ids)
         counts.most_aliases = model.aliases.largest()[1]
         manifest.catalogue.items = len(model.catalogue)
         manifest.catalogue.fields = {name: field.type for name, field in model.catalogue.fields.items()}
@@ -133,4 +137,6 @@ class TrainerState:
         manifest.waiting_since_us = self.merges.next_due_us
         # Someone who was erased while a purge was on its way may be in its first pages.
         manifest.settled_ops = (self._purged_ops or manifest.settled_ops) if self.holds_erased else model.ops
-        manifest.format, manifest.settings, manifest.saved_at = newest_format(), stored_settings(self.settings), now
+        manifest.format = newest_format()
+        manifest.settings = stored_settings(self.settings)
+        manifest.saved_at = now

@@ -45,7 +45,7 @@ BACKFILL = Role("backfill", STORED_SECTIONS, but_for=EVENT_PATHS)
 SERVE = Role("serve", ())
 
 
-class ModelSettings:
+class StoredSettings:
     """The stored settings of one model: the one that `given` names, or else the promoted one."""
 
     def __init__(self, client: Client, given: Given) -> None:
@@ -85,7 +85,8 @@ class ModelSettings:
         values = {key: value for key, value in values.items() if value is not None}  # which is their default
         if record and TOPIC in record.values:
             values = {TOPIC: record.values[TOPIC]} | values
-        if manifest := self.checkpoints.head().manifest:
+        manifest = self.checkpoints.head().manifest
+        if manifest:
             fixed = manifest.for_training(settings)
             values = {key: fixed.value(key) for key in FIXED if fixed.value(key) != _DEFAULTS.value(key)} | values
         return (record or Record.new(now)).changed(values, f"{source} on {socket.gethostname()}", now, undoes)

@@ -36,7 +36,7 @@ redis.call('HSET', KEYS[1], ARGV[1], string.sub(ids, -{KEPT_DROPS} * (#ARGV[2] +
 """
 
 
-class Glance(NamedTuple):
+class Digests(NamedTuple):
     """The little that a service keeps reading, to learn whether anything has changed."""
 
     digest: str  # of the record; empty if there is none
@@ -56,9 +56,9 @@ class SettingsStore:
         self._name = settings.model.name
         self._digest_field = f"digest of {self._name}"
 
-    def glance(self) -> Glance:
+    def digests(self) -> Digests:
         digest, dropped = self._client.hmget(self._key, self._digest_field, _DROPPED)
-        return Glance((digest or b"").decode(), set((dropped or b"").decode().split()))
+        return Digests((digest or b"").decode(), set((dropped or b"").decode().split()))
 
     def read(self) -> Record | None:
         return self._read()[0]

@@ -23,7 +23,7 @@ from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import ModelSettings
+from bpr_stream.store.config.model_settings import StoredSettings
 from bpr_stream.store.config.settings_store import SettingsStore
 from bpr_stream.store.config.values import stored_values
 from bpr_stream.store.keys import WHOLE, Keys, ReaderPart
@@ -159,7 +159,7 @@ class World:
     def configure(self, name, is_odd):
         """Apply the scenario's settings, or others that the trainer and the reader both have to follow."""
         settings = self.settings.replace({"model.name": name} | (_ODD_SETTINGS if is_odd else {}))
-        model = ModelSettings(self.server, Given.of(settings))
+        model = StoredSettings(self.server, Given.of(settings))
         if model.store.read():
             model.store.update(lambda record: model.changed(record, stored_values(settings), "fault", self.clock.now))
 

@@ -3,7 +3,7 @@
 _LEAST_SAVED = 1000
 
 
-class Allowance:
+class Budget:
     """Events earn writes. Up to one write for every list can be saved, which a new reader starts with."""
 
     def __init__(self, writes_per_event: int, lists: int) -> None:
