@@ -285,7 +285,19 @@ class CatalogueSettings(Section):
     item: Texts = Field(default=("item",), min_length=1)
     preset: Literal["debezium"] | None = None
     fields: dict[str, FieldSettings] = {}
+    parent: str | None = Field(default=None, min_length=1)  # the field that names a variant's product
     complete: bool = False
+
+    @property
+    def kept_fields(self) -> dict[str, FieldSettings]:
+        """The only fields that are read, which always include `parent`. It is empty if every field is read."""
+        names = [*self.fields, self.parent] if self.fields and self.parent else self.fields
+        return {name: self.field(name) for name in names}
+
+    def field(self, name: str) -> FieldSettings:
+        """The settings of any field. `parent` holds an id, which is text even where it looks like a number."""
+        field = self.fields.get(name, FieldSettings())
+        return field.model_copy(update={"type": "tags", "learn": False}) if name == self.parent else field
 
 
 class HistorySettings(Section):
@@ -359,6 +371,7 @@ class FileSettings(Section):
     separator: str | None = Field(default=None, min_length=1)
     quote: Literal['"', "'", "none"] = '"'
     time_format: str | None = None
+    encoding: str = Field(default="utf-8", min_length=1)
 
 
 class KafkaSettings(Section):
