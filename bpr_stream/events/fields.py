@@ -103,7 +103,8 @@ class ItemChecker:
 
 
 def type_by_name(name: str) -> FieldType | None:
-    """The type that a field has by its name alone, where the settings give none."""
+    """The type that a field has by its name alone, where the settings give none. `Created At` is `created_at`."""
+    name = "_".join(name.lower().split())
     if name in _TEXT_NAMES:
         return "text"
     if name in _TAG_NAMES or name.endswith("_id"):
