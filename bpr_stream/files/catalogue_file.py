@@ -15,7 +15,7 @@ from bpr_stream.errors import InputError, RejectedError
 from bpr_stream.events.fields import MAX_ITEM_BYTES, ItemChecker, for_people, type_by_name
 from bpr_stream.events.items import OWN_ID
 from bpr_stream.events.values import Failures, checked_ids
-from bpr_stream.files.columns import listing
+from bpr_stream.files.columns import listing, positions_of
 from bpr_stream.files.dates import DateOrders, time_reader
 from bpr_stream.files.event_files import connect
 from bpr_stream.files.item_cells import FieldCells
@@ -46,7 +46,8 @@ class CatalogueFile:
 
     `count` is the number of items, and `types` has the fields that any of them has. `rejections` counts the rows that
     do not fit, by reason. Their items are left out whole, and are in `rejected_ids`, except for those of the
-    `nameless_rows`, whose ids cannot be read. `warnings` says what may have been misread.
+    `nameless_rows`, whose ids cannot be read. `warnings` says what may have been misread. `columns` names every field that the
+    file has a column for, even an empty one.
     """
 
     def __init__(self, path: Path, settings: Settings, progress: Progress = lambda _: None) -> None:
@@ -64,6 +65,7 @@ class CatalogueFile:
             source = open_items(path, settings, db, Path(folder, "file"), progress)
             self.id_column = " or ".join([source.names[at] for at in source.choice["item"]] or settings.catalogue.item)
             columns = [self._cells_of(name, source) for name in source.fields]
+            self.columns = [name for name in source.fields if name != OWN_ID and _has_column(name, source, settings)]
             repeats = self._survey(source, columns)
             self.warnings = list(self._warnings(source, columns))
             names = self._pack(self._joined(self._checked_rows(source, columns), repeats))
@@ -75,6 +77,14 @@ class CatalogueFile:
     def batches(self) -> Iterator[list[ItemUpdate]]:
         """The items with the fields that a trainer would find in their messages, for the first catalogue topic."""
         return map(_decode, self._packed)
+
+    def messages(self) -> Iterator[list[tuple[str, bytes]]]:
+        """Each item's id and JSON message. It has the fields' own names, so a trainer reads it under any mapping."""
+        for batch in self.batches():
+            yield [
+                (item, msgspec.json.encode({OWN_ID: item} | for_people(fields or {}, self.types)))
+                for item, fields, _ in batch
+            ]
 
     def _cells_of(self, name: str, source: ItemSource) -> FieldCells:
         field = self._settings.catalogue.fields.get(name, FieldSettings())
@@ -202,6 +212,11 @@ class CatalogueFile:
             self.nameless_rows += 1
         else:
             self.rejected_ids.add(item)
+
+
+def _has_column(name: str, source: ItemSource, settings: Settings) -> bool:
+    keys = [*settings.catalogue.field(name).path, name]
+    return any(positions_of(key, source.names) or positions_of(key.partition("[")[0], source.names) for key in keys)
 
 
 def _as_rows(columns: dict[str, Column]) -> list[Fields]:
