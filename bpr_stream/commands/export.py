@@ -25,7 +25,8 @@ def export(model: StoredModel, out: Path, shard: int) -> None:
 
     def load_vectors(manifest: Manifest) -> IdsAndVectors:
         loaded = Model(manifest.for_reading(model.settings))
-        shards[shard].load(manifest, {FACTS: {"item_ids": loaded.item_ids}, FACTORS: loaded.factor_parts})
+        items = {name: loaded.fact_parts[name] for name in ("item_ids", "catalogue")}
+        shards[shard].load(manifest, {FACTS: items, FACTORS: loaded.factor_parts})
         return item_vectors(loaded)
 
     ids, factors = shards[shard].read_latest(load_vectors)

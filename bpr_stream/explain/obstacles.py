@@ -50,8 +50,12 @@ class Obstacles:
         row = model.item_ids.row(item)
         failed = self._eligibility.failed_tests(item, (), self._now)
         found = []
+        if model.product_of(item) != item:
+            found.append(Obstacle("catalogue.parent", f"it is a variant, and lists hold {model.product_of(item)}"))
         if "hide" in failed and item in model.hidden.ids:
             found.append(Obstacle("hide", "it is hidden for everyone"))
+        elif "hide" in failed and item not in model.placeholders:
+            found.append(Obstacle("hide", "each of its variants is hidden"))
         elif "hide" in failed:
             found.append(Obstacle("hide", "its id is a placeholder, and events.keep_ids does not name it"))
         found += self._of_history(item)
@@ -61,7 +65,12 @@ class Obstacles:
             return [*found, Obstacle("unknown", "it is not in the catalogue, and has no positive event")]
         if "catalogue.complete" in failed:
             return [*found, Obstacle("catalogue.complete", "catalogue.complete: the catalogue lacks it")]
-        return [*found, *self.of_conditions(item, self._rules.where), *self._of_market(item)]
+        found += [*self.of_conditions(item, self._rules.where), *self._of_market(item)]
+        filters = filters_of(self._rules.where, model.catalogue.fields, self._rules)
+        filters += self._eligibility.market_filters(self._rules, self._market)
+        if not found and self._eligibility.failed_tests(item, filters, self._now):
+            found.append(Obstacle("where", "no one variant of it passes every rule"))
+        return found
 
     def of_conditions(self, item: str, where: Sequence[Condition]) -> Iterator[Obstacle]:
         filters = filters_of(where, self._model.catalogue.fields, self._rules)

@@ -1,6 +1,6 @@
 """Decides whether an item may be listed. Scopes, queries, `evaluate` and `explain` all ask here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -16,28 +16,45 @@ Test = Literal["hide", "catalogue.complete"] | Filter
 
 
 class Eligibility:
-    """An item is eligible if it is not hidden, is in a catalogue that is complete, and passes every filter."""
+    """An item is eligible if it is not hidden, is in a catalogue that is complete, and passes every filter.
+
+    A product with variants is eligible if one of those is, and it is not hidden itself. A variant never is.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self.columns = Columns(model.catalogue)
 
-    def passes(self, rows: Rows, filters: Iterable[Filter], now: float) -> Flags:
-        passes = np.ones(len(rows), np.bool_)
-        for _, outcomes in self._tests(rows, filters, now):
-            passes &= outcomes
+    def passes(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
+        passes = self._pass_alone(rows, filters, now)
+        variants = self._model.catalogue.variants
+        if variants.is_used:
+            own, places = variants.of_all(rows)
+            passes[places] = False
+            passes[places[self._pass_alone(own, filters, now)]] = True
+            passes &= ~self._model.hidden.flags[rows] & (variants.links(rows) == NO_ROW)
         return passes
 
-    def failed_tests(self, item_id: str, filters: Iterable[Filter], now: float) -> list[Test]:
-        """An item that the model has not met is in no catalogue and has no field, but it may be hidden."""
+    def failed_tests(self, item_id: str, filters: Sequence[Filter], now: float) -> list[Test]:
+        """For a product, those of the variant that fails fewest. For a variant, its own.
+
+        An item that the model has not met is in no catalogue and has no field, but it may be hidden.
+        """
         model = self._model
         row = model.item_ids.row(item_id)
-        if row != NO_ROW:
-            return [test for test, passes in self._tests(np.array([row], np.int32), filters, now) if not passes[0]]
         failed: list[Test] = ["hide"] if item_id in model.hidden else []
-        if model.settings.catalogue.complete:
-            failed.append("catalogue.complete")
-        return failed + [each for each in filters if each.operator != "not"]
+        if row == NO_ROW:
+            failed += ["catalogue.complete"] if model.settings.catalogue.complete else []
+            return failed + [each for each in filters if each.operator != "not"]
+        tests = list(self._tests(np.array(model.catalogue.variants.of(row) or [row], np.int32), filters, now))
+        best = np.sum([passes for _, passes in tests], axis=0).argmax()
+        return failed + [test for test, passes in tests if not passes[best] and test not in failed]
+
+    def is_hidden(self, item_id: str) -> bool:
+        """Whether it is hidden itself, or is a product of which every variant is."""
+        model = self._model
+        variants = model.catalogue.variants.of(model.item_ids.row(item_id))
+        return item_id in model.hidden or bool(variants and model.hidden.flags[variants].all())
 
     def market_filters(self, rules: Rules, market: int) -> tuple[Filter, ...]:
         """A user with no market may have any item, and one whose market no item names may have none."""
@@ -50,6 +67,12 @@ class Eligibility:
         """The filters that `same` gives for lists about this item. A field that the item lacks gives none."""
         values = {field: self.columns.tags(field).of(item) for field in rules.same}
         return tuple(any_of(field, texts) for field, texts in values.items() if texts)
+
+    def _pass_alone(self, rows: Rows, filters: Iterable[Filter], now: float) -> Flags:
+        passes = np.ones(len(rows), np.bool_)
+        for _, outcomes in self._tests(rows, filters, now):
+            passes &= outcomes
+        return passes
 
     def _tests(self, rows: Rows, filters: Iterable[Filter], now: float) -> Iterator[tuple[Test, Flags]]:
         model = self._model

@@ -273,7 +273,7 @@ class Lists:
         request = query.request(rules, model)
         rows = query.owners
         if not isinstance(rows, np.ndarray):
-            rows = model.item_ids.find([item or "" for item in rows])
+            rows = model.catalogue.variants.products(model.item_ids.find([item or "" for item in rows]))
         if query.kind == "similar":
             ranker = self.ranker
             known = ranker.similar(rows[rows != NO_ROW], request)
@@ -290,8 +290,8 @@ class Lists:
         """The eligible ids of `among` that the source or the published model has not met, as far as there is room."""
         model = self.model
         request = query.request(source.rules, model)
-        taken = {*query.exclude, *listed}
-        given = [item for item in dict.fromkeys(query.among or ()) if item not in taken]
+        taken = {*map(model.product_of, query.exclude), *listed}
+        given = [item for item in dict.fromkeys(map(model.product_of, query.among or ())) if item not in taken]
         unmet = [item for item in given if item not in source.model.item_ids or item not in model.item_ids]
         if len(listed) >= request.n or not unmet:
             return []

@@ -48,7 +48,9 @@ class Query(NamedTuple):
         request = Request(n, rules.narrowed(self.where) if self.where else rules, self.now, self.filters, self.spare)
         if self.among is None and not self.exclude:
             return request
-        among = None if self.among is None else known_rows(model, [*dict.fromkeys(self.among)])
+        among = None
+        if self.among is not None:
+            among = np.array(list(dict.fromkeys(known_rows(model, self.among).tolist())), np.int32)
         return request._replace(among=among, exclude=np.sort(known_rows(model, self.exclude)))
 
 
@@ -97,9 +99,10 @@ def rules_of(lists: ListSettings, name: str, kind: str) -> Rules:
 
 
 def known_rows(model: Model, item_ids: Sequence[str]) -> Rows:
+    """The rows of those items that the model has. A variant stands for its product."""
     if not item_ids:
         return NO_ROWS
-    rows = model.item_ids.find(item_ids)
+    rows = model.catalogue.variants.products(model.item_ids.find(item_ids))
     known: Rows = rows[rows != NO_ROW]
     return known
 

@@ -84,6 +84,8 @@ class Scope:
         self._changes_seen = model.item_changes.position
         if not len(rows):
             return
+        if model.catalogue.variants.is_used:  # a variant decides for its product, and may have been an item before
+            rows = np.union1d(rows, model.catalogue.variants.products(rows))
         passes = self._passes(rows, filters, now)
         is_changed = passes != self.allowed[rows]
         if is_changed.any():
@@ -104,9 +106,11 @@ class Scope:
         model = self._model
         passes = self._eligibility.passes(rows, filters, now)
         passes &= model.catalogue.flags[rows] | (model.items.data["count"][rows] > 0)  # or nothing can score it
+        has_variants = model.catalogue.variants.is_used
         for each in filters:
             if each.operator == "within_days":
-                self._narrow_times(self._columns.numbers(each.field)[rows], each.number * DAY_SECONDS, now)
+                dated = np.concatenate([rows, model.catalogue.variants.of_all(rows)[0]]) if has_variants else rows
+                self._narrow_times(self._columns.numbers(each.field)[dated], each.number * DAY_SECONDS, now)
         return passes
 
     def boards(self) -> Records:

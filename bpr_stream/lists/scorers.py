@@ -128,7 +128,8 @@ class ContextScorer(Scorer):
         if request.rarity:
             weights = weights.copy()
             weights["likeness"][0] += _RARE_LIKENESS * request.rarity
-        if request.among is not None or not (request.filters or model.hidden or model.settings.catalogue.complete):
+        bars_some = model.hidden or model.settings.catalogue.complete or model.catalogue.variants.is_used
+        if request.among is not None or not (request.filters or bars_some):
             return self._buffers.view(model.facts_with(history, model.leaders.data), repeats), weights
         scope = self.scopes.get(request.filters, request.now)
         return self._buffers.view(model.facts_with(history, scope.boards()), repeats, scope.allowed), weights

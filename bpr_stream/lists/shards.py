@@ -43,7 +43,7 @@ class TrendSurvey:
 
     def nominees(self, ranker: Ranker) -> list[str]:
         if self._query.among is not None:
-            return list(self._query.among)
+            return list(map(ranker.model.product_of, self._query.among))
         request = self._query.request(self._rules, ranker.model)
         request = request._replace(n=max(request.n, self._rules.size) + _SPARE_NOMINEES, spare=0)
         (best,) = ranker.trending(request).top.items
@@ -80,7 +80,7 @@ def history_part(model: Model, user: int) -> HistoryPart:
 def joined_history(model: Model, parts: Iterable[HistoryPart]) -> Rows:
     """The entries of one history. The part that was active last goes last; items that the model lacks are left out."""
     ordered = sorted(parts, key=attrgetter("consumed_at"))
-    items = model.item_ids.find([item for part in ordered for item in part.items])
+    items = model.catalogue.variants.products(model.item_ids.find([item for part in ordered for item in part.items]))
     flags = np.frombuffer(b"".join(part.flags for part in ordered), np.uint8)
     entries: Rows = (items << FLAG_BITS | flags)[items != NO_ROW]
     return entries
@@ -106,17 +106,22 @@ def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
     All else is as in `model`: settings, totals, hidden items and the catalogue's fields. There must be a report.
     """
     joint = Model(model.settings)
-    known = [item for report in reports for item in report.known]
+    # A shard whose catalogue lags may still report a variant, whose counts then go to its product.
+    known = [model.product_of(item) for report in reports for item in report.known]
     ids = sorted(set(known))
-    joint.item_ids.admit(ids, joint.item_ids.find(ids))
-    joint.apply_effects(ControlEffects(hidden=[item for item in ids if item in model.hidden]))
-    entries = list(map(model.catalogue.entry, model.item_ids.find(ids).tolist()))
-    joint.change_catalogue(CatalogueChange(list(range(len(ids))), entries, model.catalogue.fields))
+    variants, products = model.catalogue.variants.of_all(model.item_ids.find(ids))
+    ids_with_variants = ids + model.item_ids.at(variants.tolist())
+    joint.item_ids.admit(ids_with_variants, joint.item_ids.find(ids_with_variants))
+    joint.apply_effects(ControlEffects(hidden=[item for item in ids_with_variants if item in model.hidden]))
+    entries = list(map(model.catalogue.entry, model.item_ids.find(ids_with_variants).tolist()))
+    rows = list(range(len(entries)))
+    links = [NO_ROW] * len(ids) + products.tolist() if len(variants) else []
+    joint.change_catalogue(CatalogueChange(rows, entries, model.catalogue.fields, links), rows)
     joint.totals.data[:] = model.totals.data
     joint.had_weights = model.had_weights
 
     counts = np.frombuffer(bytearray().join(report.items for report in reports), ITEM)
-    items = joint.items.data
+    items = joint.items.data[: len(ids)]
     items[:] = pooled(counts, joint.item_ids.find(known), len(ids), joint.clock)
     fill_boards(joint.leaders.data, items, np.flatnonzero(items["count"]).astype(np.int32))
 

@@ -9,7 +9,7 @@ from bpr_stream.compiled.lanes import store
 from bpr_stream.model.history import HistoryView, recent_items
 from bpr_stream.model.model import Model
 from bpr_stream.model.user_vector import CONTEXT_ITEMS, user_vector
-from bpr_stream.records import Floats, Rows, Vectors
+from bpr_stream.records import NO_ROW, Floats, Rows, Vectors
 
 
 class IdsAndVectors(NamedTuple):
@@ -20,8 +20,9 @@ class IdsAndVectors(NamedTuple):
 
 
 def item_vectors(model: Model) -> IdsAndVectors:
-    """An item that has had no positive event has zeros."""
+    """An item that has had no positive event has zeros. Variants are left out, as their products have the vectors."""
     rows = model.item_ids.used_rows()
+    rows = rows[model.catalogue.variants.links(rows) == NO_ROW]
     return IdsAndVectors(model.item_ids.at(rows.tolist()), model.item_factors.data["values"][rows, : model.dimensions])
 
 

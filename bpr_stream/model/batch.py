@@ -66,11 +66,18 @@ class Batch:
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 
 
+class CatalogueEffects(NamedTuple):
+    """What a change of the catalogue has replaced."""
+
+    earlier_entries: Sequence[bytes]  # of the items that it changes
+    users: Rows  # whose histories held an item that has become a variant
+
+
 class Change(NamedTuple):
     """A batch that a replica has followed, and the ids that had its freed rows."""
 
     batch: Batch
     gone_users: list[str]
     gone_items: list[str]
-    earlier_entries: Sequence[bytes] = ()  # what the catalogue held of the items that the batch changes
+    of_catalogue: CatalogueEffects | None = None
     joins: Sequence[Join] = ()  # how its merges have moved the histories

@@ -8,7 +8,7 @@ import numpy as np
 
 from bpr_stream.model.attributes import attributes_of
 from bpr_stream.model.batch import AttributeChange, Batch, ControlEffects, no_rows
-from bpr_stream.model.catalogue import fields_in
+from bpr_stream.model.catalogue import product_id
 from bpr_stream.model.enrolment import plans_after
 from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, ControlOp, FieldType, ItemUpdate, Rows
@@ -28,28 +28,38 @@ def update_items(model: Model, updates: Sequence[ItemUpdate], types: Mapping[str
     for start in range(0, len(updates), _BATCH_OPS):
         some = updates[start : start + _BATCH_OPS]
         _, gone = model.make_room(for_user=False, for_item=len(model.item_ids) > model.item_limit)
+        parent = model.settings.catalogue.parent
         ids = [update.id for update in some if update.fields is not None]
+        if parent:
+            ids += filter(None, (product_id(update.fields, parent) for update in some if update.fields))
         new = model.item_ids.admit(ids, model.item_ids.find(ids))
         model.grow()
         model.hidden.note_new(new)
-        change = model.catalogue.change_for(some, types)
-        model.change_catalogue(change)
+        rows = model.item_ids.find(list(dict.fromkeys(update.id for update in some)))
+        rows = rows[rows != NO_ROW]
+        earlier_products = model.catalogue.variants.products(rows)
+        change = model.catalogue.change_for(some, types, parent)
+        model.change_catalogue(change, new)
+        if model.catalogue.variants.is_used:
+            rows = np.unique(np.concatenate([rows, earlier_products, model.catalogue.variants.products(rows)]))
         has_attributes = model.tables.blend or model.settings.lists.explores
-        altered = _change_attributes(model, [update.id for update in some]) if has_attributes else None
+        altered = _change_attributes(model, rows) if has_attributes else None
         batch = Batch(new_items=new, gone_items=gone, catalogue=change, attributes=altered, shown=model.nothing_shown())
         model.note_shown(batch)
         yield batch
 
 
-def _change_attributes(model: Model, item_ids: list[str]) -> AttributeChange:
-    """Also of an item whose fields are as they were, as the settings may now let the model learn from others."""
+def _change_attributes(model: Model, rows: Rows) -> AttributeChange:
+    """Also of an item whose fields are as they were, as the settings may now let the model learn from others.
+
+    A variant has no attributes, as its product has them.
+    """
     catalogue = model.catalogue
     settings = model.settings.catalogue
-    unlearned = {"item", *settings.item, *(name for name, field in settings.fields.items() if not field.learn)}
-    types = {name: field.type for name, field in catalogue.fields.items() if name not in unlearned}
-    rows = model.item_ids.find(list(dict.fromkeys(item_ids)))
-    rows = rows[rows != NO_ROW]
-    attributes = attributes_of([fields_in(catalogue.entry(row)) for row in rows.tolist()], types)
+    learned = [name for name in catalogue.fields if name not in ("item", *settings.item) and settings.field(name).learn]
+    links = catalogue.variants.links(rows).tolist()
+    items = [catalogue.fields_of(row) if link == NO_ROW else {} for row, link in zip(rows.tolist(), links, strict=True)]
+    attributes = attributes_of(items, {name: catalogue.fields[name].type for name in learned})
     is_altered = model.attributes.differ(rows, attributes)
     altered = AttributeChange(rows[is_altered], attributes[is_altered])
     model.attributes.put(*altered, model.items.data, model.clock)

@@ -9,7 +9,7 @@ import numpy as np
 from bpr_stream.model.aliases import Aliases
 from bpr_stream.model.attributes import Attributes
 from bpr_stream.model.baskets import Baskets
-from bpr_stream.model.batch import Batch, Change, ControlEffects, Join, no_rows
+from bpr_stream.model.batch import Batch, CatalogueEffects, Change, ControlEffects, Join, no_rows
 from bpr_stream.model.blend_schema import FEATURES, GATES, first_weights
 from bpr_stream.model.catalogue import Catalogue, CatalogueChange
 from bpr_stream.model.change_log import ChangeLog
@@ -21,6 +21,7 @@ from bpr_stream.model.feed_entry import FeedEntry
 from bpr_stream.model.hidden import HiddenItems
 from bpr_stream.model.history import History, HistoryView
 from bpr_stream.model.ids import Ids
+from bpr_stream.model.late_variants import move_counts, move_histories
 from bpr_stream.model.leaders import LEADERS
 from bpr_stream.model.markets import Markets, hashes_of
 from bpr_stream.model.neighbours import NEIGHBOURS
@@ -155,7 +156,12 @@ class Model:
     def item_limit(self) -> int:
         """The catalogue's items are never evicted, so it may push the limit up."""
         most = self._limits.max_items
-        return max(most, len(self.catalogue) + max(1, most // _UNCATALOGUED_PART))
+        return max(most, self.catalogue.row_count + max(1, most // _UNCATALOGUED_PART))
+
+    def product_of(self, item_id: str) -> str:
+        """The id that lists have for this item: a variant's product, or else its own."""
+        product = self.catalogue.variants.link_of(self.item_ids.row(item_id))
+        return item_id if product == NO_ROW else self.item_ids.texts[product]
 
     def has_attributes(self, items: Rows) -> Flags:
         """Which of these items can have similar items with no event of their own."""
@@ -202,7 +208,7 @@ class Model:
             new = self.user_ids.admit(part.users, users[:count]), self.item_ids.admit(part.items, items[:count])
             rows = np.empty(count, EVENT)
             rows["user"] = self.aliases.accounts(users[:count])
-            rows["item"] = items[:count]
+            rows["item"] = self.catalogue.variants.products(items[:count])
             rows["weight"] = part.weights[:count]
             rows["repeatable"] = part.repeatable[:count]
             markets = hashes_of(part.markets[:count] if any(part.markets) else ())
@@ -253,19 +259,30 @@ class Model:
             gone_users += batch.effects.strangers
         if batch.joined:
             self.enrolment.join(batch.joined)
-        earlier = self.change_catalogue(batch.catalogue) if batch.catalogue else []
+        of_catalogue = self.change_catalogue(batch.catalogue, batch.new_items) if batch.catalogue else None
         if batch.attributes:
             self.attributes.put(*batch.attributes, self.items.data, self.clock)
         for name, arrays in entry.factors.items():
             self.factor_parts[name].restore(arrays)
-        return Change(batch, gone_users, gone_items, earlier, joins)
+        return Change(batch, gone_users, gone_items, of_catalogue, joins)
 
-    def change_catalogue(self, change: CatalogueChange) -> list[bytes]:
-        """Returns the entries that were replaced."""
-        earlier = list(map(self.catalogue.entry, change.rows))
-        self.catalogue.apply(change)
-        self.item_changes.add(np.array(change.rows, np.int32))
-        return earlier
+    def change_catalogue(self, change: CatalogueChange, new_items: Sequence[int] = ()) -> CatalogueEffects:
+        """`new_items` are the rows that were made for this change, and so have had no event."""
+        catalogue = self.catalogue
+        earlier = list(map(catalogue.entry, change.rows))
+        rows = np.array(change.rows, np.int32)
+        was_item = catalogue.variants.links(rows) == NO_ROW
+        self.item_changes.add(catalogue.apply(change))
+        products = catalogue.variants.links(rows)
+        is_late = was_item & (products != NO_ROW)
+        is_late[is_late] = ~np.isin(rows[is_late], new_items)
+        if not is_late.any():
+            return CatalogueEffects(earlier, no_rows())
+        move_counts(self.items, self.item_factors, rows[is_late], products[is_late], self.clock)
+        self.item_events.add(products[is_late])
+        return CatalogueEffects(
+            earlier, move_histories(self.history, rows[is_late], products[is_late], self.items.size)
+        )
 
     def apply_effects(self, effects: ControlEffects) -> list[Join]:
         self.grow()
@@ -293,7 +310,7 @@ class Model:
             gone_users = self.aliases.with_aliases(choose(self.user_ids.used_rows(), *activity, limits.max_users))
         if for_item:
             rows = self.item_ids.used_rows()
-            room = self.item_limit - len(self.catalogue)
+            room = self.item_limit - self.catalogue.row_count
             gone_items = choose(rows[~self.catalogue.flags[rows]], items["last_seen"], items["count"], room)
         self.evict(gone_users, gone_items)
         return gone_users, gone_items
@@ -304,6 +321,7 @@ class Model:
             is_gone = flags_of(items, self.items.size)
             forget_items(self.facts, self.history.users.size, is_gone)
             self.exposure.forget_items(is_gone)
+            self.catalogue.forget_links(is_gone)
             self.item_ids.release(items)
             self.items.clear(items)
             self.item_factors.clear(items)
@@ -370,7 +388,7 @@ class Model:
         is_known &= _had_rows(users, shown.positions, batch.events["user"], batch.new_users)
         kept = np.empty(np.count_nonzero(is_known), IMPRESSION)
         kept["user"] = self.aliases.accounts(users[is_known])
-        kept["item"] = items[is_known]
+        kept["item"] = self.catalogue.variants.products(items[is_known])
         kept["time"] = (shown.times_us[is_known] // 10**6).clip(0, 2**32 - 1)
         kept["position"] = shown.positions[is_known]
         return replace(batch, shown=Shown(self.settings.lists.fatigues, kept))

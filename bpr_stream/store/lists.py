@@ -80,6 +80,10 @@ class ListStore:
     def get(self, keys: Sequence[str]) -> list[PublishedList | None]:
         return [_decode(value) if value else None for value in get_many(self._client, keys)]
 
+    def get_lists(self, keys: Sequence[str]) -> list[PublishedList | None]:
+        """As `get`, for keys that a scan has found. Another program's value gives None."""
+        return [_decode(value) if value and maker_of(value) else None for value in get_many(self._client, keys)]
+
     def write(self, lists: Iterable[tuple[str, PublishedList, int | None]]) -> None:
         """Set each key to its list, until its Unix time if it has one. An empty list deletes its key."""
         self.ownership.write(

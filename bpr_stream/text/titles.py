@@ -8,8 +8,9 @@ _SHOWN_CHARACTERS = 40
 
 
 def title_in(fields: Mapping[str, Any]) -> str | None:
-    """The first of the fields `title` and `name` that the item has. A setting may have given it any type."""
-    value = next((fields[name] for name in _FIELDS if name in fields), None)
+    """The first of the fields `title` and `name` that the item has, in any case. It may have any type."""
+    by_usual_name = {name.strip().lower(): value for name, value in fields.items()} | dict(fields)
+    value = next((by_usual_name[name] for name in _FIELDS if name in by_usual_name), None)
     return None if value is None else ", ".join(value) if isinstance(value, list) else str(value)
 
 

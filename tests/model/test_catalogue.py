@@ -118,7 +118,7 @@ def test_each_topic_has_its_own_part_and_the_later_one_wins():
     assert update((None, 1)) == ({"price": 1}, 1, 1)
     assert model._model.catalogue.ids_with_part(1) == []
     assert update((None, 0)) == ({}, None, 0)
-    assert types(model) == {}
+    assert types(model) == kinds
 
 
 @pytest.mark.parametrize("kind", KINDS)

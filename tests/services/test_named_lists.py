@@ -14,87 +14,12 @@ from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.store.erased import record_erasure
 from bpr_stream.store.models import drop_lists
-from tests.support.models import KINDS, stream
+from tests.support.models import KINDS
 from tests.support.shop import DAY, NOW, catalogue, passes, within_caps
+from tests.support.site import Site, rewritten
 from tests.support.stored import Stored
 
 IN_STOCK = {"where": {"in_stock": True}}
-
-
-class Site:
-    """A model of 100 users and 400 items, and a reader that is stepped by hand."""
-
-    def __init__(self, url, lists, with_catalogue=True, **sections):
-        self.stored = Stored(url, {"lists": {"sweep_cpu_share": 0} | lists, **sections})
-        self.client, self.items, self.seconds = self.stored.client, {}, 0.0
-        if with_catalogue:
-            self.update(*catalogue())
-        self.stored.learn(*stream(3000, users=100, items=300))
-        self.stored.commit()
-        self.start_reader()
-
-    def time(self):
-        return NOW + self.seconds
-
-    def monotonic(self):
-        return self.seconds
-
-    def start_reader(self, lists=None):
-        settings = self.stored.settings
-        if lists is not None:
-            settings = settings.parse(
-                settings.model_dump(exclude_unset=True) | {"lists": {"sweep_cpu_share": 0} | lists}
-            )
-        self.registry = CollectorRegistry()
-        self.reader = Reader(settings, self.client, ReaderMetrics(self.registry), self)
-        self.settle()
-
-    def settle(self):
-        """Until the reader has had nothing to do for a while."""
-        for _ in range(2):
-            self.seconds += 1.5
-            for _ in range(1000):
-                self.reader.step()
-                self.seconds += 0.001
-                if self.reader._loop._scheduler.idle_seconds():
-                    break
-            else:
-                pytest.fail("The reader never comes to rest.")
-
-    def update(self, *items, removed=()):
-        model = self.stored.state.model
-        checker = ItemChecker(self.stored.settings, model.catalogue)
-        updates = [checker.check(item["item"], item) for item in items] + [
-            checker.check(each, None) for each in removed
-        ]
-        self.stored.pass_on(update_items(model, updates, checker.types))
-        self.items = {key: item for key, item in self.items.items() if key not in removed}
-        self.items |= {item["item"]: item for item in items}
-
-    def change(self, item, **fields):
-        self.update(self.items[item] | fields)
-
-    def lists(self, start="bpr:user:"):
-        keys = self.client.keys(f"{start}*")
-        values = self.client.mget(keys) if keys else []
-        return {key.decode().removeprefix(start): json.loads(value) for key, value in zip(keys, values, strict=True)}
-
-    def holders(self, item, start="bpr:user:"):
-        return {owner for owner, value in self.lists(start).items() if item in value["items"]}
-
-    def everywhere(self, item):
-        starts = ("bpr:user:", "bpr:trending", "bpr:similar:", "bpr:list:", "bpr:market:")
-        return sum(len(self.holders(item, start)) for start in starts)
-
-    def bestseller(self):
-        return self.lists("bpr:trending")[""]["items"][0]
-
-    def metric(self, name, **labels):
-        return self.registry.get_sample_value(name, labels)
-
-
-def rewritten(before, after):
-    return {owner for owner, value in after.items() if value != before.get(owner)}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -263,6 +188,32 @@ def test_a_rule_that_does_not_suit_the_catalogue_leaves_its_lists_and_says_why(r
     assert f"'{next(iter(where))}'" in warning
     assert "leaves the lists of [lists.named.stocked] as they are" in warning
     assert (site.metric("bpr_lists_blocked", list="stocked"), site.metric("bpr_lists_blocked", list="")) == (1, 0)
+
+
+def test_a_hide_reaches_the_lists_that_are_blocked(redis_url):
+    site = Site(redis_url, IN_STOCK)
+    site.start_reader({"where": {"in_stok": True}})
+    item = site.bestseller()
+    holders = site.holders(item)
+    before = site.lists()
+    site.stored.apply(ControlOp("hide", item))
+    site.stored.commit()
+    site.settle()
+    assert holders
+    assert not site.everywhere(item)
+    assert rewritten(before, site.lists()) == holders
+    assert site.reader._loop._scheduler.published()[1] == 1
+
+
+def test_a_field_that_no_item_has_any_more_still_suits_its_rule(redis_url):
+    site = Site(redis_url, {"named": {"sale": {"where": {"on_sale": True}}}})
+    site.change("i399", on_sale=True)
+    site.settle()
+    assert site.holders("i399", "bpr:list:sale:user:") == site.lists().keys()
+    site.change("i399", on_sale=None)
+    site.settle()
+    assert not site.lists("bpr:list:sale:")
+    assert site.metric("bpr_lists_blocked", list="sale") == 0
 
 
 def test_lists_wait_for_the_whole_of_the_first_catalogue(redis_url):

@@ -8,9 +8,9 @@ import pytest
 from bpr_stream.records import ControlOp
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.store.config.model_settings import TRAIN
-from tests.services.test_named_lists import Site
 from tests.support.published import publish
 from tests.support.shop import DAY
+from tests.support.site import Site
 from tests.support.stored import Stored
 
 FATIGUE = {"fatigue": {"after": 2, "rest_days": 1}, "repeats": True}

@@ -114,6 +114,7 @@ def explain_user(
         stored = _maker(stored, published)
     notes: list[str] = []
     shard, lists = _shard_of(stored, user_id, published.shard if published and is_own else None, name, notes)
+    asked = list(dict.fromkeys(map(lists.model.product_of, asked)))
 
     source = lists.source_of(user_id, name) if is_own else None
     rules = _usable(source.rules if source else _rules(lists.model, name, notes), lists.model, notes)

@@ -41,6 +41,10 @@ class ItemLists(ListSet):
         """How many events these lists have learned from: in all, and by item."""
 
     @abstractmethod
+    def _is_known(self, owners: Rows) -> Flags:
+        """Which of these items the model knows enough of to make their list."""
+
+    @abstractmethod
     def keys_of(self, item_id: str) -> list[str]:
         """The item's keys of this kind, under every list's name."""
 
@@ -69,9 +73,12 @@ class ItemLists(ListSet):
 
     def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
         """An item with no events loses its list when it loses its attributes, as nothing would keep that up to date."""
-        unknown = owners[~self._has_plain_list(owners)]
+        is_variant = self._model.catalogue.variants.links(owners) != NO_ROW  # its key is written with its product's
+        unknown = owners[~self._has_plain_list(owners) & ~is_variant]
         if len(unknown):
-            self._context.store.delete([self.key(each) for each in self.ids.at(unknown.tolist())])
+            self._context.store.delete(
+                [self.key(each) for each in self.ids.at(self._with_variants(unknown)[0].tolist())]
+            )
         return super().publish(owners, only_improved, least_new)
 
     def delete(self, item_ids: Sequence[str]) -> None:
@@ -80,6 +87,14 @@ class ItemLists(ListSet):
         rows = self.ids.find(item_ids).tolist()
         gone = [item_id for item_id, row in zip(item_ids, rows, strict=True) if row == NO_ROW]
         context.store.delete([key for each in gone for key in self.keys_of(each)])
+
+    def maintains(self, owner_ids: Sequence[str]) -> list[bool]:
+        return super().maintains(list(map(self._model.product_of, owner_ids)))
+
+    def note_new_variants(self, products: Sequence[int]) -> None:
+        """These products' lists are written again, so that their new variants get keys."""
+        self._written.grow(self._model.items.size)
+        self._written.clear(np.array(products, np.int32))
 
     def note_regrouped(self, items: Sequence[int]) -> None:
         if self.rules.same and items:
@@ -95,8 +110,19 @@ class ItemLists(ListSet):
     def _write(self, owners: Rows, top: Top) -> None:
         context = self._context
         expires_at = int(self._context.clock.time()) + self._context.settings.lists.ttl_seconds
-        keys = map(self.key, self.ids.at(owners.tolist()))
-        context.store.write(zip(keys, context.values(top, self.KIND), itertools.repeat(expires_at)))
+        values = context.values(top, self.KIND)
+        rows, places = self._with_variants(owners)
+        keys = map(self.key, self.ids.at(rows.tolist()))
+        context.store.write(zip(keys, map(values.__getitem__, places.tolist()), itertools.repeat(expires_at)))
+
+    def _with_variants(self, owners: Rows) -> tuple[Rows, Rows]:
+        """Every row that has a key with one of these owners' lists, and that owner's position."""
+        variants, places = self._model.catalogue.variants.of_all(owners)
+        return np.concatenate([owners, variants]), np.concatenate([np.arange(len(owners), dtype=np.int32), places])
+
+    def _has_plain_list(self, owners: Rows) -> Flags:
+        is_known: Flags = self._is_known(owners) & (self._model.catalogue.variants.links(owners) == NO_ROW)
+        return is_known
 
     def _choose(self) -> Rows:
         """The most urgent items, by (all events since the item's list) x (1 + its own among them).
@@ -135,7 +161,7 @@ class SimilarLists(ItemLists):
     def _progress(self) -> tuple[int, Longs]:
         return self._model.clock, self._model.items.data["count"]
 
-    def _has_plain_list(self, owners: Rows) -> Flags:
+    def _is_known(self, owners: Rows) -> Flags:
         is_known: Flags = (self._model.items.data["count"][owners] > 0) | self._model.has_attributes(owners)
         return is_known
 
@@ -160,7 +186,7 @@ class TogetherLists(ItemLists):
     def _progress(self) -> tuple[int, Longs]:
         return self._model.baskets.clock, self._model.baskets.items.data["count"]
 
-    def _has_plain_list(self, owners: Rows) -> Flags:
+    def _is_known(self, owners: Rows) -> Flags:
         return self._model.baskets.counts(owners) > 0
 
     def _write(self, owners: Rows, top: Top) -> None:

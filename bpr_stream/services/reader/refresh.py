@@ -92,7 +92,12 @@ class Round(ABC):
 
     @property
     def ops(self) -> int | None:
-        """How many of the model's control messages it has nothing more to do for; None for all."""
+        """How many of the model's control messages it has nothing more to do for; None for all.
+
+        A blocked list has its hides from `BlockedHides`, and is written anew once its rules suit the catalogue.
+        """
+        if self._lists.watch.problem:
+            return None
         return next((ops for _, ops in self._requests if ops is not None), None)
 
     def request(self, ops_before: int | None = None) -> None:

@@ -7,12 +7,13 @@ from typing import Protocol
 
 import numpy as np
 
-from bpr_stream.config.rules import Rules
+from bpr_stream.config.rules import MAIN, Rules
 from bpr_stream.model.batch import ControlEffects
 from bpr_stream.model.catalogue import CatalogueChange, changed_fields
 from bpr_stream.model.enrolment import NO_ARM
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.services.reader.arm_lists import ArmLists
+from bpr_stream.services.reader.blocked_hides import BlockedHides
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.item_lists import ItemLists, SimilarLists, TogetherLists
 from bpr_stream.services.reader.leftovers import Leftovers
@@ -64,7 +65,8 @@ class ListScheduler:
         self._sweep = Sweep(context, self._users)
         self._rounds = [each for refresh in self._refreshes for each in refresh.rounds]
         self._leftovers = Leftovers(context, replica.model_id, [*self._users, *self._of_items], ops)
-        self._turns = deque[_Task]([*self._rounds, *self._sliced, self._leftovers])
+        self._blocked_hides = BlockedHides(context, ops)
+        self._turns = deque[_Task]([*self._rounds, *self._sliced, self._leftovers, self._blocked_hides])
         self._idle_work: list[_Task] = [self._sweep, *self._of_items]
 
         # After a backfill or a change of model that is every user. Today's clicks must not wait behind them.
@@ -84,6 +86,7 @@ class ListScheduler:
             watch.expire()
         for name in context.settings.lists.rules:
             context.metrics.blocked.labels(name).set(0)
+        self._follow_blocks(ops)
 
     def note(self, update: FeedUpdate | None) -> None:
         """The model has changed, by this update or else by new factors."""
@@ -103,14 +106,14 @@ class ListScheduler:
                 self._note_evicted(change.batch.gone_items)
             if change.batch.effects:
                 self._note_effects(change.batch.effects)
-            if change.batch.catalogue:
-                self._note_catalogue(change.batch.catalogue, change.earlier_entries)
+            if change.batch.catalogue and change.of_catalogue:
+                self._note_catalogue(change.batch.catalogue, change.of_catalogue.earlier_entries)
+                self._enqueue_now(change.of_catalogue.users)
 
     def note_challengers(self, user_ids: Sequence[str]) -> None:
         """These users have new events in the model of some arm."""
         users = self._model.user_ids.find(user_ids)
-        users = users[self._model.enrolment.arms_of(users) != NO_ARM]
-        self._queue.add(users, np.full(len(users), self._model.clock), np.zeros(len(users), np.int64))
+        self._enqueue_now(users[self._model.enrolment.arms_of(users) != NO_ARM])
 
     def published(self) -> tuple[int, int]:
         """A reader that starts after this one has nothing to do up to this clock, and for this many ops."""
@@ -119,8 +122,8 @@ class ListScheduler:
         while self._unpublished_ops and self._unpublished_ops[0][0] <= clock:
             self._unpublished_ops.popleft()
         ops = [self._replica.saved_ops, self._trending.ops]
-        ops += [count for each in self._rounds if (count := each.ops) is not None]
-        ops += [] if self._leftovers.ops is None else [self._leftovers.ops]
+        tasks = (*self._rounds, self._leftovers, self._blocked_hides)
+        ops += [task.ops for task in tasks if task.ops is not None]
         ops += [self._unpublished_ops[0][1]] if self._unpublished_ops else []
         return max(0, min(clock, self._replica.saved_clock)), min(ops)
 
@@ -174,6 +177,10 @@ class ListScheduler:
         is_ours = self._context.in_part(update.users)
         queue.add(update.users[is_ours], update.clocks[is_ours], update.record_times_ms[is_ours])
 
+    def _enqueue_now(self, users: Rows) -> None:
+        """These users' lists have changed with no event of theirs."""
+        self._queue.add(users, np.full(len(users), self._model.clock), np.zeros(len(users), np.int64))
+
     def _list_deletions(self, clock: int) -> list[ListDeletions]:
         """Those of users' lists, and then of each kind of items' lists."""
         context = self._context
@@ -194,13 +201,20 @@ class ListScheduler:
             sliced.is_stale = True
 
     def _check_rules(self, now: float) -> None:
+        _, published_ops = self.published()
         for watch in self._trending.watches:
             if watch.due_at <= now and any(watch.check()):
                 self._mark_trends_stale()
         for refresh in self._refreshes:
             if refresh.lists.watch.due_at <= now:
                 refresh.check()
+        self._follow_blocks(published_ops)
         self._report_problems({watch.rules.name: watch.problem for watch in self._watches if watch.problem})
+
+    def _follow_blocks(self, published_ops: int) -> None:
+        names = {watch.rules.name for watch in self._watches if watch.problem}
+        names |= {MAIN for lists in self._users if isinstance(lists, ArmLists) and lists.watch.problem}
+        self._blocked_hides.follow(names, published_ops)
 
     def _report_problems(self, problems: dict[str, str]) -> None:
         for name in problems.keys() | self._problems.keys():
@@ -222,12 +236,20 @@ class ListScheduler:
         is_needed = any(watch.rules.grouping_fields for watch in self._watches)
         names = list(map(changed_fields, earlier_entries, change.entries)) if is_needed else []
         new = [row for row, entry in zip(change.rows, earlier_entries, strict=True) if not entry]
+        rows = change.rows
+        if change.products:  # lists hold a variant's product, which now has other fields too
+            products = self._model.catalogue.variants.products(np.array(rows, np.int32)).tolist()
+            new += [product for product, entry in zip(products, earlier_entries, strict=True) if not entry]
+            rows = rows + products
+            names = names + names
+            for lists in self._of_items:
+                lists.note_new_variants(new)
         for watch in self._watches:
             watch.note_arrivals(new)
         for watch in self._trending.watches:
-            watch.note_items(change.rows, names)
+            watch.note_items(rows, names)
         for refresh in self._refreshes:
-            refresh.lists.note_regrouped(refresh.lists.watch.note_items(change.rows, names))
+            refresh.lists.note_regrouped(refresh.lists.watch.note_items(rows, names))
 
     def _note_effects(self, effects: ControlEffects) -> None:
         self._note_ops(self._model.ops - effects.ops, bool(effects.hidden), bool(effects.shown))
@@ -235,12 +257,14 @@ class ListScheduler:
         for refresh in self._refreshes:
             refresh.lists.watch.note_arrivals(shown[shown != NO_ROW].tolist())
         accounts = np.unique(np.array([account for account, _ in effects.merged], np.int32))
-        self._queue.add(accounts, np.full(len(accounts), self._model.clock), np.zeros(len(accounts), np.int64))
+        self._enqueue_now(accounts)
         for account in accounts.tolist():
             self._deletions[0].add(self._users[0].unlisted_aliases(account), self._model.clock - 1)
 
     def _note_ops(self, ops_before: int, has_hidden: bool, has_shown: bool) -> None:
         self._unpublished_ops.append((self._model.clock, ops_before))
+        if has_hidden:
+            self._blocked_hides.note_hide(ops_before)
         for refresh in self._refreshes:
             refresh.note_control(ops_before, has_hidden, has_shown)
 
