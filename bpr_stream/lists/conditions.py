@@ -59,6 +59,8 @@ def filters_of(where: Iterable[Condition], fields: Fields, rules: Rules) -> tupl
 
 def _typed(value: Value, kind: str) -> str | float:
     """Raises ValueError. A number suits a field of tags, as ids and categories are often numbers."""
+    if kind in ("boolean", "number") and value in (0, 1):  # they agree with false and true
+        return bool(value) if kind == "boolean" else int(value == 1)
     if isinstance(value, bool) == (kind == "boolean"):
         if kind == "time":
             return to_seconds(value)

@@ -1,5 +1,6 @@
 """Looks up a few items' titles in Redis, by loading only the items' ids and the catalogue."""
 
+import math
 from collections.abc import Collection, Iterator
 
 from bpr_stream.errors import StoredModelError
@@ -22,9 +23,14 @@ class LargeCatalogueError(StoredModelError):
 
 def stored_titles(checkpoints: Checkpoints, items: Collection[str], most_bytes: float) -> dict[str, str]:
     """The titles of those items that have one, in their order. Raises StoredModelError if the model cannot be read."""
-    catalogue = checkpoints.retrying(lambda _: _load_catalogue(checkpoints, most_bytes))
+    catalogue = stored_catalogue(checkpoints, most_bytes)
     titles = {item: title_in(catalogue.item(item)) for item in items}
     return {item: title for item, title in titles.items() if title}
+
+
+def stored_catalogue(checkpoints: Checkpoints, most_bytes: float = math.inf) -> Catalogue:
+    """The catalogue as the trainer now has it. It is empty if there is no model."""
+    return checkpoints.retrying(lambda _: _load_catalogue(checkpoints, most_bytes))
 
 
 def _load_catalogue(checkpoints: Checkpoints, most_bytes: float) -> Catalogue:

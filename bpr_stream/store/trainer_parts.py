@@ -5,6 +5,7 @@ from typing import NamedTuple
 from bpr_stream.events.duplicates import RecentMessages
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.events.merges import Merges
+from bpr_stream.events.outside_items import OutsideItems
 from bpr_stream.events.overlap import Overlap
 from bpr_stream.events.shows import Shows
 from bpr_stream.experiments.ledger import Ledgers
@@ -20,8 +21,10 @@ class TrainerParts(NamedTuple):
     recent_messages: RecentMessages
     merges: Merges
     shows: Shows
+    outside_items: OutsideItems
 
     @staticmethod
     def empty(model: Model) -> "TrainerParts":
         erasures = Erasures()
-        return TrainerParts(Overlap(), erasures, Ledgers(), RecentMessages(), Merges(model, erasures), Shows())
+        merges = Merges(model, erasures)
+        return TrainerParts(Overlap(), erasures, Ledgers(), RecentMessages(), merges, Shows(), OutsideItems())

@@ -40,6 +40,7 @@ class TrainerState:
         self.recent_messages = own.recent_messages
         self.merges = own.merges
         self.shows = own.shows
+        self.outside_items = own.outside_items
         self._sections = sections_of(self.model, self.learner.parts | own._asdict())
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
         self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
