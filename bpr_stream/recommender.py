@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,7 +61,7 @@ class Recommender(Engine):
         """
         times_us = None
         if items is None:
-            from bpr_stream.files.frames import read_frame  # here, as it brings DuckDB
+            from bpr_stream.files.frame_events import read_frame  # here, as it brings DuckDB
 
             table = read_frame(users, self.settings, baskets)
             if types is not None or markets is not None:
@@ -76,16 +76,22 @@ class Recommender(Engine):
         self._learn(users, items, types, markets, baskets, times_us)
 
     def update_items(self, items: Iterable[Mapping[str, Any]] | Any) -> None:
-        """Put these items into the catalogue, in place of the fields that they had. If any is bad, nothing changes.
+        """Put these items into the catalogue, in place of the fields that they had. If any id is bad, nothing changes.
 
-        They are dicts, or the rows of a pandas, Polars or Arrow table.
+        They are dicts, or the rows of a pandas, Polars or Arrow table, which is read as a file is. A bad value gives a
+        warning, and its item keeps its other fields.
 
         >>> model.update_items([{"item": "pot", "price": 3}])
         >>> [item for item, score in model.recommend("bob", where={"price": {"max": 3}})]
         ['pot']
         """
-        frame = narwhals.from_native(items, eager_only=True, pass_through=True)
-        super().update_items(_rows_of(frame) if isinstance(frame, narwhals.DataFrame) else items)
+        if isinstance(narwhals.from_native(items, pass_through=True), narwhals.DataFrame | narwhals.LazyFrame):
+            from bpr_stream.files.frame_items import read_frame_items  # here, as it brings DuckDB
+
+            known = {name: field.type for name, field in self._model.catalogue.fields.items()}
+            items, notes = read_frame_items(items, self.settings, known)
+            _warn(notes)
+        super().update_items(items)
 
     def item_vectors(self) -> IdsAndVectors:
         """Every item's id, and a copy of their vectors, one a row.
@@ -167,13 +173,6 @@ class Recommender(Engine):
 
     def _now(self) -> float:
         return time.time()
-
-
-def _rows_of(frame: narwhals.DataFrame[Any]) -> Iterator[dict[str, Any]]:
-    """Without the missing values, for which each library has markers of its own."""
-    nulls = frame.select(narwhals.all().is_null()).iter_rows()
-    for row, is_null in zip(frame.iter_rows(), nulls, strict=True):
-        yield {name: value for name, value, skip in zip(frame.columns, row, is_null, strict=True) if not skip}
 
 
 def _parsed(settings: GivenSettings) -> Settings:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -17,6 +18,8 @@ from bpr_stream.errors import InputError, SettingsError, StoredModelError
 from bpr_stream.events.duplicates import RecentMessages
 from bpr_stream.events.erasures import hash_of
 from bpr_stream.events.selection import Selection, refuse_if_all_left_out
+from bpr_stream.files.catalogue_file import CatalogueFile
+from bpr_stream.files.coverage import Coverage
 from bpr_stream.kafka.partitioner import partition_of
 from bpr_stream.model.control import apply_ops, is_merged, update_items
 from bpr_stream.model.table import Since
@@ -62,13 +65,15 @@ def backfill(
     model = StoredSettings(connect(given.settings), given)
     settings = model.given.over(without(model.values(), EVENT_PATHS))
     job = Backfill(settings, partitions, partitioner)
-    if catalogue:
-        items = read_catalogue(catalogue, settings)
+    items = read_catalogue(catalogue, settings) if catalogue else None
+    if items:
         with progress_bar("Adding", items.count, "items") as advance:
             job.add_items(items.batches(), items.types, advance)
     with open_files(paths, settings) as files:
         refuse_if_all_left_out(files.batches(), settings)
         files.refuse_mistyped_weights()
+        if items:
+            _print_coverage(items, files.batches(), settings)
         with progress_bar("Learning", files.rows) as advance:
             job.learn(files.batches(), files.has_times, advance)
     job.remember(files.recent_messages)
@@ -91,6 +96,15 @@ def backfill(
             f"Warning: {job.future_events:,} events are dated in the future. Times with no zone were read as UTC.",
             err=True,
         )
+
+
+def _print_coverage(items: CatalogueFile, batches: Iterable[RawEvents], settings: Settings) -> None:
+    selection = Selection(settings)
+    coverage = Coverage(items, Counter(chain.from_iterable(selection.apply(raw)[0].items for raw in batches)))
+    click.echo(coverage.sentence, err=True)
+    warning = coverage.warning()
+    if warning:
+        click.echo(f"Warning: {warning}", err=True)
 
 
 class Backfill:

@@ -11,7 +11,7 @@ from bpr_stream.commands.options import FILE, Command, with_settings
 from bpr_stream.errors import ServerError
 from bpr_stream.events.control import checked
 from bpr_stream.events.values import to_id
-from bpr_stream.files.text import read_ids
+from bpr_stream.files.id_lists import read_ids
 from bpr_stream.kafka.producer import ControlSender
 from bpr_stream.records import ControlOp
 from bpr_stream.settings import Settings
@@ -19,7 +19,7 @@ from bpr_stream.store.connection import Client, connect
 
 _POLL_SECONDS = 0.1
 
-_file = click.option("--file", type=FILE, help="A file with one id a line.")
+_file = click.option("--file", type=FILE, help="A file with one id a line, or a table with a column of them.")
 
 
 def sends_control(command: Command) -> Command:
@@ -44,7 +44,7 @@ def sends_control(command: Command) -> Command:
 @sends_control
 def hide(settings: Settings, items: Sequence[str], file: Path | None, wait: bool, timeout: float) -> None:
     """Keep items out of every list, also if they are not yet known."""
-    _send(settings, "hide", _ids(items, file, "item"), wait, timeout)
+    _send(settings, "hide", _ids(settings, items, file, "item"), wait, timeout)
 
 
 @click.command()
@@ -53,7 +53,7 @@ def hide(settings: Settings, items: Sequence[str], file: Path | None, wait: bool
 @sends_control
 def show(settings: Settings, items: Sequence[str], file: Path | None, wait: bool, timeout: float) -> None:
     """Let hidden items back into the lists."""
-    _send(settings, "show", _ids(items, file, "item"), wait, timeout)
+    _send(settings, "show", _ids(settings, items, file, "item"), wait, timeout)
 
 
 @click.command()
@@ -62,7 +62,7 @@ def show(settings: Settings, items: Sequence[str], file: Path | None, wait: bool
 @sends_control
 def erase(settings: Settings, users: Sequence[str], file: Path | None, wait: bool, timeout: float) -> None:
     """Remove users from Redis, with their histories and the ids that were merged with theirs."""
-    _send(settings, "erase", _ids(users, file, "user"), wait, timeout)
+    _send(settings, "erase", _ids(settings, users, file, "user"), wait, timeout)
 
 
 @click.command()
@@ -71,14 +71,18 @@ def erase(settings: Settings, users: Sequence[str], file: Path | None, wait: boo
 @sends_control
 def merge(settings: Settings, user: str, alias: str, wait: bool, timeout: float) -> None:
     """Give USER the history of another id, such as a visitor's cookie."""
-    _send(settings, "merge", _ids([user], None, "user"), wait, timeout, *_ids([alias], None, "user"))
+    _send(
+        settings, "merge", _ids(settings, [user], None, "user"), wait, timeout, *_ids(settings, [alias], None, "user")
+    )
 
 
-def _ids(arguments: Sequence[str], file: Path | None, role: str) -> list[str]:
+def _ids(settings: Settings, arguments: Sequence[str], file: Path | None, role: str) -> list[str]:
 
     if not arguments and not file:
         raise click.UsageError(f"Name at least one {role}, or give --file.")
-    return [*dict.fromkeys([*(to_id(each, role) for each in arguments), *(read_ids(file, role) if file else ())])]
+    return [
+        *dict.fromkeys([*(to_id(each, role) for each in arguments), *(read_ids(file, role, settings) if file else ())])
+    ]
 
 
 def _send(settings: Settings, action: str, ids: Sequence[str], wait: bool, timeout: float, alias: str = "") -> None:

@@ -15,6 +15,7 @@ from bpr_stream.evaluate.comparison import Summary, compare
 from bpr_stream.evaluate.list_rules import check_against_items, check_list, check_times
 from bpr_stream.evaluate.log import read_log
 from bpr_stream.evaluate.report import render
+from bpr_stream.files.coverage import Coverage
 from bpr_stream.settings import Settings
 from bpr_stream.store.atomic import replacing
 
@@ -43,10 +44,14 @@ def evaluate(
     check_against_items(settings, [list_name], items.types if items else None)
     with open_files(paths, settings) as files:
         check_times(settings, list_name, files.has_times)
-        log = read_log(files.batches(), files.has_times, settings, files.ignored)
+        log = read_log(files.batches(), files.has_times, settings, files.ignored, items.products if items else None)
         files.refuse_mistyped_weights()
     description = data_warnings.describe(log)
     warnings = list(data_warnings.warnings(log, settings, list_name))
+    coverage = Coverage(items, log.item_counts()) if items else None
+    if coverage:
+        description.append(coverage.sentence)
+        warnings += filter(None, [coverage.warning()])
     click.echo("\n".join(description), err=as_json)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
@@ -54,6 +59,8 @@ def evaluate(
     with progress_bar("Replaying", len(log)) as advance:
         reasons = {reason: each.count for reason, each in files.rejections.items()}
         comparison = compare(log, settings, reasons, advance, list_name=list_name, items=items)
+    if coverage:
+        comparison.summary.catalogue_share = coverage.share
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(comparison.summary)))
     else:
@@ -61,7 +68,7 @@ def evaluate(
     if report:
         warnings += [*reading_notes(files), *(reading_notes(items) if items else ())]
         with replacing(report) as draft:
-            draft.write_text(render(comparison, description, warnings, items), "utf-8", "replace")
+            draft.write_text(render(comparison, description, warnings, items, settings.catalogue.parent), "utf-8", "replace")
         click.echo(f"Wrote {report}.", err=True)
 
 

@@ -15,7 +15,7 @@ from bpr_stream.commands.terminal import interruptible, status_line
 from bpr_stream.config.rules import MAIN, Rules
 from bpr_stream.errors import InputError
 from bpr_stream.files.list_files import ListWriter, writer_for
-from bpr_stream.files.rows import Progress
+from bpr_stream.files.table import Progress
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import SCORE_DECIMALS, Query, rows_with_history, rules_of
 from bpr_stream.lists.shards import OtherShards

@@ -60,6 +60,7 @@ def read_catalogue(path: Path, settings: Settings) -> CatalogueFile:
 
 def reading_notes(files: EventFiles | CatalogueFile) -> Iterator[str]:
     for reason, rejections in files.rejections.items():
-        lines = [f"Rejected rows, {reason}: {rejections.count:,}.", *map(str, rejections.examples), rejections.advice]
+        what = "cells" if reason == "bad_field" else "rows"
+        lines = [f"Rejected {what}, {reason}: {rejections.count:,}.", *map(str, rejections.examples), rejections.advice]
         yield "\n  ".join(filter(None, lines))
     yield from files.warnings

@@ -84,6 +84,7 @@ class Summary(msgspec.Struct, omit_defaults=True):
     verdict: Verdict
     over_bestsellers: Lead
     rules: RuleCost | None = None
+    catalogue_share: float | None = None  # of the events: those on the catalogue's items and products
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,9 @@ class Log:
         part = slice(start, stop)
         return Events(users, items, self.weights[part], self.repeatable[part], self.times_us[part], self.markets[part])
 
+    def item_counts(self) -> dict[str, int]:
+        return dict(zip(self.item_ids, np.bincount(self.items).tolist(), strict=True))
+
     def excluding(self, settings: Settings, list_name: str = MAIN) -> Flags:
         """For each event, whether it keeps its item out of its user's later lists of this name."""
         repeats = settings.lists.rules[list_name].repeats
@@ -48,7 +51,8 @@ class Log:
         return result
 
 
-def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, ignored: int = 0) -> Log:
+def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, ignored: int = 0, products: Mapping[str, str] | None = None) -> Log:
+    """An event on a variant counts for its product in `products`, as it does in the model."""
     selection = Selection(settings)
     users = Ids()
     items = Ids()
@@ -59,9 +63,10 @@ def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, 
     placeholders = {"user": Counter[str](), "item": Counter[str]()}
     for raw in batches:
         events, kept = selection.apply(raw)
-        rows = users.find(events.users), items.find(events.items)
+        item_ids = [products.get(item, item) for item in events.items] if products else events.items
+        rows = users.find(events.users), items.find(item_ids)
         users.admit(events.users, rows[0])
-        items.admit(events.items, rows[1])
+        items.admit(item_ids, rows[1])
         parts.append((*rows, events.weights, events.repeatable, events.times_us))
         markets += (market and sys.intern(market) for market in events.markets)
         if not kept.all():

@@ -30,7 +30,7 @@ class Example:
 
 
 def render(
-    comparison: Comparison, description: Sequence[str], warnings: Sequence[str], items: Items | None = None
+    comparison: Comparison, description: Sequence[str], warnings: Sequence[str], items: Items | None = None, parent: str | None = None
 ) -> str:
     examples = list(_examples(comparison))
     methods = comparison.summary.methods.values()
@@ -46,14 +46,22 @@ def render(
         ticks=_ticks(highest),
         periods=list(_period_labels(comparison)),
         examples=examples,
-        titles=_titles(examples, items) if items else {},
+        titles=_titles(examples, items, parent) if items else {},
     )
 
 
-def _titles(examples: list[Example], items: Items) -> dict[str, str]:
+def _titles(examples: list[Example], items: Items, parent: str | None) -> dict[str, str]:
+    """A product with no title of its own has its first variant's."""
     shown = {item for each in examples for item in chain([each.chosen], each.history, *each.lists.values())}
-    fields = {update.id: update.fields or {} for batch in items.batches() for update in batch if update.id in shown}
-    return {item: title for item, own in fields.items() if (title := title_in(own))}
+    own = {}
+    inherited: dict[str, str] = {}
+    for item, fields, _ in chain.from_iterable(items.batches()):
+        product = (fields or {}).get(parent or "")
+        title = title_in(fields or {}) if item in shown or product in shown else None
+        if title:
+            own[item] = title
+            inherited.setdefault(product or item, title)
+    return inherited | own
 
 
 def _ticks(highest: float) -> list[float]:

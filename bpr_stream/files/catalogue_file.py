@@ -1,37 +1,32 @@
-"""Reads a catalogue file of any supported format into checked items, which it keeps packed in memory."""
+"""Reads a catalogue of any format into checked items, which it keeps in memory as their JSON messages."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache, partial
-from itertools import compress, islice, repeat
-from operator import is_
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from itertools import compress, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 
-from bpr_stream.errors import InputError, RejectedError
-from bpr_stream.events.fields import MAX_ITEM_BYTES, ItemChecker, for_people, type_by_name
+from bpr_stream.errors import InputError
+from bpr_stream.events.fields import MAX_ITEM_BYTES, MAX_TAGS
 from bpr_stream.events.items import OWN_ID
-from bpr_stream.events.values import Failures, checked_ids
-from bpr_stream.files.columns import listing, positions_of
-from bpr_stream.files.dates import DateOrders, time_reader
-from bpr_stream.files.event_files import connect
-from bpr_stream.files.item_cells import FieldCells
-from bpr_stream.files.item_sources import CsvItems, ItemSource, ParquetItems, open_items
-from bpr_stream.files.rows import Column, Progress, Rejections
-from bpr_stream.model.catalogue import Catalogue
-from bpr_stream.model.ids import Ids
+from bpr_stream.files.formats import open_table
+from bpr_stream.files.item_rows import ItemRows, Items, to_items
+from bpr_stream.files.layouts import ItemLayout
+from bpr_stream.files.shops import as_shop_means_it
+from bpr_stream.files.table import Progress, Rejections, ignore
+from bpr_stream.files.workspace import Workspace
 from bpr_stream.records import FieldType, ItemUpdate
-from bpr_stream.settings import FieldSettings, Settings
+from bpr_stream.settings import Settings
 
 Fields = dict[str, Any]
 
 _BATCH_ITEMS = 2000
-_NO_ID = "The row has no id."
-_encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(list[ItemUpdate]).decode
+_SURELY_SMALL_BYTES = MAX_ITEM_BYTES - 4096  # of JSON, which may be shorter than what the limit measures
+_ENCODER = msgspec.json.Encoder()
+_DECODER = msgspec.json.Decoder()
 _JOINS: dict[str, Callable[[Any, Any], Any]] = {
     "first": lambda earlier, _: earlier,
     "last": lambda _, later: later,
@@ -42,150 +37,130 @@ _JOINS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class CatalogueFile:
-    """Reads and checks the whole file on construction. Rows that repeat an id are joined into one item.
+    """Reads and checks a whole file or DataFrame on construction. Rows that repeat an id are joined into one item.
 
-    `count` is the number of items, and `types` has the fields that any of them has. `rejections` counts the rows that
-    do not fit, by reason. Their items are left out whole, and are in `rejected_ids`, except for those of the
-    `nameless_rows`, whose ids cannot be read. `warnings` says what may have been misread. `columns` names every field that the
-    file has a column for, even an empty one.
+    `count` is the number of items. `types` has the fields that any of them has, and `columns` names every field that
+    has a column, even an empty one. `rejections` counts by reason the `nameless_rows`, whose ids cannot be read, and
+    as `bad_field` the cells that do not fit. Such a cell's item keeps its other fields, and `misfits` has an example
+    for each field. `warnings` says what may have been misread. `known` has the types that fields already have.
     """
 
-    def __init__(self, path: Path, settings: Settings, progress: Progress = lambda _: None) -> None:
-        self.path = path
+    def __init__(
+        self,
+        source: Path | object,
+        settings: Settings,
+        progress: Progress = ignore,
+        known: Mapping[str, FieldType] | None = None,
+    ) -> None:
         self._settings = settings
-        self._progress = progress
         self.count = 0
         self.rows = 0
         self.nameless_rows = 0
         self.rejections: dict[str, Rejections] = {}
         self.rejected_ids: set[str] = set()
-        self._packed: list[bytes] = []
-        self._checker = ItemChecker(settings, Catalogue(Ids()))
-        with TemporaryDirectory(prefix="bpr-stream-") as folder, connect(Path(folder)) as db:
-            source = open_items(path, settings, db, Path(folder, "file"), progress)
-            self.id_column = " or ".join([source.names[at] for at in source.choice["item"]] or settings.catalogue.item)
-            columns = [self._cells_of(name, source) for name in source.fields]
-            self.columns = [name for name in source.fields if name != OWN_ID and _has_column(name, source, settings)]
-            repeats = self._survey(source, columns)
-            self.warnings = list(self._warnings(source, columns))
-            names = self._pack(self._joined(self._checked_rows(source, columns), repeats))
-        self.types: dict[str, FieldType] = {name: kind for name, kind in self._checker.types.items() if name in names}
-        if not self.count:
+        self.misfits: dict[str, str] = {}
+        self._batches: list[tuple[bytes, bytes]] = []  # the ids as a JSON array, and the messages one a line
+        self._has_id_field = not settings.catalogue.fields or OWN_ID in settings.catalogue.fields  # as on the topic
+        with Workspace() as workspace:
+            table = open_table(source, ItemLayout(settings), workspace, progress)
+            self.path = table.path
+            self.id_column = " or ".join([table.names[at] for at in table.choice["item"]] or settings.catalogue.item)
+            with to_items(as_shop_means_it(table, settings), settings, self._reject, progress, known or {}) as items:
+                self.columns = items.columns
+                self.warnings = items.warnings
+                self.types = self._pack(items)
+        if self.rejections and not self.count:
             example = max(self.rejections.values(), key=lambda each: each.count).examples[0]
             raise InputError(f"No item can be read. {example}")
-
-    def batches(self) -> Iterator[list[ItemUpdate]]:
-        """The items with the fields that a trainer would find in their messages, for the first catalogue topic."""
-        return map(_decode, self._packed)
+        if isinstance(source, Path) and not self.count:
+            raise InputError(f"{self.path} has column names but no rows. Check the export.")
 
     def messages(self) -> Iterator[list[tuple[str, bytes]]]:
         """Each item's id and JSON message. It has the fields' own names, so a trainer reads it under any mapping."""
-        for batch in self.batches():
-            yield [
-                (item, msgspec.json.encode({OWN_ID: item} | for_people(fields or {}, self.types)))
-                for item, fields, _ in batch
-            ]
+        for ids, lines in self._batches:
+            yield list(zip(_DECODER.decode(ids), lines.split(b"\n"), strict=False))
 
-    def _cells_of(self, name: str, source: ItemSource) -> FieldCells:
-        field = self._settings.catalogue.fields.get(name, FieldSettings())
-        is_csv = isinstance(source, CsvItems)
-        kind = field.type or ("tags" if field.separator else type_by_name(name))
-        if not kind and isinstance(source, ParquetItems) and name in source.time_fields:
-            kind = "time"
-            self._checker.types[name] = "time"
-        return FieldCells(self.path, name, kind, field.separator or ("|" if is_csv else None), is_csv)
+    def batches(self) -> Iterator[list[ItemUpdate]]:
+        """The items with the fields that a trainer would find in their messages, for the first catalogue topic."""
+        times = [name for name, kind in self.types.items() if kind == "time"]
+        take_id = dict.__getitem__ if self._has_id_field else dict.pop
+        messages = (message for _, lines in self._batches for message in _DECODER.decode_lines(lines))
+        while batch := list(islice(messages, _BATCH_ITEMS)):
+            for name in times:
+                for message in batch:
+                    if name in message:
+                        message[name] = datetime.fromisoformat(message[name]).timestamp()
+            yield [ItemUpdate(take_id(message, OWN_ID), message) for message in batch]
 
-    def _survey(self, source: ItemSource, columns: list[FieldCells]) -> dict[str, int]:
-        """The first pass settles the types. It returns the number of rows of each id that has several."""
-        ids = Counter[str]()
-        unread = list[int]()
-        most = self._settings.limits.max_items
-        for lines, (cells, *fields) in source.items(lambda line, *_: unread.append(line)):
-            ids.update(checked_ids(cells, "item", {}, _NO_ID))
-            for column, field in zip(columns, fields, strict=True):
-                column.observe(lines, field)
-            if len(ids) - (None in ids) > most:
-                raise InputError(f"{self.path} has more than {most:,} items, which is limits.max_items. Raise it.")
-            self._progress(f"Checking the columns of {self.path}: {lines[-1]:,} lines")
-        if not (ids or unread):
-            raise InputError(f"{self.path} has column names but no rows. Check the export.")
-        for position, column in enumerate(columns, 1):
-            read_time = time_reader(
-                self._settings.files.time_format, cache(partial(self._date_order, source, position))
-            )
-            column.settle(read_time, isinstance(source, CsvItems) and source.may_have_decimal_commas)
-        return {item: count for item, count in ids.items() if count > 1}
+    @cached_property
+    def products(self) -> dict[str, str]:
+        """The product of each variant."""
+        parent = self._settings.catalogue.parent
+        if parent not in self.types:
+            return {}
+        updates = (update for batch in self.batches() for update in batch)
+        return {item: fields[parent] for item, fields, _ in updates if fields and parent in fields}
 
-    def _date_order(self, source: ItemSource, position: int) -> str:
-        """A pass of its own, which only dates such as 1/2/2026 need."""
-        chunks = source.items(lambda *_: None)
-        cells = (pair for lines, columns in chunks for pair in zip(lines, columns[position], strict=True))
-        return DateOrders(self.path, cells).settle(())
+    def _pack(self, items: Items) -> dict[str, FieldType]:
+        """Returns the types of the fields that have a value."""
+        names = [OWN_ID, *items.types]
+        attributes = {f"field_{nth}": name for nth, name in enumerate(names)}
+        fields = [(attribute, Any, None) for attribute in attributes]
+        message = msgspec.defstruct("Message", fields, rename=attributes, omit_defaults=True, gc=False)
+        waiting: dict[str, tuple[int, list[Any]]] = {}
+        unseen = set(items.types)
+        for rows in items.rows:
+            self.rows += len(rows.ids)
+            for misfit in rows.misfits:
+                self._note_misfit(*misfit)
+            if not items.repeats.keys().isdisjoint(rows.ids):
+                rows = self._joined(rows, items, waiting)
+            if not rows.ids:
+                continue
+            text = _ENCODER.encode_lines(map(message, rows.ids, *rows.values))
+            if len(text) > _SURELY_SMALL_BYTES and max(map(len, text.split(b"\n"))) > _SURELY_SMALL_BYTES:
+                rows = self._within_limit(rows, list(items.types))
+                text = _ENCODER.encode_lines(map(message, rows.ids, *rows.values))
+            for name, values in zip(items.types, rows.values, strict=True):
+                if name in unseen and values.count(None) < len(values):
+                    unseen.remove(name)
+            self._batches.append((_ENCODER.encode(rows.ids), text))
+            self.count += len(rows.ids)
+        id_type: dict[str, FieldType] = {OWN_ID: "tags"} if self._has_id_field else {}
+        return {name: kind for name, kind in items.types.items() if name not in unseen} | id_type
 
-    def _warnings(self, source: ItemSource, columns: list[FieldCells]) -> Iterator[str]:
-        mapping = self._settings.catalogue.fields
-        names = listing(source.names)
-        if mapping and (absent := [each.name for each in columns if not each.has_values and each.name != OWN_ID]):
-            message = f"{self.path} has no value for {listing(absent)} of catalogue.fields. Its columns are {names}."
-            if len(absent) == len(mapping):
-                raise InputError(f"{message} Set catalogue.fields.NAME.path=COLUMN.")
-            yield message
-        if not mapping and OWN_ID in source.fields:
-            yield f"{self.path}: the column {OWN_ID!r} is left out, as that name is the id's. Rename it to keep it."
-        yield from source.warnings.values() if isinstance(source, CsvItems) else ()
-        yield from (column.warning for column in columns if column.warning)
-
-    def _checked_rows(self, source: ItemSource, columns: list[FieldCells]) -> Iterator[tuple[int, str, Fields]]:
-        mapping = self._settings.catalogue.fields
-        is_text = isinstance(source, CsvItems)
-        known = self._checker.types
-        kinds = {column.name: column.kind for column in columns if is_text and column.kind and column.name != OWN_ID}
-        for lines, (cells, *fields) in source.items(self._reject):
-            failures: Failures = {}
-            ids = checked_ids(cells, "item", failures, _NO_ID)
-            values = {each.name: each.convert(field, failures) for each, field in zip(columns, fields, strict=True)}
-            if not mapping or OWN_ID in mapping:  # as in its message
-                values[OWN_ID] = ids
-            for index, (line, item, row) in enumerate(zip(lines, ids, _as_rows(values), strict=True)):
-                try:
-                    if index in failures:
-                        raise failures[index]
-                    # Checking every cell again would more than double the time.
-                    is_checked = is_text and row.keys() <= known.keys() and len(_encode(row)) <= MAX_ITEM_BYTES
-                    yield (
-                        line,
-                        item,
-                        row if is_checked else self._checker.check(item, for_people(row, kinds)).fields or {},
+    def _joined(self, rows: ItemRows, items: Items, waiting: dict[str, tuple[int, list[Any]]]) -> ItemRows:
+        """An item waits for its last row, and takes that row's place."""
+        values = [list(row) for _, *row in zip(rows.ids, *rows.values, strict=True)]
+        is_last = [True] * len(values)
+        for index, item in enumerate(rows.ids):
+            if item not in items.repeats:
+                continue
+            count, earlier = waiting.pop(item, (0, None))
+            if earlier:
+                pairs = zip(items.types.items(), earlier, values[index], strict=True)
+                values[index] = [self._join(*field, one, other) for field, one, other in pairs]
+            if count + 1 < items.repeats[item]:
+                waiting[item] = count + 1, values[index]
+                is_last[index] = False
+                continue
+            for position, (name, value) in enumerate(zip(items.types, values[index], strict=True)):
+                if type(value) is list and len(value) > MAX_TAGS:
+                    fault = (
+                        f"The rows of {item!r} give the field {name!r} more than {MAX_TAGS} tags, which is the limit."
                     )
-                except RejectedError as error:
-                    self._reject(line, error.reason, str(error), item)
-            self._progress(f"Reading {self.path}: {lines[-1]:,} lines")
+                    self._note_misfit(rows.lines[index], name, fault)
+                    values[index][position] = None
+        columns: list[Sequence[Any]] = list(zip(*compress(values, is_last), strict=True))
+        return ItemRows(list(compress(rows.lines, is_last)), list(compress(rows.ids, is_last)), columns, [])
 
-    def _joined(self, rows: Iterator[tuple[int, str, Fields]], repeats: dict[str, int]) -> Iterator[ItemUpdate]:
-        """An item waits for its last row. One with a rejected row never has them all, and so is left out."""
-        waiting: dict[str, tuple[Fields, int]] = {}
-        for line, item, fields in rows:
-            self.rows += 1
-            if item not in repeats:
-                yield ItemUpdate(item, fields)
-                continue
-            joined, count = waiting.pop(item, ({}, 0))
-            for name, value in fields.items():
-                joined[name] = self._join(name, joined[name], value) if name in joined else value
-            if count + 1 < repeats[item]:
-                waiting[item] = joined, count + 1
-                continue
-            try:
-                yield self._checker.check(item, for_people(joined, self._checker.types))
-            except RejectedError as error:
-                self._reject(line, error.reason, str(error), item)
-
-    def _join(self, name: str, earlier: Any, later: Any) -> Any:
-        field = self._settings.catalogue.fields.get(name)
-        kind = self._checker.types[name]
-        rule = field and field.join
+    def _join(self, name: str, kind: FieldType, earlier: Any, later: Any) -> Any:
+        if earlier is None or later is None:
+            return later if earlier is None else earlier
+        rule = self._settings.catalogue.field(name).join
         if not rule:
-            if kind != "tags" or earlier == later:
+            is_full = type(earlier) is list and len(earlier) > MAX_TAGS
+            if kind != "tags" or earlier == later or is_full or name == self._settings.catalogue.parent:
                 return earlier
             return list(
                 dict.fromkeys(tag for each in (earlier, later) for tag in (each if type(each) is list else [each]))
@@ -197,33 +172,29 @@ class CatalogueFile:
             )
         return _JOINS[rule](earlier, later)
 
-    def _pack(self, items: Iterator[ItemUpdate]) -> set[str]:
-        """Returns the names of their fields."""
-        names = set[str]()
-        while batch := list(islice(items, _BATCH_ITEMS)):
-            self._packed.append(_encode(batch))
-            self.count += len(batch)
-            names.update(*(update.fields or () for update in batch))
-        return names
+    def _within_limit(self, rows: ItemRows, names: list[str]) -> ItemRows:
+        """An item that is too large loses its largest fields."""
+        columns = [list(values) for values in rows.values]
+        for index, item in enumerate(rows.ids):
+            fields = {name: values[index] for name, values in zip(names, columns, strict=True)} | {OWN_ID: item}
+            fields = {name: value for name, value in fields.items() if value is not None}
+            while (size := len(msgspec.msgpack.encode(fields))) > MAX_ITEM_BYTES:
+                name = max(fields, key=lambda name: len(msgspec.msgpack.encode(fields[name])))
+                del fields[name]
+                columns[names.index(name)][index] = None
+                self._note_misfit(
+                    rows.lines[index],
+                    name,
+                    f"With the field {name!r}, the item has {size:,} bytes; the limit is {MAX_ITEM_BYTES:,}. Name the "
+                    "fields that you need in catalogue.fields.",
+                )
+        return rows._replace(values=list(columns))
 
-    def _reject(self, line: int, reason: str, detail: str, item: str | None = None) -> None:
+    def _note_misfit(self, line: int, name: str, fault: str) -> None:
+        advice = "Each of those items has no value for that field, and keeps its others."
+        self.rejections.setdefault("bad_field", Rejections(advice=advice)).add(self.path, line, fault)
+        self.misfits.setdefault(name, f"{self.path}, line {line}: {fault}")
+
+    def _reject(self, line: int, reason: str, detail: str) -> None:
         self.rejections.setdefault(reason, Rejections()).add(self.path, line, detail)
-        if item is None:
-            self.nameless_rows += 1
-        else:
-            self.rejected_ids.add(item)
-
-
-def _has_column(name: str, source: ItemSource, settings: Settings) -> bool:
-    keys = [*settings.catalogue.field(name).path, name]
-    return any(positions_of(key, source.names) or positions_of(key.partition("[")[0], source.names) for key in keys)
-
-
-def _as_rows(columns: dict[str, Column]) -> list[Fields]:
-    """Without the cells that have no value."""
-    rows: list[Fields] = list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
-    for name, cells in columns.items():
-        if None in cells:
-            for row in compress(rows, map(is_, cells, repeat(None))):
-                del row[name]
-    return rows
+        self.nameless_rows += 1

@@ -47,7 +47,11 @@ _SPELLINGS = {
 _OTHER_USER = ".*(anonymous|anon|cookie|session|device|guest)(id)?"
 
 
-class NoColumnError(InputError):
+class ColumnError(InputError):
+    """It is not clear which column to take."""
+
+
+class NoColumnError(ColumnError):
     """A column that must be there is not. In a text file, a later row may yet be the header."""
 
 
@@ -56,8 +60,8 @@ def choose(own: Sequence[str], settings: Settings, location: str, folders: Itera
 
     The columns in the names of the file's `folders` come after its `own`.
     """
-    known = set(map(_plain, own))
-    names = [*own, *("" if _plain(name) in known else name for name in folders)]
+    known = set(map(plain, own))
+    names = [*own, *("" if plain(name) in known else name for name in folders)]
     named = {role: _named(role, names, settings, location) for role in ROLES if _is_set(role, settings)}
     taken = {position for positions in named.values() for position in positions}
     free = ["" if position in taken else name for position, name in enumerate(names)]
@@ -86,12 +90,37 @@ def choose_item_id(names: Sequence[str], settings: Settings, location: str) -> l
         positions = named_columns(keys, names, "catalogue.item", location) or positions_of("item", names)[:1]
     else:
         usual, *others = _SPELLINGS["item"]
+        parents = parent_columns(names, settings)
+        candidates = ["" if position in parents else name for position, name in enumerate(names)]
         cause = "no column looks like the item's id. The columns are"
-        positions = _first_matches(("item", f"{usual}|id", *others), names)
+        positions = _first_matches(("item", f"{usual}|id", *others), candidates)
         if len(positions) > 1:
             raise _ambiguous("catalogue.item", names, positions, location)
     if not positions:
         raise NoColumnError(f"{location}: {cause} {listing(names)}. Name one with --set catalogue.item=COLUMN.")
+    return positions
+
+
+def parent_columns(names: Sequence[str], settings: Settings) -> list[int]:
+    """The columns that may name a variant's product."""
+    parent = settings.catalogue.parent
+    keys = [*settings.catalogue.field(parent).path, parent] if parent else []
+    return [position for key in keys for position in positions_of(key, names)]
+
+
+def choose_id(role: str, names: Sequence[str], settings: Settings, location: str) -> list[int]:
+    """The column of a list's users or items: the one that the settings name, or else one with a usual name."""
+    keys = [*(settings.catalogue.item if role == "item" else ()), *settings.value(f"events.{role}")]
+    named = [position for key in keys if not number(key) for position in positions_of(key, names)]
+    usual, *others = _SPELLINGS[role]
+    positions = named[:1] or _first_matches((f"{usual}|id", *others), names)
+    if len(positions) > 1:
+        raise _ambiguous(f"events.{role}", names, positions, location)
+    if not positions:
+        raise NoColumnError(
+            f"{location}: it has several columns, and none looks like the {role}: {listing(names)}. Keep only the ids, "
+            f"or name their column with --set events.{role}=COLUMN."
+        )
     return positions
 
 
@@ -112,9 +141,9 @@ def positions_of(key: str, names: Sequence[str]) -> list[int]:
     if nth is not None:
         return [nth - 1] if 1 <= nth <= len(names) else []
     matches = [position for position, name in enumerate(names) if name == key]
-    if matches or not _plain(key):
+    if matches or not plain(key):
         return matches
-    return [position for position, name in enumerate(names) if _plain(name) == _plain(key)]
+    return [position for position, name in enumerate(names) if plain(name) == plain(key)]
 
 
 def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> str:
@@ -123,7 +152,7 @@ def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> st
         name
         for position, name in enumerate(names)
         if position not in taken
-        and (is_spelling(role, name) or (role == "user" and re.fullmatch(_OTHER_USER, _plain(name))))
+        and (is_spelling(role, name) or (role == "user" and re.fullmatch(_OTHER_USER, plain(name))))
     ]
     if not others:
         return ""
@@ -132,7 +161,7 @@ def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> st
 
 
 def is_spelling(role: str, name: str) -> bool:
-    return any(re.fullmatch(pattern, _plain(name)) for pattern in _SPELLINGS[role])
+    return any(re.fullmatch(pattern, plain(name)) for pattern in _SPELLINGS[role])
 
 
 def number(key: str) -> int | None:
@@ -169,15 +198,16 @@ def _spelled(role: str, names: Sequence[str], settings: Settings) -> list[int]:
 
 
 def _first_matches(patterns: Iterable[str], names: Sequence[str]) -> list[int]:
-    plain = [_plain(name) for name in names]
+    spellings = list(map(plain, names))
     for pattern in patterns:
-        matches = [position for position, name in enumerate(plain) if re.fullmatch(pattern, name)]
+        matches = [position for position, name in enumerate(spellings) if re.fullmatch(pattern, name)]
         if matches:
             return matches
     return []
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """A column's name as it is compared: without case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -186,7 +216,7 @@ def _ambiguous(setting: str, names: Sequence[str], positions: list[int], locatio
     rivals = [names[position] for position in positions]
     keys = rivals if len(set(rivals)) == len(rivals) else [str(position + 1) for position in positions]
     ways = " or ".join(f"--set {shlex.quote(f'{setting}={key}')}" for key in keys[:5])
-    return InputError(f"{location}: the {role} could be any of {listing(rivals)}. Choose with {ways}.")
+    return ColumnError(f"{location}: the {role} could be any of {listing(rivals)}. Choose with {ways}.")
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:

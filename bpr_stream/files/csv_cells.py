@@ -1,4 +1,4 @@
-"""Writes an id as a CSV cell that a spreadsheet keeps as text."""
+"""Writes an id as a CSV cell that a spreadsheet keeps as text, and reads such a cell."""
 
 import re
 
@@ -23,3 +23,10 @@ def csv_cell(id_: str) -> str:
     """An id that a spreadsheet would change or run gets an apostrophe in front, and so stays text."""
     text = f"'{id_}" if _CHANGED_BY_SPREADSHEETS.fullmatch(id_) else id_
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def without_mark(cell: str) -> str:
+    """The cell without the apostrophe that `csv_cell`, Shopify and WooCommerce put before a number or a formula."""
+    rest = cell[1:]
+    is_marked = cell.startswith("'") and (rest.isdigit() or _CHANGED_BY_SPREADSHEETS.fullmatch(rest))
+    return rest if is_marked else cell

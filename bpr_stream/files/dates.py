@@ -2,18 +2,32 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from pathlib import Path
 
 from bpr_stream.errors import InputError, RejectedError
 from bpr_stream.events.times import is_implausible
+from bpr_stream.events.values import Failures, each, joined
+from bpr_stream.files.table import CHUNK_ROWS, Column
 from bpr_stream.text.times import ORDERS, as_iso, match_time, needs_order, readings, to_time_us
 
 _ORDER_NAMES = {"mdy": "the month", "dmy": "the day", "ymd": "the year"}
+_USUAL_US = range(to_time_us("1990-01-01"), to_time_us("2200-01-01"))
+_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
+_DIGIT_DATE = re.compile(r"(19\d\d|2[01]\d\d|9999)(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d)?)?(?:\.0+)?")
+_DAY_NUMBERS = range(32_874, 51_136)  # a spreadsheet's days from 1990 to 2039
+_DAY_OF_1970 = 25_569
+# The shares of a column's numbers that must be such dates.
+_DATE_SHARE = 0.6
+_DAY_SHARE = 0.99
+
+# Gives the time of a number that is no Unix time, or None if it has another form.
+NumberForm = Callable[[str], int | None]
 
 
 class DateOrders:
@@ -56,44 +70,128 @@ class DateOrders:
         )
 
 
-def time_reader(time_format: str | None, order: Callable[[], str]) -> Callable[[object], int]:
-    """A function from a cell to its time. It asks for `order` only once a date needs one."""
-    if time_format:
-        # `strptime` would accept the machine's own zone for %Z, and then take it for UTC.
-        time_format = time_format.replace("%Z", "UTC")
-        _check(time_format)
+class TimeColumn:
+    """Reads the cells of one column of times.
 
-    def read(cell: object) -> int:
-        if cell is None or cell == "":
+    `cells` starts a pass over the column's lines and cells. One is made only once a cell is met whose meaning depends
+    on the others, such as 1/2/2026 or 46095.5. `peers` are the columns of the files that are read with it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        time_format: str | None,
+        cells: Callable[[], Iterable[tuple[int, object]]],
+        peers: Sequence["TimeColumn"] = (),
+    ) -> None:
+        self._path = path
+        # `strptime` would accept the machine's own zone for %Z, and then take it for UTC.
+        self._format = time_format and time_format.replace("%Z", "UTC")
+        if self._format:
+            _check(self._format)
+        self.takes_iso = not time_format  # whether 2026-03-04 means what it does in ISO 8601
+        self._cells = cells
+        self._peers = peers
+
+    def read_all(self, cells: Column, failures: Failures) -> Column:
+        """For whole Unix times of one unit, the common case, only the extremes are checked."""
+        if not self._format and (joined(cells).encode().isdigit() or set(map(type, cells)) == {int}):
+            with suppress(ValueError, RejectedError):
+                numbers = list(map(int, cells))
+                low = min(numbers)
+                high = max(numbers)
+                scale = to_time_us(low) // low if low > 0 else 0
+                is_usual = low * scale in _USUAL_US and high * scale in _USUAL_US
+                if scale and to_time_us(high) == high * scale and (is_usual or not self._number_form):
+                    return [number * scale for number in numbers]
+        return each(["" if cell is None else cell for cell in cells], self.read, failures)
+
+    def read(self, cell: object) -> int:
+        """Raises RejectedError."""
+        if cell == "":
             raise RejectedError("bad_timestamp", "The row has no timestamp.")
-        if time_format and isinstance(cell, str | int):
-            return formatted(str(cell).strip(), time_format)
+        if self._format and isinstance(cell, str | int):
+            return _formatted(str(cell).strip(), self._format)
         try:
-            return to_time_us(cell)
+            time_us = to_time_us(cell)
         except RejectedError:
             if not isinstance(cell, str):
                 raise
-        return spelled(cell)
+            return _spelled(cell, self._order if _needs_order(cell) else None)
+        if time_us in _USUAL_US or not (text := _number_text(cell)) or not self._number_form:
+            return time_us
+        meant_us = self._number_form(text)
+        if meant_us is None:
+            raise RejectedError("bad_timestamp", f"The timestamp {text} is no date, as the others of its column are.")
+        return meant_us
 
-    @lru_cache(maxsize=1024)  # baskets and bursts repeat their time
-    def formatted(text: str, pattern: str) -> int:
-        with suppress(ValueError):
-            return to_time_us(datetime.strptime(text, pattern).isoformat())
-        # Other rows may leave out the seconds, and other files hold other forms. But a bad 20261340 is not Unix time.
-        if not (text.isdigit() and re.fullmatch("(%[a-zA-Z])+", pattern)):
-            with suppress(RejectedError):
-                return to_time_us(as_iso(text, _order_of(pattern)))
-        raise RejectedError("bad_timestamp", f"The timestamp {text!r:.60} does not fit {pattern!r}.")
+    @cached_property
+    def _orders(self) -> DateOrders:
+        return DateOrders(self._path, self._cells())
 
-    @lru_cache(maxsize=1024)
-    def spelled(text: str) -> int:
-        match = match_time(text)
-        iso = as_iso(text, order() if match and needs_order(match) and readings(match) else None)
+    @cached_property
+    def _order(self) -> str:
+        return self._orders.settle(peer._orders for peer in self._peers)
+
+    @cached_property
+    def _number_form(self) -> NumberForm | None:
+        """What reads the column's numbers, if they are not Unix times."""
+        fits = Counter[NumberForm]({_digit_date_us: 0, _day_number_us: 0})
+        count = 0
+        for count, text in enumerate(filter(None, (_number_text(cell) for _, cell in self._cells())), 1):
+            for form in fits:
+                fits[form] += form(text) is not None
+            if count == CHUNK_ROWS and not fits.total():
+                break
+        [(form, fitting)] = fits.most_common(1)
+        # Seconds or a counter may pass through the range of day numbers, but hardly through valid dates.
+        share = _DATE_SHARE if form is _digit_date_us else _DAY_SHARE
+        return form if fitting > share * count else None
+
+
+def _number_text(cell: object) -> str | None:
+    text = str(cell).strip()
+    return text if _NUMBER.fullmatch(text) else None
+
+
+@lru_cache(maxsize=1024)
+def _digit_date_us(text: str) -> int | None:
+    """The time of 20260314, 202603142005 or 20260314200500."""
+    match = _DIGIT_DATE.fullmatch(text)
+    if match:
         with suppress(RejectedError):
-            return to_time_us(iso)
-        raise RejectedError("bad_timestamp", f"The timestamp {text!r:.60} is not a time in a known form.")
+            return to_time_us("{}-{}-{}T{}:{}:{}".format(*match.groups("00")))
+    return None
 
-    return read
+
+def _day_number_us(text: str) -> int | None:
+    """To the nearest second, as a spreadsheet shows it."""
+    days = float(text)
+    return round((days - _DAY_OF_1970) * 86_400) * 1_000_000 if int(days) in _DAY_NUMBERS else None
+
+
+@lru_cache(maxsize=1024)  # baskets and bursts repeat their time
+def _formatted(text: str, pattern: str) -> int:
+    with suppress(ValueError):
+        return to_time_us(datetime.strptime(text, pattern).isoformat())
+    # Other rows may leave out the seconds, and other files hold other forms. But a bad 20261340 is not Unix time.
+    if not (text.isdigit() and re.fullmatch("(%[a-zA-Z])+", pattern)):
+        with suppress(RejectedError):
+            return to_time_us(as_iso(text, _order_of(pattern)))
+    raise RejectedError("bad_timestamp", f"The timestamp {text!r:.60} does not fit {pattern!r}.")
+
+
+@lru_cache(maxsize=1024)
+def _needs_order(text: str) -> bool:
+    match = match_time(text)
+    return bool(match and needs_order(match) and readings(match))
+
+
+@lru_cache(maxsize=1024)
+def _spelled(text: str, order: str | None) -> int:
+    with suppress(RejectedError):
+        return to_time_us(as_iso(text, order))
+    raise RejectedError("bad_timestamp", f"The timestamp {text!r:.60} is not a time in a known form.")
 
 
 def _check(time_format: str) -> None:

@@ -5,9 +5,8 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO, Self
 
 import duckdb
@@ -20,18 +19,18 @@ from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.periods import IgnoredPeriods
 from bpr_stream.events.selection import Selection, left_out_message
 from bpr_stream.events.times import implausible_times_warning
-from bpr_stream.files.columns import REQUIRED, fallback_advice
-from bpr_stream.files.csv_source import CsvSource
-from bpr_stream.files.dates import DateOrders, looks_like_time, time_reader
+from bpr_stream.files.columns import REQUIRED, ColumnError, fallback_advice
+from bpr_stream.files.dates import looks_like_time
+from bpr_stream.files.event_rows import CheckedRows, time_columns, to_events
 from bpr_stream.files.folders import find_files, folder_columns
-from bpr_stream.files.json_source import JsonSource, MessageSource, needs_paths, preset_advice
-from bpr_stream.files.parquet_source import ParquetSource
-from bpr_stream.files.rows import CheckedRows, Progress, Rejections, Source, read_cells, read_events
-from bpr_stream.files.text import format_of
+from bpr_stream.files.formats import format_of, open_table
+from bpr_stream.files.layouts import EventLayout
+from bpr_stream.files.messages import MessageFile, needs_paths, preset_advice
+from bpr_stream.files.table import Progress, Rejections, Table, ignore
+from bpr_stream.files.workspace import Workspace
 from bpr_stream.records import ControlOp, RawEvents
 from bpr_stream.settings import Settings
 
-MEMORY_LIMIT = "512MB"
 _FETCH_ROWS = 50_000  # small batches share one query
 _SPOOL_LINE_BYTES = 2**23  # half of what DuckDB takes in one JSON object
 _SAMPLED_TIMES = 10_000
@@ -69,7 +68,7 @@ class EventFiles:
     A folder among the paths stands for the files in it.
     """
 
-    def __init__(self, paths: Sequence[Path], settings: Settings, progress: Progress = lambda _: None) -> None:
+    def __init__(self, paths: Sequence[Path], settings: Settings, progress: Progress = ignore) -> None:
         if not paths:
             raise InputError("No file was given. Name at least one.")
         self.rows = 0
@@ -82,13 +81,12 @@ class EventFiles:
         self._weights = MistypedWeights(settings)
         self.rejections: dict[str, Rejections] = {}
         self._progress = progress
+        self._message_files: list[MessageFile] = []
         found = find_files(paths)
         with ExitStack() as stack, _workspace_errors():
-            folder = Path(stack.enter_context(TemporaryDirectory(prefix="bpr-stream-")))
-            self._db = stack.enter_context(connect(folder))
-            sources = [
-                self._open(path, path in paths, settings, folder / str(nth)) for nth, path in enumerate(found.files)
-            ]
+            self._workspace = stack.enter_context(Workspace())
+            self._db = self._workspace.db
+            sources = [self._open(path, path in paths, settings) for path in found.files]
             self.columns = {source.path: _taken(source) for source in sources}
             self.has_times = _have_times(sources)
             if self._periods and not self.has_times:
@@ -97,9 +95,9 @@ class EventFiles:
                     "--set events.timestamp=COLUMN, or --set 'events.ignore_periods=[]'."
                 )
             self._has_markets = any("market" in source.choice for source in sources)
-            self._load(sources, settings, folder / "spool")
+            self._load(sources, settings, self._workspace.new_path())
             empty = [f"{path} is empty, and was left out." for path in found.empty]
-            self.warnings = [*_once(empty), *_csv_warnings(sources), *self._time_warnings(sources, settings)]
+            self.warnings = [*_once(empty), *_table_warnings(sources), *self._time_warnings(sources, settings)]
             self.warnings += _once([*missing_markets(sources, settings)])
             self._resources = stack.pop_all()
 
@@ -146,39 +144,42 @@ class EventFiles:
             found = self._db.execute(query, [start, stop + 1 if stop == self.rows else stop]).fetchall()
         return [(before - start, ControlOp("merge", user, former, time_us)) for before, user, former, time_us in found]
 
-    def _open(self, path: Path, was_named: bool, settings: Settings, scratch: Path) -> Source:
+    def _open(self, path: Path, was_named: bool, settings: Settings) -> Table:
         self._progress(f"Opening {path}")
         try:
-            kind = format_of(path)
-            if kind == "parquet":
-                return ParquetSource(path, settings, self._db, scratch)
-            if kind != "json":
-                return CsvSource(path, settings, self._db, scratch)
-            if needs_paths(settings):
-                return MessageSource(path, settings, self._progress, self._weights.note)
-            return JsonSource(path, settings, self._progress)
+            if format_of(path, settings.files.encoding) == "json":
+                return self._open_json(path, settings)
+            return open_table(path, EventLayout(settings, folder_columns(path)), self._workspace, self._progress)
         except InputError as error:
             if was_named:
                 raise
             raise InputError(f"{error} If it holds no events, name the others, as in FOLDER/*.csv.") from None
 
-    def _load(self, sources: list[Source], settings: Settings, spool: Path) -> None:
-        @cache  # a pass of its own, which only dates such as 1/2/2026 need
-        def orders() -> list[DateOrders]:
-            return [DateOrders(source.path, _time_cells(source, self._progress)) for source in sources]
+    def _open_json(self, path: Path, settings: Settings) -> Table:
+        """It may hold messages, whose events are not in plain fields."""
+        if needs_paths(settings):
+            self._message_files.append(MessageFile(path, settings, self._progress, self._weights.note))
+            return self._message_files[-1].table
+        try:
+            return open_table(path, EventLayout(settings, folder_columns(path)), self._workspace, self._progress)
+        except ColumnError as error:
+            advice = preset_advice(path, settings)
+            if advice:
+                raise InputError(f"{path}: the events are not in plain fields. {advice}") from None
+            raise InputError(f"{error} A path such as items[*].item_id reaches into an array.") from None
 
-        @cache
-        def order(nth: int) -> str:
-            return orders()[nth].settle(orders())
+    def _messages_of(self, source: Table) -> MessageFile | None:
+        return next((each for each in self._message_files if each.table is source), None)
 
+    def _load(self, sources: list[Table], settings: Settings, spool: Path) -> None:
+        times = time_columns(sources, settings, self._progress)
         with spool.open("wb") as out:
             for nth, source in enumerate(sources):
-                read_time = time_reader(settings.files.time_format, partial(order, nth))
-                for rows in read_events(source, read_time, partial(self._reject, source), settings.events.placeholders):
+                for rows in to_events(source, times[nth], partial(self._reject, source), settings):
                     self._weights.note(rows.types)
                     self._spool(self._without_duplicates(self._outside_periods(rows)), out)
                     self._progress(f"Reading {source.path} ({nth + 1} of {len(sources)}): {self.rows:,} events so far")
-        self.ignored = sum(source.ignored for source in sources if isinstance(source, MessageSource))
+        self.ignored = sum(each.ignored for each in self._message_files)
         self.ignored += self.in_periods + self.duplicates
         if self.in_periods and not self.rows:
             raise InputError(f"All {self.in_periods:,} events fall within events.ignore_periods. Check its times.")
@@ -216,17 +217,17 @@ class EventFiles:
             self.rows += rows.event_count
             self._merges += sum(rows.is_merge)
 
-    def _reject(self, source: Source, line: int, reason: str, detail: str) -> None:
+    def _reject(self, source: Table, line: int, reason: str, detail: str) -> None:
         if reason not in self.rejections:
             role = reason.removeprefix("missing_")
             advice = fallback_advice(role, _names(source), source.choice[role]) if role in REQUIRED else ""
             self.rejections[reason] = Rejections(advice=advice)
         self.rejections[reason].add(source.path, line, detail)
 
-    def _time_warnings(self, sources: list[Source], settings: Settings) -> Iterator[str]:
+    def _time_warnings(self, sources: list[Table], settings: Settings) -> Iterator[str]:
         now_us = time.time() * 1e6
         first = sources[0]
-        by_paths = isinstance(first, MessageSource)
+        by_paths = self._messages_of(first) is not None
         if self.has_times:
             query = "SELECT time_us FROM events WHERE rowid % ? = 0"
             times_us = self._db.execute(query, [max(1, self.rows // _SAMPLED_TIMES)]).fetchnumpy()["time_us"]
@@ -237,16 +238,17 @@ class EventFiles:
         if not (has_own_times or by_paths or settings.is_explicit("events.timestamp")):
             yield from missed_times(first, now_us)
 
-    def _nothing_readable(self, source: Source, settings: Settings) -> InputError:
+    def _nothing_readable(self, source: Table, settings: Settings) -> InputError:
         path = source.path
-        if isinstance(source, MessageSource) and (self.ignored or self.rejections):
+        messages = self._messages_of(source)
+        if messages and (self.ignored or self.rejections):
             advice = preset_advice(path, settings)
             if advice:
                 return InputError(f"No line of {path} is an event by the present settings. {advice}")
             if not self.rejections:
                 return InputError(
                     f"No line of {path} is an event that counts, by events.preset and events.weights. "
-                    + left_out_message(source.types(), settings)
+                    + left_out_message(messages.types(), settings)
                 )
         if not self.rejections:
             return InputError(f"{path} has column names but no rows. Check the export.")
@@ -262,20 +264,6 @@ class EventFiles:
         return InputError(f"No row can be read. {rejections.examples[0]} {rejections.advice or way}")
 
 
-def connect(folder: Path) -> duckdb.DuckDBPyConnection:
-    db = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "memory_limit": MEMORY_LIMIT,
-            "temp_directory": str(folder / "spill"),
-            "threads": 2,  # each thread needs its own share of the memory limit
-        }
-    )
-    db.execute("SET enable_progress_bar = false")
-    return db
-
-
 @contextmanager
 def _workspace_errors() -> Iterator[None]:
     try:
@@ -285,11 +273,11 @@ def _workspace_errors() -> Iterator[None]:
         raise InputError(f"The events cannot be sorted: {cause}. Point TMPDIR at a disk with room.") from None
 
 
-def _names(source: Source) -> list[str]:
+def _names(source: Table) -> list[str]:
     return [*source.names, *folder_columns(source.path)]
 
 
-def _taken(source: Source) -> dict[str, str]:
+def _taken(source: Table) -> dict[str, str]:
     names = _names(source)
     return {role: " or ".join(names[at] for at in positions) for role, positions in source.choice.items()}
 
@@ -300,24 +288,24 @@ def _once(warnings: list[str]) -> list[str]:
     return [warning + more for warning in warnings[:1]]
 
 
-def _csv_warnings(sources: list[Source]) -> Iterator[str]:
-    found = [source.warnings for source in sources if isinstance(source, CsvSource)]
+def _table_warnings(sources: list[Table]) -> Iterator[str]:
+    found = [source.warnings for source in sources]
     for kind in dict.fromkeys(kind for warnings in found for kind in warnings):
         yield from _once([warnings[kind] for warnings in found if kind in warnings])
 
 
-def missing_markets(sources: list[Source], settings: Settings) -> Iterator[str]:
+def missing_markets(sources: list[Table], settings: Settings) -> Iterator[str]:
     path = settings.lists.market_path
     for source in sources:
         if path and "market" not in source.choice:
             yield f"{source.path} has no column {path!r}, which `match` names, so its events give no user a market."
 
 
-def missed_times(source: Source, now_us: float) -> Iterator[str]:
+def missed_times(source: Table, now_us: float) -> Iterator[str]:
     """Warn of unused columns whose first cells look like times."""
     taken = {position for positions in source.choice.values() for position in positions}
     free = [position for position in range(len(source.names)) if position not in taken][:_SAMPLED_COLUMNS]
-    if not free or not (chunk := next(source.chunks(free, lambda *_: None), None)):
+    if not free or not (chunk := next(source.chunks(free, ignore), None)):
         return
     keys = []
     for position, column in zip(free, chunk[1], strict=True):
@@ -333,7 +321,7 @@ def missed_times(source: Source, now_us: float) -> Iterator[str]:
         )
 
 
-def _have_times(sources: list[Source]) -> bool:
+def _have_times(sources: list[Table]) -> bool:
     paths = {"timestamp" in source.choice: source.path for source in sources}
     if len(paths) > 1:
         raise InputError(
@@ -342,9 +330,3 @@ def _have_times(sources: list[Source]) -> bool:
             "--set 'events.timestamp=[]'."
         )
     return True in paths
-
-
-def _time_cells(source: Source, progress: Progress) -> Iterator[tuple[int, object]]:
-    for lines, cells in read_cells(source, lambda *_: None):
-        progress(f"Checking the dates of {source.path}: {lines[-1]:,} lines")
-        yield from zip(lines, cells["timestamp"], strict=True)

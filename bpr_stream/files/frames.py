@@ -1,14 +1,12 @@
-"""Reads events from a pandas, Polars or Arrow table, with the result that the same rows in a file would give."""
+"""Reads a pandas, Polars or Arrow table, with the cells that the same rows in a file would have."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from functools import cache, partial
 from pathlib import Path
 from types import NoneType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 from uuid import UUID
 
 import narwhals
@@ -16,18 +14,10 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 
 from bpr_stream.errors import InputError
-from bpr_stream.events.duplicates import RecentMessages
-from bpr_stream.events.periods import IgnoredPeriods
-from bpr_stream.events.selection import Selection
-from bpr_stream.events.times import implausible_times_warning
-from bpr_stream.events.values import Failures, each, to_id
-from bpr_stream.files.columns import REQUIRED, choose, fallback_advice, listing, named_columns
-from bpr_stream.files.dates import DateOrders, time_reader
-from bpr_stream.files.event_files import missed_times, missing_markets
-from bpr_stream.files.rows import CheckedRows, Chunk, Column, Reject, read_cells, read_events
-from bpr_stream.records import Longs, RawEvents
-from bpr_stream.settings import Settings
+from bpr_stream.files.layouts import Layout
+from bpr_stream.files.table import Chunk, Column, Reject, Table
 
+_PATH = Path("the table")
 _CHUNK_ROWS = 20_000
 _EXACT_FLOAT32 = 2**24
 _JSON_TYPES = {str, int, bool, NoneType}
@@ -36,128 +26,39 @@ _SETTINGS_ADVICE = " In Python, --set SECTION.KEY=VALUE is Recommender({SECTION:
 Series = narwhals.Series[Any]
 
 
-class FrameEvents(NamedTuple):
-    """In time order, where ties keep the order of the rows. A column that the table lacks is None."""
+def frame_table(source: object, layout: Layout) -> Table:
+    """Its lines are the rows' positions, from 0. A named index is a column."""
+    frame = _as_frame(source)
+    leaves = [leaf for column in frame.iter_columns() for leaf in _leaves(str(column.name), column)]
+    names = [name for name, _ in leaves]
 
-    users: Sequence[str]
-    items: Sequence[str]
-    types: Sequence[str | None] | None
-    markets: Sequence[str | None] | None
-    baskets: Sequence[str | None] | None
-    times_us: Longs  # 0 if it has no times
-    warnings: list[str]
+    def chunks(positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        for start in range(0, len(frame), _CHUNK_ROWS):
+            stop = min(start + _CHUNK_ROWS, len(frame))
+            yield range(start, stop), [_cells(leaves[position][1][start:stop]) for position in positions]
 
-
-class FrameSource:
-    """Its lines are the rows' positions, from 0. A struct's field is named `a.b`, and a named index is a column."""
-
-    path = Path("the table")
-
-    def __init__(self, table: object, settings: Settings) -> None:
-        frame = _as_frame(table)
-        leaves = [leaf for column in frame.iter_columns() for leaf in _leaves(str(column.name), column)]
-        self.names = [name for name, _ in leaves]
-        self.columns = [column for _, column in leaves]
-        self.rows = len(frame)
-        self.choice = choose(self.names, settings, str(self.path))
-
-    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
-        for start in range(0, self.rows, _CHUNK_ROWS):
-            stop = min(start + _CHUNK_ROWS, self.rows)
-            yield range(start, stop), [_cells(self.columns[position][start:stop]) for position in positions]
-
-    def refuse(self, row: int, reason: str, detail: str) -> NoReturn:
-        problem, _, role = reason.partition("_")
-        advice = ""
-        if role in REQUIRED and problem == "missing":
-            advice = fallback_advice(role, self.names, self.choice[role]) or "Drop such rows first."
-        elif role in REQUIRED and any(self.columns[position].dtype.is_float() for position in self.choice[role]):
-            advice = "A column of floats loses the last digits of long ids, so read it as text."
-        raise InputError(f"Row {row}, counting from 0: {detail} Nothing was learned. {advice}".strip())
+    outer = set(map(str, frame.columns))
+    nested = {position for position, name in enumerate(names) if name not in outer}
+    times = {position for position, (_, column) in enumerate(leaves) if _has_times(column)}
+    return Table(_PATH, names, layout.choose(names, str(_PATH)), chunks, is_text=True, nested=nested, times=times)
 
 
-def read_frame(table: object, settings: Settings, baskets: Any = None) -> FrameEvents:
-    """Raises InputError at the first bad row.
-
-    `baskets` has a value for each row, or names a column. Without it, a basket is the rows of one user and time.
-    """
-    try:
-        source = FrameSource(table, settings)
-        own_baskets = None if baskets is None else _given_baskets(source, baskets)
-        events, order = _sorted_events(source, settings)
-    except InputError as error:
-        raise InputError(_for_python(str(error))) from None
-    if own_baskets is not None:
-        baskets = _taken(own_baskets, order)
-    elif "timestamp" in source.choice and settings.lists.together:
-        baskets = list(map(str, events.times_us.tolist()))  # each user's ids are their own, also from call to call
-    types = events.types if "type" in source.choice else None
-    markets = events.markets or None
-    warnings = list(map(_for_python, _warnings(source, events, settings)))
-    return FrameEvents(events.users, events.items, types, markets, baskets, events.times_us, warnings)
+def cells_of(values: Any) -> Column:
+    """The cells of a series, or of any other sequence."""
+    series = narwhals.from_native(values, series_only=True, pass_through=True)
+    return _cells(series) if isinstance(series, narwhals.Series) else list(map(_plain, values))
 
 
-def _sorted_events(source: FrameSource, settings: Settings) -> tuple[RawEvents, Longs]:
-    """Without duplicates, and those of `events.ignore_periods`. Also returns the row of each event."""
-
-    @cache
-    def date_order() -> str:
-        chunks = read_cells(source, source.refuse)
-        cells = (pair for rows, cells in chunks for pair in zip(rows, cells["timestamp"], strict=True))
-        return DateOrders(source.path, cells).settle(())
-
-    read_time = time_reader(settings.files.time_format, date_order)
-    chunks = list(read_events(source, read_time, source.refuse, settings.events.placeholders))
-    rows = CheckedRows._make([cell for chunk in chunks for cell in chunk[k]] for k in range(len(CheckedRows._fields)))
-    times_us = np.array(rows.times, np.int64)
-    is_kept = np.ones(len(times_us), bool)
-    if "timestamp" in source.choice:
-        is_kept = IgnoredPeriods(settings).is_outside(times_us)
-    if rows.ids:
-        is_kept[is_kept.copy()] = rows.where(is_kept.tolist()).are_first(RecentMessages(), Selection(settings))
-    order = np.argsort(times_us, kind="stable")
-    order = order[is_kept[order]]
-    columns = rows.users, rows.items, rows.types, rows.markets
-    users, items, types, markets = (column and _taken(column, order) for column in columns)
-    return RawEvents(users, items, types, times_us[order], markets), order
+def for_python(message: str) -> str:
+    """Adapt a message of the commands that read files."""
+    message = message[0].upper() + message[1:] if message.startswith(str(_PATH)) else message
+    return message + _SETTINGS_ADVICE if "--set " in message else message
 
 
-def _taken(cells: Column, order: Longs) -> list[Any]:
-    return [cells[row] for row in order.tolist()]
-
-
-def _given_baskets(source: FrameSource, baskets: Any) -> Column:
-    if isinstance(baskets, str):
-        positions = named_columns([baskets], source.names, "baskets", str(source.path))
-        if not positions:
-            raise InputError(f"baskets is {baskets!r:.60}, but the columns are {listing(source.names)}.")
-        baskets = source.columns[positions[0]]
-    series = narwhals.from_native(baskets, series_only=True, pass_through=True)
-    cells = _cells(series) if isinstance(series, narwhals.Series) else list(map(_plain, baskets))
-    if len(cells) != source.rows:
-        raise InputError(f"There are {source.rows} rows, but {len(cells)} baskets. Give None where a row has none.")
-    failures: Failures = {}
-    ids = each((None if cell == "" else cell for cell in cells), partial(to_id, role="basket"), failures)
-    for row, error in failures.items():
-        source.refuse(row, error.reason, str(error))
-    return ids
-
-
-def _warnings(source: FrameSource, events: RawEvents, settings: Settings) -> Iterator[str]:
-    now_us = time.time() * 1e6
-    if "timestamp" in source.choice:
-        yield from filter(None, [implausible_times_warning(events.times_us, now_us, from_files=True)])
-    elif not settings.is_explicit("events.timestamp"):
-        yield from missed_times(source, now_us)
-    if settings.events.ignore_periods and "timestamp" not in source.choice:
-        yield f"{source.path} has no times, so events.ignore_periods leaves out none of its rows."
-    yield from missing_markets([source], settings)
-
-
-def _for_python(message: str) -> str:
-    """The messages are those of the commands that read files."""
-    message = message[0].upper() + message[1:] if message.startswith(str(FrameSource.path)) else message
-    return message + _SETTINGS_ADVICE * ("--set " in message)
+def _has_times(column: Series) -> bool:
+    if column.dtype == narwhals.Object:
+        return any(isinstance(cell, date) for cell in column.drop_nulls().head(1).to_list())
+    return column.dtype in (narwhals.Datetime, narwhals.Date)
 
 
 def _as_frame(table: Any) -> narwhals.DataFrame[Any]:
@@ -208,6 +109,10 @@ def _plain(cell: Any) -> Any:
         return None if cell != cell else float(cell)
     if isinstance(cell, date):
         return cell.isoformat()
+    if isinstance(cell, set | frozenset):
+        return sorted(map(_plain, cell), key=str)
+    if isinstance(cell, list | tuple | np.ndarray):
+        return list(map(_plain, cell))
     if isinstance(cell, UUID | np.datetime64):
         return str(cell)
     if isinstance(cell, bytes):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.errors import InputError
 from bpr_stream.files.csv_cells import csv_cell
-from bpr_stream.files.event_files import connect
+from bpr_stream.files.workspace import connect
 from bpr_stream.records import NO_ROW, Rows
 
 _TO_PARQUET = """

@@ -6,9 +6,10 @@ import pytest
 from bpr_stream.errors import InputError
 from bpr_stream.events.control import as_message, read_control_ops
 from bpr_stream.events.erasures import Erasures
-from bpr_stream.files.text import read_ids
+from bpr_stream.files.id_lists import read_ids
 from bpr_stream.model.table import Since
 from bpr_stream.records import ControlOp, Record
+from bpr_stream.settings import Settings
 
 
 def record(value):
@@ -35,14 +36,14 @@ def test_a_malformed_control_message_is_rejected(value):
 )
 def test_a_file_of_ids_as_people_save_it(tmp_path, saved):
     (path := tmp_path / "ids.txt").write_bytes(saved)
-    assert read_ids(path, "item") == ["007", "a,b", "c d"]
+    assert read_ids(path, "item", Settings()) == ["007", "a,b", "c d"]
 
 
 @pytest.mark.parametrize(("line", "cause"), [("sku,3", "several columns"), ("x" * 257, "256")])
 def test_a_bad_line_in_a_file_of_ids_is_named(tmp_path, line, cause):
     (path := tmp_path / "ids.txt").write_text(f"good\n{line}\n")
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
-        read_ids(path, "item")
+        read_ids(path, "item", Settings())
 
 
 def test_an_erasure_holds_up_to_its_time_and_keeps_no_id():

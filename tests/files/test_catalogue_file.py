@@ -87,9 +87,11 @@ def test_the_whole_column_decides_the_type(read, cells, values):
     assert [repr(fields.get("size")) for fields in items.values()] == list(map(repr, values))
 
 
-def test_times_before_1970_and_far_ahead_are_read_but_not_day_numbers(read):
-    items = items_of(read("item,made_at\na,9999-12-31\nb,-94694400\nc,NULL\nd,9999-12-31\ne,46095\n"))
-    assert [fields.get("made_at") for fields in items.values()] == [253402214400, -94694400, None, 253402214400]
+def test_times_before_1970_and_far_ahead_are_read_but_not_a_stray_day_number(read):
+    file = read("item,made_at\na,9999-12-31\nb,-94694400\nc,NULL\nd,1700000000\ne,46095\n")
+    times = [fields.get("made_at") for fields in items_of(file).values()]
+    assert times == [253402214400, -94694400, None, 1700000000, None]
+    assert "line 6" in file.misfits["made_at"]
 
 
 def test_more_items_than_the_limit_are_refused(read):
@@ -103,13 +105,13 @@ def test_one_odd_cell_among_numbers_is_named(read):
     assert "set catalogue.fields.price.type" in read("item,price\na,$1\nb,$2.5\n").warnings[0]
 
 
-def test_a_row_that_does_not_fit_is_reported_and_its_item_left_out_whole(read):
+def test_a_cell_that_does_not_fit_is_reported_and_costs_only_its_field(read):
     text = 'item,price,sold_at\na,15.00 USD,\nb,2 USD,\nb,ask,\nc,9 EUR,\nd,1,soon\n,1,\ne,1,,x\nf,"1,5",\ng,2.5,\n'
     file = read(text, {"price": {"type": "number"}, "sold_at": {}})
-    assert items_of(file) == {"a": {"price": 15}, "g": {"price": 2.5}}
+    assert items_of(file) == {"a": {"price": 15}, "b": {"price": 2}, "c": {}, "d": {"price": 1}, "f": {}, "g": {"price": 2.5}}
     lines = {reason: [example.line for example in each.examples] for reason, each in file.rejections.items()}
     assert lines == {"bad_field": [4, 5, 6, 9], "missing_item": [7], "bad_row": [8]}
-    assert (file.rejected_ids, file.nameless_rows) == (set("bcdf"), 2)
+    assert (list(file.misfits), file.nameless_rows) == (["price", "sold_at"], 2)
 
 
 def test_rows_with_one_id_are_joined_wherever_they_stand(read):
@@ -146,7 +148,7 @@ def test_a_file_with_no_header_takes_numbers(read):
         ("id,sku\n1,2\n", "Choose with --set catalogue.item=id or --set catalogue.item=sku"),
         ("item,a,a\n1,2,3\n", "several columns named 'a'"),
         ("item,sold_at\n1,1/2/2026\n", "line 2: '1/2/2026' is ambiguous"),
-        ("item,body\n1," + "x" * 40_000, "No item can be read.*line 2.*catalogue.fields"),
+        ("item,body\n,x", "No item can be read.*line 2"),
     ],
     ids=range(6),
 )

@@ -319,8 +319,8 @@ def test_values_agree_with_the_rules_for_messages(write, seed):
 BROKEN = {
     "empty": ("\n\n", "is empty"),
     "header only": ("user,item\n", "no rows"),
-    "latin-1": (b"user,item\na,b\nZo\xeb,b\n", "line 3: this is not UTF-8"),
-    "utf-16": ("user,item\na,b\n".encode("utf-16"), "not UTF-8"),
+    "latin-1": (b"user,item\na,b\nZo\xeb,b\n", r"Zo\\xeb.*not text in utf-8.*files.encoding"),
+    "utf-16": ("user,item\na,b\n".encode("utf-16"), "files.encoding=cp1252 or utf-16"),
     "cut gzip": (gzip.compress(b"user,item\n" + b"a,b\n" * 99)[:-9], "truncated"),
     "cut parquet": (b"PAR1\x15\x04\x15\x10", "Parquet data is truncated"),
     "open quote": ("user,item\n" + "a,b\n" * 600 + '"c,d\ne,f\n', "line 602: the quoting is broken"),
@@ -333,8 +333,9 @@ BROKEN = {
     "one name twice": ("user,item,item\na,b,c\n", "--set events.item=2 or --set events.item=3"),
     "no good time": ("user,item,ts\na,b,soon\n", "line 2.*files.time_format"),
     "mixed dates": ("user,item,date\na,b,13/1/2026\na,b,1/13/2026\n", "line 3.*another order"),
-    "json array": ('[{"user": "a", "item": "b"}]', "one event a line"),
-    "indented json": ('{\n "user": "a",\n "item": "b"\n}', "one event a line"),
+    "cut json array": ('[{"user": "a", "item": "b"},\n{"user": "c", "item": "d"}\n', "JSON is truncated"),
+    "cut wrapper": ('{"events": [\n{"user": "a", "item": "b"}\n', "JSON is truncated"),
+    "indented objects": ('{\n "user": "a",\n "item": "b"\n}\n' * 2, "one event a line"),
 }
 
 

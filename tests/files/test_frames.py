@@ -15,7 +15,7 @@ import pytest
 from bpr_stream import BprError, Recommender
 from bpr_stream.events.selection import Selection
 from bpr_stream.files.event_files import EventFiles
-from bpr_stream.files.frames import read_frame
+from bpr_stream.files.frame_events import read_frame
 from bpr_stream.settings import Settings
 from tests.support.models import state_bytes, stream
 
@@ -177,7 +177,7 @@ def test_a_table_with_no_rows_teaches_nothing(table):
     ("columns", "settings", "message"),
     [
         ({"when": hours(3, 2, 1)}, {}, "the column 'when' seems to hold times"),
-        ({"date": [20250303, 20250302, 20250301]}, {}, "Every time falls in 1970"),
+        ({"date": [3, 2, 1]}, {}, "Every time falls in 1970"),
         ({}, MARKETS, "has no column 'place.country'"),
         ({}, {"events": {"weights": {"view": 1}}}, "None of these events is learned"),
     ],

@@ -125,10 +125,32 @@ def test_single_quotes(write):
     assert read(write("user,item\n'ann','tent, blue'\n"), {"files.quote": "'"})[0] == [("ann", "tent, blue", None, 0)]
 
 
-def test_compact_times_are_warned_of(write):
-    path = write("user,item,timestamp\nann,tent,20260301120000\n")
-    assert re.search("2612.*files.time_format=%Y%m%d%H%M%S", read(path)[1])
-    assert read(path, {"files.time_format": "%Y%m%d%H%M%S"}) == ([("ann", "tent", None, at("2026-03-01T12"))], "")
+@pytest.mark.parametrize(
+    ("cells", "times"),
+    [
+        (["20260301120000", "20261231235959"], ["2026-03-01T12", "2026-12-31T23:59:59"]),
+        (["202603011200", "202603011201"], ["2026-03-01T12", "2026-03-01T12:01"]),
+        (["20260301", "20261231"], ["2026-03-01", "2026-12-31"]),
+        (["46095.5", "46095.836805556"], ["2026-03-14T12", "2026-03-14T20:05"]),
+        (["2026-03-13", "46095"], ["2026-03-13", "2026-03-14"]),
+        (["46095", "86400"], ["1970-01-01T12:48:15", "1970-01-02"]),
+    ],
+)
+def test_the_whole_column_tells_dates_in_digits_and_day_numbers_from_unix_times(write, cells, times):
+    path = write("user,item,timestamp\n" + "".join(f"ann,tent,{cell}\n" for cell in cells))
+    assert [event[3] for event in read(path)[0]] == list(map(at, times))
+
+
+def test_a_bad_date_among_dates_in_digits_is_rejected(write):
+    events, notes = read(write(lines(*({"user": 1, "item": 2, "ts": day} for day in (20260301, 20261340, 20270301)))))
+    assert [event[3] for event in events] == [at("2026-03-01"), at("2027-03-01")]
+    assert "line 2: The timestamp 20261340 is no date" in notes
+
+
+def test_ids_that_became_floats_are_restored_if_the_whole_column_is_whole_numbers(write):
+    exported = write("user,item\n" + "7,1.0\n" * 600 + "1785.0,v2.0\nnan,1.0\n", "a.csv")
+    events, _ = read([exported, write("user,item\n1785,x\n", "b.csv")])
+    assert [event[:2] for event in events[-4:]] == [("7", "1.0"), ("1785", "v2.0"), ("nan", "1.0"), ("1785", "x")]
 
 
 def test_only_formats_that_fit_every_row_are_offered(write):
@@ -254,19 +276,19 @@ def zipped(name):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    "content",
     [
-        (zipped("events.csv"), "a zip archive. Unpack it"),
-        (zipped("[Content_Types].xml"), "a workbook. Save the sheet"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "a workbook. Save the sheet"),
-        (gzip.compress(tarfile.TarInfo("events.csv").tobuf()), "a tar archive"),
-        (bz2.compress(b"user,item\n"), "bzip2 -d"),
-        (lzma.compress(b"user,item\n"), "xz -d"),
+        zipped("events.csv"),
+        zipped("[Content_Types].xml"),
+        b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
+        gzip.compress(tarfile.TarInfo("events.csv").tobuf()),
+        bz2.compress(b"user,item\n"),
+        lzma.compress(b"user,item\n"),
     ],
-    ids=["zip", "xlsx", "xls", "tgz", "bz2", "xz"],
+    ids=["zip", "damaged xlsx", "xls", "tgz", "bz2", "xz"],
 )
-def test_other_kinds_of_file_are_refused_by_their_kind(write, content, words):
-    assert words in refusal(write(content))
+def test_other_kinds_of_file_are_refused_with_the_way_out(write, content):
+    assert re.search("unpack it, .*or save it", refusal(write(content)), re.IGNORECASE)
 
 
 def test_progress_is_reported_while_a_gzip_is_still_being_read(write):

@@ -1,4 +1,4 @@
-"""Reads files of JSON lines. They are decoded as Kafka's messages are, so that a value means the same in both."""
+"""Reads a JSON file of Kafka messages by the trainer's rules, as a table of their events."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,111 +8,36 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from bpr_stream.config.presets import PRESETS
-from bpr_stream.errors import InputError, SettingsError
-from bpr_stream.events.decoding import decode, json_hint
+from bpr_stream.errors import SettingsError
+from bpr_stream.events.decoding import decode
 from bpr_stream.events.extract import ROLES, EventExtractor, Join
 from bpr_stream.events.values import Failures, each
-from bpr_stream.files.columns import Choice, choose
 from bpr_stream.files.folders import folder_columns
-from bpr_stream.files.rows import CHUNK_ROWS, Chunk, Progress, Reject, chunked
-from bpr_stream.files.text import read_lines
+from bpr_stream.files.json_rows import json_texts
+from bpr_stream.files.table import Chunk, Progress, Reject, Table, ignore
 from bpr_stream.records import Longs, RawEvents
 from bpr_stream.settings import Settings
 
-_MAX_FIELDS = 10_000  # objects that are keyed by ids would add names without end
-_MAX_DEPTH = 16
-_DECODER = msgspec.json.Decoder()
 _CHUNK_LINES = 100
 _SAMPLE_CHUNKS = 10
 _NO_TIME = -(2**63)  # numpy's NaT
 
-Keys = tuple[str, ...]
 NoteTypes = Callable[[Iterable[str | None]], object]
 
 
-class JsonSource:
-    """One event a line, with its fields as columns. A nested field is named `a.b`."""
-
-    _ROW = "event"
-
-    def __init__(self, path: Path, settings: Settings, progress: Progress) -> None:
-        self.path = path
-        self._fields = self._find_fields(progress)
-        self.names = [".".join(keys) for keys in self._fields]
-        self.choice = self._choose(settings)
-
-    def _choose(self, settings: Settings) -> Choice:
-        try:
-            return choose(self.names, settings, str(self.path), folder_columns(self.path))
-        except InputError as error:
-            advice = preset_advice(self.path, settings)
-            if advice:
-                raise InputError(f"{self.path}: the events are not in plain fields. {advice}") from None
-            raise InputError(f"{error} A path such as items[*].item_id reaches into an array.") from None
-
-    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
-        fields = [self._fields[position] for position in positions]
-        return chunked(
-            (line, [event.get(keys[0]) if len(keys) == 1 else _follow(event, keys) for keys in fields])
-            for line, event in self._objects(reject)
-        )
-
-    def _objects(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
-        for line, text in enumerate(read_lines(self.path), 1):
-            try:
-                event = _DECODER.decode(text)
-            except (msgspec.DecodeError, RecursionError) as error:
-                if text.strip():
-                    reject(line, "not_json", f"The line is not JSON: {error}{json_hint(text.encode()) or '.'}")
-                continue
-            if isinstance(event, dict):
-                yield line, event
-            else:
-                reject(line, "not_an_object", "The line is JSON, but not an object.")
-
-    def _find_fields(self, progress: Progress) -> list[Keys]:
-        """Look at every line, since an optional field may first appear on the last."""
-        fields: dict[Keys, None] = {}
-        plain: set[str] = set()
-
-        def visit(value: dict[str, Any], parents: Keys) -> None:
-            for key, child in value.items():
-                if isinstance(child, dict) and len(parents) < _MAX_DEPTH:
-                    visit(child, (*parents, key))
-                elif len(fields) < _MAX_FIELDS or (not parents and len(plain) < _MAX_FIELDS):
-                    fields[*parents, key] = None
-                    if not parents and child is not None:
-                        plain.add(key)
-
-        for line, event in self._objects(lambda *_: None):
-            if not line % CHUNK_ROWS:
-                progress(f"Finding the fields of {self.path}: {line:,} lines")
-            if not plain.issuperset(event):
-                visit(event, ())
-        if not fields:
-            hint = json_hint(next(filter(str.strip, read_lines(self.path)), "").encode()) or "."
-            raise InputError(
-                f"{self.path}: no line is a JSON object with fields{hint} Write one {self._ROW} a line: "
-                "`jq -c '.[]'` does so for an array, and `jq -c .` for indented objects."
-            )
-        # A null in place of an object does not make its name a column.
-        parents = {keys[:depth] for keys in fields for depth in range(1, len(keys))}
-        return [keys for keys in fields if keys not in parents or (len(keys) == 1 and keys[0] in plain)]
-
-
-class MessageSource:
-    """One Kafka message a line, read by the trainer's rules, with a row for each of its events and identity merges.
+class MessageFile:
+    """A file of messages. Its `table` has a row for each of their events and identity merges.
 
     `ignored` counts the lines of the last pass that gave no event and were not rejected. `note_types` is given every
     type, as those that do not count have no row.
     """
 
     def __init__(self, path: Path, settings: Settings, progress: Progress, note_types: NoteTypes) -> None:
-        self.path = path
+        self._path = path
+        self._encoding = settings.files.encoding
         self.ignored = 0
         self._extractor = EventExtractor(_without_revenue(settings))
         self._note_types = note_types
@@ -120,22 +45,22 @@ class MessageSource:
         names["market"] = settings.lists.market_path or ""
         names["id"] = " or ".join(settings.events.id)
         names["merge"] = "the preset's logins" if settings.events.merge_identities else ""
-        self.names = list(names.values())
-        self.choice = {role: [at] for at, role in enumerate(names) if names[role]}
-        for lines, (times,) in self.chunks([ROLES.index("timestamp")], lambda *_: None):
+        choice = {role: [at] for at, role in enumerate(names) if names[role]}
+        self.table = Table(path, list(names.values()), choice, self._chunks)
+        for lines, (times,) in self._chunks([ROLES.index("timestamp")], ignore):
             if any(times):
                 return
             progress(f"Looking for times in {path}: {lines[-1]:,} lines")
-        self.choice.pop("timestamp", None)
+        choice.pop("timestamp", None)
 
     def types(self) -> Counter[str | None]:
         """The types in the file's first lines, whether they count or not."""
-        sample = islice(_messages(self.path), _SAMPLE_CHUNKS)
+        sample = islice(_messages(self._path, self._encoding, self._extractor), _SAMPLE_CHUNKS)
         return Counter(name for _, messages, _ in sample for name in self._extractor.types(messages))
 
-    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+    def _chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         self.ignored = 0
-        for lines, messages, failures in _messages(self.path):
+        for lines, messages, failures in _messages(self._path, self._encoding, self._extractor):
             no_times = np.full(len(lines), _NO_TIME)
             seen_types: set[str | None] = set()
             joins = self._extractor.joins(messages, no_times, failures)
@@ -152,7 +77,7 @@ class MessageSource:
 
 
 class _Row(NamedTuple):
-    """After the position of its message, it has the columns of `MessageSource.names`."""
+    """After the position of its message, it has the columns of `MessageFile.table`."""
 
     position: int
     user: str
@@ -196,7 +121,7 @@ def preset_advice(path: Path, settings: Settings) -> str:
         if name != settings.events.preset:
             with suppress(SettingsError):  # the user's own paths may not go with this preset's
                 reader = EventExtractor(_without_revenue(settings).replace({"events.preset": name}))
-                for lines, messages, _ in islice(_messages(path), _SAMPLE_CHUNKS):
+                for lines, messages, _ in islice(_messages(path, settings.files.encoding, reader), _SAMPLE_CHUNKS):
                     found[name] += len(reader.events(messages, np.full(len(lines), _NO_TIME), {})[0])
     best = max(+found, key=found.__getitem__, default=None)
     return f"The lines fit the {best} preset: --set events.preset={best}." if best else ""
@@ -207,16 +132,16 @@ def _without_revenue(settings: Settings) -> Settings:
     return settings.replace({"events.value": ()})
 
 
-def _follow(value: Any, keys: Keys) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _messages(path: Path) -> Iterator[tuple[list[int], list[Any], Failures]]:
+def _messages(path: Path, encoding: str, reader: EventExtractor) -> Iterator[tuple[list[int], list[Any], Failures]]:
     """Chunks of line numbers, the messages on those lines, and what could not be decoded."""
     folders = folder_columns(path)
-    numbered = ((line, text.strip()) for line, text in enumerate(read_lines(path), 1) if text.strip())
+
+    def have_events(values: list[Any]) -> bool:
+        messages = [folders | value for value in values if isinstance(value, dict)]
+        return bool(messages and len(reader.events(messages, np.full(len(messages), _NO_TIME), {})[0]))
+
+    texts = json_texts(path, encoding, "event", have_events)
+    numbered = ((line, text.strip()) for line, text in texts() if text.strip())
     while some := list(islice(numbered, _CHUNK_LINES)):
         failures: Failures = {}
         messages = each([None if text == "null" else text.encode() for _, text in some], decode, failures)

@@ -1,0 +1,63 @@
+"""Says how many of a log's events are on the items of a catalogue, and why that may be few."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from bpr_stream.events.fields import to_text
+from bpr_stream.events.items import OWN_ID
+from bpr_stream.files.catalogue_file import CatalogueFile
+
+_LOW_SHARE = 0.9
+_MATCHING_SHARE = 0.25  # of the events that are not covered
+
+
+class Coverage:
+    """An event is covered if its item is in the catalogue, or is the product of a variant that is.
+
+    `counts` has the number of events on each item.
+    """
+
+    def __init__(self, items: CatalogueFile, counts: Mapping[str, int]) -> None:
+        self._items = items
+        self._missing = Counter(counts)
+        total = self._missing.total()
+        for batch in items.messages():
+            for item, _ in batch:
+                self._missing.pop(item, None)
+        for product in items.products.values():
+            self._missing.pop(product, None)
+        self.share = 1 - self._missing.total() / total if total else 1.0
+
+    @property
+    def sentence(self) -> str:
+        return f"The catalogue covers {self.share:.1%} of the events."
+
+    def warning(self) -> str | None:
+        if self.share >= _LOW_SHARE:
+            return None
+        [(missing, _)] = self._missing.most_common(1)
+        own, _ = next(self._items.messages())[0]
+        return (
+            f"{1 - self.share:.1%} of the events are on items that {self._items.path} lacks, such as {missing!r}, so "
+            f"they have no fields for rules or for learning. Its ids are like {own!r}. {self._advice()}"
+        )
+
+    def _advice(self) -> str:
+        """Name the field whose values are the items of the most events that are not covered."""
+        names = [name for name, kind in self._items.types.items() if kind in ("tags", "number") and name != OWN_ID]
+        matches = defaultdict[str, set[str]](set)
+        for batch in self._items.batches():
+            for _, fields, _ in batch:
+                for name in names:
+                    value = (fields or {}).get(name)
+                    if isinstance(value, str | int) and to_text(value) in self._missing:
+                        matches[name].add(to_text(value))
+        counts = Counter({name: sum(self._missing[item] for item in items) for name, items in matches.items()})
+        for name, count in counts.most_common(1):
+            if count >= _MATCHING_SHARE * self._missing.total():
+                return (
+                    f"Its field {name!r} has the items of {count:,} of those events. If that field names a variant's "
+                    f"product, --set {shlex.quote(f'catalogue.parent={name}')}. If it is the id, set catalogue.item."
+                )
+        return "If the two should match, check catalogue.item and events.item."
