@@ -89,7 +89,6 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, c
 
 def _items(settings: Settings, path: Path | None, is_shop: bool) -> tuple[Settings, Iterable[Message]]:
     """The catalogue's messages, and the settings to go with them. A rule that does not suit them stops the demo."""
-    from bpr_stream.commands.catalogue import messages_of
     from bpr_stream.demo.shop import SHOP_TYPES, shop_item, shop_item_ids
     from bpr_stream.evaluate.list_rules import check_against_items
 
@@ -97,7 +96,7 @@ def _items(settings: Settings, path: Path | None, is_shop: bool) -> tuple[Settin
     types = None
     if path:
         file = read_catalogue(path, settings)
-        messages = (message for _, message in messages_of(file))
+        messages = (json.loads(message) for batch in file.messages() for _, message in batch)
         types = file.types
     elif is_shop:
         settings = settings.replace({"lists.where": settings.lists.where | {"in_stock": True}, "catalogue.fields": {}})

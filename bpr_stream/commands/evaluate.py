@@ -68,7 +68,9 @@ def evaluate(
     if report:
         warnings += [*reading_notes(files), *(reading_notes(items) if items else ())]
         with replacing(report) as draft:
-            draft.write_text(render(comparison, description, warnings, items, settings.catalogue.parent), "utf-8", "replace")
+            draft.write_text(
+                render(comparison, description, warnings, items, settings.catalogue.parent), "utf-8", "replace"
+            )
         click.echo(f"Wrote {report}.", err=True)
 
 

@@ -51,7 +51,13 @@ class Log:
         return result
 
 
-def read_log(batches: Iterable[RawEvents], has_times: bool, settings: Settings, ignored: int = 0, products: Mapping[str, str] | None = None) -> Log:
+def read_log(
+    batches: Iterable[RawEvents],
+    has_times: bool,
+    settings: Settings,
+    ignored: int = 0,
+    products: Mapping[str, str] | None = None,
+) -> Log:
     """An event on a variant counts for its product in `products`, as it does in the model."""
     selection = Selection(settings)
     users = Ids()

@@ -30,7 +30,11 @@ class Example:
 
 
 def render(
-    comparison: Comparison, description: Sequence[str], warnings: Sequence[str], items: Items | None = None, parent: str | None = None
+    comparison: Comparison,
+    description: Sequence[str],
+    warnings: Sequence[str],
+    items: Items | None = None,
+    parent: str | None = None,
 ) -> str:
     examples = list(_examples(comparison))
     methods = comparison.summary.methods.values()

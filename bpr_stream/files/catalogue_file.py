@@ -94,12 +94,13 @@ class CatalogueFile:
 
     @cached_property
     def products(self) -> dict[str, str]:
-        """The product of each variant."""
+        """The product of each variant, as the model finds it."""
         parent = self._settings.catalogue.parent
         if parent not in self.types:
             return {}
         updates = (update for batch in self.batches() for update in batch)
-        return {item: fields[parent] for item, fields, _ in updates if fields and parent in fields}
+        parents = {item: fields[parent] for item, fields, _ in updates if fields and fields.get(parent, item) != item}
+        return _at_the_top(parents)
 
     def _pack(self, items: Items) -> dict[str, FieldType]:
         """Returns the types of the fields that have a value."""
@@ -198,3 +199,16 @@ class CatalogueFile:
     def _reject(self, line: int, reason: str, detail: str) -> None:
         self.rejections.setdefault(reason, Rejections()).add(self.path, line, detail)
         self.nameless_rows += 1
+
+
+def _at_the_top(parents: dict[str, str]) -> dict[str, str]:
+    """A variant of a variant belongs to the product at the top. Items that lead into a circle have no product."""
+    tops: dict[str, str | None] = {}
+    for item in parents:
+        chain = []
+        while item in parents and item not in tops:
+            tops[item] = None
+            chain.append(item)
+            item = parents[item]
+        tops |= dict.fromkeys(chain, tops.get(item, item))
+    return {item: top for item, top in tops.items() if top}

@@ -43,7 +43,8 @@ def tags_in(values: list[Any], separator: str | None) -> list[str] | None:
 
 
 def _distinct(texts: Iterable[str]) -> list[str] | None:
-    return [tag for tag in dict.fromkeys(map(str.strip, texts)) if tag not in NULLS] or None
+    tags = list(dict.fromkeys(map(str.strip, texts)))
+    return (tags if NULLS.isdisjoint(tags) else [tag for tag in tags if tag not in NULLS]) or None
 
 
 def _listed(text: str) -> list[Any] | None:

@@ -11,7 +11,9 @@ from bpr_stream.events.selection import refuse_if_all_left_out
 from bpr_stream.settings import Settings
 
 
-@pytest.mark.parametrize(("time", "warns"), [("86400", True), ("46095.84", False), ("20260314", False), ("2026-03-14", False)])
+@pytest.mark.parametrize(
+    ("time", "warns"), [("86400", True), ("46095.84", False), ("20260314", False), ("2026-03-14", False)]
+)
 def test_numbers_that_are_no_unix_times_get_a_warning(tmp_path, capsys, time, warns):
     (path := tmp_path / "clicks.csv").write_text(f"user,item,timestamp\na,b,{time}\n")
     with open_files([path], Settings()):

@@ -108,7 +108,14 @@ def test_one_odd_cell_among_numbers_is_named(read):
 def test_a_cell_that_does_not_fit_is_reported_and_costs_only_its_field(read):
     text = 'item,price,sold_at\na,15.00 USD,\nb,2 USD,\nb,ask,\nc,9 EUR,\nd,1,soon\n,1,\ne,1,,x\nf,"1,5",\ng,2.5,\n'
     file = read(text, {"price": {"type": "number"}, "sold_at": {}})
-    assert items_of(file) == {"a": {"price": 15}, "b": {"price": 2}, "c": {}, "d": {"price": 1}, "f": {}, "g": {"price": 2.5}}
+    assert items_of(file) == {
+        "a": {"price": 15},
+        "b": {"price": 2},
+        "c": {},
+        "d": {"price": 1},
+        "f": {},
+        "g": {"price": 2.5},
+    }
     lines = {reason: [example.line for example in each.examples] for reason, each in file.rejections.items()}
     assert lines == {"bad_field": [4, 5, 6, 9], "missing_item": [7], "bad_row": [8]}
     assert (list(file.misfits), file.nameless_rows) == (["price", "sold_at"], 2)
