@@ -111,10 +111,11 @@ class Phrases:
         catalogue = self._model.catalogue
         stored = self._model.attributes.of_items.data["hashes"][row : row + 1]
         item = catalogue.item(self._model.item_ids.texts[row])
+        types = {name: catalogue.fields[name].type for name in item}
         return {
             attribute: name
             for name in item
-            for attribute in attributes_of([item], {name: catalogue.fields[name].type})["hashes"][0].tolist()
+            for attribute in attributes_of({name: [item[name]]}, types, 1)["hashes"][0].tolist()
             if attribute and attribute in stored
         }
 

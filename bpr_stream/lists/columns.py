@@ -131,7 +131,8 @@ class TagColumn:
         ends = list[int]()
         new_fields = list[int]()
         texts = self.texts
-        for cells in zip(*(self._catalogue.values(name, rows.tolist()) for name in self._fields), strict=True):
+        columns = self._catalogue.values(self._fields, rows.tolist())
+        for cells in zip(*(columns[name] for name in self._fields), strict=True):
             for field, (cell, numbers) in enumerate(zip(cells, self._numbers, strict=True)):
                 for text in cell if type(cell) is list else () if cell is None else (to_text(cell),):
                     number = numbers.get(text)
@@ -173,7 +174,7 @@ class NumberColumn:
             rows = catalogue.changes.since(self._seen)
             if rows is None:
                 rows = np.arange(len(self.data), dtype=np.int32)
-            cells = catalogue.values(self._field, rows.tolist())
+            cells = catalogue.values([self._field], rows.tolist())[self._field]
             self.data[rows] = [cell if type(cell) in (int, float) else np.nan for cell in cells]
             self._seen = catalogue.changes.position
 

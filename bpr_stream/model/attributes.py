@@ -5,10 +5,9 @@ lies in a table of fixed size, so memory is bounded however many values the cata
 row there; whoever takes an item from a row checks that it has the attribute.
 """
 
-import math
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from bpr_stream.compiled.lanes import least, prefetch, read, write
 from bpr_stream.compiled.maths import exp
 from bpr_stream.model.table import CHANGED, Choice, MoreBytes, Table, View, named, within
 from bpr_stream.model.trend import RATES, T30K, trend_count
-from bpr_stream.records import Arrays, Records, Rows
+from bpr_stream.records import Arrays, Longs, Records, Rows
 
 MOST_ATTRIBUTES = 16
 BOARD = 16
@@ -47,19 +46,15 @@ _NEW_WEIGHT = 0.3  # on the boards, of an item with no events
 _WORD = re.compile(r"\w+")
 
 
-def attributes_of(items: Sequence[Mapping[str, Any]], types: Mapping[str, str]) -> Records:
-    """Each item's first 16 attributes in the fields that `types` has: tags, then numbers, then words."""
-    names = [name for kind in _TEXTS for name in sorted(types) if types[name] == kind]
-    records = np.zeros(len(items), ITEM_ATTRIBUTES)
-    used = np.zeros(len(items), np.int64)
-    for name in names:  # a field at a time, which is several times faster than an item at a time
-        values = (item.get(name) for item in items)
-        to_texts = _TEXTS[types[name]]
-        texts = [() if value is None else to_texts(value)[:MOST_ATTRIBUTES] for value in values]
-        counts = np.fromiter(map(len, texts), np.int64, len(texts))
+def attributes_of(columns: Mapping[str, Sequence[Any]], types: Mapping[str, str], count: int) -> Records:
+    """The first 16 attributes of each of `count` items, from their values by field: tags, then numbers, then words."""
+    records = np.zeros(count, ITEM_ATTRIBUTES)
+    used = np.zeros(count, np.int64)
+    for name in [name for kind in _TEXTS for name in sorted(columns) if types[name] == kind]:
+        texts, counts = _TEXTS[types[name]](columns[name])
         seed = zlib.crc32(f"{name}\0".encode())
-        hashes = np.fromiter(map(zlib.crc32, map(str.encode, chain.from_iterable(texts)), repeat(seed)), np.uint32)
-        owners = np.repeat(np.arange(len(items)), counts)
+        hashes = np.fromiter(map(zlib.crc32, map(str.encode, texts), repeat(seed)), np.uint32)
+        owners = np.repeat(np.arange(count), counts)
         places = np.arange(len(owners)) + (used + counts - counts.cumsum())[owners]
         fits = places < MOST_ATTRIBUTES
         kept = np.minimum(counts, MOST_ATTRIBUTES - used)
@@ -70,17 +65,34 @@ def attributes_of(items: Sequence[Mapping[str, Any]], types: Mapping[str, str]) 
     return records
 
 
-def _size_of(value: Any) -> list[str]:
+Texts = tuple[Iterable[str], Longs]  # those of all items in one run, and how many each item has
+
+
+def _in_one_run(groups: Sequence[Collection[str]]) -> Texts:
+    return chain.from_iterable(groups), np.fromiter(map(len, groups), np.int64, len(groups))
+
+
+def _tags(values: Sequence[Any]) -> Texts:
+    if set(map(type, values)) == {str}:
+        return values, np.ones(len(values), np.int64)
+    return _in_one_run([value if type(value) is list else () if value is None else (str(value),) for value in values])
+
+
+def _sizes(values: Sequence[Any]) -> Texts:
     """Numbers that are within about 40% of each other count as one value."""
-    return [str(math.floor(2 * math.log2(value)))] if isinstance(value, int | float) and value > 0 else []
+    numbers = np.array([value if isinstance(value, int | float) else 0 for value in values], np.float64)
+    sizes = np.floor(2 * np.log2(numbers[numbers > 0])).astype(np.int64)
+    return map(str, sizes.tolist()), (numbers > 0).astype(np.int64)
+
+
+def _words(values: Sequence[Any]) -> Texts:
+    words = (() if value is None else dict.fromkeys(_WORD.findall(str(value).lower())) for value in values)
+    return _in_one_run([list(each)[:MOST_ATTRIBUTES] for each in words])
 
 
 # By the type of a field, in the order in which they are taken.
-_TEXTS: dict[str, Callable[[Any], list[str]]] = {
-    "tags": lambda value: value if type(value) is list else [str(value)],
-    "number": _size_of,
-    "text": lambda value: list(dict.fromkeys(_WORD.findall(str(value).lower()))),
-}
+_TEXTS: dict[str, Callable[[Sequence[Any]], Texts]] = {"tags": _tags, "number": _sizes, "text": _words}
+ATTRIBUTE_TYPES = _TEXTS.keys()
 
 
 class AttributesView(NamedTuple):

@@ -1,35 +1,28 @@
 """The catalogue: each item's fields, by the item's row.
 
-An item has one *part* for each catalogue topic, and where two parts have a field, the later topic's counts. The parts
-are kept as one string of MessagePack, which takes little more memory than their text. Rules work on columns, which
-`lists.columns` derives for the few fields that they name.
+Each item is kept as one entry of `entries`. Rules work on columns, which `lists.columns` derives for the few fields
+that they name.
 
 A variant has the fields of its product's own entry wherever it lacks one. A product has its variants' fields too.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from bpr_stream.config.placeholders import ALL_PLACEHOLDERS
 from bpr_stream.model.change_log import ChangeLog
+from bpr_stream.model.entries import Parts, columns_of, entry_of, fields_in, parts_in
 from bpr_stream.model.ids import Ids
 from bpr_stream.model.table import Choice, Since, Table, packed, unpacked
-from bpr_stream.model.variants import Variants
-from bpr_stream.records import MAX_ID_BYTES, NO_ROW, Arrays, FieldType, Flags, ItemUpdate, Rows
-
-Parts = list[dict[str, Any] | None]
+from bpr_stream.model.variants import Variants, joined_value, product_id
+from bpr_stream.records import NO_ROW, Arrays, FieldType, Flags, ItemUpdate, Rows
 
 _UNUSED_FIELDS = 1000  # that stay known
 _JOINED_VARIANTS = 2048  # that give a product its fields; Shopify allows no more
-
-_encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(Parts).decode
 
 
 class FieldSummary(NamedTuple):
@@ -83,68 +76,42 @@ class Catalogue:
 
     def item(self, item_id: str) -> dict[str, Any]:
         """The item's fields; none if it is absent."""
-        return self.fields_of(self._item_ids.row(item_id))
-
-    def fields_of(self, row: int) -> dict[str, Any]:
+        row = self._item_ids.row(item_id)
         own = fields_in(self.entry(row))
         if not self.variants.is_used:
             return own
-        if own and self.variants.link_of(row) != NO_ROW:
-            return fields_in(self.entry(self.variants.link_of(row))) | own
-        variants = [fields_in(self.entry(each)) for each in self.variants.of(row)[:_JOINED_VARIANTS]]
-        names = dict.fromkeys(chain(own, *variants))
-        return {name: self._joined(name, own.get(name), [each.get(name) for each in variants]) for name in names}
+        return own | {name: value for name, (value,) in self.values(self.fields, [row]).items() if value is not None}
 
     def part(self, item_id: str, part: int) -> dict[str, Any]:
         """The fields that one topic has given the item."""
-        entry = self.entry(self._item_ids.row(item_id))
-        parts = _decode(entry) if entry else []
+        parts = parts_in(self.entry(self._item_ids.row(item_id)))
         return (parts[part] if part < len(parts) else None) or {}
 
-    def values(self, name: str, rows: Sequence[int]) -> list[Any]:
-        """Each of these items' value of one field, or None."""
-        values = self._own_values(name, rows)
+    def values(self, names: Iterable[str], rows: Sequence[int]) -> dict[str, list[Any]]:
+        """By field: each of these items' value, or None."""
+        names = tuple(names)
+        columns = self._own_values(names, rows)
         if not self.variants.is_used:
-            return values
-        links = self.variants.links(np.array(rows, np.int32)).tolist()
-        for place, (row, product) in enumerate(zip(rows, links, strict=True)):
-            if product != NO_ROW and values[place] is None:
-                (values[place],) = self._own_values(name, [product])
-            elif self.variants.has_variants(row):
-                of_variants = self._own_values(name, self.variants.of(row)[:_JOINED_VARIANTS])
-                values[place] = self._joined(name, values[place], of_variants)
-        return values
+            return columns
+        links = self.variants.links(np.array(rows, np.int32))
+        of_products = self._own_values(names, links.tolist())
+        groups = {place: self.variants.of(row) for place, row in enumerate(rows) if self.variants.has_variants(row)}
+        groups = {place: variants[:_JOINED_VARIANTS] for place, variants in groups.items()}
+        of_variants = self._own_values(names, list(chain.from_iterable(groups.values())))
+        spans = list(pairwise(accumulate(map(len, groups.values()), initial=0)))
+        for name, own in columns.items():
+            column = [
+                inherited if value is None else value for value, inherited in zip(own, of_products[name], strict=True)
+            ]
+            kind = self.fields[name].type if name in self.fields else None
+            cells = of_variants[name]
+            for place, (start, stop) in zip(groups, spans, strict=True):
+                column[place] = joined_value(kind, column[place], cells[start:stop])
+            columns[name] = column
+        return columns
 
-    def _joined(self, name: str, own: Any, of_variants: list[Any]) -> Any:
-        """A product has every tag of its variants. Of another field, it has its own value or else one of theirs.
-
-        That is the lowest number or time, the shortest text, or true if any is. The variants' order does not count.
-        """
-        values = [value for value in of_variants if value is not None]
-        if not values:
-            return own
-        kind = self.fields[name].type
-        if values.count(values[0]) == len(values) and own in (None, values[0]):
-            return values[0]
-        if kind == "tags":
-            own_tags = _as_list(own)
-            return list(dict.fromkeys([*own_tags, *sorted(chain.from_iterable(map(_as_list, values)))]))
-        if own is not None:
-            return own
-        if kind == "boolean":
-            return any(values)
-        return min(values, key=lambda value: (len(value), value) if type(value) is str else (0, value))
-
-    def _own_values(self, name: str, rows: Iterable[int]) -> list[Any]:
-        decode = _field_decoder(name)
-        values = []
-        for entry in map(self.entry, rows):
-            value = None
-            for part in decode(entry) if entry else ():
-                if part is not None and part.value is not None:
-                    value = part.value
-            values.append(value)
-        return values
+    def _own_values(self, names: tuple[str, ...], rows: Sequence[int]) -> dict[str, list[Any]]:
+        return columns_of(list(map(self.entry, rows)), names)
 
     def change_for(
         self, updates: Sequence[ItemUpdate], types: Mapping[str, FieldType], parent: str | None = None
@@ -162,15 +129,14 @@ class Catalogue:
                 continue
             parts = parts_of.get(row)
             if parts is None:
-                entry = self.entry(row)
-                parts = _decode(entry) if entry else [None]
+                parts = parts_in(self.entry(row))
                 parts_of[row] = parts
             if part >= len(parts):
                 parts += [None] * (part + 1 - len(parts))
             removed.append(parts[part] or ())
             added.append(fields or ())
             parts[part] = fields
-        entries = dict(zip(parts_of, map(_entry, parts_of.values()), strict=True))
+        entries = dict(zip(parts_of, map(entry_of, parts_of.values()), strict=True))
         links = self._links(parts_of, parent) if parent or self.variants.is_used else {}
         changed = [row for row, entry in entries.items() if entry != self.entry(row)]
         if links:
@@ -273,47 +239,5 @@ class Catalogue:
 
     def ids_with_part(self, part: int) -> list[str]:
         rows: Rows = np.flatnonzero(list(map(bool, self._entries))).astype(np.int32)
-        has_part = (_decode(self._entries[row])[part : part + 1] not in ([], [None]) for row in rows.tolist())
+        has_part = (parts_in(self._entries[row])[part : part + 1] not in ([], [None]) for row in rows.tolist())
         return self._item_ids.at(rows[np.fromiter(has_part, bool, len(rows))].tolist())
-
-
-def fields_in(entry: bytes) -> dict[str, Any]:
-    parts = _decode(entry) if entry else [None]
-    if len(parts) == 1:
-        return parts[0] or {}
-    return {name: value for part in parts for name, value in (part or {}).items()}
-
-
-def product_id(fields: Mapping[str, Any], parent: str | None) -> str | None:
-    """The product that these fields name. Several values, a placeholder or a text too long for an id name none."""
-    values = _as_list(fields.get(parent or ""))
-    if len(values) != 1 or values[0] in ALL_PLACEHOLDERS or len(values[0].encode()) > MAX_ID_BYTES:
-        return None
-    return values[0]
-
-
-def _as_list(value: Any) -> list[str]:
-    """A field that has become one of tags may still hold numbers and booleans."""
-    if type(value) is list:
-        return value
-    return [] if value is None else [value if type(value) is str else msgspec.json.encode(value).decode()]
-
-
-def changed_fields(before: bytes, after: bytes) -> list[str]:
-    """The fields in which two entries of an item differ."""
-    old = fields_in(before)
-    new = fields_in(after)
-    return [name for name in old | new if old.get(name) != new.get(name)]
-
-
-def _entry(parts: Parts) -> bytes:
-    while parts and parts[-1] is None:
-        parts.pop()
-    return _encode(parts) if parts else b""
-
-
-@lru_cache(256)
-def _field_decoder(name: str) -> Any:
-    """Decodes one field of each part, and skips the others."""
-    part: Any = msgspec.defstruct("Part", [("value", Any, None)], rename={"value": name}, gc=False)
-    return msgspec.msgpack.Decoder(list[part | None]).decode

@@ -6,11 +6,11 @@ from itertools import groupby
 
 import numpy as np
 
-from bpr_stream.model.attributes import attributes_of
+from bpr_stream.model.attributes import ATTRIBUTE_TYPES, ITEM_ATTRIBUTES, attributes_of
 from bpr_stream.model.batch import AttributeChange, Batch, ControlEffects, no_rows
-from bpr_stream.model.catalogue import product_id
 from bpr_stream.model.enrolment import plans_after
 from bpr_stream.model.model import Model
+from bpr_stream.model.variants import product_id
 from bpr_stream.records import NO_ROW, ControlOp, FieldType, ItemUpdate, Rows
 
 _BATCH_OPS = 4096
@@ -57,9 +57,11 @@ def _change_attributes(model: Model, rows: Rows) -> AttributeChange:
     catalogue = model.catalogue
     settings = model.settings.catalogue
     learned = [name for name in catalogue.fields if name not in ("item", *settings.item) and settings.field(name).learn]
-    links = catalogue.variants.links(rows).tolist()
-    items = [catalogue.fields_of(row) if link == NO_ROW else {} for row, link in zip(rows.tolist(), links, strict=True)]
-    attributes = attributes_of(items, {name: catalogue.fields[name].type for name in learned})
+    types = {name: catalogue.fields[name].type for name in learned if catalogue.fields[name].type in ATTRIBUTE_TYPES}
+    is_product = catalogue.variants.links(rows) == NO_ROW
+    products = rows[is_product].tolist()
+    attributes = np.zeros(len(rows), ITEM_ATTRIBUTES)
+    attributes[is_product] = attributes_of(catalogue.values(types, products), types, len(products))
     is_altered = model.attributes.differ(rows, attributes)
     altered = AttributeChange(rows[is_altered], attributes[is_altered])
     model.attributes.put(*altered, model.items.data, model.clock)

@@ -1,11 +1,15 @@
 """Links each variant, such as a SKU, to its product. Events count for products, and lists hold only those."""
 
 from array import array
+from collections.abc import Mapping
+from typing import Any
 
+import msgspec
 import numpy as np
 
+from bpr_stream.config.placeholders import ALL_PLACEHOLDERS
 from bpr_stream.model.table import Table
-from bpr_stream.records import NO_ROW, Flags, Rows
+from bpr_stream.records import MAX_ID_BYTES, NO_ROW, FieldType, Flags, Rows
 
 
 class Variants:
@@ -85,3 +89,37 @@ class Variants:
         if product != before:
             self._products.grow(row + 1)
             self._products.view.data[row] = product + 1
+
+
+def product_id(fields: Mapping[str, Any], parent: str | None) -> str | None:
+    """The product that these fields name. Several values, a placeholder or a text too long for an id name none."""
+    values = _as_list(fields.get(parent or ""))
+    if len(values) != 1 or values[0] in ALL_PLACEHOLDERS or len(values[0].encode()) > MAX_ID_BYTES:
+        return None
+    return values[0]
+
+
+def joined_value(kind: FieldType | None, own: Any, of_variants: list[Any]) -> Any:
+    """A product has every tag of its variants. Of another field, it has its own value or else one of theirs.
+
+    That is the lowest number or time, the shortest text, or true if any is. The variants' order does not count.
+    """
+    first = of_variants[0]
+    if of_variants.count(first) == len(of_variants) and (own is None or own == first):
+        return first
+    values = [value for value in of_variants if value is not None]
+    if values and kind == "tags":
+        tags = [tag for value in values for tag in _as_list(value)]
+        return list(dict.fromkeys(_as_list(own) + sorted(tags)))
+    if own is not None or not values:
+        return own
+    if kind == "boolean":
+        return any(values)
+    return min(values, key=lambda value: (len(value), value) if type(value) is str else (0, value))
+
+
+def _as_list(value: Any) -> list[str]:
+    """A field that has become one of tags may still hold numbers and booleans."""
+    if type(value) is list:
+        return value
+    return [] if value is None else [value if type(value) is str else msgspec.json.encode(value).decode()]

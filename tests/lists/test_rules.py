@@ -228,7 +228,7 @@ def test_days_count_back_from_the_wall_clock_or_from_now():
         ({"in_stok": True}, "'in_stok', which no item has. Did you mean 'in_stock'"),
         ({"zzz": {"not": 1}}, "The catalogue has 'category'"),
         ({"in_stock": "yes"}, "'yes' for the field 'in_stock', whose type is boolean"),
-        ({"in_stock": 1}, "whose type is boolean"),
+        ({"in_stock": 2}, "whose type is boolean"),
         ({"price": "8"}, "whose type is number"),
         ({"category": True}, "whose type is tags"),
         ({"category": {"min": 3}}, "min = 3 for the field 'category'"),

@@ -51,8 +51,9 @@ def test_attributes_counts_and_boards_equal_their_twins():
     ],
 )
 def test_which_values_count_as_the_same(kind, one, other, shared):
-    items = [{"field": one}, {"field": other}, {"another": one}]
-    first, second, third = ({*row} - {0} for row in attributes_of(items, {"field": kind, "another": kind})["hashes"])
+    columns = {"field": [one, other, None], "another": [None, None, one]}
+    hashes = attributes_of(columns, dict.fromkeys(columns, kind), 3)["hashes"]
+    first, second, third = ({*row} - {0} for row in hashes)
     assert (len(first & second), first & third) == (shared, set())
 
 

@@ -111,7 +111,11 @@ def test_each_topic_has_its_own_part_and_the_later_one_wins():
 
     def update(*updates):
         list(update_items(model._model, [ItemUpdate("a", *each) for each in updates], kinds))
-        return fields(model, "a"), model._model.catalogue.values("price", [0])[0], len(model._model.catalogue)
+        return (
+            fields(model, "a"),
+            model._model.catalogue.values(["price"], [0])["price"][0],
+            len(model._model.catalogue),
+        )
 
     assert update(({"price": 2, "stock": 5}, 1), ({"price": 1}, 0)) == ({"price": 2, "stock": 5}, 2, 1)
     assert model._model.catalogue.ids_with_part(1) == ["a"]

@@ -9,8 +9,9 @@ import numpy as np
 
 from bpr_stream.config.rules import MAIN, Rules
 from bpr_stream.model.batch import ControlEffects
-from bpr_stream.model.catalogue import CatalogueChange, changed_fields
+from bpr_stream.model.catalogue import CatalogueChange
 from bpr_stream.model.enrolment import NO_ARM
+from bpr_stream.model.entries import changed_fields
 from bpr_stream.records import NO_ROW, Rows
 from bpr_stream.services.reader.arm_lists import ArmLists
 from bpr_stream.services.reader.blocked_hides import BlockedHides

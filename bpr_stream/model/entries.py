@@ -1,0 +1,63 @@
+"""An item's entry in the catalogue: one string of MessagePack, which takes little more memory than its text.
+
+An entry has one *part* for each catalogue topic. Where two parts have a field, the later topic's counts. An item that
+is not in the catalogue has an empty entry.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+Parts = list[dict[str, Any] | None]
+
+_decode = msgspec.msgpack.Decoder(Parts).decode
+
+
+def parts_in(entry: bytes) -> Parts:
+    return _decode(entry) if entry else [None]
+
+
+def entry_of(parts: Parts) -> bytes:
+    while parts and parts[-1] is None:
+        parts.pop()
+    return msgspec.msgpack.encode(parts) if parts else b""
+
+
+def fields_in(entry: bytes) -> dict[str, Any]:
+    parts = parts_in(entry)
+    if len(parts) == 1:
+        return parts[0] or {}
+    return {name: value for part in parts for name, value in (part or {}).items()}
+
+
+def changed_fields(before: bytes, after: bytes) -> list[str]:
+    """The fields in which two entries of an item differ."""
+    old = fields_in(before)
+    new = fields_in(after)
+    return [name for name in old | new if old.get(name) != new.get(name)]
+
+
+def columns_of(entries: Sequence[bytes], names: tuple[str, ...]) -> dict[str, list[Any]]:
+    """By field: each entry's value, or None. The other fields are skipped unread."""
+    record, decode = _record_of(names)
+    absent = [record()]
+    items = [decode(entry) if entry else absent for entry in entries]
+    records = [parts[0] if len(parts) == 1 else record(*_last_values(parts)) for parts in items]
+    attributes = map(attrgetter, record.__struct_fields__)
+    return {name: list(map(attribute, records)) for name, attribute in zip(names, attributes, strict=True)}
+
+
+def _last_values(parts: list[Any]) -> list[Any]:
+    given = [msgspec.structs.astuple(part) for part in reversed(parts) if part is not None]
+    return [next((value for value in values if value is not None), None) for values in zip(*given, strict=True)]
+
+
+@lru_cache(256)
+def _record_of(names: tuple[str, ...]) -> tuple[Any, Callable[[bytes], list[Any]]]:
+    """A type for a part that has only these fields, and what decodes an entry to those."""
+    renamed = {f"field_{number}": name for number, name in enumerate(names)}
+    record: Any = msgspec.defstruct("Part", [(each, Any, None) for each in renamed], rename=renamed, gc=False)
+    return record, msgspec.msgpack.Decoder(list[record | None]).decode
