@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from bpr_stream.errors import InputError, RejectedError
-from bpr_stream.events.fields import ItemChecker, to_seconds
+from bpr_stream.events.fields import to_seconds
+from bpr_stream.events.item_checker import ItemChecker
 from bpr_stream.events.items import ItemExtractor
 from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.selection import Selection, compare_types
@@ -22,6 +23,7 @@ from bpr_stream.model.model import Model
 from bpr_stream.model.table import Part, Since, dump_parts, restore_parts
 from bpr_stream.records import NO_IMPRESSIONS, ControlOp, Events, Impressions, ItemUpdate, Longs, RawEvents
 from bpr_stream.settings import Settings
+from bpr_stream.text.counts import counted
 
 _NO_EVENTS = Events((), (), np.empty(0, np.float32), np.empty(0, np.bool_), np.empty(0, np.int64))
 
@@ -134,20 +136,31 @@ class Engine(Queries):
         self._learner.replay(to_count(steps, "steps"))
 
     def update_items(self, items: Iterable[Mapping[str, Any]]) -> None:
-        """Put these items into the catalogue, in place of the fields that they had. If any is bad, nothing changes."""
+        """Put these items into the catalogue, in place of the fields that they had. If any id is bad, nothing changes.
+
+        An item gets no value for a bad field, and keeps its others. A warning names the field before anything changes.
+        """
         if isinstance(items, Mapping | str):
             raise InputError("Expected a list of items, each a dict such as {'item': 'sku-9', 'price': 8.5}.")
-        checker = ItemChecker(self.settings, self._model.catalogue)
         updates = []
         for number, item in enumerate(items):
             if not isinstance(item, Mapping):
                 raise InputError(f"Row {number} is {item!r:.60}, not a dict of an item's id and fields.")
             try:
                 item = item if type(item) is dict else dict(item)
-                updates.append(checker.check(self._items.id(item), self._items.fields(item)))
+                updates.append(ItemUpdate(self._items.id(item), self._items.fields(item)))
             except RejectedError as error:
                 raise InputError(f"Row {number}: {error}") from None
-        for batch in update_items(self._model, updates, checker.types):
+        checker = ItemChecker(self.settings, self._model.catalogue)
+        checked = checker.check_all(updates)
+        for number, failure in checked.rejected.items():
+            raise InputError(f"Row {number}: {failure}")
+        if checked.bad_fields:
+            number, failure = next(iter(checked.bad_fields.items()))
+            others = len(checked.bad_fields) - 1
+            more = f" Bad fields were also left out of {counted(others, 'other item')}." if others else ""
+            warnings.warn(f"Row {number}: {failure}{more}", stacklevel=3)  # past Recommender.update_items
+        for batch in update_items(self._model, checked.updates, checker.types):
             self._learner.learn(batch)
 
     def remove_items(self, *items: Id) -> None:

@@ -1,31 +1,29 @@
 """The `catalogue` commands send a file of items to the catalogue's topic, and print one item."""
 
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import click
 
 from bpr_stream.commands.files import read_catalogue
+from bpr_stream.commands.load_plan import LoadPlan
 from bpr_stream.commands.options import FILE, with_settings
 from bpr_stream.commands.terminal import progress_bar, status_line
-from bpr_stream.errors import InputError, ServerError
-from bpr_stream.events.fields import for_people, type_by_name
-from bpr_stream.events.item_mapper import ItemMapper
+from bpr_stream.errors import BprError, InputError, ServerError
+from bpr_stream.events.fields import for_people
 from bpr_stream.events.items import OWN_ID
+from bpr_stream.events.topic_items import TopicItems
 from bpr_stream.events.values import to_id
-from bpr_stream.files.catalogue_file import CatalogueFile
-from bpr_stream.kafka.catalogue_topic import CatalogueTopic, Message, digest
+from bpr_stream.kafka.catalogue_topic import CatalogueTopic
 from bpr_stream.model.catalogue import Catalogue
 from bpr_stream.model.ids import Ids
 from bpr_stream.settings import Settings
-from bpr_stream.store.connection import connect
+from bpr_stream.store.connection import REDIS_ERRORS, connect
 from bpr_stream.store.stored_model import StoredModel
+from bpr_stream.store.stored_titles import stored_catalogue
+from bpr_stream.text.counts import counted
+from bpr_stream.text.safe import printable
 
 
 @click.group()
@@ -36,35 +34,48 @@ def catalogue() -> None:
 @catalogue.command()
 @click.argument("path", metavar="FILE", type=FILE)
 @click.option("--replace", is_flag=True, help="Also remove the items that the file lacks.")
+@click.option("--merge", is_flag=True, help="Change only the file's columns, and keep the items' other fields.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and send nothing.")
+@click.option("--force", is_flag=True, help="Load a file that looks like a mistake, as by removing most items.")
 @click.option("--to", "target", metavar="TOPIC", help="One of several catalogue topics.  [default: the first]")
 @with_settings("kafka", "topic", "redis", "prefix")
-def load(settings: Settings, path: Path, replace: bool, target: str | None) -> None:
+def load(
+    settings: Settings, path: Path, replace: bool, merge: bool, dry_run: bool, force: bool, target: str | None
+) -> None:
     """Send the items of FILE that differ from the catalogue's topic."""
 
     if target is not None and target not in settings.catalogue_topics:
         raise InputError(f"--to is {target!r}, but catalogue.topic has only {', '.join(settings.catalogue_topics)}.")
     topic = CatalogueTopic(settings, target or settings.catalogue_topics[0])
+    part = settings.catalogue_topics.index(topic.name)
     items = read_catalogue(path, settings)
-    counts = Loaded()
-    for name, kind in items.types.items():
-        field = settings.catalogue.fields.get(name)
-        if kind == "time" and not (type_by_name(name) or (field and field.type)):
-            click.echo(
-                f"Warning: JSON has no times, so the trainer will take {name!r} for tags. End the name in _at, or set "
-                "its type in catalogue.fields.",
-                err=True,
-            )
-    with status_line(f"Reading the topic {topic.name}") as progress:
-        held = topic.digests(lambda count: progress(f"Reading the topic {topic.name}: {count:,} messages"))
-    with progress_bar("Sending", items.count, "items") as advance:
-        topic.send(changes(items, held, replace, counts, advance))
-    click.echo(
-        f"{topic.name}: {counts.added:,} added, {counts.changed:,} changed, {counts.removed:,} removed, "
-        f"{counts.unchanged:,} unchanged, {sum(each.count for each in items.rejections.values()):,} rejected."
+    with status_line("Reading the model's catalogue") as progress:
+        stored = _stored_catalogue(settings, part)
+        held = TopicItems(settings, stored.fields)
+        held.read(topic.records(lambda count: progress(f"Reading the topic {topic.name}: {count:,} messages")))
+        progress(f"Comparing {counted(items.count, 'item')} with the topic")
+        plan = LoadPlan(settings, items, held, stored, part, replace=replace, merge=merge)
+        risks = [] if force else plan.risks()
+    summary = (
+        f"{topic.name}: {len(plan.added):,} added, {len(plan.changed):,} changed, {len(plan.removed):,} removed, "
+        f"{plan.unchanged:,} unchanged, {items.nameless_rows:,} rejected."
     )
-    if counts.withheld:
+    if "bad_field" in items.rejections:
+        summary += f" Left out: {counted(items.rejections['bad_field'].count, 'bad value')}."
+    for line in _field_changes(plan) if dry_run or not risks else ():
+        click.echo(printable(line), err=not dry_run)
+    if dry_run:
+        click.echo(f"{summary} Nothing was sent, as this is a dry run.")
+    if risks:
+        lines = f"{path} is refused, and nothing was sent.", *risks, "To load it as it is, add --force."
+        raise InputError(" ".join(lines))
+    if not dry_run:
+        with progress_bar("Sending", len(plan), "items") as advance:
+            topic.send(plan.messages(), plan.types, advance)
+        click.echo(summary)
+    if plan.withheld:
         raise InputError(
-            f"The file lacks {counts.withheld:,} of the topic's items, but none was removed, as any of them may be in "
+            f"The file lacks {plan.withheld:,} of the topic's items, but none was removed, as any of them may be in "
             f"a rejected row whose id cannot be read. Correct or delete such rows ({items.nameless_rows:,}), and load "
             "it again."
         )
@@ -83,48 +94,27 @@ def show(settings: Settings, item: str) -> None:
     click.echo(json.dumps(fields))
 
 
-@dataclass(slots=True)
-class Loaded:
-    """Counts what a load does to the topic's items."""
-
-    added: int = 0
-    changed: int = 0
-    removed: int = 0
-    unchanged: int = 0
-    withheld: int = 0  # removals, because a row that cannot be read may be any of these items
+def _field_changes(plan: LoadPlan) -> list[str]:
+    retyped = [f"The field {name!r} changes its type to {kind}." for name, kind in plan.retyped.items()]
+    lost = [f"The field {name!r} is taken from {counted(count, 'item')}." for name, count in plan.lost_fields.items()]
+    return retyped + sorted(lost)
 
 
-def changes(
-    items: CatalogueFile, held: dict[str, int], replace: bool, counts: Loaded, advance: Callable[[int], None]
-) -> Iterator[tuple[str, Message | None]]:
-    """The messages that make the topic say what the file does. `held` has the topic's digests, and is used up."""
-    for done, (item, message) in enumerate(messages_of(items), 1):
-        earlier = held.pop(item, None)
-        if earlier is not None and earlier == digest(message):
-            counts.unchanged += 1
-        else:
-            counts.added += earlier is None
-            counts.changed += earlier is not None
-            yield item, message
-        if not done % 1000 or done == items.count:
-            advance(done)
-    absent = [item for item in held if item not in items.rejected_ids] if replace else []
-    if items.nameless_rows:
-        counts.withheld = len(absent)
-    else:
-        counts.removed = len(absent)
-        yield from ((item, None) for item in absent)
-
-
-def messages_of(items: CatalogueFile) -> Iterator[tuple[str, Message]]:
-    """They have the fields' own names, and so a trainer reads them under any mapping."""
-    times = [name for name, kind in items.types.items() if kind == "time"]
-    for item, fields, _ in chain.from_iterable(items.batches()):
-        message: Message = {OWN_ID: item} | (fields or {})
-        for name in times:
-            if name in message:
-                message[name] = datetime.fromtimestamp(message[name], UTC).isoformat()
-        yield item, message
+def _stored_catalogue(settings: Settings, part: int) -> Catalogue:
+    """It is empty if Redis has no model that reads this topic. A load can do without Redis."""
+    try:
+        with connect(settings, patient=False) as client:
+            shard = StoredModel(client, settings).shard()
+            manifest = shard.head().manifest
+            mapping = manifest.trained_with.catalogue if manifest and manifest.trained_with else None
+            if not mapping or mapping.topics[part : part + 1] == (settings.catalogue_topics[part],):
+                return stored_catalogue(shard)
+    except (BprError, *REDIS_ERRORS) as error:
+        if settings.is_explicit("redis.url"):
+            click.echo(
+                f"Warning: the model cannot be read, so the file is compared with the topic alone. {error}", err=True
+            )
+    return Catalogue(Ids())
 
 
 def find_item(settings: Settings, item: str) -> tuple[dict[str, Any], list[str]]:
@@ -154,17 +144,10 @@ def find_item(settings: Settings, item: str) -> tuple[dict[str, Any], list[str]]
 
 def _from_topics(settings: Settings, item: str) -> dict[str, Any] | None:
     """As a trainer would have it: the last good message of each topic, where a later topic's fields win."""
-    mapper = ItemMapper(settings, Catalogue(Ids()))
-    fields = dict[str, Any]()
-    is_held = False
+    fields = None
     for topic in settings.catalogue_topics:
-        latest: list[tuple[int, dict[str, Any] | None]] = []
-        for record in CatalogueTopic(settings, topic).records(lambda _: None):
-            mapped = mapper.map([record])
-            for other, part, _ in mapped.updates:
-                if other == item:
-                    latest.append((record.time_ms, part and for_people(part, mapped.types)))
-        if latest and (part := max(reversed(latest), key=itemgetter(0))[1]) is not None:
-            fields = fields | part
-            is_held = True
-    return fields if is_held else None
+        held = TopicItems(settings, {})
+        held.read(CatalogueTopic(settings, topic).records(lambda _: None))
+        if item in held:
+            fields = (fields or {}) | held.part(item)
+    return fields

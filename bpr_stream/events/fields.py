@@ -1,105 +1,37 @@
-"""Checks an item's fields and gives each its type, for the catalogue's topics, its files and Python alike."""
+"""Gives a field its type and converts its values, for the catalogue's topics, its files and Python alike."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from bpr_stream.errors import RejectedError
-from bpr_stream.events.values import joined
-from bpr_stream.model.catalogue import Catalogue
-from bpr_stream.records import FieldType, ItemUpdate
-from bpr_stream.settings import Settings
+from bpr_stream.events.values import Failures, checked_times, joined
+from bpr_stream.records import FieldType
 from bpr_stream.text.times import to_time_us
 
 MAX_FIELDS = 100  # over the whole catalogue
 MAX_TAGS = 500  # in one field
 MAX_ITEM_BYTES = 32 * 1024  # on one topic
 
-_NAME = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]{1,100}')
+MISFIT: Any = object()  # in place of a value that does not suit its field's type
+
 _TEXT_NAMES = ("title", "name", "description")
 _TAG_NAMES = ("category", "brand")
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
-_READY = {("tags", str), ("text", str), ("boolean", bool)}  # the values that are stored as they come
-_WANTED = {
-    "tags": f"one text or a list of at most {MAX_TAGS}",
-    "text": "a text",
-    "number": "a number",
-    "boolean": "true or false",
-    "time": "ISO 8601 or Unix time",
-}
+_EXACT_FLOATS = 2**53
+_FIRST_SECOND = datetime(1, 1, 1, tzinfo=UTC).timestamp()
+_LAST_SECOND = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
 
 
-class ItemChecker:
-    """Checks one batch of items, in their order, against the catalogue that they are about to change.
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Stands in place of a number that its source could not decode. It suits no type."""
 
-    A field with no type in the settings keeps the one that it was first given, for as long as any item has it.
-    """
-
-    def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self._most_items = settings.limits.max_items
-        self._new_ids: set[str] = set()
-        self.types: dict[str, FieldType] = {name: field.type for name, field in catalogue.fields.items()}
-        self.types |= {name: field.type for name, field in settings.catalogue.fields.items() if field.type}
-
-    def check(self, item_id: str, given: Mapping[Any, Any] | None, part: int = 0) -> ItemUpdate:
-        """With None, the part is removed. Raises RejectedError, and then nothing of the item counts."""
-        if given is None:
-            return ItemUpdate(item_id, None, part)
-        fields = {}
-        new_types = dict[str, FieldType]()
-        for name, value in given.items():
-            kind = self.types.get(name)
-            if (kind, type(value)) in _READY and value != "":  # most values, which then cost no call
-                fields[name] = value
-                continue
-            if type(value) not in (str, bool, int):
-                value = _plain(value)
-            if value is None or value == "":
-                continue
-            if not kind:
-                kind = type_of(_checked_name(name), value)
-                if not kind:
-                    continue
-                new_types[name] = kind
-            try:
-                fields[name] = _CONVERTERS[kind](value)
-            except (ValueError, TypeError, OverflowError):
-                raise _misfit(item_id, name, kind, value) from None
-        self._check_limits(item_id, fields, len(self.types) + len(new_types))
-        self.types |= new_types
-        return ItemUpdate(item_id, fields, part)
-
-    def _check_limits(self, item_id: str, fields: dict[str, Any], field_count: int) -> None:
-        if field_count > MAX_FIELDS:
-            raise RejectedError(
-                "bad_field",
-                f"With the item {item_id!r} the catalogue would have {field_count:,} fields; the limit is "
-                f"{MAX_FIELDS}. Name those that you need in catalogue.fields.",
-            )
-        try:
-            size_bytes = len(msgspec.msgpack.encode(fields))
-        except UnicodeEncodeError:
-            raise RejectedError("bad_field", f"The item {item_id!r} has a text that is not valid Unicode.") from None
-        if size_bytes > MAX_ITEM_BYTES:
-            raise RejectedError(
-                "too_large",
-                f"The fields of the item {item_id!r} have {size_bytes:,} bytes; the limit is {MAX_ITEM_BYTES:,}. "
-                "Name those that you need in catalogue.fields.",
-            )
-        if item_id not in self._new_ids and item_id not in self._catalogue:
-            if len(self._catalogue) + len(self._new_ids) >= self._most_items:
-                raise RejectedError(
-                    "catalogue_full",
-                    f"The catalogue has no room for the item {item_id!r}, as limits.max_items is "
-                    f"{self._most_items:,}. Raise it, or remove items that are no longer sold.",
-                )
-            self._new_ids.add(item_id)
+    reason: str  # it completes "The field ... of the item ... "
 
 
 def type_by_name(name: str) -> FieldType | None:
@@ -113,7 +45,10 @@ def type_by_name(name: str) -> FieldType | None:
 
 
 def type_of(name: str, value: object) -> FieldType | None:
-    """The type of a field that is met for the first time. None for a nested object, which is left out."""
+    """The type of a field that is met for the first time. None for no value, and for a nested object."""
+    value = _plain(value)
+    if value is None:
+        return None
     if isinstance(value, Mapping) or (isinstance(value, list) and isinstance(value[0], Mapping | list)):
         return None
     kind = type_by_name(name)
@@ -121,7 +56,9 @@ def type_of(name: str, value: object) -> FieldType | None:
         return kind
     if isinstance(value, bool):
         return "boolean"
-    return "number" if isinstance(value, int | float) else "time" if isinstance(value, date) else "tags"
+    if isinstance(value, int | float | Unreadable):
+        return "number"
+    return "time" if isinstance(value, date) else "tags"
 
 
 def to_text(value: object) -> str:
@@ -149,7 +86,9 @@ def for_people(fields: Mapping[str, Any], types: Mapping[str, FieldType]) -> dic
 
 
 def _plain(value: Any) -> Any:
-    """A value from NumPy or a database as JSON would have it. NaN and an empty list are no value."""
+    """A value from NumPy or a database as JSON would have it. NaN, empty text and an empty list are no value."""
+    if isinstance(value, str):
+        return str(value) or None
     if type(value) is float:
         return value if value == value else None
     if type(value) is list and joined(value):
@@ -170,13 +109,19 @@ def _to_tags(value: object) -> str | list[str]:
         return to_text(value)
     if len(value) > MAX_TAGS:
         raise ValueError
-    return list(dict.fromkeys(value if joined(value) else map(to_text, value)))
+    return list(dict.fromkeys(map(to_text, value)))
+
+
+def _to_paragraphs(value: object) -> str:
+    return "\n".join(map(to_text, value)) if isinstance(value, list) else to_text(value)
 
 
 def _to_number(value: Any) -> float:
-    if isinstance(value, bool) or not -1e300 < (number := float(value)) < 1e300:
+    """True is 1, and false is 0."""
+    number = float(_BOOLEANS[value] if value in ("true", "false") else value)
+    if not -1e300 < number < 1e300:
         raise ValueError
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return int(number) if number.is_integer() and abs(number) < _EXACT_FLOATS else number
 
 
 def _to_boolean(value: object) -> bool:
@@ -188,30 +133,62 @@ def _to_boolean(value: object) -> bool:
 
 def _to_time(value: object) -> float:
     seconds = to_seconds(value)
-    datetime.fromtimestamp(seconds, UTC)  # refuses a year that cannot be shown
-    return seconds
+    if not _FIRST_SECOND <= seconds <= _LAST_SECOND + 1:  # a year that cannot be shown
+        raise ValueError
+    return min(seconds, _LAST_SECOND)  # a float rounds the last microsecond of 9999 up
 
 
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+_CONVERTERS: dict[FieldType, Callable[[Any], Any]] = {
     "tags": _to_tags,
-    "text": to_text,
+    "text": _to_paragraphs,
     "number": _to_number,
     "boolean": _to_boolean,
     "time": _to_time,
 }
 
 
-def _checked_name(name: object) -> str:
-    if isinstance(name, str) and _NAME.fullmatch(name):
-        return name
-    raise RejectedError(
-        "bad_field", f"{name!r:.120} cannot name a field: use 1 to 100 characters, with no quote or backslash."
-    )
+def converted(kind: FieldType, value: object) -> Any:
+    """The value as a field of this type stores it, or None for no value, or MISFIT."""
+    value = _plain(value)
+    try:
+        return None if value is None else _CONVERTERS[kind](value)
+    except (ValueError, TypeError, OverflowError):
+        return MISFIT
 
 
-def _misfit(item_id: str, name: str, kind: FieldType, value: object) -> RejectedError:
-    return RejectedError(
-        "bad_field",
-        f"The field {name!r} of the item {item_id!r} is {value!r:.60}, but its type is {kind}: {_WANTED[kind]}. "
-        f"Correct the value, or set catalogue.fields.{name}.type.",
-    )
+def conversions(kind: FieldType, cells: Sequence[Any]) -> dict[int, Any]:
+    """What `converted` gives for a column, by position. It may leave out the cells that are stored as they are."""
+    given = set(map(type, cells))
+    if kind == "time" and given in ({str}, {int}):
+        failures: Failures = {}
+        seconds = checked_times(cells, np.zeros(len(cells), np.int64), failures) / 1e6
+        if not failures and seconds.min() >= _FIRST_SECOND and seconds.max() <= _LAST_SECOND:
+            return dict(enumerate(seconds.tolist()))
+    return {place: converted(kind, cells[place]) for place in _unready(kind, cells, given)}
+
+
+def _unready(kind: FieldType, cells: Sequence[Any], given: set[type]) -> Sequence[int]:
+    """The positions of the cells that may need converting. `given` has the cells' Python types."""
+    if kind == "boolean":
+        return () if given == {bool} else [place for place, cell in enumerate(cells) if type(cell) is not bool]
+    if kind == "number":
+        return [place for place, cell in enumerate(cells) if not _is_stored_number(cell)]
+    if kind == "time":
+        return range(len(cells))
+    if given == {str} and all(cells):
+        return ()
+    ready = (str, list) if kind == "tags" and _are_tags([cell for cell in cells if type(cell) is list]) else (str,)
+    return [place for place, cell in enumerate(cells) if type(cell) not in ready or not cell]
+
+
+def _is_stored_number(cell: Any) -> bool:
+    is_plain = type(cell) is int or (type(cell) is float and not cell.is_integer())
+    return is_plain and bool(-_EXACT_FLOATS < cell < _EXACT_FLOATS)
+
+
+def _are_tags(lists: list[list[Any]]) -> bool:
+    """Whether each list has only texts, with none twice and not too many."""
+    tags = list(chain.from_iterable(lists))
+    if set(map(type, tags)) != {str} or not all(tags):
+        return False
+    return max(map(len, lists)) <= MAX_TAGS and sum(map(len, map(set, lists))) == len(tags)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -11,16 +12,21 @@ import msgspec
 from bpr_stream.errors import RejectedError
 from bpr_stream.events import debezium
 from bpr_stream.events.decoding import decode
-from bpr_stream.events.fields import ItemChecker, type_by_name
+from bpr_stream.events.fields import for_people
+from bpr_stream.events.item_checker import ItemChecker, KnownItems, types_in_settings
 from bpr_stream.events.items import OWN_ID, ItemExtractor
 from bpr_stream.events.mapper import open_registry
-from bpr_stream.model.catalogue import Catalogue
+from bpr_stream.events.table_rows import TableRows
+from bpr_stream.events.values import to_id
 from bpr_stream.records import FieldType, ItemUpdate, Record
 from bpr_stream.settings import Settings
+
+TYPES_HEADER = "bpr-types"  # on each message of `catalogue load`: a JSON object of the fields' types
 
 _STRUCT = re.compile(r"Struct\{(\w+)=([^,]*)\}")  # how Kafka Connect's StringConverter writes a key of one column
 
 Earlier = dict[tuple[str, int], ItemUpdate]  # the batch's latest update of each part of an item
+Faults = Sequence[tuple[Record, RejectedError]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,88 +34,135 @@ class MappedItems:
     """What a batch of the catalogue's records gave."""
 
     updates: list[ItemUpdate]
-    types: Mapping[str, FieldType]  # of every field, old and new
+    types: Mapping[str, FieldType]  # of every field that an update has
     records: int = 0  # how many of the given records were mapped, counted from the first
-    rejected: Sequence[tuple[Record, RejectedError]] = ()
+    rejected: Faults = ()
+    bad_fields: Faults = ()  # of records whose other fields are among the updates
+    truncated_part: int | None = None  # the last record takes this part from every item, after the updates
 
     @property
     def outcomes(self) -> dict[str, int]:
         """How many of the records had each outcome."""
         if not self.records:
             return {}
-        removed = sum(update.fields is None for update in self.updates)
+        tombstones = sum(update.fields is None for update in self.updates)
+        applied = len(self.updates) - tombstones
+        removed = tombstones + (self.truncated_part is not None)
         rejected = len(self.rejected)
-        ignored = self.records - len(self.updates) - rejected
-        return {"applied": len(self.updates) - removed, "removed": removed, "ignored": ignored, "rejected": rejected}
+        ignored = self.records - applied - removed - rejected
+        return {"applied": applied, "removed": removed, "ignored": ignored, "rejected": rejected}
+
+
+class _TruncatedError(Exception):
+    """The record empties its table."""
 
 
 class ItemMapper:
     """Reads the catalogue's records under the `catalogue` settings."""
 
-    def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
+    def __init__(
+        self, settings: Settings, catalogue: KnownItems, suits_rules: Callable[[str, FieldType], bool] = lambda *_: True
+    ) -> None:
+        """A header never changes a field's type from one that `suits_rules` to one that does not."""
         self._settings = settings
         self._catalogue = catalogue
+        self._suits_rules = suits_rules
+        self._fixed_types = types_in_settings(settings)
         self._items = ItemExtractor(settings)
         self._parts = {topic: part for part, topic in enumerate(settings.catalogue_topics)}
-        self._is_debezium = settings.catalogue.preset == "debezium"
+        self._table = TableRows(settings, self._items) if settings.catalogue.preset == "debezium" else None
         self._registry = open_registry(settings, keeps_decimals=True)
 
     def map(self, records: Sequence[Record], has_time: Callable[[], bool] = lambda: True) -> MappedItems:
         """Map as many records as there is time for, and at least one. Apply them before mapping the next.
 
-        Raises RegistryError while a schema that it needs is unavailable.
+        A batch also ends at a truncation, and before a change of types. Raises RegistryError while a schema that it
+        needs is unavailable.
         """
         checker = ItemChecker(self._settings, self._catalogue)
         earlier = Earlier()
         updates = []
+        sources = []
         rejected = []
+        truncated_part = None
+        headers = None
+        declared: Mapping[str, FieldType] = {}
         count = 0
         for record in records:
+            if record.headers != headers:
+                headers = record.headers
+                declared = declared_types(record)
+                changes = self._type_changes(declared, checker.types)
+                if changes and count:
+                    break
+                checker.types |= changes
+            count += 1
             try:
-                update = self._update(record, checker, earlier)
+                update = self._update(record, bool(declared), checker.types, earlier)
                 if update:
+                    earlier[update.id, update.part] = update
                     updates.append(update)
+                    sources.append(record)
             except RejectedError as error:
                 rejected.append((record, error.with_traceback(None)))  # a traceback would keep the whole batch
-            count += 1
+            except _TruncatedError:
+                truncated_part = self._parts[record.topic]
+                break
             if not has_time():
                 break
-        return MappedItems(updates, checker.types, count, rejected)
+        checked = checker.check_all(updates)
+        rejected += [(sources[place], error) for place, error in checked.rejected.items()]
+        bad_fields = [(sources[place], error) for place, error in checked.bad_fields.items()]
+        return MappedItems(checked.updates, checker.types, count, rejected, bad_fields, truncated_part)
 
     def id_in_key(self, record: Record) -> str:
         """Raises RejectedError."""
         return self._items.id_in_key(self._key(record))
 
-    def _update(self, record: Record, checker: ItemChecker, earlier: Earlier) -> ItemUpdate | None:
+    def _type_changes(self, declared: Mapping[str, FieldType], types: Mapping[str, FieldType]) -> dict[str, FieldType]:
+        suits = self._suits_rules
+        return {
+            name: kind
+            for name, kind in declared.items()
+            if types.get(name) != kind
+            and name not in self._fixed_types
+            and (name not in types or suits(name, kind) or not suits(name, types[name]))
+        }
+
+    def _update(
+        self, record: Record, is_loaded: bool, types: Mapping[str, FieldType], earlier: Earlier
+    ) -> ItemUpdate | None:
+        """Its fields are not yet checked. `is_loaded` says that the record is from `catalogue load`."""
         part = self._parts[record.topic]
-        message = dict[str, Any]()
-        is_deleted = True
-        if record.value is not None:
-            message = self._registry.decode(record) if self._registry else decode(record.value)
-            is_deleted = False
-            if self._is_debezium:
-                change = debezium.row_change(message)
-                if not change:
-                    return None
-                message, is_deleted = change
-        item_id = self._id(record, message, earlier)
-        fields = None if is_deleted else self._items.fields(message)
-        if fields and self._is_debezium:
-            fields = self._with_dates(fields, checker.types)
-            unchanged = debezium.unchanged_fields(fields)
-            if unchanged:
-                last = earlier.get((item_id, part))
-                before = (last.fields or {}) if last else self._catalogue.part(item_id, part)
-                fields |= {name: before.get(name) for name in unchanged}
-        update = checker.check(item_id, fields, part)
-        earlier[item_id, part] = update
-        return update
+        if record.value is None:
+            return ItemUpdate(self._id(record, {}, earlier), None, part)
+        message = self._registry.decode(record) if self._registry else decode(record.value)
+        if is_loaded or not self._table:
+            return ItemUpdate(self._id(record, message, earlier), self._items.fields(message), part)
+        change = debezium.row_change(message)
+        if change.action == "truncate":
+            raise _TruncatedError
+        if change.action == "none":
+            return None
+        item_id = self._id(record, change.row, earlier)
+        if change.action == "delete":
+            return ItemUpdate(item_id, None, part)
+        if not change.has_schema:
+            self._table.check_id(item_id)
+        before = partial(self._fields_before, item_id, part, types, earlier)
+        return ItemUpdate(item_id, self._table.fields(change, types, before), part)
+
+    def _fields_before(
+        self, item_id: str, part: int, types: Mapping[str, FieldType], earlier: Earlier
+    ) -> Mapping[str, Any]:
+        last = earlier.get((item_id, part))
+        return (last.fields or {}) if last else for_people(self._catalogue.part(item_id, part), types)
 
     def _id(self, record: Record, message: dict[str, Any], earlier: Earlier) -> str:
         """`catalogue load` has the id at `item` and as the key, where `catalogue.item` may name some other field."""
         own = message.get(OWN_ID)
         if type(own) is str and own.encode() == record.key:
-            return self._items.id_in_key(own)
+            return to_id(own, "item")
         if not record.key or self._items.has_id(message):
             return self._items.id(message)
         text = record.key.decode(errors="surrogateescape")  # a known id may look like JSON
@@ -124,7 +177,7 @@ class ItemMapper:
         return debezium.key_columns(key) if isinstance(key, dict) else key
 
     def _plain_key(self, key: bytes) -> object:
-        if key[:1] == b"{" or (key[:1] == b'"' and self._is_debezium):
+        if key[:1] == b"{" or (key[:1] == b'"' and self._table):
             with suppress(ValueError, RecursionError):
                 return msgspec.json.decode(key)
         try:
@@ -133,11 +186,18 @@ class ItemMapper:
             text = "\0"
         if text[:1] == "\0":
             raise RejectedError("bad_item", f"The key {key!r:.60} is neither text nor JSON. Is registry.url set?")
-        found = self._is_debezium and _STRUCT.fullmatch(text)
+        found = self._table and _STRUCT.fullmatch(text)
         return {found[1]: found[2]} if found else text
 
-    @staticmethod
-    def _with_dates(fields: Mapping[str, Any], types: Mapping[str, FieldType]) -> dict[str, Any]:
-        numbers = [name for name, value in fields.items() if type(value) is int]
-        times = [name for name in numbers if (types.get(name) or type_by_name(name)) == "time"]
-        return {**fields, **{name: debezium.as_time(fields[name]) for name in times}}
+
+def declared_types(record: Record) -> Mapping[str, FieldType]:
+    """The types in a record's header. They are empty if it has none, or none that can be read."""
+    return _types_in(dict(record.headers).get(TYPES_HEADER)) if record.headers else {}
+
+
+@lru_cache(16)
+def _types_in(header: bytes | None) -> Mapping[str, FieldType]:
+    try:
+        return msgspec.json.decode(header or b"", type=dict[str, FieldType])
+    except ValueError:
+        return {}

@@ -1,6 +1,6 @@
 """Finds an item's id and fields in a decoded message or a Python dict, by the `catalogue` settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -27,13 +27,20 @@ class ItemExtractor:
         catalogue = settings.catalogue
         self._is_id_named = settings.is_explicit("catalogue.item")
         is_row = catalogue.preset == "debezium"
-        self.id_paths = ID_COLUMNS if is_row and not self._is_id_named else catalogue.item
+        parent_paths = (catalogue.parent, *catalogue.field(catalogue.parent).path) if catalogue.parent else ()
+        self._parent_columns = set(map(_in_row, parent_paths))
+        self.id_paths = catalogue.item
+        if is_row and not self._is_id_named:
+            self.id_paths = tuple(column for column in ID_COLUMNS if column not in self._parent_columns)
+        self._parent = catalogue.parent
         self._id = _Lookup(OWN_ID, self.id_paths, "catalogue.item", is_row)
         self._fields = {
             name: _Lookup(name, field.path, f"catalogue.fields.{name}.path", is_row)
-            for name, field in catalogue.fields.items()
+            for name, field in catalogue.kept_fields.items()
         }
         self._own_names = {OWN_ID, *self._fields}
+        self.id_columns = {OWN_ID, *self.id_paths, *self._id.first_names}
+        self._id_fields = tuple({OWN_ID, *self.id_paths, *filter(None, [catalogue.parent])})
 
     def has_id(self, message: Mapping[str, Any]) -> bool:
         return self._id.find(message) is not None
@@ -50,7 +57,7 @@ class ItemExtractor:
         if isinstance(key, dict):
             columns = key
             key = next((key[name] for name in self._id.last_names if name in key), None)
-            if key is None and len(columns) == 1 and not self._is_id_named:
+            if key is None and len(columns) == 1 and not self._is_id_named and self._parent_columns.isdisjoint(columns):
                 [key] = columns.values()
         if _is_empty(key):
             raise RejectedError(
@@ -60,26 +67,37 @@ class ItemExtractor:
             )
         return _to_id(key)
 
-    def fields(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
-        """They are not yet checked."""
+    def fields(self, message: Mapping[str, Any]) -> dict[str, Any]:
+        """A new dict, whose values are not yet checked."""
         if self._fields:
             is_own = OWN_ID in message and self._own_names.issuperset(message)
-            return {name: lookup.find(message, is_own) for name, lookup in self._fields.items()}
-        # An id is text, also where it looks like a number.
-        ids = {name: message[name] for name in (OWN_ID, *self.id_paths) if type(message.get(name)) in (int, float)}
-        return {**message, **{name: to_text(value) for name, value in ids.items()}} if ids else message
+            fields = {name: lookup.find(message, is_own) for name, lookup in self._fields.items()}
+        else:
+            fields = dict(message)
+        for name in self._id_fields:  # an id is text, also where it looks like a number
+            value = fields.get(name)
+            if type(value) in (int, float, Decimal) and value == value and (not self._fields or name == self._parent):
+                fields[name] = str(value) if type(value) is Decimal else to_text(value)
+        return fields
+
+    def fields_in_columns(self, columns: Sequence[str]) -> Sequence[str]:
+        """The fields that are read from these columns of a row."""
+        if not (self._fields and columns):
+            return columns
+        return [name for name, lookup in self._fields.items() if not lookup.first_names.isdisjoint(columns)]
 
 
 class _Lookup:
     def __init__(self, name: str, texts: tuple[str, ...], setting: str, is_row: bool) -> None:
         """With `is_row`, messages are rows that were taken out of their change events, where paths may still start."""
         if is_row:
-            texts += tuple(text.removeprefix("payload.").removeprefix("after.") for text in texts)
+            texts += tuple(map(_in_row, texts))
         # A column's name may hold dots or brackets, so each text is also tried as one name.
         paths = [path for text in texts for path in (Path((), (text,)), parse(text, setting))]
         self._paths = list(dict.fromkeys([*paths, Path((), (name,))]))
         # In a message of the fields' own names, a path that starts with another name would find another field.
         self._own_first = sorted(self._paths, key=lambda path: (*path.scope, path.steps)[0][:1] != (name,))
+        self.first_names = {str(name) for path in self._paths for name in (*path.scope, path.steps)[0][:1]}
         self.last_names = [path.steps[-1] for path in self._paths if path.steps]
 
     def find(self, message: Mapping[str, Any], is_own: bool = False) -> Any:
@@ -97,6 +115,10 @@ class _Lookup:
             if values:
                 return [x for each in values for x in (each if type(each) is list else [each])] if scope else values[0]
         return None
+
+
+def _in_row(path: str) -> str:
+    return path.removeprefix("payload.").removeprefix("after.")
 
 
 def _to_id(value: object) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bpr_stream.errors import IGNORE_REASONS, RejectedError, SettingsError
+from bpr_stream.events.debezium import decode_decimals
 from bpr_stream.events.decoding import decode, decode_all
 from bpr_stream.events.duplicates import RecentMessages, compile_kernels
 from bpr_stream.events.erasures import Erasures
@@ -95,6 +96,7 @@ class Mapper:
         self._erasures = erasures or Erasures()
         self._recent = recent or RecentMessages()
         self._registry = open_registry(settings)
+        self._has_table_rows = settings.events.preset == "debezium"
         self._has_baskets = bool(settings.lists.together)
         self._periods = IgnoredPeriods(settings)
         if settings.events.id:
@@ -133,6 +135,9 @@ class Mapper:
                 messages = each(chain([records[start]], later), self._registry.decode, failures)
             else:
                 messages = decode_all(values[start:stop], failures)
+            if self._has_table_rows:
+                for message in filter(None, messages):
+                    decode_decimals(message)
             count = start + len(messages)
             found = self._extractor.joins(messages, times_us[start:count], failures)
             raw, owners = self._extractor.events(messages, times_us[start:count], failures, seen_types)

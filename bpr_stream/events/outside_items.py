@@ -26,7 +26,7 @@ class OutsideItems:
         self._bits.put(rows, self._bits.data[rows] ^ 1 << part)
 
     def has(self, rows: Rows, part: int) -> Flags:
-        is_marked = (rows != NO_ROW) & (rows < self._bits.size)
+        is_marked: Flags = (rows != NO_ROW) & (rows < self._bits.size)
         is_marked[is_marked] = self._bits.data[rows[is_marked]] >> part & 1
         return is_marked
 

@@ -1,24 +1,20 @@
-"""Reads what a catalogue topic now says of each item, and sends it the items that differ."""
+"""Reads a catalogue topic to its end, and sends it items."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from bpr_stream.errors import ForbiddenTopicError, RejectedError, ServerError, UnreachableError
-from bpr_stream.events.decoding import decode
-from bpr_stream.events.fields import for_people
-from bpr_stream.events.item_mapper import ItemMapper
-from bpr_stream.events.items import OWN_ID
+from bpr_stream.errors import ForbiddenTopicError, ServerError, UnreachableError
+from bpr_stream.events.item_mapper import TYPES_HEADER
 from bpr_stream.kafka.client import KafkaAdmin, close_consumer, new_client
 from bpr_stream.kafka.producer import TUNING, explain, try_produce, wait_for_leaders
-from bpr_stream.model.catalogue import Catalogue
-from bpr_stream.model.ids import Ids
-from bpr_stream.records import Record
+from bpr_stream.records import FieldType, Record
 from bpr_stream.settings import Settings
 
 Message = dict[str, Any]
@@ -31,7 +27,7 @@ _REQUIRED = {
     "enable.partition.eof": True,
     "auto.offset.reset": "earliest",
 }
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_POLL_MESSAGES = 1000
 
 
 class CatalogueTopic:
@@ -47,26 +43,13 @@ class CatalogueTopic:
         self._producer: Producer | None = None
         self._failure: KafkaError | None = None
 
-    def digests(self, progress: Callable[[int], None]) -> dict[str, int]:
-        """The `digest` of each item's latest message. Another producer's is first put as we would send it."""
-        mapper = ItemMapper(self._settings, Catalogue(Ids()))
-        digests = dict[str, int]()
-        times = dict[str, int]()
-        has_partitions = self._admin.partition_counts.get(self.name, 0) > 1
-        for record in self.records(progress):
-            item, message = _own_message(record, digests) or _other_message(record, mapper)
-            if not item or record.time_ms < times.get(item, record.time_ms):
-                continue
-            if has_partitions:  # producers that partition differently put one id into several
-                times[item] = record.time_ms
-            if message is None:
-                digests.pop(item, None)
-            else:
-                digests[item] = digest(message)
-        return digests
-
-    def send(self, messages: Iterable[tuple[str, Message | None]]) -> None:
-        """Return once Kafka has them all. None is a tombstone."""
+    def send(
+        self,
+        messages: Iterable[tuple[str, Message | bytes | None]],
+        types: Mapping[str, FieldType] | None = None,
+        progress: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        """Return once Kafka has them all. None is a tombstone. Each of the others tells the trainer these types."""
         if self._producer is None:
             self._admin.create_if_absent(self.name, 1, {"cleanup.policy": "compact"})
             required = {"on_delivery": self._on_delivery, "delivery.report.only.error": True}
@@ -74,16 +57,21 @@ class CatalogueTopic:
             wait_for_leaders(self._producer, self._admin, self.name)
         producer = self._producer
         encode = msgspec.json.encode
+        headers = [(TYPES_HEADER, encode(types))] if types else None
+        count = 0
         try:
-            for number, (item, message) in enumerate(messages):
-                if not number % 1000:
+            for count, (item, message) in enumerate(messages, 1):
+                if not count % _POLL_MESSAGES:
                     producer.poll(0)
-                while not (self._failure or try_produce(producer, self.name, item, message and encode(message))):
+                    progress(count)
+                value = encode(message) if type(message) is dict else message
+                while not (self._failure or try_produce(producer, self.name, item, value, headers=value and headers)):
                     producer.poll(0.01)
                 if self._failure:
                     break
             while producer.flush(0.2):
                 pass
+            progress(count)
         except KafkaException as error:  # as when this user may write to no topic at all
             self._failure = self._failure or error.args[0]
         if self._failure:
@@ -93,7 +81,16 @@ class CatalogueTopic:
                 "Then load the file again, which sends what is still missing."
             )
 
-    def records(self, progress: Callable[[int], None]) -> Iterator[Record]:
+    def records(self, progress: Callable[[int], None]) -> Iterable[Record]:
+        """All of them, oldest first. Producers that partition differently put one id into several partitions."""
+        records = self._by_partition(progress)
+        return (
+            sorted(records, key=attrgetter("time_ms"))
+            if self._admin.partition_counts.get(self.name, 0) > 1
+            else records
+        )
+
+    def _by_partition(self, progress: Callable[[int], None]) -> Iterator[Record]:
         """Every partition to its end, without joining a group. Within one, the times never fall."""
         waiting = set(range(self._admin.partition_counts.get(self.name, 0)))
         if not waiting:
@@ -132,26 +129,3 @@ class CatalogueTopic:
 
     def _on_delivery(self, error: KafkaError | None, message: Any) -> None:
         self._failure = self._failure or error
-
-
-def digest(message: Mapping[str, Any]) -> int:
-    """Equal for equal messages, however they were spelled, within this process."""
-    return hash(_canonical(message))
-
-
-def _own_message(record: Record, known: Container[str]) -> tuple[str, Message | None] | None:
-    """A message as we send them is compared as it stands, which is much faster than checking its fields."""
-    with suppress(RejectedError, UnicodeDecodeError):
-        item = (record.key or b"").decode()
-        message = None if record.value is None else decode(record.value)
-        if item in known if message is None else message.get(OWN_ID) == item:
-            return item, message
-    return None
-
-
-def _other_message(record: Record, mapper: ItemMapper) -> tuple[str, Message | None]:
-    """The id is empty for a record that the trainer would skip."""
-    mapped = mapper.map([record])
-    for item, fields, _ in mapped.updates:
-        return item, None if fields is None else for_people(fields, mapped.types) | {OWN_ID: item}
-    return "", None

@@ -78,7 +78,7 @@ class TopicReader:
             optional = OptionalTopic("the catalogue does not follow it", uses_catalogue(settings))
         self._merge = Merge()
         self._delivered_at = 0.0
-        self._needs_headers = bool(settings.registry.url)
+        self._needs_headers = is_catalogue or bool(settings.registry.url)
         self._is_catalogue = is_catalogue
         required = _REQUIRED | {"group.id": settings.consumer_group}
         self._new_consumer = partial(new_client, Consumer, settings, tuning, required)
@@ -141,6 +141,17 @@ class TopicReader:
     def first_ends(self) -> dict[str, dict[int, int]]:
         """Where each topic's partitions ended when this reader first saw them. A topic that it has not is absent."""
         return {topic: each.first_ends for topic, each in self._cursors.items() if each.first_ends is not None}
+
+    def ends(self) -> dict[str, dict[int, int]] | None:
+        """Where the partitions of each topic that can be read now end; None where that is not known."""
+        if self.lag() is None:
+            return None
+        readable = [cursor for cursor in self._cursors.values() if cursor.is_fetching]
+        return {each.topic: {number: p.described_end for number, p in each.partitions.items()} for each in readable}
+
+    def whole_topics(self) -> set[str]:
+        """Those that can be read, and have lost no record except to compaction."""
+        return {topic for topic, cursor in self._cursors.items() if cursor.is_fetching and cursor.is_whole}
 
     def lag(self) -> int | None:
         """Records that wait to be polled; None where that is not known."""

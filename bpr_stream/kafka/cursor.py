@@ -51,6 +51,7 @@ class Cursor:
         self._merge = merge
         self._accept_gap = accept_gap
         self.first_ends: dict[int, int] | None = None  # where the partitions ended when Kafka first answered
+        self.is_whole = False  # whether every partition still starts at offset 0, which compaction does not change
         self.seek(None)
 
     def seek(self, start: TopicOffsets | None) -> None:
@@ -121,6 +122,7 @@ class Cursor:
         return {number: start_at.offsets[number] for number in ranges}
 
     def note_ends(self, state: TopicState) -> None:
+        self.is_whole = all(number in state.ranges and not state.ranges[number].start for number in state.partitions)
         if self.first_ends is None and state.partitions == state.ranges.keys():
             self.first_ends = {number: held.stop for number, held in state.ranges.items()}
         for number in self.partitions.keys() & state.ranges.keys():

@@ -80,10 +80,10 @@ def wait_for_leaders(producer: Producer, admin: KafkaAdmin, topic: str) -> None:
         time.sleep(0.05)
 
 
-def try_produce(producer: Producer, topic: str, key: Any, value: Any, time_ms: int = 0) -> bool:
+def try_produce(producer: Producer, topic: str, key: Any, value: Any, time_ms: int = 0, headers: Any = None) -> bool:
     """False while the producer's queue is full. A message with no time is dated now."""
     try:
-        producer.produce(topic, value, key, timestamp=time_ms)
+        producer.produce(topic, value, key, timestamp=time_ms, headers=headers)
     except BufferError:
         return False
     except KafkaException:

@@ -111,6 +111,7 @@ class TrainerMetrics(ServiceMetrics):
             self.catalogue_updates.labels(outcome)
         self.catalogue_lag = self._gauge("catalogue_lag_messages", "The catalogue's unread messages; NaN in an outage")
         self._catalogue_items = self._gauge("catalogue_items", "Items in the catalogue")
+        self.variants = self._gauge("catalogue_variants", "Items in the catalogue that are variants of a product")
         self.catalogued = self._counter("catalogued_events_total", "Learned events whose item the catalogue had")
         self.basket_lines = self._gauge("basket_lines", "Items in all the baskets that the model has learned")
         arm = "experiment", "arm"

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 from bpr_stream.errors import SettingsError, StoredModelError
+from bpr_stream.events.debezium import ID_COLUMNS
+from bpr_stream.events.items import ItemExtractor
 from bpr_stream.events.surges import SurgeRecord
 from bpr_stream.records import Fatigue, FieldType, TopicOffsets
 from bpr_stream.settings import FIXED, Settings
@@ -65,6 +67,7 @@ class CatalogueMapping(msgspec.Struct, frozen=True):
     max_items: int
     unlearned: tuple[str, ...] | None = None  # the fields with `learn = false`; None before any field was learned from
     is_explored: bool = False  # an `mf` model reads items' attributes only for `explore`
+    parent: str | None = None
 
     @staticmethod
     def of(settings: Settings) -> "CatalogueMapping":
@@ -72,18 +75,25 @@ class CatalogueMapping(msgspec.Struct, frozen=True):
         has_preset_ids = catalogue.preset and not settings.is_explicit("catalogue.item")
         return CatalogueMapping(
             settings.catalogue_topics,
-            () if has_preset_ids else catalogue.item,
+            _preset_ids(settings) if has_preset_ids else catalogue.item,
             catalogue.preset,
             {name: (field.path, field.type) for name, field in catalogue.fields.items()},
             bool(settings.registry.url),
             settings.limits.max_items,
             tuple(sorted(name for name, field in catalogue.fields.items() if not field.learn)),
             settings.model.kind == "mf" and settings.lists.explores,
+            catalogue.parent,
         )
 
     def source_of(self, part: int) -> object:
         """While this stays the same, reading the topic again replaces that part of every item that has it."""
         return self.topics[part : part + 1], self.item, self.preset
+
+
+def _preset_ids(settings: Settings) -> tuple[str, ...]:
+    """They are empty unless `catalogue.parent` has taken one of the preset's columns."""
+    columns = ItemExtractor(settings).id_paths
+    return () if columns == ID_COLUMNS else columns
 
 
 class StoredCatalogue(msgspec.Struct):
@@ -93,7 +103,9 @@ class StoredCatalogue(msgspec.Struct):
     fields: dict[str, FieldType] = {}
     topics: dict[str, TopicOffsets] = {}
     parts_read: set[int] = set()  # those that a topic has given to some item
-    stale_parts: list[int] = []  # those of an earlier mapping, which go before any topic is read
+    stale_parts: list[int] = []  # those of an earlier mapping or a truncated table, which go before any record
+    is_rereading: bool = False  # the topics are read from their start, and then the items that they lack are removed
+    has_outside_marks: bool = False  # whether a trainer has marked the items that no topic gave: see `OutsideItems`
 
 
 class TrainedWith(msgspec.Struct, frozen=True):

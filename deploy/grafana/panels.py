@@ -227,8 +227,9 @@ CATALOGUE = [
     Panel(
         "Catalogue size",
         units.Short,
-        "Items in the catalogue. Bad: a sudden fall, or nearing limits.max_items, past which new ones are rejected.",
-        {"{{model}}": gauge("trainer", "bpr_catalogue_items", "max")},
+        "Items in the catalogue, and how many of them are variants. Bad: a sudden fall; no variants with "
+        "catalogue.parent; or nearing limits.max_items, past which new ones are rejected.",
+        {"{{model}} " + name: gauge("trainer", f"bpr_catalogue_{name}", "max") for name in ("items", "variants")},
     ),
     Panel(
         "Catalogue lag",

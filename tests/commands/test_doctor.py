@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 from bpr_stream.commands.main import cli
 from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.demo.embedded.process import find_free_port
-from bpr_stream.events.fields import ItemChecker
+from bpr_stream.events.item_checker import ItemChecker
 from bpr_stream.kafka import client as kafka_client
 from bpr_stream.model.control import update_items
 from bpr_stream.records import TopicOffsets

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.events.fields import ItemChecker
+from bpr_stream.events.item_checker import ItemChecker
 from bpr_stream.kafka.consumer import TopicReader
 from bpr_stream.model.control import update_items
 from bpr_stream.services.metrics import TrainerMetrics
@@ -72,7 +72,7 @@ def test_lists_follow_a_table_of_products_and_a_topic_of_stock(shop, real_broker
 
     shop.produce_items([("1", {"in_stock": False}), ("6", None), ("2", {"in_stock": "soon"})], stock)
     shop.produce_items([change(3, "d"), ({"id": 4}, None), change(5, "u", price=1, country="DE")], products)
-    comes_to("25", "78", "25")
+    comes_to("5", "78", "5")
 
     shop.produce([{"user": "de", "item": "2", "geo": {"country": "FR"}}, {"user": "fr", "item": "postage"}])
     comes_to("78", "78", "")
@@ -81,7 +81,7 @@ def test_lists_follow_a_table_of_products_and_a_topic_of_stock(shop, real_broker
         service.metric(f'bpr_catalogue_updates_total{{outcome="{x}"}}') for x in ("applied", "removed", "rejected")
     ]
     others = map(service.metric, ["bpr_catalogue_items", "bpr_catalogue_lag_messages", "bpr_catalogued_events_total"])
-    assert (outcomes, list(others)) == ([20, 3, 1], [9, 0, 1])
+    assert (outcomes, list(others)) == ([21, 3, 0], [9, 0, 1])
     assert service.stop() == 0
     [letter] = json.loads(shop.run("dead-letters", "--json").stdout)
     assert (letter["topic"], letter["reason"]) == (stock, "bad_field")

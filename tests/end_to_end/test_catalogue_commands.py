@@ -39,7 +39,7 @@ def messages(broker, name):
     return [(record.key.decode(), record.value and json.loads(record.value)) for record in records]
 
 
-def test_load_sends_only_what_differs_and_keeps_the_items_of_rejected_rows(command, write, real_broker, topic):
+def test_load_sends_only_what_differs_and_removes_nothing_after_an_unreadable_row(command, write, real_broker, topic):
     name = f"{topic}.catalogue"
     first = write("sku,price\na,1\nb,2\nc,3\nd,4\n")
     assert "4 added, 0 changed, 0 removed, 0 unchanged, 0 rejected" in command("catalogue", "load", first, TYPED)
@@ -48,16 +48,20 @@ def test_load_sends_only_what_differs_and_keeps_the_items_of_rejected_rows(comma
     assert config.result()["cleanup.policy"].value == "compact"
 
     second = write("sku,price\na,1.0\nb,2.5\nc,ask\ne,5\n")
-    assert "1 added, 1 changed, 0 removed, 1 unchanged, 1 rejected" in command("catalogue", "load", second, TYPED)
-    assert "0 changed, 1 removed, 3 unchanged" in command("catalogue", "load", second, TYPED, "--replace")
+    with pytest.raises(InputError, match=r"nothing was sent. catalogue.fields.price.type is number.*line 4.*'ask'"):
+        command("catalogue", "load", second, TYPED)
+    done = command("catalogue", "load", second, TYPED, "--force")
+    assert "1 added, 2 changed, 0 removed, 1 unchanged, 0 rejected. Left out: 1 bad value." in done
+    assert "0 changed, 1 removed, 4 unchanged" in command("catalogue", "load", second, TYPED, "--replace", "--force")
     with pytest.raises(InputError, match="lacks 3 of the topic's items, but none was removed"):
         command("catalogue", "load", write("sku,price\na,1\nb,2,5\n"), TYPED, "--replace")
     assert messages(real_broker, name)[4:] == [
         ("b", {"item": "b", "price": 2.5}),
+        ("c", {"item": "c"}),
         ("e", {"item": "e", "price": 5}),
         ("d", None),
     ]
-    assert json.loads(command("catalogue", "show", "c")) == {"item": "c", "price": 3}
+    assert json.loads(command("catalogue", "show", "b")) == {"item": "b", "price": 2.5}
     with pytest.raises(InputError, match="no item 'd'"):
         command("catalogue", "show", "d")
 

@@ -1,12 +1,14 @@
 """What the catalogue's messages, and the events' markets, are read as."""
 
 import json
+import random
 from decimal import Decimal
 
 import pytest
 
 from bpr_stream.errors import RegistryError, SettingsError
-from bpr_stream.events.item_mapper import ItemMapper
+from bpr_stream.events.fields import conversions, converted
+from bpr_stream.events.item_mapper import TYPES_HEADER, ItemMapper
 from bpr_stream.events.mapper import Mapper
 from bpr_stream.model.control import update_items
 from bpr_stream.model.model import Model
@@ -30,7 +32,7 @@ class Shop:
         records = [Record(0, 0, 0, encoded(value), topic, headers, encoded(key)) for key, value in pairs]
         self.mapped = self.mapper.map(records)
         list(update_items(self.model, self.mapped.updates, self.mapped.types))
-        return [error.reason for _, error in self.mapped.rejected]
+        return [error.reason for _, error in (*self.mapped.rejected, *self.mapped.bad_fields)]
 
 
 def encoded(value):
@@ -54,10 +56,10 @@ def test_each_topic_has_its_own_part_and_a_bad_message_changes_nothing():
     assert shop.send(("a", {"item": "a", "price": 8.5}), ("007", {"price": 1}), (None, {"item": 7})) == []
     assert shop.send(("a", {"in_stock": True, "price": 7}), part=1) == []
     assert (shop.item("a"), shop.item("007")) == ({"item": "a", "price": 7, "in_stock": True}, {"price": 1})
-    bad = [("a", {"price": "dear"}), ("a", b""), ("a", b"[]"), (None, None), (None, {"price": 1}), (b"\xff", None)]
-    reasons = ["bad_field", "not_json", "not_an_object", "missing_item", "missing_item", "bad_item"]
+    bad = [("a", b""), ("a", b"[]"), (None, None), (None, {"price": 1}), (b"\xff", None)]
+    reasons = ["not_json", "not_an_object", "missing_item", "missing_item", "bad_item"]
     assert shop.send(*bad, ("7", None), ("never seen", None), part=0) == reasons
-    assert shop.mapped.outcomes == {"applied": 0, "removed": 2, "ignored": 0, "rejected": 6}
+    assert shop.mapped.outcomes == {"applied": 0, "removed": 2, "ignored": 0, "rejected": 5}
     assert shop.send(("a", None), part=1) == []
     assert (shop.item("a"), len(shop.model.catalogue)) == ({"item": "a", "price": 8.5}, 2)
 
@@ -76,8 +78,9 @@ def test_a_table_is_followed_in_each_of_debeziums_shapes(shape, wrap):
     send("u", 1, name="Cup", stock=None)
     send("d", 2, name="", stock=0)
     assert shop.send((wrap({"id": 3}), None), (wrap({"id": 4}), {"schema": None, "payload": None})) == []
-    assert shop.send((None, wrap(change("t")))) == []
-    assert shop.mapped.outcomes["ignored"] == 1
+    assert shop.send((None, wrap(change("m"))), (None, wrap(change("t"))), ({"id": 1}, None)) == []
+    assert shop.mapped.outcomes == {"applied": 0, "removed": 1, "ignored": 1, "rejected": 0}
+    assert (shop.mapped.records, shop.mapped.truncated_part) == (2, 0)
     assert (shop.item("1"), len(shop.model.catalogue)) == ({"id": "1", "name": "Cup"}, 1)
 
 
@@ -142,6 +145,134 @@ def test_keys_and_values_come_through_the_registry():
         registry.fault = 500, ""
         with pytest.raises(RegistryError):
             shop.send((registry.register(key) + avro(key, {"id": 6}), None))
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"price": "N/A"}, {"made_at": "0000-00-00"}, {"made_at": "infinity"}, {"description": "word " * 6800}],
+    ids=["price", "zero date", "infinity", "long"],
+)
+def test_a_bad_field_has_no_value_and_the_others_apply(bad):
+    shop = Shop()
+    good = {"in_stock": True, "price": 5, "made_at": 1772323200, "description": "Enamel"}
+    assert shop.send(("a", good), ("a", good | {"in_stock": False} | bad), ("b", good)) == ["bad_field"]
+    assert shop.item("a") == {name: value for name, value in good.items() if name not in bad} | {"in_stock": False}
+    assert (shop.item("b"), shop.mapped.outcomes["applied"]) == (good, 3)
+    assert f"The field {next(iter(bad))!r} of the item 'a'" in str(shop.mapped.bad_fields[0][1])
+
+
+def test_booleans_agree_with_numbers_and_paragraphs_are_text():
+    shop = Shop()
+    first = {"in_stock": 1, "new": True, "description": ["Enamel.", "A pint."]}
+    assert shop.send(("a", first), ("b", {"in_stock": False, "new": 0, "description": []})) == []
+    assert json.dumps(shop.item("b")) == '{"in_stock": 0, "new": false}'
+    assert shop.item("a")["description"] == "Enamel.\nA pint."
+
+
+@pytest.mark.parametrize("kind", ["tags", "text", "number", "boolean", "time"])
+def test_a_column_is_converted_as_its_cells_are(kind):
+    cells = [None, "", "a", "8.5", "yes", "2026-03-01T00:00:00Z", "2026-03-01", "9999-12-31T23:59:59.999999Z", 0, 1]
+    cells += [1772323200, 2**53, 10**400, 2.0, 2.5, float("nan"), float("inf"), True, {}, Decimal(3)]
+    cells += [[], ["a"], ["a", "b"], ["a", "a"], ["a", ""], [1], [["a"]], [str(k) for k in range(501)]]
+    chance = random.Random(0)
+    for _ in range(1000):
+        column = chance.choices(chance.sample(cells, 2), k=3)
+        changed = conversions(kind, column)
+        found = [changed.get(place, cell) for place, cell in enumerate(column)]
+        assert repr(found) == repr([converted(kind, cell) for cell in column])
+
+
+def test_a_header_changes_a_type_unless_a_setting_or_a_rule_needs_it():
+    shop = Shop({"fields": {"size": {}, "stock": {}, "sold": {}, "price": {"type": "number"}}})
+    shop.mapper = ItemMapper(shop.settings, shop.model.catalogue, lambda name, kind: (name, kind) != ("stock", "tags"))
+    shop.send(("a", {"size": 38, "stock": 1, "price": 1}))
+    types = {"size": "tags", "stock": "tags", "price": "tags", "sold": "time"}
+    message = {"size": "XL", "stock": "none", "price": "ask", "sold": "2026-03-01T00:00:00Z"}
+    assert shop.send(("b", message), headers=[(TYPES_HEADER, encoded(types))]) == ["bad_field"]
+    assert shop.item("b") == {"size": "XL", "sold": 1772323200}
+    assert shop.send(("c", {"size": 40}), headers=[(TYPES_HEADER, b"[")]) == []
+    assert shop.item("c") == {"size": "40"}
+
+
+def test_a_removal_makes_room_in_the_same_batch():
+    shop = Shop(limits={"max_items": 2})
+    shop.send(("a", {}), ("b", {}))
+    assert shop.send(("a", None), ("c", {}), ("d", {})) == ["catalogue_full"]
+    assert [item in shop.model.catalogue for item in "abcd"] == [False, True, True, False]
+
+
+def typed_row(row, **names):
+    columns = [{"field": column, "name": name, "parameters": {"scale": "0"}} for column, name in names.items()]
+    return enveloped(change("c", after=row), {"field": "after", "fields": columns})
+
+
+def test_numeric_ids_are_the_same_in_the_catalogue_and_in_events():
+    decimal = "org.apache.kafka.connect.data.Decimal"
+    shop = Shop(DEBEZIUM | {"parent": "family"})
+    assert shop.send((None, typed_row({"id": "ACAAAAAAAAE=", "family": "Bw=="}, id=decimal, family=decimal))) == []
+    assert shop.model.catalogue.part("9007199254740993", 0) == {"id": "9007199254740993", "family": "7"}
+    event = typed_row({"user_id": {"scale": 0, "value": "Ag=="}, "product_id": "Bw=="}, product_id=decimal)
+    mapped = Mapper(Settings.parse({"events": DEBEZIUM})).map([Record(1, 0, 0, encoded(event))])
+    assert (list(mapped.events.users), list(mapped.events.items)) == (["2"], ["7"])
+
+
+def test_decimals_with_no_schema_are_refused_with_the_connectors_setting():
+    shop = Shop(DEBEZIUM)
+    rows = [{"id": "Blue", "price": "AYag", "cost": "A1I=", "colour": "Blue"}, {"id": "AQ=="}, {"id": "AYag"}]
+    assert shop.send(*((None, change("c", after=row)) for row in rows)) == ["bad_item", "bad_item", "bad_field"]
+    assert all("decimal.handling.mode" in str(error) for _, error in (*shop.mapped.rejected, *shop.mapped.bad_fields))
+    assert (shop.item("Blue"), len(shop.model.catalogue)) == ({"id": "Blue", "colour": "Blue"}, 1)
+    assert shop.send((None, change("u", after={"id": 1, "price": 8.5}))) == []
+    assert shop.item("1")["price"] == 8.5
+
+
+def test_debeziums_times_reach_the_year_9999():
+    shop = Shop(DEBEZIUM)
+    last_day = 253402214400
+    row = {"id": 1, "a_at": last_day * 1000, "b_at": last_day * 10**6, "c_at": last_day // 86400}
+    assert shop.send((None, change("c", after=row | {"d_at": 9223372036825200000}))) == ["bad_field"]
+    assert shop.item("1") == {"id": "1", "a_at": last_day, "b_at": last_day, "c_at": last_day}
+    row = {"id": 2, "until": last_day * 1000, "since": last_day * 1000, "born": 1}
+    units = {"until": "Timestamp", "since": "MicroTimestamp", "born": "Date"}
+    assert shop.send((None, typed_row(row, **{name: f"io.debezium.time.{unit}" for name, unit in units.items()}))) == []
+    assert shop.item("2") == {"id": "2", "until": last_day, "since": last_day / 1000, "born": 86400}
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    [
+        list(UNCHANGED.encode()),
+        "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+        ["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="],
+        UNCHANGED.encode().hex(),
+        ["b68a35a7-17ad-35b3-af2a-ae46edb4545a"],
+        json.dumps({UNCHANGED: UNCHANGED}),
+    ],
+)
+def test_an_unchanged_column_of_any_type_keeps_its_value(placeholder):
+    shop = Shop(DEBEZIUM)
+    for tags in [1, 2], placeholder:
+        assert shop.send((None, change("u", after={"id": 1, "tags": tags}))) == []
+        assert shop.item("1")["tags"] == ["1", "2"]
+
+
+@pytest.mark.parametrize("has_schema", [False, True])
+def test_a_json_column_is_read_as_what_it_holds(has_schema):
+    shop = Shop(DEBEZIUM | {"fields": {"category": {}, "empty": {}, "title": {}, "colour": {"path": "more.colour"}}})
+    row = {"id": 1, "category": '["mugs", "gifts"]', "empty": "[]", "title": "[2026]", "more": '{"colour": "red"}'}
+    for each in row, row | {"more": UNCHANGED}:
+        typed = typed_row(each, **dict.fromkeys(["category", "empty", "more"], "io.debezium.data.Json"))
+        assert shop.send((None, typed if has_schema else typed["payload"])) == []
+        assert shop.item("1") == {"category": ["mugs", "gifts"], "title": "[2026]", "colour": "red"}
+
+
+@pytest.mark.parametrize("fields", [{}, {"stock": {}}, {"stock": {}, "product": {"path": "after.product_id"}}])
+def test_the_parents_column_is_never_the_items_id(fields):
+    parent = "product" if "product" in fields else "product_id"
+    shop = Shop(DEBEZIUM | {"parent": parent, "fields": fields})
+    assert shop.send(({"sku": "s"}, change("c", after={"product_id": 7, "sku": "s", "stock": 1}))) == []
+    assert shop.model.catalogue.part("s", 0)[parent] == "7"
+    assert shop.send(({"product_id": 7}, None)) == ["missing_item"]
 
 
 def markets(path, messages, **events):

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from datetime import date
 from decimal import Decimal
 
@@ -52,9 +53,9 @@ def test_types_follow_from_names_and_values():
 def test_a_field_keeps_its_type_for_as_long_as_an_item_has_it():
     model = with_items({"item": "a", "size": 38}, {"item": "b", "size": "40"})
     assert fields(model, "b")["size"] == 40
-    with pytest.raises(BprError, match=r"Row 1: The field 'size' of the item 'a' is 'XL', but its type is number"):
+    with pytest.warns(match=r"Row 1: The field 'size' of the item 'a' is 'XL', but its type is number"):
         model.update_items([{"item": "c"}, {"item": "a", "size": "XL"}])
-    assert (fields(model, "a")["size"], fields(model, "c")) == (38, {})
+    assert (fields(model, "a"), fields(model, "c")) == ({"item": "a"}, {"item": "c"})
     model.remove_items("a", "b", "never there")
     model.update_items([{"item": "a", "size": "XL"}])
     assert types(model)["size"] == "tags"
@@ -80,14 +81,6 @@ def test_named_fields_are_the_only_ones_kept():
         ([{"item": 1.5}], "neither text nor a whole number"),
         (["a"], "Row 0 is 'a', not a dict"),
         ({"item": "a"}, "Expected a list of items"),
-        ([{"item": "a", "tags": [str(k) for k in range(501)]}], "at most 500"),
-        ([{"item": "a", "title": "x" * 40_000}], "the limit is 32,768"),
-        ([{"item": "a", "title": "\ud800"}], "not valid Unicode"),
-        ([{"item": "a", "price": float("inf")}], "its type is number"),
-        ([{"item": "a", "made_at": "someday"}], "its type is time"),
-        ([{"item": "a", 'a "b"': 1}], "cannot name a field"),
-        ([{"item": "a", "thing": object()}], "its type is tags"),
-        ([{"item": "a", f"field{k}": 1} for k in range(100)], "101 fields; the limit is 100"),
         ([{"item": k} for k in range(101)], "Row 100: .*limits.max_items is 100"),
     ],
 )
@@ -97,6 +90,39 @@ def test_bad_items_are_named_and_change_nothing(items, message):
     with pytest.raises(BprError, match=message):
         model.update_items(items)
     assert state_bytes(model) == before
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"tags": [str(k) for k in range(501)]}, "at most 500"),
+        ({"title": "x" * 40_000}, "the limit is 32,768"),
+        ({"title": "\ud800"}, "not valid Unicode"),
+        ({"price": float("inf")}, "its type is number"),
+        ({"made_at": "someday"}, "its type is time"),
+        ({"made_at": "0000-00-00 00:00:00"}, "its type is time"),
+        ({'a "b"': 1}, "cannot name a field"),
+        ({7: 1}, "cannot name a field"),
+        ({"thing": object()}, "its type is tags"),
+    ],
+)
+def test_a_bad_field_is_named_and_its_item_keeps_the_others(bad, message):
+    model = with_items({"item": "a", "in_stock": True})
+    given = {"item": "a", "in_stock": False} | bad
+    before = state_bytes(model)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        model.update_items([given])
+    assert state_bytes(model) == before
+    with pytest.warns(match=f"Row 0: .*{message}"):
+        model.update_items([given])
+    assert fields(model, "a") == {"item": "a", "in_stock": False}
+    assert given.items() >= bad.items()
+
+
+def test_fields_past_the_limit_are_left_out():
+    with pytest.warns(match="Row 99: .*101 fields; the limit is 100.* 4,900 other items"):
+        model = with_items(*({"item": k, f"field{k}": 1} for k in range(5000)))
+    assert (len(types(model)), fields(model, "98")["field98"], fields(model, "99")) == (100, 1, {"item": "99"})
 
 
 def test_a_dataframe_gives_what_its_dicts_give():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.events.fields import ItemChecker
+from bpr_stream.events.item_checker import ItemChecker
 from bpr_stream.model.control import update_items
 from bpr_stream.records import ControlOp, Events
 from bpr_stream.services.metrics import ReaderMetrics

@@ -5,7 +5,7 @@ import json
 import pytest
 from prometheus_client import CollectorRegistry
 
-from bpr_stream.events.fields import ItemChecker
+from bpr_stream.events.item_checker import ItemChecker
 from bpr_stream.model.control import update_items
 from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader

@@ -4,16 +4,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
 
 from bpr_stream.commands.doctor.findings import Finding, Status, worst_of
 from bpr_stream.commands.doctor.kafka_checks import compaction, describe_topic, leaderless
 from bpr_stream.commands.doctor.mapping_checks import QUOTE_NOTHING
 from bpr_stream.errors import BprError, RejectedError, ServerError
-from bpr_stream.events.item_mapper import ItemMapper, MappedItems
+from bpr_stream.events.item_mapper import Faults, ItemMapper, MappedItems
 from bpr_stream.events.items import uses_catalogue
+from bpr_stream.events.matching_field import matching_field
 from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.sample import latest_records
-from bpr_stream.model.catalogue import Catalogue, FieldSummary
+from bpr_stream.model.catalogue import Catalogue, FieldSummary, fields_in
 from bpr_stream.model.ids import Ids
 from bpr_stream.records import Events, Record
 from bpr_stream.settings import Settings
@@ -31,6 +36,7 @@ class CatalogueChecks:
         self._is_in_use = uses_catalogue(settings)
         self._stored = Catalogue(Ids()) if stored is None else stored
         self.sampled_fields: dict[str, FieldSummary] = {}  # of the topics' latest messages, once `run` is through
+        self._sampled_items: dict[str, dict[str, Any]] = {}
 
     def run(self, admin: KafkaAdmin | None, events: Events | None) -> Finding | None:
         """None where there is no catalogue and nothing needs one. `admin` is None if Kafka cannot be reached."""
@@ -39,7 +45,7 @@ class CatalogueChecks:
             return None
         if not admin:
             return Finding(CHECK, "skipped", "It needs Kafka.")
-        return worst_of([self._holdings(events), *findings])
+        return worst_of([self._holdings(events), *findings, *self._parent(events)])
 
     def _topic(self, admin: KafkaAdmin, topic: str) -> list[Finding]:
         try:
@@ -67,7 +73,8 @@ class CatalogueChecks:
             yield Finding(CHECK, "warning", f"The topic {topic} has no message to try. Load the catalogue.")
             return
         mapper = ItemMapper(self._settings, self._stored)
-        mapped = mapper.map(records)
+        mapped = _map_all(mapper, records)
+        self._sampled_items |= {update.id: update.fields for update in mapped.updates if update.fields}
         names = Counter(name for update in mapped.updates for name in update.fields or ())
         self.sampled_fields |= {name: FieldSummary(mapped.types[name], count) for name, count in names.items()}
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in mapped.outcomes.items())
@@ -75,14 +82,42 @@ class CatalogueChecks:
         if mapped.rejected:
             status: Status = "warning" if len(mapped.updates) > len(mapped.rejected) else "failed"
             text += " Set catalogue.preset, catalogue.item or catalogue.fields; or mend the producer."
-            yield Finding(CHECK, status, text, tuple(_rejected(mapped)))
+            yield Finding(CHECK, status, text, tuple(_examples(mapped.rejected)))
         else:
             yield Finding(CHECK, "ok", text)
+        if mapped.bad_fields:
+            text = (
+                f"A field does not fit in {len(mapped.bad_fields):,} of them, and their items have no value for it. "
+                "Mend the producer, or set catalogue.fields."
+            )
+            yield Finding(CHECK, "warning", text, tuple(_examples(mapped.bad_fields)))
         stray = next((record for record in records if _has_another_key(mapper, record)), None)
         if stray:
             text = (
                 f"Messages of {topic} are not keyed by their item's id, as at offset {stray.offset} of partition "
                 f"{stray.partition}, so tombstones and compaction miss their items. Key the topic by that id."
+            )
+            yield Finding(CHECK, "warning", text)
+
+    def _parent(self, events: Events | None) -> Iterator[Finding]:
+        """Until a checkpoint holds a catalogue, the topics' latest messages stand in for it."""
+        parent = self._settings.catalogue.parent
+        fields = self._stored.fields | self.sampled_fields
+        if parent and fields and not (parent in fields and fields[parent].parts):
+            text = f"No item has the field {parent!r}, which is catalogue.parent, so none is a variant. Check its name."
+            yield Finding(CHECK, "warning", text)
+        if not events:
+            return
+        lacking = Counter(item for item in events.items if item not in self._stored and item not in self._sampled_items)
+        if lacking.total() <= (1 - _LOW_SHARE) * len(events):
+            return
+        stored = (fields_in(self._stored.entry(row)) for row in np.flatnonzero(self._stored.flags).tolist())
+        name, count = matching_field(lacking, chain(stored, self._sampled_items.values())) or (parent, 0)
+        if name != parent:
+            text = (
+                f"The items of {count:,} of the latest {len(events):,} events are no item's id, but are values of the "
+                f"field {name!r}. If it names each variant's product, set catalogue.parent to it. If it is the item's "
+                "own id, set catalogue.item."
             )
             yield Finding(CHECK, "warning", text)
 
@@ -115,8 +150,23 @@ def _has_another_key(mapper: ItemMapper, record: Record) -> bool:
     return True
 
 
-def _rejected(mapped: MappedItems) -> Iterator[str]:
-    for reason, count in Counter(error.reason for _, error in mapped.rejected).most_common():
-        record, error = next(pair for pair in mapped.rejected if pair[1].reason == reason)
+def _map_all(mapper: ItemMapper, records: Sequence[Record]) -> MappedItems:
+    """A mapper stops at a truncation, and before a change of types. A truncation counts as ignored here."""
+    total = MappedItems([], {})
+    while total.records < len(records):
+        some = mapper.map(records[total.records :])
+        total = MappedItems(
+            total.updates + some.updates,
+            {**total.types, **some.types},
+            total.records + some.records,
+            [*total.rejected, *some.rejected],
+            [*total.bad_fields, *some.bad_fields],
+        )
+    return total
+
+
+def _examples(faults: Faults) -> Iterator[str]:
+    for reason, count in Counter(error.reason for _, error in faults).most_common():
+        record, error = next(pair for pair in faults if pair[1].reason == reason)
         yield f"{count:,} {reason}, as at offset {record.offset} of partition {record.partition}"
         yield f"  {error}" if reason.startswith(QUOTE_NOTHING) else "  `bpr-stream dead-letters` has the details."

@@ -55,7 +55,7 @@ class TrainerInputs:
         self._control.seek(state.manifest.topics)
         self.places: dict[str, TopicOffsets] = self._events.places()  # just after the last records that were taken
         self._held: list[Record] = []  # polled, but not yet taken
-        self.obstacle: str | None = None  # why the held records wait: the schema registry, or the control topic
+        self._obstacle: str | None = None  # why the held records wait: the schema registry, or the control topic
         self._ignoring = IgnoringWatch(clock)
         self._surges = SurgeWatch(state, metrics)
         self._rejections = RejectionWatch(state)
@@ -67,9 +67,18 @@ class TrainerInputs:
 
     @property
     def problem(self) -> str | None:
-        obstacle = self.obstacle or (self._catalogue and self._catalogue.problem)
-        starting = "starting" if self._events.missing_topics is None else None
+        obstacle = self._obstacle or (self._catalogue and self._catalogue.problem)
+        starting = "starting" if self._events.missing_topics is None or self._awaits_catalogue else None
         return obstacle or self._outage or self._rejections.problem or starting
+
+    @property
+    def obstacle(self) -> str | None:
+        """What keeps events from being taken until a server answers again."""
+        return self._obstacle or (self._catalogue.problem if self._catalogue and self._awaits_catalogue else None)
+
+    @property
+    def _awaits_catalogue(self) -> bool:
+        return bool(self._catalogue and self._catalogue.is_awaited)
 
     @property
     def has_all_control(self) -> bool:
@@ -105,22 +114,25 @@ class TrainerInputs:
     def take_events(self, is_saving: bool = False) -> Mapped | None:
         if self._control_waits:
             return None
+        if self._awaits_catalogue:
+            self._held = self._held or self._events.poll(0.0)  # so that the lag is known meanwhile
+            return None
         records = self._held or self._events.poll(self._wait_seconds(is_saving))
         if self._overlap.newest_us is not None:
             self._overlap.ends |= self._events.first_ends() | self._overlap.ends
         try:
             mapped = self._map(records[:SAVING_RECORDS] if is_saving else records) if records else None
         except ServerError as error:
-            if not self.obstacle:
+            if not self._obstacle:
                 log.warning("%s The trainer keeps trying.", error)
                 self._source = "the schema registry" if isinstance(error, RegistryError) else "the control topic"
             self._held = records
-            self.obstacle = str(error)
+            self._obstacle = str(error)
             return None
-        if self.obstacle:
+        if self._obstacle:
             log.info("The trainer has %s back.", self._source)
         self._held = records[mapped.records :] if mapped else []
-        self.obstacle = None
+        self._obstacle = None
         self.places |= places_before(self._held, self._events.places())
         if mapped:
             self._ignoring.note(mapped, records[mapped.records - 1].time_ms)

@@ -57,6 +57,7 @@ class Pipeline:
         self._has_new_ops = False
         self.feed_bytes = 0
         metrics.basket_lines.set(self._model.baskets.clock)
+        metrics.variants.set(len(self._model.catalogue.variants))
         tuning = state.learner.tuning
         self._slice_events = max(1, _SLICE_WORK // (tuning.steps_per_event * max(64, tuning.dimensions)))
         self._heartbeat = Timer(clock, _HEARTBEAT_SECONDS)
@@ -127,8 +128,9 @@ class Pipeline:
             self._state.learn(batch)
             self._send(batch, 0, np.empty(0, np.int64))
         self._metrics.note_catalogue(len(self._model.catalogue), self._model.item_limit)
+        self._metrics.variants.set(len(self._model.catalogue.variants))
         if self._keys.shard == 0:  # as for control messages
-            self._reject(mapped.rejected)
+            self._reject([*mapped.rejected, *mapped.bad_fields])
             for outcome, count in mapped.outcomes.items():
                 self._metrics.catalogue_updates.labels(outcome).inc(count)
         return True

@@ -84,6 +84,9 @@ class Source:
     def first_ends(self):
         return {}
 
+    def whole_topics(self):
+        return set(self.topics)
+
     def lag(self):
         return len(self._published()) - self._offset
 
