@@ -18,7 +18,8 @@ from bpr_stream.events.items import uses_catalogue
 from bpr_stream.events.matching_field import matching_field
 from bpr_stream.kafka.client import KafkaAdmin
 from bpr_stream.kafka.sample import latest_records
-from bpr_stream.model.catalogue import Catalogue, FieldSummary, fields_in
+from bpr_stream.model.catalogue import Catalogue, FieldSummary
+from bpr_stream.model.entries import fields_in
 from bpr_stream.model.ids import Ids
 from bpr_stream.records import Events, Record
 from bpr_stream.settings import Settings
