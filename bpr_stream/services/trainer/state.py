@@ -133,7 +133,7 @@ class TrainerState:
         counts.items = len(model.item_ids)
         counts.most_aliases = model.aliases.largest()[1]
         manifest.catalogue.items = len(model.catalogue)
-        manifest.catalogue.fields = {name: field.type for name, field in model.catalogue.fields.items()}
+        manifest.catalogue.fields = {name: field.type for name, field in model.catalogue.fields.items() if field.parts}
         manifest.erasures_digest = self.erasures.digest
         manifest.waiting_since_us = self.merges.next_due_us
         # Someone who was erased while a purge was on its way may be in its first pages.
