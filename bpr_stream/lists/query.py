@@ -39,13 +39,15 @@ class Query(NamedTuple):
     filters: tuple[Filter, ...] = ()  # conditions that are already checked against the catalogue
     spare: int = 0  # a list may have this many items more, as far as they come at little cost
     rules: Rules | None = None  # in place of those that the settings give the list, or the owner's arm
+    session: float = 1.0  # below 1 for a list that will be read later, when the visit may be over
 
     def request(self, rules: Rules, model: Model) -> Request:
         """What a ranker of that model needs, for a list with these rules."""
         n = self.n
         if n is None:
             n = rules.size if self.among is None else len(self.among)
-        request = Request(n, rules.narrowed(self.where) if self.where else rules, self.now, self.filters, self.spare)
+        rules = rules.narrowed(self.where) if self.where else rules
+        request = Request(n, rules, self.now, self.filters, self.spare, session=self.session)
         if self.among is None and not self.exclude:
             return request
         among = None

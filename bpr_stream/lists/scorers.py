@@ -23,6 +23,7 @@ from bpr_stream.lists.filling import Caps, FactorScores, Unfinished, extend_list
 from bpr_stream.lists.novelty import weights_with_novelty
 from bpr_stream.lists.request import NO_ROWS, Audience, Request
 from bpr_stream.lists.scopes import Groups, Scope, Scopes, ungrouped
+from bpr_stream.model.blend_schema import GATES
 from bpr_stream.model.history import HistoryView, recent_items
 from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.model.trend import trend_prior
@@ -125,8 +126,9 @@ class ContextScorer(Scorer):
         model = self.model
         repeats = request.rules.repeats
         weights = model.weights_for(repeats)
-        if request.rarity:
+        if request.rarity or request.session < 1:
             weights = weights.copy()
+            weights.view(np.float32).reshape(len(GATES), -1)[GATES.index("session")] *= request.session
             weights["likeness"][0] += _RARE_LIKENESS * request.rarity
         bars_some = model.hidden or model.settings.catalogue.complete or model.catalogue.variants.is_used
         if request.among is not None or not (request.filters or bars_some):
