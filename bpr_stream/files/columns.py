@@ -93,7 +93,7 @@ def choose_item_id(names: Sequence[str], settings: Settings, location: str) -> l
         parents = parent_columns(names, settings)
         candidates = ["" if position in parents else name for position, name in enumerate(names)]
         cause = "no column looks like the item's id. The columns are"
-        positions = _first_matches(("item", f"{usual}|id", *others), candidates)
+        positions = _first_matches(("item", f"{usual}|id", *others, "variant(sku|id)"), candidates)
         if len(positions) > 1:
             raise _ambiguous("catalogue.item", names, positions, location)
     if not positions:

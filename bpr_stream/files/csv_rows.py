@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +125,7 @@ def csv_table(path: Path, layout: Layout) -> Table:
 def _table(splitter: _Splitter) -> Table:
     path = splitter.path
     files = splitter.layout.settings.files
-    if files.quote == '"' and any('\\"' in block for block in read_blocks(path, files.encoding)):
+    if files.quote == '"' and _has_backslash_quote(path, files.encoding):
         splitter.has_escapes = not splitter.is_well_quoted()
     table = sheet_table(path, splitter.rows, splitter.layout)
     # Spaces belong to an id, unless the header shows that one follows every separator.
@@ -135,6 +135,13 @@ def _table(splitter: _Splitter) -> Table:
     splitter.width = len(table.names)
     splitter.warnings = table.warnings
     return replace(table, separator=splitter.separator)
+
+
+def _has_backslash_quote(path: Path, encoding: str) -> bool:
+    """Programs that write one quote many cells, so a file whose first block has no quote is not read further."""
+    blocks = read_blocks(path, encoding)
+    first = next(blocks, "")
+    return '"' in first and any('\\"' in block for block in chain([first], blocks))
 
 
 def _likely_separators(path: Path, layout: Layout) -> list[str]:

@@ -5,16 +5,19 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
-from itertools import combinations
+from itertools import combinations, repeat
+from operator import floordiv, itemgetter, sub
 from pathlib import Path
+
+import msgspec
 
 from bpr_stream.errors import InputError, RejectedError
 from bpr_stream.events.times import is_implausible
 from bpr_stream.events.values import Failures, each, joined
 from bpr_stream.files.table import CHUNK_ROWS, Column
-from bpr_stream.text.times import ORDERS, as_iso, match_time, needs_order, readings, to_time_us
+from bpr_stream.text.times import EPOCH, ORDERS, as_iso, match_time, needs_order, readings, to_time_us
 
 _ORDER_NAMES = {"mdy": "the month", "dmy": "the day", "ymd": "the year"}
 _USUAL_US = range(to_time_us("1990-01-01"), to_time_us("2200-01-01"))
@@ -25,6 +28,8 @@ _DAY_OF_1970 = 25_569
 # The shares of a column's numbers that must be such dates.
 _DATE_SHARE = 0.6
 _DAY_SHARE = 0.99
+
+_decode_wholes = msgspec.json.Decoder(list[int]).decode
 
 # Gives the time of a number that is no Unix time, or None if it has another form.
 NumberForm = Callable[[str], int | None]
@@ -92,19 +97,27 @@ class TimeColumn:
         self.takes_iso = not time_format  # whether 2026-03-04 means what it does in ISO 8601
         self._cells = cells
         self._peers = peers
+        self._is_spelled = False  # whether it has dates such as 1/2/2026, which are then looked for first
 
     def read_all(self, cells: Column, failures: Failures) -> Column:
-        """For whole Unix times of one unit, the common case, only the extremes are checked."""
-        if not self._format and (joined(cells).encode().isdigit() or set(map(type, cells)) == {int}):
-            with suppress(ValueError, RejectedError):
-                numbers = list(map(int, cells))
-                low = min(numbers)
-                high = max(numbers)
-                scale = to_time_us(low) // low if low > 0 else 0
-                is_usual = low * scale in _USUAL_US and high * scale in _USUAL_US
-                if scale and to_time_us(high) == high * scale and (is_usual or not self._number_form):
-                    return [number * scale for number in numbers]
+        """A column of whole Unix times or of ISO 8601, the common cases, is converted at once."""
+        with suppress(ValueError, TypeError, OverflowError, RejectedError):
+            if not self._format:
+                is_whole = type(cells[0]) is int or joined(cells).encode().isdigit()
+                return self._read_whole(cells) if is_whole else _read_iso(cells)
         return each(["" if cell is None else cell for cell in cells], self.read, failures)
+
+    def _read_whole(self, cells: Column) -> list[int]:
+        """Only the extremes are checked. Raises ValueError unless all are Unix times of one unit."""
+        is_text = type(cells[0]) is str
+        numbers = _decode_wholes(f"[{','.join(cells)}]") if is_text else msgspec.convert(cells, list[int])
+        low = min(numbers)
+        high = max(numbers)
+        scale = to_time_us(low) // low if low > 0 else 0
+        is_usual = low * scale in _USUAL_US and high * scale in _USUAL_US
+        if not (scale and to_time_us(high) == high * scale and (is_usual or not self._number_form)):
+            raise ValueError
+        return [number * scale for number in numbers]
 
     def read(self, cell: object) -> int:
         """Raises RejectedError."""
@@ -112,11 +125,14 @@ class TimeColumn:
             raise RejectedError("bad_timestamp", "The row has no timestamp.")
         if self._format and isinstance(cell, str | int):
             return _formatted(str(cell).strip(), self._format)
+        if self._is_spelled and isinstance(cell, str) and _needs_order(cell):
+            return _spelled(cell, self._order)
         try:
             time_us = to_time_us(cell)
         except RejectedError:
             if not isinstance(cell, str):
                 raise
+            self._is_spelled = self._is_spelled or _needs_order(cell)
             return _spelled(cell, self._order if _needs_order(cell) else None)
         if time_us in _USUAL_US or not (text := _number_text(cell)) or not self._number_form:
             return time_us
@@ -147,6 +163,15 @@ class TimeColumn:
         # Seconds or a counter may pass through the range of day numbers, but hardly through valid dates.
         share = _DATE_SHARE if form is _digit_date_us else _DAY_SHARE
         return form if fitting > share * count else None
+
+
+def _read_iso(cells: Column) -> list[int]:
+    """Raises ValueError or TypeError unless all are times in ISO 8601, with a zone in all or in none."""
+    moments = list(map(datetime.fromisoformat, cells))
+    if set(map(itemgetter(4), cells)) != {"-"}:  # digits alone are Unix time
+        raise ValueError
+    epoch = EPOCH if moments[0].tzinfo else EPOCH.replace(tzinfo=None)
+    return list(map(floordiv, map(sub, moments, repeat(epoch)), repeat(timedelta(microseconds=1))))
 
 
 def _number_text(cell: object) -> str | None:

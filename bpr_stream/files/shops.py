@@ -31,7 +31,12 @@ _SHOPIFY = {
     "option": ("option1value",),
     "sku": ("sku", "variantsku"),
 }
-_SHOPIFY_MARKS = {"urlhandle", "option1value", "variantsku", "variantprice", "variantinventoryqty"}
+# The product export has a column of each group. The inventory export, which cannot tell a draft, lacks the second.
+_SHOPIFY_MARKS = (
+    _SHOPIFY["handle"],
+    (*_SHOPIFY["published"], *_SHOPIFY["status"]),
+    ("urlhandle", "option1value", "variantsku", "variantprice", "variantinventoryqty"),
+)
 _PRODUCT_COLUMN = re.compile(
     r"title|bodyhtml|description|vendor|productcategory|(standard(ized)?|custom)producttype|type|tags|published.*"
     r"|status|giftcard|seo.*|option\dname|imagesrc|productimageurl|googleshopping.*|.*productmetafields.*"
@@ -59,7 +64,7 @@ def as_shop_means_it(table: Table, settings: Settings) -> Table:
         return table
     read: ReadRows
     choice = table.choice
-    if _SHOPIFY_MARKS.intersection(names) and set(_SHOPIFY["handle"]).intersection(names):
+    if all(not set(marks).isdisjoint(names) for marks in _SHOPIFY_MARKS):
         shopify = _Shopify(table, parents)
         read = shopify.rows
         if shopify.has_variants:
