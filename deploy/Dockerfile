@@ -7,7 +7,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends redis-server
 COPY pyproject.toml README.md /src/
 COPY bpr_stream /src/bpr_stream
 RUN python -m venv --without-pip /opt/bpr-stream/venv \
-    && python -m pip --python /opt/bpr-stream/venv install --no-cache-dir "/src[msk,registry,serve]"
+    && python -m pip --python /opt/bpr-stream/venv install --no-cache-dir "/src[msk,registry,serve,xlsx]"
 # The demo runs the real services, so it compiles the kernels that they use, and tests the installation.
 RUN export NUMBA_CACHE_DIR=/opt/bpr-stream/kernels \
     && bpr-stream demo \

@@ -118,7 +118,7 @@ def choose_id(role: str, names: Sequence[str], settings: Settings, location: str
         raise _ambiguous(f"events.{role}", names, positions, location)
     if not positions:
         raise NoColumnError(
-            f"{location}: it has several columns, and none looks like the {role}: {listing(names)}. Keep only the ids, "
+            f"{location}: no column looks like the {role}. The columns are {listing(names)}. Keep only the ids, "
             f"or name their column with --set events.{role}=COLUMN."
         )
     return positions
@@ -162,6 +162,11 @@ def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> st
 
 def is_spelling(role: str, name: str) -> bool:
     return any(re.fullmatch(pattern, plain(name)) for pattern in _SPELLINGS[role])
+
+
+def unnamed_column(nth: int) -> str:
+    """The name of a column in a file with no header."""
+    return f"column {nth}"
 
 
 def number(key: str) -> int | None:

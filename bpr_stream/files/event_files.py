@@ -19,7 +19,7 @@ from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.periods import IgnoredPeriods
 from bpr_stream.events.selection import Selection, left_out_message
 from bpr_stream.events.times import implausible_times_warning
-from bpr_stream.files.columns import REQUIRED, ColumnError, fallback_advice
+from bpr_stream.files.columns import REQUIRED, ColumnError, fallback_advice, unnamed_column
 from bpr_stream.files.dates import looks_like_time
 from bpr_stream.files.event_rows import CheckedRows, time_columns, to_events
 from bpr_stream.files.folders import find_files, folder_columns
@@ -312,7 +312,7 @@ def missed_times(source: Table, now_us: float) -> Iterator[str]:
         cells = [cell for cell in column if cell not in (None, "")][:_SAMPLED_ROWS]
         if sum(looks_like_time(cell, now_us) for cell in cells) > len(cells) / 2:
             name = source.names[position]
-            keys.append(str(position + 1) if name in ("", f"column {position + 1}") else name)
+            keys.append(str(position + 1) if name in ("", unnamed_column(position + 1)) else name)
     if keys:
         ways = " or ".join(f"--set {shlex.quote(f'events.timestamp={key}')}" for key in keys[:5])
         yield (

@@ -33,7 +33,7 @@ def read_ids(path: Path, role: str, settings: Settings) -> list[str]:
     is_csv = format_of(path, encoding) == "csv"
     first = next(_filled_lines(path, encoding), (0, "-"))[1] if is_csv else ""
     rows = []
-    if _ONE_CELL.fullmatch(first) and not settings.files.separator:
+    if _ONE_CELL.fullmatch(first) and (settings.files.separator or "\n") not in first:
         for line, text in _filled_lines(path, encoding):
             if not _ONE_CELL.fullmatch(text):
                 refuse(line, "bad_row", _SEVERAL)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
+from math import inf
 from typing import Any, NamedTuple
 
 from bpr_stream.config.placeholders import ALL_PLACEHOLDERS
@@ -83,12 +84,14 @@ class ItemColumns:
             yield from (pair for pair in zip(lines, ids, strict=True) if not _TOTAL.fullmatch(str(pair[1])))
 
     def _unescaped(self, cells: Column) -> Column:
-        if not self._table.is_text:
-            return cells
         try:
             text = "".join(cells)
         except TypeError:
             text = "".join([cell for cell in cells if type(cell) is str])
+            if inf in cells or -inf in cells:  # as text, since JSON would lose it and it would not be reported
+                cells = [str(cell) if cell in (inf, -inf) else cell for cell in cells]
+        if not self._table.is_text:
+            return cells
         if self._has_plain_quotes and '"' in text:
             cells = list(map(_unquoted, cells))
         return [without_mark(cell) if type(cell) is str else cell for cell in cells] if "'" in text else cells

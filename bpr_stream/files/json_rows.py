@@ -5,6 +5,7 @@ They are decoded as Kafka's messages are, so that a value means the same in both
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -84,16 +85,21 @@ def json_texts(path: Path, encoding: str, row: str, are_rows: AreRows) -> Texts:
 
 def _has_lines(path: Path, encoding: str) -> bool:
     """JSON lines have a second line, and the first opens nothing for it to continue."""
-    start = read_text(path, encoding, MAX_LINE_BYTES + 4).lstrip().replace("\r", "\n")
-    first, _, rest = start.partition("\n")
-    second = rest.lstrip().partition("\n")[0]
+    start = read_text(path, encoding, MAX_LINE_BYTES + 4).replace("\r", "\n")
+    first, second, third = islice(chain(filter(None, map(str.strip, start.split("\n"))), repeat("")), 3)
     if not second:
         return False
-    with suppress(*_UNREADABLE):
-        _decode(first)
+    if _is_json(first) or (_is_json(second) and _is_json(third)):
         return True
-    is_open = first.startswith("[") or first.rstrip().endswith(("[", "{", ",", ":"))
+    is_open = first.startswith("[") or first.endswith(("[", "{", ",", ":"))
     return not is_open and not second.startswith(('"', ",", "]", "}"))
+
+
+def _is_json(text: str) -> bool:
+    with suppress(*_UNREADABLE):
+        _decode(text)
+        return True
+    return False
 
 
 def _rows_of(document: msgspec.Raw, path: Path, are_rows: AreRows) -> list[msgspec.Raw]:

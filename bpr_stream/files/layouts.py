@@ -12,13 +12,13 @@ from bpr_stream.files.columns import (
     REQUIRED,
     ROLES,
     Choice,
-    NoColumnError,
     choose,
     choose_id,
     choose_item_id,
     is_spelling,
     number,
     plain,
+    unnamed_column,
 )
 from bpr_stream.settings import Settings
 
@@ -144,12 +144,11 @@ class IdLayout(Layout):
         self._role = role
 
     def choose(self, names: Sequence[str], location: str) -> Choice:
-        if not names:
-            raise NoColumnError(f"{location} has no ids.")
-        return {"id": [0] if len(names) == 1 else choose_id(self._role, names, self.settings, location)}
+        is_unnamed = list(names) == [unnamed_column(1)]
+        return {"id": [0] if is_unnamed else choose_id(self._role, names, self.settings, location)}
 
     def has_header(self, head: list[Record], location: str) -> bool:
-        return any(head[0][1][1:])
+        return any(any(cells[1:]) for _, cells in head)
 
 
 def _names_numbers(first: list[str], others: list[list[str]]) -> bool:

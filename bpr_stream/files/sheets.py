@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bpr_stream.errors import InputError
-from bpr_stream.files.columns import Choice, NoColumnError
+from bpr_stream.files.columns import Choice, NoColumnError, unnamed_column
 from bpr_stream.files.layouts import Layout, Record
 from bpr_stream.files.table import Chunk, Reject, Table, chunked
 
@@ -69,7 +69,7 @@ def _no_header(path: Path, head: list[Record], layout: Layout) -> Header:
     widths = [len(cells) for _, cells in head]
     width = max(widths, key=widths.count)
     while True:
-        names = [f"column {nth}" for nth in range(1, width + 1)]
+        names = [unnamed_column(nth) for nth in range(1, width + 1)]
         try:
             return Header(0, names, layout.choose(names, str(path)))
         except NoColumnError:

@@ -98,3 +98,36 @@ def test_a_rule_that_cannot_be_applied_stops_it_before_the_replay(files, argumen
 def test_a_rule_asks_for_a_catalogue(files):
     with pytest.raises(BprError, match="--catalogue FILE"):
         evaluate(files[0], "--set=lists.where.in_stock=true")
+
+
+@pytest.fixture
+def skus(tmp_path):
+    """The same events twice, by product and with every second by SKU, and a catalogue of the SKUs."""
+    by_sku = [(user, f"{item}-{k % 3}" if k % 2 else item) for k, (user, item) in enumerate(PAIRS)]
+    items = [(f"{item}-{size}", item, f"Title of {item}", size > 0) for item in ITEMS for size in range(3)]
+    return (
+        write(tmp_path / "products.csv", [("user", "item"), *PAIRS]),
+        write(tmp_path / "skus.csv", [("user", "item"), *by_sku]),
+        write(tmp_path / "items.csv", [("sku", "style", "title", "in_stock"), *items]),
+    )
+
+
+@pytest.mark.long
+def test_events_on_variants_are_scored_as_their_products(skus, tmp_path):
+    by_product, by_sku, items = skus
+    common = "--catalogue", items, "--set=catalogue.parent=style", "--set=lists.where.in_stock=true"
+    found = summary(by_sku, *common, "--report", tmp_path / "report.html")
+    assert found == summary(by_product, *common)
+    assert (found["items"], found["catalogue_share"], found["rules"]["excluded_share"]) == (len(ITEMS), 1, 0)
+    assert "Title of" in (tmp_path / "report.html").read_text()
+
+
+def test_a_catalogue_that_covers_few_events_is_warned_of(skus, tmp_path):
+    _, by_sku, items = skus
+    result = evaluate(by_sku, "--catalogue", items)
+    assert "The catalogue covers 50.0% of the events" in result.stdout
+    assert f"Its ids are like '{ITEMS[0]}-0'" in result.stderr
+    assert "--set catalogue.parent=style" in result.stderr
+    result = evaluate(by_sku, "--catalogue", write(tmp_path / "other.csv", [("id", "brand"), ("post_1", "acme")]))
+    assert "100.0% of the events are on items that" in result.stderr
+    assert "catalogue.parent" not in result.stderr

@@ -72,3 +72,14 @@ def test_a_row_from_the_future_is_refused_as_its_time_is_misread(redis_url):
     events.times_us[-1] = 4_070_908_800 * 10**6
     with pytest.raises(InputError, match="dated 2099-01-01"):
         Backfill(Settings.parse({"redis": {"url": redis_url}})).learn([events], True, lambda done: None)
+
+
+@pytest.mark.long
+def test_backfill_says_how_many_events_the_catalogue_covers(deployment, tmp_path):
+    events = write(
+        tmp_path / "log.csv", [("ann", item, 1_700_000_000, "view") for item in ("tee", "tee-m", "cap", "cap")]
+    )
+    (items := tmp_path / "items.csv").write_text("sku,style\ntee-m,tee\ncap-s,cap\n")
+    said = deployment.run("backfill", events, "--catalogue", items).stderr
+    assert "The catalogue covers 25.0% of the events" in said
+    assert all(words in said for words in ("such as 'cap'", "like 'tee-m'", "--set catalogue.parent=style"))

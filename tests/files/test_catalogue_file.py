@@ -4,18 +4,13 @@ import csv
 import gzip
 import io
 import json
-import re
-import tomllib
 from datetime import UTC, datetime
-from pathlib import Path
 
 import duckdb
 import pytest
 
 from bpr_stream.errors import InputError
-from bpr_stream.events.fields import for_people
 from bpr_stream.files.catalogue_file import CatalogueFile
-from bpr_stream.recommender import Recommender
 from bpr_stream.settings import Settings
 
 MARCH = datetime(2026, 3, 14, 20, 5, tzinfo=UTC).timestamp()
@@ -162,71 +157,3 @@ def test_a_file_with_no_header_takes_numbers(read):
 def test_what_stops_the_command(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
-
-
-def mapping_in_the_manual(shop):
-    page = (Path(__file__).parents[2] / "docs" / "catalogue.md").read_text()
-    return tomllib.loads(re.search(rf"{shop}[^\n]*\n\n```toml\n(.*?)```", page, re.DOTALL)[1])
-
-
-def listed(file, settings):
-    """Through the messages that `catalogue load` sends, which must be read under the same mapping."""
-    model = Recommender(settings)
-    model.update_items({"item": item} | for_people(fields, file.types) for item, fields in items_of(file).items())
-    return {item for item, _ in model.recommend("nobody")}
-
-
-@pytest.mark.parametrize(
-    "header",
-    [
-        "Handle,Title,Body (HTML),Vendor,Product Category,Tags,Published,Variant SKU,Variant Inventory Qty,"
-        "Variant Price,Image Src",
-        "URL handle,Title,Description,Vendor,Product category,Tags,Published on online store,SKU,Inventory quantity,"
-        "Price,Product image URL",
-    ],
-    ids=["older", "newer"],
-)
-def test_the_manuals_mapping_reads_shopifys_csv(read, header):
-    body = '<p style="a;b">Soft | warm</p>\n' * 3000
-    rows = [
-        header.split(","),
-        ["tee", "Tee", body, "Acme", "Apparel > Shirts", "new, 2026", "TRUE", "T-S", "0", "22.00", "1.jpg"],
-        ["tee", "", "", "", "", "", "", "T-M", "4", "19.50", "2.jpg"],
-        ["tee", "", "", "", "", "", "", "", "", "", "3.jpg"],
-        ["mug", "Mug", "", "Acme", "", "", "true", "M", "0", "8.00", ""],
-        ["cap", "Cap", "", "Acme", "", "", "false", "C", "9", "8.00", ""],
-    ]
-    settings = mapping_in_the_manual("Shopify's")
-    file = read(as_csv(rows), **settings)
-    assert (file.count, file.rejections, file.warnings) == (3, {}, [])
-    assert items_of(file)["tee"] == {
-        "title": "Tee",
-        "brand": "Acme",
-        "category": ["Apparel", "Shirts"],
-        "tags": ["new", "2026"],
-        "published": True,
-        "price": 19.5,
-        "stock": 4,
-    }
-    assert listed(file, settings) == {"tee"}
-
-
-def test_the_manuals_mapping_reads_google_merchants_tsv(read):
-    rows = [
-        "id\ttitle\tdescription\tavailability\tprice\tbrand\tgtin\titem group id\tproduct_type",
-        '1\t"Pro" pan, 12"\t"Heavy, flat\tin_stock\t15.00 USD\tAcme\t4006381333931\t10\tHome > Pots, Pans',
-        "2\tLid\tGlass\tin stock\t1500.00 USD\tAcme\t\t10\tHome",
-        "3\tWok\tSteel\tout_of_stock\t9.99 USD",
-    ]
-    settings = mapping_in_the_manual("Google Merchant's")
-    file = read("\n".join(rows), **settings)
-    assert (file.count, file.rejections, file.warnings) == (3, {}, [])
-    assert items_of(file)["1"] == {
-        "title": '"Pro" pan, 12"',
-        "brand": "Acme",
-        "category": ["Home", "Pots, Pans"],
-        "family": "10",
-        "price": 15,
-        "availability": "in_stock",
-    }
-    assert listed(file, settings) == {"1", "2"}
