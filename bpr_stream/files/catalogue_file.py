@@ -57,7 +57,6 @@ class CatalogueFile:
         self.rows = 0
         self.nameless_rows = 0
         self.rejections: dict[str, Rejections] = {}
-        self.rejected_ids: set[str] = set()
         self.misfits: dict[str, str] = {}
         self._batches: list[tuple[bytes, bytes]] = []  # the ids as a JSON array, and the messages one a line
         self._has_id_field = not settings.catalogue.fields or OWN_ID in settings.catalogue.fields  # as on the topic

@@ -1,15 +1,13 @@
 """Says how many of a log's events are on the items of a catalogue, and why that may be few."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 
-from bpr_stream.events.fields import to_text
-from bpr_stream.events.items import OWN_ID
+from bpr_stream.events.matching_field import matching_field
 from bpr_stream.files.catalogue_file import CatalogueFile
 
 _LOW_SHARE = 0.9
-_MATCHING_SHARE = 0.25  # of the events that are not covered
 
 
 class Coverage:
@@ -45,19 +43,12 @@ class Coverage:
 
     def _advice(self) -> str:
         """Name the field whose values are the items of the most events that are not covered."""
-        names = [name for name, kind in self._items.types.items() if kind in ("tags", "number") and name != OWN_ID]
-        matches = defaultdict[str, set[str]](set)
-        for batch in self._items.batches():
-            for _, fields, _ in batch:
-                for name in names:
-                    value = (fields or {}).get(name)
-                    if isinstance(value, str | int) and to_text(value) in self._missing:
-                        matches[name].add(to_text(value))
-        counts = Counter({name: sum(self._missing[item] for item in items) for name, items in matches.items()})
-        for name, count in counts.most_common(1):
-            if count >= _MATCHING_SHARE * self._missing.total():
-                return (
-                    f"Its field {name!r} has the items of {count:,} of those events. If that field names a variant's "
-                    f"product, --set {shlex.quote(f'catalogue.parent={name}')}. If it is the id, set catalogue.item."
-                )
+        items = (fields for batch in self._items.batches() for _, fields, _ in batch if fields)
+        found = matching_field(self._missing, items)
+        if found:
+            name, count = found
+            return (
+                f"Its field {name!r} has the items of {count:,} of those events. If that field names a variant's "
+                f"product, --set {shlex.quote(f'catalogue.parent={name}')}. If it is the id, set catalogue.item."
+            )
         return "If the two should match, check catalogue.item and events.item."
