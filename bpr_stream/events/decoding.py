@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ def decode_all(values: Sequence[Any], failures: Failures) -> list[Any]:
         largest = max(map(len, values), default=0)
         if largest <= MAX_MESSAGE_BYTES:
             messages = list(map(_decode_json, values))
-            is_deep = largest > _SHALLOW_BYTES and any(map(_is_too_deep, values, messages))
+            is_deep = largest > _SHALLOW_BYTES and _may_be_deep(values) and any(map(_is_too_deep, values, messages))
             if not is_deep and set(map(type, messages)) == {dict}:
                 return messages
     return each(values, decode, failures)
@@ -64,6 +65,10 @@ def json_hint(value: bytes) -> str:
     if match:
         return f". It holds {match[1].decode()}, which JSON does not allow: have the producer write null there."
     return ""
+
+
+def _may_be_deep(values: Sequence[bytes]) -> bool:
+    return sum(max(map(bytes.count, values, repeat(bracket))) for bracket in b"{[") > MAX_NESTING
 
 
 def _is_too_deep(value: bytes, message: Any) -> bool:

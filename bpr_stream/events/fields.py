@@ -172,18 +172,16 @@ def _unready(kind: FieldType, cells: Sequence[Any], given: set[type]) -> Sequenc
     if kind == "boolean":
         return () if given == {bool} else [place for place, cell in enumerate(cells) if type(cell) is not bool]
     if kind == "number":
-        return [place for place, cell in enumerate(cells) if not _is_stored_number(cell)]
+        if not (given <= {int, float} and min(cells) > -_EXACT_FLOATS and max(cells) < _EXACT_FLOATS):
+            return range(len(cells))
+        return [place for place, cell in enumerate(cells) if type(cell) is float and not cell % 1 > 0]
     if kind == "time":
         return range(len(cells))
-    if given == {str} and all(cells):
+    lists = [cell for cell in cells if type(cell) is list] if kind == "tags" and list in given else []
+    ready = {str, list} if _are_tags(lists) else {str}
+    if given <= ready and all(cells):
         return ()
-    ready = (str, list) if kind == "tags" and _are_tags([cell for cell in cells if type(cell) is list]) else (str,)
     return [place for place, cell in enumerate(cells) if type(cell) not in ready or not cell]
-
-
-def _is_stored_number(cell: Any) -> bool:
-    is_plain = type(cell) is int or (type(cell) is float and not cell.is_integer())
-    return is_plain and bool(-_EXACT_FLOATS < cell < _EXACT_FLOATS)
 
 
 def _are_tags(lists: list[list[Any]]) -> bool:

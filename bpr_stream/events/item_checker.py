@@ -17,6 +17,7 @@ from bpr_stream.records import FieldType, ItemUpdate
 from bpr_stream.settings import Settings
 
 _NAME = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]{1,100}')
+_CACHED_ROWS = 256  # are checked together, as each column is another pass over them
 _NAMED_FAULTS = 3  # of one item
 _WANTED = {
     "tags": f"one text or a list of at most {MAX_TAGS}",
@@ -27,6 +28,8 @@ _WANTED = {
 }
 
 _encode = msgspec.msgpack.encode
+
+Fault = tuple[object, str]  # a field's name, and the rest of a sentence on what is wrong with it
 
 
 class KnownItems(Protocol):
@@ -60,8 +63,6 @@ class ItemChecker:
     def __init__(self, settings: Settings, catalogue: KnownItems) -> None:
         self._catalogue = catalogue
         self._most_items = settings.limits.max_items
-        self._new_ids: set[str] = set()
-        self._removed_ids: set[str] = set()
         self._used = {name for name, field in catalogue.fields.items() if field.parts}
         kept = self._used if len(self._used) == len(catalogue.fields) else self._used | _named_by_rules(settings)
         self.types: dict[str, FieldType] = {name: each.type for name, each in catalogue.fields.items() if name in kept}
@@ -79,7 +80,16 @@ class ItemChecker:
         rejected = self._without_room(updates)
         places = [place for place, update in enumerate(updates) if update.fields and place not in rejected]
         rows: list[Any] = [updates[place].fields for place in places]
-        faults: dict[int, list[tuple[object, str]]] = defaultdict(list)  # by row: a field's name, and what is wrong
+        bad_fields = {}
+        for start in range(0, len(rows), _CACHED_ROWS):
+            for number, faults in self._check_rows(rows[start : start + _CACHED_ROWS]):
+                place = places[start + number]
+                bad_fields[place] = _error(updates[place].id, faults)
+        return Checked([update for place, update in enumerate(updates) if place not in rejected], rejected, bad_fields)
+
+    def _check_rows(self, rows: list[dict[Any, Any]]) -> list[tuple[int, list[Fault]]]:
+        """Returns the faults of each row that has any."""
+        faults: dict[int, list[Fault]] = defaultdict(list)
         names = set[Any]().union(*rows)
         if not self._used.issuperset(names):
             for number, row in enumerate(rows):
@@ -90,26 +100,22 @@ class ItemChecker:
                 faults[number].append((name, _misfit(name, self.types[name], value)))
         for number in _oversized(rows):
             faults[number] += _shrink(rows[number])
-        bad_fields = {places[at]: _error(updates[places[at]].id, faults[at]) for at in sorted(faults) if faults[at]}
-        return Checked([update for place, update in enumerate(updates) if place not in rejected], rejected, bad_fields)
+        return [(number, faults[number]) for number in sorted(faults) if faults[number]]
 
     def _without_room(self, updates: Sequence[ItemUpdate]) -> Failures:
         """The new items past limits.max_items. A removal makes room at once."""
         catalogue = self._catalogue
-        if len(catalogue) + len(self._new_ids) + len(updates) <= self._most_items:
-            self._new_ids.update(item for item, fields, _ in updates if fields is not None and item not in catalogue)
+        room = self._most_items - len(catalogue)
+        if len(updates) <= room:
             return {}
         rejected = {}
+        is_held: dict[str, bool] = {}  # as of the updates so far
         for place, (item, fields, _) in enumerate(updates):
-            if fields is None:
-                self._new_ids.discard(item)
-                if item in catalogue:
-                    self._removed_ids.add(item)
-            elif item in catalogue:
-                self._removed_ids.discard(item)
-            elif len(catalogue) + len(self._new_ids) - len(self._removed_ids) < self._most_items:
-                self._new_ids.add(item)
-            elif item not in self._new_ids:
+            growth = (fields is not None) - is_held.get(item, item in catalogue)
+            if growth <= max(room, 0):
+                room -= growth
+                is_held[item] = fields is not None
+            else:
                 rejected[place] = RejectedError(
                     "catalogue_full",
                     f"The catalogue has no room for the item {item!r}, as limits.max_items is "
@@ -117,9 +123,9 @@ class ItemChecker:
                 )
         return rejected
 
-    def _admit_fields(self, row: dict[Any, Any]) -> list[tuple[object, str]]:
+    def _admit_fields(self, row: dict[Any, Any]) -> list[Fault]:
         """Give a type to each field that no item has. Those that get none are taken out, and the faults returned."""
-        faults: list[tuple[object, str]] = []
+        faults: list[Fault] = []
         for name in [name for name in row if name not in self._used]:
             kind = self.types.get(name) or type_of(str(name), row[name])
             if not kind or row[name] is None:
@@ -174,9 +180,9 @@ def _oversized(rows: list[dict[str, Any]]) -> Sequence[int]:
     return range(len(rows))
 
 
-def _shrink(row: dict[str, Any]) -> list[tuple[object, str]]:
+def _shrink(row: dict[str, Any]) -> list[Fault]:
     """Take out what cannot be encoded, and then the largest fields until the rest fit. Returns the faults."""
-    faults: list[tuple[object, str]] = []
+    faults: list[Fault] = []
     sizes = {}
     for name, value in list(row.items()):
         try:
@@ -201,7 +207,7 @@ def _misfit(name: str, kind: FieldType, value: object) -> str:
     )
 
 
-def _error(item_id: str, faults: list[tuple[object, str]]) -> RejectedError:
+def _error(item_id: str, faults: list[Fault]) -> RejectedError:
     sentences = [f"The field {name!r:.120} of the item {item_id!r} {why}" for name, why in faults[:_NAMED_FAULTS]]
     left_out = "that field" if len(faults) == 1 else f"{len(faults):,} fields"
     return RejectedError("bad_field", f"{' '.join(sentences)} The item has no value for {left_out}.")

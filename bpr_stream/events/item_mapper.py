@@ -3,21 +3,22 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import repeat
 from typing import Any
 
 import msgspec
 
 from bpr_stream.errors import RejectedError
 from bpr_stream.events import debezium
-from bpr_stream.events.decoding import decode
+from bpr_stream.events.decoding import decode, decode_all
 from bpr_stream.events.fields import for_people
 from bpr_stream.events.item_checker import ItemChecker, KnownItems, types_in_settings
 from bpr_stream.events.items import OWN_ID, ItemExtractor
 from bpr_stream.events.mapper import open_registry
 from bpr_stream.events.table_rows import TableRows
-from bpr_stream.events.values import to_id
+from bpr_stream.events.values import Failures, checked_ids, to_id
 from bpr_stream.records import FieldType, ItemUpdate, Record
 from bpr_stream.settings import Settings
 
@@ -53,6 +54,17 @@ class MappedItems:
         return {"applied": applied, "removed": removed, "ignored": ignored, "rejected": rejected}
 
 
+@dataclass(slots=True)
+class _Found:
+    """What the first records of a batch gave, before their fields are checked."""
+
+    updates: list[ItemUpdate]
+    sources: list[Record]  # of each update
+    records: int = 0
+    rejected: list[tuple[Record, RejectedError]] = field(default_factory=list)
+    truncated_part: int | None = None
+
+
 class _TruncatedError(Exception):
     """The record empties its table."""
 
@@ -80,40 +92,59 @@ class ItemMapper:
         needs is unavailable.
         """
         checker = ItemChecker(self._settings, self._catalogue)
+        found = self._find_own(records, checker) or self._find_each(records, checker, has_time)
+        checked = checker.check_all(found.updates)
+        rejected = [*found.rejected, *((found.sources[place], error) for place, error in checked.rejected.items())]
+        bad_fields = [(found.sources[place], error) for place, error in checked.bad_fields.items()]
+        return MappedItems(checked.updates, checker.types, found.records, rejected, bad_fields, found.truncated_part)
+
+    def _find_own(self, records: Sequence[Record], checker: ItemChecker) -> _Found | None:
+        """Reads a whole batch of one load's messages at once. None for any other batch."""
+        declared = declared_types(records[0]) if records else {}
+        if not declared or any(
+            each.headers != records[0].headers or each.topic != records[0].topic for each in records
+        ):
+            return None
+        failures: Failures = {}
+        messages = decode_all([record.value for record in records], failures)
+        if None in messages:
+            return None
+        ids = checked_ids([message.get(OWN_ID) for message in messages], "item", failures, "")
+        if failures or list(map(str.encode, ids)) != [record.key for record in records]:
+            return None
+        checker.types |= self._type_changes(declared, checker.types)
+        fields = map(self._items.fields, messages) if self._settings.catalogue.fields else messages
+        updates = list(map(ItemUpdate, ids, fields, repeat(self._parts[records[0].topic])))
+        return _Found(updates, list(records), len(records))
+
+    def _find_each(self, records: Sequence[Record], checker: ItemChecker, has_time: Callable[[], bool]) -> _Found:
+        found = _Found([], [])
         earlier = Earlier()
-        updates = []
-        sources = []
-        rejected = []
-        truncated_part = None
         headers = None
         declared: Mapping[str, FieldType] = {}
-        count = 0
         for record in records:
             if record.headers != headers:
                 headers = record.headers
                 declared = declared_types(record)
                 changes = self._type_changes(declared, checker.types)
-                if changes and count:
+                if changes and found.records:
                     break
                 checker.types |= changes
-            count += 1
+            found.records += 1
             try:
                 update = self._update(record, bool(declared), checker.types, earlier)
                 if update:
                     earlier[update.id, update.part] = update
-                    updates.append(update)
-                    sources.append(record)
+                    found.updates.append(update)
+                    found.sources.append(record)
             except RejectedError as error:
-                rejected.append((record, error.with_traceback(None)))  # a traceback would keep the whole batch
+                found.rejected.append((record, error.with_traceback(None)))  # a traceback would keep the whole batch
             except _TruncatedError:
-                truncated_part = self._parts[record.topic]
+                found.truncated_part = self._parts[record.topic]
                 break
             if not has_time():
                 break
-        checked = checker.check_all(updates)
-        rejected += [(sources[place], error) for place, error in checked.rejected.items()]
-        bad_fields = [(sources[place], error) for place, error in checked.bad_fields.items()]
-        return MappedItems(checked.updates, checker.types, count, rejected, bad_fields, truncated_part)
+        return found
 
     def id_in_key(self, record: Record) -> str:
         """Raises RejectedError."""

@@ -194,6 +194,18 @@ def test_a_header_changes_a_type_unless_a_setting_or_a_rule_needs_it():
     assert shop.item("c") == {"size": "40"}
 
 
+@pytest.mark.parametrize("odd", [None, ("b", None), ("b", b"{"), ("b", {"item": "c"}), ("b", {"item": "b", "n": "x"})])
+@pytest.mark.parametrize("mapping", [{}, DEBEZIUM, {"fields": {"n": {}}}])
+def test_a_loads_messages_give_the_same_in_one_batch_as_one_at_a_time(mapping, odd):
+    pairs = [(item, {"item": item, "n": 2.0, "tags": ["x", "x"]}) for item in "ab"] + ([odd] if odd else [])
+    headers = [(TYPES_HEADER, b'{"n": "number"}')]
+    together = Shop(mapping)
+    apart = Shop(mapping)
+    reasons = [reason for pair in pairs for reason in apart.send(pair, ("z", None), headers=headers)]
+    assert together.send(*pairs, headers=headers) == reasons
+    assert repr([together.item(item) for item in "abc"]) == repr([apart.item(item) for item in "abc"])
+
+
 def test_a_removal_makes_room_in_the_same_batch():
     shop = Shop(limits={"max_items": 2})
     shop.send(("a", {}), ("b", {}))
