@@ -93,7 +93,7 @@ def choose_item_id(names: Sequence[str], settings: Settings, location: str) -> l
         parents = parent_columns(names, settings)
         candidates = ["" if position in parents else name for position, name in enumerate(names)]
         cause = "no column looks like the item's id. The columns are"
-        positions = _first_matches(("item", f"{usual}|id", *others), candidates)
+        positions = _first_matches(("item", f"{usual}|id", *others, "variant(sku|id)"), candidates)
         if len(positions) > 1:
             raise _ambiguous("catalogue.item", names, positions, location)
     if not positions:
@@ -118,7 +118,7 @@ def choose_id(role: str, names: Sequence[str], settings: Settings, location: str
         raise _ambiguous(f"events.{role}", names, positions, location)
     if not positions:
         raise NoColumnError(
-            f"{location}: it has several columns, and none looks like the {role}: {listing(names)}. Keep only the ids, "
+            f"{location}: no column looks like the {role}. The columns are {listing(names)}. Keep only the ids, "
             f"or name their column with --set events.{role}=COLUMN."
         )
     return positions
@@ -162,6 +162,11 @@ def fallback_advice(role: str, names: Sequence[str], taken: Sequence[int]) -> st
 
 def is_spelling(role: str, name: str) -> bool:
     return any(re.fullmatch(pattern, plain(name)) for pattern in _SPELLINGS[role])
+
+
+def unnamed_column(nth: int) -> str:
+    """The name of a column in a file with no header."""
+    return f"column {nth}"
 
 
 def number(key: str) -> int | None:
