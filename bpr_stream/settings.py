@@ -197,7 +197,7 @@ class ListSettings(RuleSettings):
 
     repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
     together: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
-    ttl_seconds: int = Field(default=30 * 24 * 3600, ge=1, le=10**10)
+    ttl_seconds: int = Field(default=365 * 24 * 3600, ge=1, le=10**10)
     sweep_cpu_share: float = Field(default=0.1, ge=0, le=1)
     similar_cpu_share: float = Field(default=0.1, ge=0, le=1)
     named: dict[ListName, NamedListSettings] = Field(default={}, max_length=50)

@@ -171,6 +171,8 @@ class ReaderMetrics(ServiceMetrics):
         super().__init__(registry, "reader", shard)
         self.published = self._counter("lists_published_total", "Lists written to Redis")
         self.swept = self._counter("lists_swept_total", "Of those, the refreshed lists of idle users")
+        self.given_way = self._counter("lists_given_way_total", "Users' keys deleted, as trending had become better")
+        self.age_limit = self._gauge("list_age_limit_events", "The age at which a user's key gives way to trending")
         self.similar = self._counter("similar_lists_published_total", "Lists of similar items written to Redis")
         self.together = self._counter("together_lists_published_total", "Lists of items bought together written")
         self.repaired = self._counter("lists_repaired_total", "Lists rewritten because an item had to leave them")

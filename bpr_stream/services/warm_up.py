@@ -12,6 +12,7 @@ from bpr_stream.errors import RuleError
 from bpr_stream.lists.all_shards import AllShards
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import Query
+from bpr_stream.lists.refresh_policy import RefreshPolicy
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.control import apply_ops, update_items
 from bpr_stream.model.enrolment import Joined
@@ -73,6 +74,8 @@ def _make_keys(kind: str, factors: int, has_rules: bool, has_baskets: bool, has_
         queries.append(whole._replace(rules=Rules(max_per=(("tag", 1),), reserve=(Reservation((1,), _TAGGED),))))
     for query in queries:
         lists.make(query)
+    policy = RefreshPolicy(model)
+    policy.note_events(policy.choose(1), np.ones(1, np.int64))
     list(apply_ops(model, [ControlOp("start_experiment", "toy", arms=(Arm("popular", 1), Arm("model", 1)))]))
     model.enrolment.join(Joined(model.user_ids.find(["0"]), np.zeros(1, np.int32)))
     lists.make(whole)

@@ -3,6 +3,7 @@
 from bpr_stream.compiled.top import Top
 from bpr_stream.config.rules import MAIN
 from bpr_stream.lists.query import Query, Source
+from bpr_stream.lists.refresh_policy import RefreshPolicy
 from bpr_stream.records import Flags, Rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.user_lists import UserLists
@@ -12,16 +13,16 @@ from bpr_stream.store.lists import PublishedList
 class ArmLists(UserLists):
     """The main keys of one arm's users. They are a set of their own, as the arm may have other rules to keep."""
 
-    def __init__(self, context: ListContext, position: int, source: Source) -> None:
-        super().__init__(context, source.rules)
+    def __init__(self, context: ListContext, policy: RefreshPolicy, position: int, source: Source) -> None:
+        super().__init__(context, policy, source.rules)
         self._position = position
         self._source = source
 
     def key(self, owner_id: str) -> str:
         return self._context.keys.user(owner_id)
 
-    def _query(self, owners: Rows) -> Query:
-        return super()._query(owners)._replace(list_name=MAIN)
+    def _query(self, owners: Rows, session: float) -> Query:
+        return super()._query(owners, session)._replace(list_name=MAIN)
 
     def _is_ours(self, users: Rows) -> Flags:
         is_ours: Flags = self._context.lists.arms.positions(users) == self._position

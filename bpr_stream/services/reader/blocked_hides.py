@@ -7,6 +7,7 @@ from collections.abc import Set
 import msgspec
 
 from bpr_stream.config.rules import MAIN
+from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.store.key_scan import ScanPosition
 from bpr_stream.store.lists import PublishedList
@@ -14,8 +15,10 @@ from bpr_stream.store.lists import PublishedList
 _LIST_KEY = re.compile(r"(?:market:[^:]*:)?(?:list:(?P<name>[^:]+):)?(?P<kind>user|similar|together|trending)(?::|\Z)")
 
 
-class BlockedHides:
+class BlockedHides(Task):
     """Scans the keys after each hide, while some list is blocked. Such a list gets shorter, and is otherwise kept."""
+
+    PRIORITY = Priority.REPAIRS
 
     def __init__(self, context: ListContext, published_ops: int) -> None:
         self._context = context
@@ -30,7 +33,6 @@ class BlockedHides:
 
     @property
     def ops(self) -> int | None:
-        """How many control messages the blocked lists reflect; None for all."""
         return self._ops if self._scans_left else None
 
     def follow(self, names: Set[str], published_ops: int) -> None:

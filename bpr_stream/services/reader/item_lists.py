@@ -11,9 +11,10 @@ from bpr_stream.compiled.top import Top
 from bpr_stream.config.rules import Rules
 from bpr_stream.model.table import Table
 from bpr_stream.records import NO_ROW, Flags, Longs, Rows
+from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.budget import Budget
 from bpr_stream.services.reader.context import ListContext
-from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.services.reader.list_set import ListSet, Select
 
 _WRITTEN_ITEMS = 32  # at a time; few, as a click that comes meanwhile has to wait for them
 _CHOSEN_ITEMS = 256  # or this share of a large catalogue, as choosing looks at all of it
@@ -22,15 +23,16 @@ _WRITES_PER_EVENT = 5
 _WRITTEN = np.dtype([("clock", np.int64), ("count", np.int64)])  # the model's and the item's, at its last list
 
 
-class ItemLists(ListSet):
+class ItemLists(ListSet, Task):
     """One list's keys for items."""
+
+    PRIORITY = Priority.IDLE
 
     def __init__(self, context: ListContext, rules: Rules, cpu_share: float) -> None:
         super().__init__(context, rules.of_target(self.KIND), context.model.item_ids)
         self._written = Table(_WRITTEN)
         self._chosen = np.empty(0, np.int32)
         self._cpu_share = cpu_share
-        self._allowed_at = 0.0
         self._settled_clock = 0
         self._budget = Budget(_WRITES_PER_EVENT, self._model.items.size)
         self._earned_at = self._progress[0]
@@ -50,13 +52,13 @@ class ItemLists(ListSet):
 
     @property
     def due_at(self) -> float:
-        return math.inf if self.watch.problem or self._settled_clock == self._progress[0] else self._allowed_at
+        return math.inf if self.watch.problem or self._settled_clock == self._progress[0] else 0.0
+
+    @property
+    def cpu_share(self) -> float:
+        return self._cpu_share
 
     def work(self) -> None:
-        clock = self._context.clock
-        start = self._context.clock.monotonic()
-        if start < self.due_at:
-            return
         events, counts = self._progress
         self._budget.earn(events - self._earned_at, len(counts))
         self._earned_at = events
@@ -69,9 +71,8 @@ class ItemLists(ListSet):
         self._written.data["clock"][items] = events * self._has_plain_list(items)
         self._written.data["count"][items] = counts[items]
         self._chosen = self._chosen[_WRITTEN_ITEMS:]
-        self._allowed_at = start + (clock.monotonic() - start) / self._cpu_share
 
-    def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
+    def publish(self, owners: Rows, *, select: Select | None = None, session: float = 1.0) -> int:
         """An item with no events loses its list when it loses its attributes, as nothing would keep that up to date."""
         is_variant = self._model.catalogue.variants.links(owners) != NO_ROW  # its key is written with its product's
         unknown = owners[~self._has_plain_list(owners) & ~is_variant]
@@ -79,7 +80,7 @@ class ItemLists(ListSet):
             self._context.store.delete(
                 [self.key(each) for each in self.ids.at(self._with_variants(unknown)[0].tolist())]
             )
-        return super().publish(owners, only_improved, least_new)
+        return super().publish(owners, select=select)
 
     def delete(self, item_ids: Sequence[str]) -> None:
         """Delete these items' lists of every name, unless they have come back."""

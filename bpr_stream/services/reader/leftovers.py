@@ -8,6 +8,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 
+from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.arm_lists import ArmLists
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet
@@ -15,8 +16,10 @@ from bpr_stream.services.reader.sliced_lists import delete_slices
 from bpr_stream.store.key_scan import ScanPosition
 
 
-class Leftovers:
+class Leftovers(Task):
     """Scans the prefix's keys once, unless a reader with the same model and kinds of list was the last to do so."""
+
+    PRIORITY = Priority.REPAIRS
 
     def __init__(self, context: ListContext, model_id: str, sets: Sequence[ListSet], published_ops: int) -> None:
         self._context = context
@@ -31,19 +34,21 @@ class Leftovers:
 
         described = repr((model_id, keys.part, sorted(self._sets), sorted(trending)))
         self._digest = hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
-        self.ops: int | None = None  # while there may be leftovers: how many control messages the lists reflect
+        self._ops: int | None = None  # while there may be leftovers: how many control messages the lists reflect
         ownership = context.store.ownership
         if not ownership.has_removed_leftovers(self._digest):
             ownership.mark_leftovers_removed("")
-            self.ops = published_ops
+            self._ops = published_ops
 
     @property
     def due_at(self) -> float:
-        return math.inf if self.ops is None else 0.0
+        return math.inf if self._ops is None else 0.0
+
+    @property
+    def ops(self) -> int | None:
+        return self._ops
 
     def work(self) -> None:
-        if self.ops is None:
-            return
         context = self._context
         while self._gone_names:
             name = self._gone_names[-1]
@@ -56,7 +61,7 @@ class Leftovers:
         context.store.delete_unless_replaced(self._unmaintained([prefix + each for each in found]), context.is_ours)
         if not position:
             context.store.ownership.mark_leftovers_removed(self._digest)
-            self.ops = None
+            self._ops = None
         self._position = position
 
     def _unmaintained(self, keys: Sequence[str]) -> list[str]:

@@ -1,18 +1,16 @@
 """A set of lists that share their rules: one for each user, for each item, or for each slice of the catalogue."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.config.rules import Rules
 from bpr_stream.lists.query import Kind, Query
 from bpr_stream.model.ids import Ids
-from bpr_stream.model.table import Table
-from bpr_stream.records import NO_ROW, Flags, Longs, Rows
+from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.holdings import FOUND, UNKNOWN, Holdings
 from bpr_stream.services.reader.rule_watch import RuleWatch
@@ -20,7 +18,8 @@ from bpr_stream.services.reader.rule_watch import RuleWatch
 _READ_LISTS = 512
 _SEARCHED_PLACES = 2**20
 _MOST_SPARE = 20
-_FIRST_ITEMS = 10
+
+Select = Callable[[Rows, Rows], Flags]  # takes some owners and their fresh lists
 
 
 class ListSet(ABC):
@@ -36,7 +35,6 @@ class ListSet(ABC):
         self.ids = ids
         self.watch = RuleWatch(context, rules)
         self._holdings: Holdings | None = None  # not kept until something first needs it
-        self._first_items = Table([("items", np.uint16, _FIRST_ITEMS)])  # of each list as it was written
         # Moving items up would move reserved and explored ones.
         self._spare = 0 if rules.reserve or rules.explore else min(rules.size, _MOST_SPARE)
 
@@ -50,12 +48,8 @@ class ListSet(ABC):
     @abstractmethod
     def _write(self, owners: Rows, top: Top) -> None: ...
 
-    def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
-        """Rank these lists and write them. Returns how many were written.
-
-        With `only_improved`, a list is written only if it gains an item that has returned since it was last ranked.
-        With `least_new`, only if that many of its first ten items are not in the list that was last written.
-        """
+    def publish(self, owners: Rows, *, select: Select | None = None, session: float = 1.0) -> int:
+        """Rank these lists, and write them all or those that `select` marks. Returns how many were written."""
         if self.watch.problem or not len(owners):
             return 0
         is_plain = self._has_plain_list(owners)
@@ -63,10 +57,9 @@ class ListSet(ABC):
         owners = owners[is_plain]
         if not len(owners):
             return 0
-        ranked = self._rank(self._query(owners)._replace(spare=self._spare if self._holdings else 0))
-        if only_improved or least_new:
-            items = ranked.items[:, : self.rules.size]
-            is_due = self._is_improved(owners, items) if only_improved else self._count_new(owners, items) >= least_new
+        ranked = self._rank(self._query(owners, session)._replace(spare=self._spare if self._holdings else 0))
+        if select:
+            is_due = select(owners, ranked.items[:, : self.rules.size])
             owners = owners[is_due]
             ranked = Top(ranked.items[is_due], ranked.scores[is_due])
         self._write(owners, Top(ranked.items[:, : self.rules.size], ranked.scores[:, : self.rules.size]))
@@ -114,23 +107,13 @@ class ListSet(ABC):
         self._holdings.grow(len(self.ids.texts), self._model.items.size)
         return self._holdings
 
-    def _query(self, owners: Rows) -> Query:
-        return Query(owners, self.KIND, self.rules.name, now=self._context.clock.time())
+    def _query(self, owners: Rows, session: float) -> Query:
+        return Query(owners, self.KIND, self.rules.name, now=self._context.clock.time(), session=session)
 
     def _rank(self, query: Query) -> Top:
         return self._context.lists.make(query).top
 
-    def _count_new(self, owners: Rows, items: Rows) -> Longs:
-        self._first_items.grow(len(self.ids.texts))
-        before = self._first_items.data["items"][owners]
-        count: Longs = (_short(items[:, :_FIRST_ITEMS, None]) != before[:, None, :]).all(axis=2).sum(axis=1)
-        return count
-
     def _record(self, owners: Rows, ranked: Top) -> None:
-        first = np.zeros((len(owners), _FIRST_ITEMS), np.uint16)
-        first[:, : len(ranked.items.T)] = _short(ranked.items[:, :_FIRST_ITEMS])
-        self._first_items.grow(len(self.ids.texts))
-        self._first_items.data["items"][owners] = first
         if self._holdings:
             self.holdings.record(owners, ranked, self.watch.version)
 
@@ -148,13 +131,9 @@ class ListSet(ABC):
         is_unknown = self.holdings.ranked_at[owners] == UNKNOWN
         self.holdings.record(owners[is_unknown], Top(found.items[is_unknown], found.scores[is_unknown]), FOUND)
 
-    def _is_improved(self, owners: Rows, items: Rows) -> Flags:
+    def is_improved(self, owners: Rows, items: Rows) -> Flags:
+        """Which of these fresh lists gain an item that has returned since they were last ranked."""
         returned_at = np.where(items == NO_ROW, 0, self.watch.returned_at[items]).max(axis=1, initial=0)
         ranked_at = self.holdings.ranked_at[owners]
         is_improved: Flags = (returned_at > ranked_at) | (ranked_at < self.watch.outdated_before)
         return is_improved
-
-
-def _short(items: Rows) -> NDArray[np.uint16]:
-    """0 stands for no item. Two rows seldom share a number, and a change then counts as a little smaller."""
-    return (items + 1).astype(np.uint16)

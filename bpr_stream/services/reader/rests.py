@@ -1,4 +1,4 @@
-"""Writes a user's list again when they tire of an item, and when one of their rests ends."""
+"""Makes a user's lists due when they tire of an item, and when one of their rests ends."""
 
 import math
 
@@ -6,75 +6,58 @@ import numpy as np
 
 from bpr_stream.model.table import Table
 from bpr_stream.records import Rows
+from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.context import ListContext
-from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.services.reader.due_users import DueUsers
 
-_BATCH_USERS = 128
-_CATCH_UP_SHARE = 0.25  # of the time, for the users whose impressions came before this reader started
 _CHECK_SECONDS = 1.0
-_NO_USERS = np.empty(0, np.int32)
+_NOTED_USERS = 4096  # at a time
 
 
-class Rests:
-    """It stores nothing in Redis: a reader that starts writes the list of every user who has had impressions."""
+class Rests(Task):
+    """It stores nothing in Redis: in a reader that starts, every user who has had impressions is `overdue`."""
 
-    ops = None  # no control message waits for it
+    PRIORITY = Priority.URGENT
 
-    def __init__(self, context: ListContext, lists: ListSet) -> None:
+    def __init__(self, context: ListContext, changed: DueUsers, overdue: DueUsers) -> None:
         self._clock = context.clock
         self._exposure = context.model.exposure
-        self._lists = lists
-        # Of every list, as an experiment may put a named list under the main key.
+        self._changed = changed
+        self._overdue = overdue
         self._rules = {rules.fatigue for rules in context.settings.lists.rules.values() if rules.fatigue}
         self._changes_seen: int | None = None
-        self._urgent = _NO_USERS
-        self._earlier = _NO_USERS
         self._ends_at = Table(np.int64)  # by user: their next rest's end, or 0
         self._first_end = math.inf
-        self._catch_up_at = 0.0
         self._check_at = 0.0
 
     @property
     def due_at(self) -> float:
-        if self._lists.watch.problem:
-            return math.inf
-        if len(self._urgent) or self._changes_seen != self._exposure.changes.position:
+        if self._changes_seen != self._exposure.changes.position:
             return 0.0
-        first_end = max(self._check_at, self._clock.monotonic() + self._first_end - self._clock.time())
-        is_over = self._first_end <= self._clock.time() and self._check_at <= self._clock.monotonic()
-        return 0.0 if is_over else min(first_end, self._catch_up_at if len(self._earlier) else math.inf)
+        seconds_left = self._first_end - self._clock.time()
+        return max(self._check_at, self._clock.monotonic() + seconds_left if seconds_left > 0 else 0.0)
 
     def work(self) -> None:
-        start = self._clock.monotonic()
-        if not len(self._urgent):
-            self._collect()
-        if len(self._urgent):
-            self._publish(self._urgent[:_BATCH_USERS])
-            self._urgent = self._urgent[_BATCH_USERS:]
-        elif len(self._earlier) and start >= self._catch_up_at:
-            self._publish(self._earlier[:_BATCH_USERS])
-            self._earlier = self._earlier[_BATCH_USERS:]
-            self._catch_up_at = start + (self._clock.monotonic() - start) / _CATCH_UP_SHARE
-
-    def _collect(self) -> None:
+        now = self._clock.time()  # from before the ranking, so that a rest which ends meanwhile is not missed
         fatigued = self._exposure.changes.since(self._changes_seen)
-        now = self._clock.time()
         self._changes_seen = self._exposure.changes.position
         if fatigued is None:
-            fatigued = _NO_USERS
-            self._earlier = self._exposure.users
+            self._make_due(self._exposure.users, self._overdue, now)
+        else:
+            self._make_due(np.unique(fatigued), self._changed, now)
         if self._first_end <= now and self._check_at <= self._clock.monotonic():
-            ends_at = self._ends_at.data
             self._check_at = self._clock.monotonic() + _CHECK_SECONDS
-            ended = np.flatnonzero((ends_at > 0) & (ends_at <= now)).astype(np.int32)
+            ends_at = self._ends_at.data
             later = ends_at[ends_at > now]
-            fatigued = np.concatenate([fatigued, ended])
             self._first_end = float(later.min()) if len(later) else math.inf
-        self._urgent = np.unique(fatigued)
+            self._make_due(np.flatnonzero((ends_at > 0) & (ends_at <= now)).astype(np.int32), self._changed, now)
 
-    def _publish(self, users: Rows) -> None:
-        now = self._clock.time()  # from before the ranking, so that a rest which ends meanwhile is not missed
-        self._lists.publish(users)
+    def _make_due(self, users: Rows, due: DueUsers, now: float) -> None:
+        due.add(users)
+        for start in range(0, len(users), _NOTED_USERS):
+            self._note_ends(users[start : start + _NOTED_USERS], now)
+
+    def _note_ends(self, users: Rows, now: float) -> None:
         impression_counts = self._exposure.impression_counts(users)
         never = np.iinfo(np.int64).max
         ends_at = np.full(len(users), never)

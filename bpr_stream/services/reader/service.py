@@ -172,13 +172,9 @@ class ReaderLoop:
         for update in self._model.read(wait_seconds):  # the facts, and the factors that came with them
             self._scheduler.note(update)  # the event's user joins the queue
         self._follow_experiment(replica)
-        scheduler = self._scheduler
         if self._next_check(replica).is_due:
             self._check_head(replica)
-        scheduler.write_urgent_lists()  # deletions, trending, and lists that hides or the catalogue have outdated
-        if not scheduler.write_waiting_users():  # ranked, and written to each user's key
-            scheduler.write_idle_lists()
-        scheduler.report()
+        self._scheduler.work()  # what must go, trending, the users who are due, and else idle users' lists
 
     def _follow_experiment(self, replica: Replica) -> None:
         """Other arms need other lists. A new scheduler goes on from the last mark, as after a restart."""

@@ -14,8 +14,9 @@ from bpr_stream.lists.query import Query
 from bpr_stream.lists.request import Ranking, stacked
 from bpr_stream.model.ids import Ids
 from bpr_stream.records import MAX_ID_BYTES, Flags, Rows
+from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.context import ListContext
-from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.services.reader.list_set import ListSet, Select
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +26,13 @@ _ROUND_SECONDS = 1.0  # at least, from the start of one round to the next
 _DELETED_KEYS = 2000
 
 
-class SlicedLists(ListSet):
+class SlicedLists(ListSet, Task):
     """The trending lists of one list's slices, whose ids are their keys. They are written in rounds.
 
     With several shards, every shard goes round to report its counts, and shard 0 writes the keys.
     """
 
+    PRIORITY = Priority.REPAIRS
     BATCH = 8
     KIND = "trending"
 
@@ -40,7 +42,6 @@ class SlicedLists(ListSet):
         self._catalogue_seen: int | None = None
         self._waiting = np.empty(0, np.int32)
         self._new_count = 0  # the first `_new_count` have no list yet
-        self._allowed_at = 0.0
         self._round_at = -math.inf
         self.is_stale = True
         self._has_warned = False
@@ -55,15 +56,16 @@ class SlicedLists(ListSet):
         if self.watch.problem:
             return math.inf
         if len(self._waiting):
-            return 0.0 if self._new_count > 0 else self._allowed_at
+            return 0.0
         may_be_stale = self.is_stale or self._context.exchange
-        return max(self._allowed_at, self._round_at + _ROUND_SECONDS) if may_be_stale else math.inf
+        return self._round_at + _ROUND_SECONDS if may_be_stale else math.inf
+
+    @property
+    def cpu_share(self) -> float:
+        return 1.0 if self._new_count > 0 else _CPU_SHARE
 
     def work(self) -> None:
-        clock = self._context.clock
-        start = clock.monotonic()
-        if start < self.due_at:
-            return
+        start = self._context.clock.monotonic()
         if not len(self._waiting):
             self._follow_other_shards()
             if not self.is_stale:
@@ -77,11 +79,10 @@ class SlicedLists(ListSet):
         self.publish(self._waiting[: self.BATCH])
         self._waiting = self._waiting[self.BATCH :]
         self._new_count = self._new_count - self.BATCH
-        self._allowed_at = start + (clock.monotonic() - start) / _CPU_SHARE
 
-    def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
+    def publish(self, owners: Rows, *, select: Select | None = None, session: float = 1.0) -> int:
         """Its own rounds write every list in any case, so none needs to be written for being improved."""
-        return 0 if only_improved else super().publish(owners)
+        return 0 if select else super().publish(owners)
 
     def _has_plain_list(self, owners: Rows) -> Flags:
         return np.array([bool(key) for key in self.ids.at(owners.tolist())], np.bool_)

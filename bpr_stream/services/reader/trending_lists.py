@@ -3,6 +3,7 @@
 import math
 
 from bpr_stream.lists.query import Query
+from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.rule_watch import RuleWatch
 from bpr_stream.store.lists import PublishedList, published
@@ -11,8 +12,10 @@ _SECONDS = 0.25
 _JOINED_SECONDS = 1.0  # also with no event here, as other shards nominate items that we have to count
 
 
-class TrendingLists:
+class TrendingLists(Task):
     """Writes one key for each list. Every shard's reader does, so the keys stay fresh while one is down."""
+
+    PRIORITY = Priority.URGENT
 
     def __init__(self, context: ListContext) -> None:
         self._context = context
@@ -24,20 +27,22 @@ class TrendingLists:
         ]
         self.watches = [RuleWatch(context, rules) for rules in every]
         self._is_joint = bool(context.exchange and every)
-        self._allowed_at = 0.0
+        self._next_at = 0.0
         self.is_stale = True
-        self.ops = 0  # how many control messages the lists reflect
+        self._ops = 0
 
     @property
     def due_at(self) -> float:
-        return self._allowed_at if self.is_stale or self._is_joint else math.inf
+        return self._next_at if self.is_stale or self._is_joint else math.inf
+
+    @property
+    def ops(self) -> int:
+        return self._ops
 
     def work(self) -> None:
         context = self._context
         model = self._model
         now = self._context.clock.monotonic()
-        if now < self.due_at:
-            return
         names = [watch.rules.name for watch in self.watches if not watch.problem]
         lists = [(context.keys.trending_of(name), self._value(name), None) for name in names]
         # A model that is being rebuilt leaves the old list until it has one.
@@ -45,9 +50,9 @@ class TrendingLists:
             lists = [each for each in lists if each[1].items]
         context.store.write(lists)
         context.metrics.published.inc(len(lists))
-        self._allowed_at = now + (_JOINED_SECONDS if self._is_joint and model.clock else _SECONDS)
+        self._next_at = now + (_JOINED_SECONDS if self._is_joint and model.clock else _SECONDS)
         self.is_stale = False
-        self.ops = model.ops
+        self._ops = model.ops
 
     def _value(self, name: str) -> PublishedList:
         context = self._context

@@ -6,10 +6,11 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.config.rules import Rules
+from bpr_stream.lists.refresh_policy import RefreshPolicy
 from bpr_stream.lists.shards import history_part
 from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.services.reader.context import ListContext
-from bpr_stream.services.reader.list_set import ListSet
+from bpr_stream.services.reader.list_set import ListSet, Select
 from bpr_stream.store.lists import PublishedList
 
 LISTED_ALIASES = 8  # a shared account may have thousands, and each would cost a write at every click
@@ -22,8 +23,9 @@ class UserLists(ListSet):
     BATCH = 256
     KIND = "user"
 
-    def __init__(self, context: ListContext, rules: Rules) -> None:
+    def __init__(self, context: ListContext, policy: RefreshPolicy, rules: Rules) -> None:
         super().__init__(context, rules.of_target("user"), context.model.user_ids)
+        self._policy = policy
         self._ttl_seconds = context.settings.lists.ttl_seconds
         self._placeholders = context.settings.events.placeholders  # an earlier version gave them histories
         metrics = context.metrics
@@ -33,15 +35,15 @@ class UserLists(ListSet):
     def key(self, owner_id: str) -> str:
         return self._context.keys.user(owner_id, self.rules.name)
 
-    def publish(self, owners: Rows, only_improved: bool = False, least_new: int = 0) -> int:
+    def publish(self, owners: Rows, *, select: Select | None = None, session: float = 1.0) -> int:
         """An alias stands for its account."""
         if self.watch.problem or not self._model.aliases:
-            return super().publish(owners, only_improved, least_new)
+            return super().publish(owners, select=select, session=session)
         users = np.unique(self._model.aliases.accounts(owners))
         self.forget(np.setdiff1d(owners, users))
         is_joined = self._is_joined(users) & self._is_alive(users)
-        self._publish_joined(users[is_joined])
-        return int(is_joined.sum()) + super().publish(users[~is_joined], only_improved, least_new)
+        self._publish_joined(users[is_joined], session)
+        return int(is_joined.sum()) + super().publish(users[~is_joined], select=select, session=session)
 
     def delete(self, user_ids: Sequence[str]) -> None:
         """Delete these users' lists of every name, unless they have come back. A shard deletes only those it wrote."""
@@ -57,6 +59,19 @@ class UserLists(ListSet):
             context.store.delete_unless_replaced(keys, context.is_ours)
         else:
             context.store.delete(keys)
+
+    def withdraw(self, users: Rows) -> None:
+        """Delete these accounts' keys of this list, and their aliases', so that they fall back to the trending one."""
+        rows = users.tolist()
+        if self._model.aliases:
+            rows += [row for user in users.tolist() for row in self._aliases(user)[-LISTED_ALIASES:]]
+        user_ids = filter(self._context.keys.part.holds, self.ids.at(rows))
+        self._context.store.delete(list(map(self.key, user_ids)))
+        self.forget(users)
+
+    def has_keys(self, users: Rows) -> Flags:
+        """Which of these accounts get lists from this reader, in whichever arm."""
+        return self._is_active(users) & self._context.in_part(users)
 
     def maintains(self, owner_ids: Sequence[str]) -> list[bool]:
         """Arms divide the users of the main key among them, which makes no difference here."""
@@ -90,7 +105,7 @@ class UserLists(ListSet):
         return is_active
 
     def _is_alive(self, users: Rows) -> Flags:
-        is_alive = self._is_active(users) & self._context.in_part(users)
+        is_alive = self.has_keys(users)
         return is_alive & self._is_ours(users) if self._context.served_arms else is_alive
 
     def _is_ours(self, users: Rows) -> Flags:
@@ -108,10 +123,15 @@ class UserLists(ListSet):
     def _has_plain_list(self, owners: Rows) -> Flags:
         return self._is_alive(owners) & ~self._is_joined(owners)
 
+    def _record(self, owners: Rows, ranked: Top) -> None:
+        super()._record(owners, ranked)
+        if ranked.items.size and self.key("") == self._context.keys.user(""):
+            self._policy.note_items(owners, ranked.items[:, : self.rules.size])
+
     def _values(self, top: Top) -> list[PublishedList]:
         return self._context.values(top, "personal")
 
-    def _publish_joined(self, users: Rows) -> None:
+    def _publish_joined(self, users: Rows, session: float) -> None:
         """A merged user may have history on any shard. If another's part changes meanwhile, our list is outdated."""
         model = self._model
         context = self._context
@@ -124,7 +144,7 @@ class UserLists(ListSet):
         waiting = list(own)
         for _ in range(_JOINING_TRIES):
             rows = np.array([row_of[user_id] for user_id in waiting], np.int32)
-            ranked = context.lists.make(self._query(rows))
+            ranked = context.lists.make(self._query(rows, session))
             used = [ranked.others_parts.get(place, []) for place in range(len(waiting))]
             parts = ([*others, own[user_id]] for user_id, others in zip(waiting, used, strict=True))
             self._write(rows, ranked.top, [max(part.consumed_at for part in each) for each in parts])

@@ -1,0 +1,77 @@
+"""Refreshes the lists of idle users, as the refresh policy chooses them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bpr_stream.lists.refresh_policy import BLOCK_USERS, WRITES_PER_EVENT, RefreshPolicy
+from bpr_stream.records import NO_ROW, Flags, Rows
+from bpr_stream.services.reader.agenda import Priority, Task
+from bpr_stream.services.reader.budget import Budget
+from bpr_stream.services.reader.context import ListContext
+from bpr_stream.services.reader.user_lists import UserLists
+from bpr_stream.services.service import Timer
+
+_TRENDING_SECONDS = 0.25
+
+
+class Sweep(Task):
+    """Ranks a few users at a time, as a click that comes meanwhile has to wait. The main list comes first in `sets`."""
+
+    PRIORITY = Priority.IDLE
+
+    def __init__(self, context: ListContext, policy: RefreshPolicy, sets: Sequence[UserLists]) -> None:
+        self._context = context
+        self._policy = policy
+        self._main, *self._others = sets
+        self._users = context.model.history.users
+        self._budget = Budget(WRITES_PER_EVENT, self._users.size)
+        self._is_settled = False
+        self._trending = np.zeros(0, np.int32)
+        self._trending_read = Timer(context.clock, _TRENDING_SECONDS)
+        self._trending_read.expire()
+
+    @property
+    def due_at(self) -> float:
+        return math.inf if self._is_settled or self._budget.writes <= 0 else 0.0
+
+    @property
+    def cpu_share(self) -> float:
+        return self._context.settings.lists.sweep_cpu_share
+
+    def note_change(self, events: int) -> None:
+        """The model has changed, by these events or else by new factors."""
+        self._budget.earn(events, self._users.size)
+        self._is_settled = False
+
+    def work(self) -> None:
+        policy = self._policy
+        users = policy.choose(BLOCK_USERS)
+        self._is_settled = not len(users)
+        has_keys = self._main.has_keys(users)
+        policy.forget(users[~has_keys])
+        users = users[has_keys]
+        self._budget.writes -= len(users)
+        written = self._main.publish(users, select=self._unless_giving_way if policy.needs_trending(users) else None)
+        written += sum(lists.publish(users) for lists in self._others)
+        self._context.metrics.swept.inc(written)
+
+    def _unless_giving_way(self, users: Rows, fresh: Rows) -> Flags:
+        """A deletion costs nothing of the budget, so that a site which falls quiet gets every key back."""
+        trending = self._published_trending()
+        gives_way = self._policy.give_way(users, self._main.rules, trending)
+        self._policy.compare(users, fresh, trending)
+        self._main.withdraw(users[gives_way])
+        self._budget.writes += int(gives_way.sum())
+        self._context.metrics.given_way.inc(int(gives_way.sum()))
+        return ~gives_way
+
+    def _published_trending(self) -> Rows:
+        """The list that the application falls back to, which another shard or part may have written."""
+        if self._trending_read.is_due:
+            (value,) = self._context.store.get([self._context.keys.trending])
+            rows = self._context.model.item_ids.find(value.items if value else ())
+            self._trending = rows[rows != NO_ROW]
+            self._trending_read.restart()
+        return self._trending
