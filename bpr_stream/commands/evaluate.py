@@ -100,6 +100,6 @@ def _print_tables(summary: Summary) -> None:
         figures.add_row(name, *cells, f"{100 * method.head_share:.0f}")
         splits.add_row(name, *(f"{100 * method.by_known_events[k]:.1f}" if counts[k] else "-" for k in counts))
     Console(highlight=False).print(figures, splits)
-    click.echo(f"{summary.verdict.sentence}\n{summary.over_bestsellers.sentence}")
+    click.echo(f"{summary.verdict.sentence}\n{summary.served.sentence}\n{summary.over_bestsellers.sentence}")
     if summary.rules:
         click.echo(summary.rules.sentence)

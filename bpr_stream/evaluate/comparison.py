@@ -11,9 +11,10 @@ from bpr_stream.config.rules import MAIN
 from bpr_stream.evaluate.baselines import baseline_lists
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Interval, Measures, mean
-from bpr_stream.evaluate.replay import Items, replay
+from bpr_stream.evaluate.replay import Items, Served, replay
+from bpr_stream.evaluate.served import sweep_allowance
 from bpr_stream.evaluate.trials import Trials, choose_trials
-from bpr_stream.records import REPEAT_ONLY, Flags, Rows
+from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Rows
 from bpr_stream.settings import Settings
 
 OURS = "bpr-stream"
@@ -22,6 +23,7 @@ WITH_RULES = "with rules"
 _BESTSELLERS = "popular"  # the baseline that most shops would replace
 _KNOWN_EVENTS = {"0": (0, 0), "1-4": (1, 4), "5+": (5, np.inf)}
 _PERIODS = 10
+_OUTCOME_WORDS = {"wins": "wins against", "ties": "ties with", "loses": "loses to"}
 _FEWEST_USERS = 20  # a bootstrap over fewer says little
 
 
@@ -68,6 +70,19 @@ class RuleCost(msgspec.Struct):
     sentence: str
 
 
+class AsServed(msgspec.Struct):
+    """The recall of the keys as an application would have read them, which are older than the fresh lists."""
+
+    recall: float = msgspec.field(name="recall@10")
+    share_of_fresh: float
+    difference: float  # from the fresh lists', paired
+    interval: Interval
+    outcome: str  # against the verdict's baseline, whose lists stay fresh
+    had_share: float  # of the items served: those that the user had had, which only the trending list lets in
+    writes_per_event: float  # that the sweep was allowed
+    sentence: str
+
+
 class Summary(msgspec.Struct, omit_defaults=True):
     """What --json prints. It has no times, file names or line numbers: the same events give the same bytes."""
 
@@ -83,6 +98,7 @@ class Summary(msgspec.Struct, omit_defaults=True):
     methods: dict[str, Method]
     verdict: Verdict
     over_bestsellers: Lead
+    served: AsServed
     rules: RuleCost | None = None
     catalogue_share: float | None = None  # of the events: those on the catalogue's items and products
 
@@ -119,7 +135,7 @@ def compare(
     def in_pass(number: int) -> Callable[[int], None]:
         return lambda done: advance((number * len(log) + done) // 2)
 
-    replayed = replay(log, trials, settings, in_pass(0), list_name, items)
+    replayed = replay(log, trials, settings, in_pass(0), list_name, items, sweep_allowance(log, settings))
     ours = {OURS: replayed.plain}
     if replayed.under_rules is not None:
         ours[WITH_RULES] = replayed.under_rules
@@ -135,6 +151,8 @@ def compare(
         setting, lists[name] = max(candidates.items(), key=lambda pair: mean(measures.hits(pair[1])))
         methods[name] = _measure(measures, lists[name], setting, splits, periods)
     best = max(baselines, key=lambda name: methods[name].recall)
+    verdict = _judge(measures, measures.hits(lists[OURS]), measures.hits(lists[best]), best)
+    assert replayed.served
     summary = Summary(
         events=len(log),
         users=len(log.user_ids),
@@ -146,7 +164,8 @@ def compare(
         trials=len(trials.events),
         trials_by_known_events={name: int(split.sum()) for name, split in splits.items()},
         methods=methods,
-        verdict=_judge(measures, measures.hits(lists[OURS]), measures.hits(lists[best]), best),
+        verdict=verdict,
+        served=_as_served(measures, replayed.served, lists[OURS], lists[best], verdict),
         over_bestsellers=_lead(measures, measures.hits(lists[OURS]), measures.hits(lists[_BESTSELLERS])),
     )
     if WITH_RULES in ours:
@@ -206,15 +225,32 @@ def _cost(measures: Measures, ruled: Flags, free: Flags, excluded: Flags, list_n
     return RuleCost(list_name, mean(ruled), mean(free), difference, interval, mean(excluded), sentence)
 
 
+def _as_served(measures: Measures, served: Served, fresh: Rows, baseline: Rows, verdict: Verdict) -> AsServed:
+    hits = measures.hits(served.lists)
+    fresh_hits = measures.hits(fresh)
+    difference, interval, margin = _paired(measures, hits, fresh_hits)
+    share = round(mean(hits) / mean(fresh_hits), 5) if mean(fresh_hits) else 1.0
+    outcome = _judge(measures, hits, measures.hits(baseline), verdict.baseline).outcome
+    sentence = f"As served from Redis, where a list is older when it is read, it was {mean(hits):.1%}"
+    if interval[0] <= 0 <= interval[1]:
+        sentence += ", which does not clearly differ."
+    else:
+        sentence += f", or {share:.0%} of the fresh figure ({margin})."
+    if outcome != verdict.outcome:
+        sentence += f" That changes the verdict: as served, {OURS} {_OUTCOME_WORDS[outcome]} {verdict.baseline}."
+    had_share = round(served.had_items / max(1, int(np.count_nonzero(served.lists != NO_ROW))), 5)
+    writes = round(served.writes_per_event, 1)
+    return AsServed(mean(hits), share, difference, interval, outcome, had_share, writes, sentence)
+
+
 def _judge(measures: Measures, ours: Flags, theirs: Flags, baseline: str) -> Verdict:
     difference, interval, margin = _paired(measures, ours, theirs)
     low, high = interval
     if measures.users < _FEWEST_USERS:
         sentence = f"No verdict: only {measures.users} users had an event to score, and it takes {_FEWEST_USERS}."
         return Verdict("ties", baseline, difference, interval, sentence)
-    outcome, words = (
-        ("wins", "wins against") if low > 0 else ("loses", "loses to") if high < 0 else ("ties", "ties with")
-    )
+    outcome = "wins" if low > 0 else "loses" if high < 0 else "ties"
+    words = _OUTCOME_WORDS[outcome]
     sentence = (
         f"{OURS} {words} the best baseline, {baseline}: the next item was in its top ten {mean(ours):.1%} of the "
         f"time, against {mean(theirs):.1%} ({margin})."

@@ -105,6 +105,11 @@ class EventExtractor:
         rows = self.paths.rows([message for message in messages if message is not None])[1]
         return checked_types(self.paths.values("type", rows), {})
 
+    def users(self, messages: Column) -> list[str]:
+        """The users whom the messages name, whatever else those hold or lack."""
+        rows = self.paths.rows([message for message in messages if message is not None])[1]
+        return list(filter(None, optional_ids(self.paths.values("user", rows))))
+
     def joins(self, messages: Column, times_us: Longs, failures: Failures) -> list[Join]:
         joins: list[Join] = []
         for rule in self._preset.identities if self._events.merge_identities else ():

@@ -45,6 +45,7 @@ class Extracted:
     tombstones: list[int]
     failures: Failures  # by record
     seen_types: set[str | None]
+    visitors: list[str]  # the users of the messages that gave no event
 
     @property
     def logins(self) -> list[ControlOp]:
@@ -74,6 +75,7 @@ class Mapped:
     seen_types: set[str | None]  # whether they count or not
     is_counted: Flags  # for each record, whether it gave an event or an impression
     is_rejected: Flags
+    visitors: Sequence[str]  # the users whom the other messages name, which wakes their lists
 
     @property
     def ignored(self) -> int:
@@ -128,6 +130,7 @@ class Mapper:
         joins: list[Join] = []
         failed: Failures = {}
         seen_types: set[str | None] = set()
+        visitors: list[str] = []
         for start, stop in _parts(values):
             failures: Failures = {}
             if self._registry:
@@ -141,6 +144,8 @@ class Mapper:
             count = start + len(messages)
             found = self._extractor.joins(messages, times_us[start:count], failures)
             raw, owners = self._extractor.events(messages, times_us[start:count], failures, seen_types)
+            others = np.flatnonzero(np.bincount(owners, minlength=len(messages)) == 0).tolist()
+            visitors += self._extractor.users([messages[position] for position in others]) if others else ()
             raws.append(raw)
             sources.append(owners + start)
             joins += [join._replace(position=join.position + start) for join in found if join.position not in failures]
@@ -159,6 +164,7 @@ class Mapper:
             [position for position in range(count) if values[position] is None] if None in values else [],
             failed,
             seen_types,
+            visitors,
         )
 
     def select(self, extracted: Extracted) -> Mapped:
@@ -223,6 +229,7 @@ class Mapper:
             seen_types=extracted.seen_types,
             is_counted=outcomes == _OUTCOMES.index("counted"),
             is_rejected=outcomes == _OUTCOMES.index("rejected"),
+            visitors=[*extracted.visitors, *shown.users],
         )
 
     def _is_first(self, raw: RawEvents, owners: Longs, is_remembered: Flags) -> Flags:

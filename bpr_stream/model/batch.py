@@ -63,6 +63,7 @@ class Batch:
     attributes: AttributeChange | None = None
     joined: Joined | None = None
     shown: Shown | None = None  # None while no list has `fatigue` or `explore`
+    woken: Rows = field(default_factory=no_rows)  # accounts whose lists are to be refreshed; it changes no state
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from bpr_stream.model.attributes import ITEM_ATTRIBUTES
-from bpr_stream.model.batch import AttributeChange, Batch, ControlEffects
+from bpr_stream.model.batch import AttributeChange, Batch, ControlEffects, no_rows
 from bpr_stream.model.catalogue import CatalogueChange
 from bpr_stream.model.enrolment import Joined
 from bpr_stream.model.exposure import Shown
@@ -64,6 +64,8 @@ class FeedEntry:
             arrays |= named("joined", batch.joined._asdict())
         if batch.shown:
             arrays |= named("shown", {"rules": packed(batch.shown.rules)} | _columns(batch.shown.impressions))
+        if len(batch.woken):
+            arrays["woken"] = batch.woken
         for table, rows in self.factors.items():
             arrays |= named(table, rows)
         return arrays
@@ -84,6 +86,7 @@ class FeedEntry:
             catalogue=unpacked(arrays["catalogue"], CatalogueChange) if "catalogue" in arrays else None,
             joined=Joined(**joined) if joined else None,
             shown=Shown(unpacked(shown["rules"], tuple[Fatigue, ...]), _records(shown, IMPRESSION)) if shown else None,
+            woken=arrays.get("woken", no_rows()),
         )
         return cls(
             batch,

@@ -10,6 +10,7 @@ from bpr_stream.evaluate.comparison import OURS, compare
 from bpr_stream.evaluate.item_knn import KNN_SETTINGS
 from bpr_stream.evaluate.log import read_log
 from bpr_stream.evaluate.measures import Measures
+from bpr_stream.evaluate.served import sweep_allowance
 from bpr_stream.evaluate.trials import choose_trials
 from bpr_stream.records import RawEvents
 from bpr_stream.settings import Settings
@@ -174,3 +175,21 @@ def test_the_advice_for_great_shares_keeps_the_ids_that_are_ignored_already():
     [warning] = data_warnings.warnings(log, DEFAULTS.replace({"events.ignore_items": ["FEE"]}))
     assert "'BAG' has 13.8% of the events, 'POST' 9.2%" in warning
     assert 'ignore_items=["FEE", "BAG", "POST"]' in warning
+
+
+def test_as_served_is_near_the_fresh_figure_until_the_keys_expire():
+    users, items = stream(3000, users=200)
+    log = log_of(users, items, times=np.arange(3000) * 3600)
+    kept = summary_of(log)
+    assert kept.served.share_of_fresh > 0.95
+    assert (kept.served.outcome, kept.served.had_share, kept.served.writes_per_event) == (kept.verdict.outcome, 0, 25)
+    expired = summary_of(log, Settings.parse({"lists": {"ttl_seconds": 60}}))
+    assert expired.methods == kept.methods
+    assert expired.served.share_of_fresh < 0.7
+    assert expired.served.had_share > 0
+    assert "That changes the verdict: as served, bpr-stream loses to" in expired.served.sentence
+
+
+def test_a_busy_log_allows_the_sweep_few_writes():
+    log = log_of(*stream(4000), times=np.arange(4000) // 2000)
+    assert sweep_allowance(log, DEFAULTS).tolist() == [2] * 4000

@@ -300,7 +300,10 @@ def _remarks(published: PublishedList | None, model: str, rules: Rules, has_hist
     if published.arm and published.source != "personal":
         remarks.append(f"The arm {published.arm} lists bestsellers. The reasons say how the model would score them.")
     if has_history and not _is_users_own(published) and "user" in rules.targets:
-        remarks.append("This user has no list of their own: it expired, is not yet written, or has no eligible item.")
+        remarks.append(
+            "This user has no list of their own: it gave way to the trending list, expired, is not yet written, "
+            "or has no eligible item."
+        )
     if not has_history and published.source == "personal":
         remarks.append("The model has no event of this user, so the reasons are those for a stranger.")
     return remarks

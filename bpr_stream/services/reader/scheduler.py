@@ -62,6 +62,7 @@ class ListScheduler:
         self._overdue = DueUsers(context, self._policy, self._users, _OVERDUE_USERS, follows_events=False)
         self._due_users = [self._clicked, self._changed, self._overdue]
         self._overdue.add(*replica.users_seen_after(clock)[:2])
+        self._sweep.note_overdue(len(self._overdue.queue))
         self._checks = RuleChecks(context, self._trending, self._refreshes, self._note_checked)
         self._agenda = Agenda(
             context.clock,
@@ -112,6 +113,8 @@ class ListScheduler:
                 lists.forget(change.batch.gone_users)
             if change.gone_items:
                 self._note_evicted(change.batch.gone_items)
+            if len(change.batch.woken):
+                self._changed.add(change.batch.woken)
             if change.batch.effects:
                 self._note_effects(change.batch.effects)
             if change.batch.catalogue and change.of_catalogue:

@@ -40,6 +40,10 @@ class Sweep(Task):
     def cpu_share(self) -> float:
         return self._context.settings.lists.sweep_cpu_share
 
+    def note_overdue(self, count: int) -> None:
+        """A new reader writes these users' lists in any case, in place of its first sweep of them."""
+        self._budget.writes -= count
+
     def note_change(self, events: int) -> None:
         """The model has changed, by these events or else by new factors."""
         self._budget.earn(events, self._users.size)

@@ -24,6 +24,7 @@ from bpr_stream.services.trainer.inputs import TrainerInputs
 from bpr_stream.services.trainer.scoreboard import Scoreboard
 from bpr_stream.services.trainer.slices import in_order
 from bpr_stream.services.trainer.state import TrainerState
+from bpr_stream.services.trainer.wake_ups import WakeUps
 from bpr_stream.store.connection import REDIS_ERRORS
 from bpr_stream.store.lists import ListStore
 from bpr_stream.store.model_writer import ModelWriter
@@ -54,6 +55,7 @@ class Pipeline:
         self._experiments = ExperimentCounter(self._model, state.ledgers)
         self._control = ControlApplier(state, writer, self._send_control)
         self._erasures = ErasureCopies(state, writer, self._control, inputs.erasure_topics, clock)
+        self._wake_ups = WakeUps(self._model)
         self._has_new_ops = False
         self.feed_bytes = 0
         metrics.basket_lines.set(self._model.baskets.clock)
@@ -87,6 +89,10 @@ class Pipeline:
                     batch = self._experiments.count(batch, mapped, start, payments)
                 self._send(batch, consumed_at, times_ms)  # to the feed, and so to the reader
                 start += len(batch.events)
+        woken = self._wake_ups.take(mapped.visitors, self._clock.time())
+        if len(woken):
+            self._send_control(Batch(woken=woken))
+            self._metrics.wake_ups.inc(len(woken))
         self._has_new_ops |= merges.next_due_us != due_us
         self._erasures.send_to_kafka()  # before the checkpoint, as a crash would lose what is unsent
         self._count(mapped)
