@@ -26,6 +26,7 @@ class BlockedHides(Task):
         self._position: ScanPosition | None = None
         self._scans_left = 0
         self._ops = published_ops
+        self.published_ops = published_ops  # as of the reader's last mark
 
     @property
     def due_at(self) -> float:
@@ -35,7 +36,7 @@ class BlockedHides(Task):
     def ops(self) -> int | None:
         return self._ops if self._scans_left else None
 
-    def follow(self, names: Set[str], published_ops: int) -> None:
+    def follow(self, names: Set[str]) -> None:
         """The keys of these lists are blocked now. Earlier hides may not have reached those that have just joined."""
         has_new = not names <= self._names
         self._names = names
@@ -43,7 +44,7 @@ class BlockedHides(Task):
             self._scans_left = 0
             self._position = None
         elif has_new:
-            self.note_hide(published_ops)
+            self.note_hide(self.published_ops)
 
     def note_hide(self, ops_before: int) -> None:
         """One reader of each shard does it for all of that shard's keys."""

@@ -1,20 +1,22 @@
 """Checks each list's rules against the catalogue after a change, and reports the lists that are blocked."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from bpr_stream.config.rules import MAIN
 from bpr_stream.services.reader.agenda import Priority, Task
 from bpr_stream.services.reader.arm_lists import ArmLists
+from bpr_stream.services.reader.blocked_hides import BlockedHides
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.refresh import Refresh
+from bpr_stream.services.reader.sliced_lists import SlicedLists
 from bpr_stream.services.reader.trending_lists import TrendingLists
 
 log = logging.getLogger(__name__)
 
 
 class RuleChecks(Task):
-    """After each check, `on_checked` is told whether the trending lists have gained or lost an item."""
+    """Makes lists due when items leave them or may return to them."""
 
     PRIORITY = Priority.URGENT
 
@@ -22,36 +24,46 @@ class RuleChecks(Task):
         self,
         context: ListContext,
         trending: TrendingLists,
+        sliced: Sequence[SlicedLists],
         refreshes: Sequence[Refresh],
-        on_checked: Callable[[bool], None],
+        blocked_hides: BlockedHides,
     ) -> None:
         self._context = context
         self._trending = trending
         self._refreshes = refreshes
-        self._on_checked = on_checked
+        self._sliced = sliced
+        self._blocked_hides = blocked_hides
         self._watches = [*trending.watches, *(refresh.lists.watch for refresh in refreshes)]
         self._problems: dict[str, str] = {}
         for name in context.settings.lists.rules:
             context.metrics.blocked.labels(name).set(0)
+        blocked_hides.follow(self._blocked_names)
 
     @property
     def due_at(self) -> float:
         return min(watch.due_at for watch in self._watches)
 
     @property
-    def blocked_names(self) -> set[str]:
+    def _blocked_names(self) -> set[str]:
         """The lists whose keys cannot be written. An arm's list is under the main key."""
         names = {watch.rules.name for watch in self._watches if watch.problem}
         sets = (refresh.lists for refresh in self._refreshes)
         return names | {MAIN for lists in sets if isinstance(lists, ArmLists) and lists.watch.problem}
 
+    def mark_trends_stale(self) -> None:
+        self._trending.is_stale = True
+        for sliced in self._sliced:
+            sliced.is_stale = True
+
     def work(self) -> None:
         now = self._context.clock.monotonic()
-        changes = [any(watch.check()) for watch in self._trending.watches if watch.due_at <= now]
+        for watch in self._trending.watches:
+            if watch.due_at <= now and any(watch.check()):
+                self.mark_trends_stale()
         for refresh in self._refreshes:
             if refresh.lists.watch.due_at <= now:
                 refresh.check()
-        self._on_checked(any(changes))
+        self._blocked_hides.follow(self._blocked_names)
         self._report({watch.rules.name: watch.problem for watch in self._watches if watch.problem})
 
     def _report(self, problems: dict[str, str]) -> None:

@@ -45,7 +45,6 @@ class ListScheduler:
         has_missed_ops = ops != self._model.ops
         clock = max(0, clock - has_missed_ops)  # control messages do not move the clock
 
-        self._published_ops = ops
         self._policy = RefreshPolicy(self._model)
         self._trending = TrendingLists(context)
         self._users, self._of_items, self._sliced = _list_sets(context, self._policy)
@@ -63,7 +62,7 @@ class ListScheduler:
         self._due_users = [self._clicked, self._changed, self._overdue]
         self._overdue.add(*replica.users_seen_after(clock)[:2])
         self._sweep.note_overdue(len(self._overdue.queue))
-        self._checks = RuleChecks(context, self._trending, self._refreshes, self._note_checked)
+        self._checks = RuleChecks(context, self._trending, self._sliced, self._refreshes, self._blocked_hides)
         self._agenda = Agenda(
             context.clock,
             [
@@ -91,11 +90,10 @@ class ListScheduler:
                 refresh.start_over()
         for watch in self._trending.watches:
             watch.expire()
-        self._blocked_hides.follow(self._checks.blocked_names, ops)
 
     def note(self, update: FeedUpdate | None) -> None:
         """The model has changed, by this update or else by new factors."""
-        self._mark_trends_stale()
+        self._checks.mark_trends_stale()
         self._policy.note_change()
         self._sweep.note_change(len(update.users) if update else 0)
         if not update:
@@ -136,8 +134,8 @@ class ListScheduler:
             self._unpublished_ops.popleft()
         ops = [self._replica.saved_ops, *self._agenda.ops]
         ops += [self._unpublished_ops[0][1]] if self._unpublished_ops else []
-        self._published_ops = min(ops)
-        return max(0, min(clock, self._replica.saved_clock)), self._published_ops
+        self._blocked_hides.published_ops = min(ops)
+        return max(0, min(clock, self._replica.saved_clock)), min(ops)
 
     def idle_seconds(self) -> float:
         """How long it is until there is something to write."""
@@ -168,16 +166,6 @@ class ListScheduler:
                 ListDeletions(lists.delete, context.store, lists.keys_of(""), clock, int(totals["item_left_at"]))
             )
         return deletions
-
-    def _mark_trends_stale(self) -> None:
-        self._trending.is_stale = True
-        for sliced in self._sliced:
-            sliced.is_stale = True
-
-    def _note_checked(self, has_changed_trends: bool) -> None:
-        if has_changed_trends:
-            self._mark_trends_stale()
-        self._blocked_hides.follow(self._checks.blocked_names, self._published_ops)
 
     def _note_evicted(self, items: Rows) -> None:
         for lists in self._of_items:
