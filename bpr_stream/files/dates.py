@@ -94,7 +94,6 @@ class TimeColumn:
         self._format = time_format and time_format.replace("%Z", "UTC")
         if self._format:
             _check(self._format)
-        self.takes_iso = not time_format  # whether 2026-03-04 means what it does in ISO 8601
         self._cells = cells
         self._peers = peers
         self._is_spelled = False  # whether it has dates such as 1/2/2026, which are then looked for first

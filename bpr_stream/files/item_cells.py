@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from bpr_stream.errors import InputError, RejectedError
 from bpr_stream.events.fields import MAX_TAGS, to_text
@@ -33,6 +33,7 @@ _FLAGS = BOOLEANS | {"1": True, "0": False}
 _CURRENCY = re.compile("[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP")
 _NO_UNIX_TIME = re.compile(r"[1-9][0-9]{3,4}(\.[0-9]+)?|(19|20)[0-9]{6}")  # a year, a day number or a date
 _BEFORE_1970 = re.compile("-[0-9]{1,19}")
+_YEAR_US = 365 * 86_400 * 10**6
 _CACHED_CELLS = 32_768
 _ENOUGH_TEXTS = 1000
 # The forms of cells that are not text, beside those of `form_and_unit`.
@@ -101,7 +102,7 @@ class FieldCells:
             return
         for text, count in Counter(texts).items():
             form, unit = form_and_unit(text)
-            if form not in ("none", "infinite"):
+            if form not in ("none", "error"):
                 form = form if self.kind or not unit else "price" if _CURRENCY.fullmatch(unit) else "text"
                 self._units[unit] += count
                 self._has_only_bits = self._has_only_bits and (form != "whole" or text in _FLAGS)
@@ -120,7 +121,7 @@ class FieldCells:
         """`file_marks` adds up the `decimal_marks` of the file's columns. It counts where the column has none."""
         marks = self._forms if self._forms["point"] or self._forms["comma"] else file_marks
         self._has_decimal_comma = marks["comma"] > marks["point"]
-        self._file_has_decimal_point = self.kind == "number" and marks["point"] > marks["comma"]
+        self._file_has_decimal_point = marks["point"] > marks["comma"]
         self._unit = next((unit for unit, _ in self._units.most_common() if unit), "")
         self.kind = self.kind or self._inferred()
         is_open = self._may_have_decimal_comma and not (marks["point"] or marks["comma"])
@@ -142,9 +143,8 @@ class FieldCells:
         """The quick ways, for a chunk whose cells are all good texts. Any other raises an error."""
         if self.kind == "number" and not self._has_decimal_comma and (plain := plain_numbers(cells)):
             return read_plain_numbers(plain)
-        if self.kind == "time" and self._times.takes_iso:
-            with suppress(msgspec.ValidationError):
-                return _in_utc(msgspec.convert(cells, list[datetime]))
+        if self.kind == "time":
+            return self._convert_times(cells)
         has_nones = not all(cells) and None in cells
         text = "".join([cell for cell in cells if cell is not None] if has_nones else cells)
         is_whole = self.kind == "tags" and not any(mark in text for mark in ("[", "{", self._separator or "["))
@@ -153,6 +153,20 @@ class FieldCells:
             texts = list(map(str.strip, cells))
             return texts if NULLS.isdisjoint(texts) else [None if each in NULLS else each for each in texts]
         return list(map(self._remembered.__getitem__, cells))
+
+    def _convert_times(self, cells: Column) -> Column:
+        """Raises ValueError unless every cell is empty or a time after 1970, and so needs no closer look."""
+        filled = cells if all(cells) else [cell for cell in cells if cell not in (None, "")]
+        failures: Failures = {}
+        times_us = self._times.read_all(filled, failures) if filled else []
+        if failures or min(times_us) < _YEAR_US:
+            raise ValueError
+        moments = np.array(times_us, "datetime64[us]").tolist()
+        if type(max(moments)) is not datetime:  # past the year 9999
+            raise ValueError
+        # This gives what `isoformat` does, several times faster.
+        texts = iter((msgspec.json.encode(moments).decode()[2:-2].replace('","', "+00:00,") + "+00:00").split(","))
+        return list(texts) if filled is cells else [None if cell in (None, "") else next(texts) for cell in cells]
 
     @cached_property
     def _remembered(self) -> _Remembered:
@@ -291,10 +305,3 @@ class FieldCells:
 
     def _misfit(self, cell: object, why: str) -> RejectedError:
         return RejectedError("bad_field", f"The field {self.name!r} is {cell!r:.60}, {why}.")
-
-
-def _in_utc(moments: list[datetime]) -> list[str]:
-    """What `isoformat` gives, several times faster. A time with no zone is in UTC."""
-    aware = [moment if moment.tzinfo else moment.replace(tzinfo=UTC) for moment in moments]
-    text = msgspec.json.encode(list(map(datetime.astimezone, aware, repeat(UTC))))
-    return text.decode().replace("Z", "+00:00")[2:-2].split('","')

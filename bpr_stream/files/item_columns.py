@@ -101,7 +101,7 @@ class ItemColumns:
         lines, columns = chunk
         item, *others = (str(column[-1] or "").strip() for column in columns)
         cells = [cell for cell in (item, *others) if cell]
-        if not (self._table.is_text and len(cells) > 1 and _TOTAL.fullmatch(cells[0])):
+        if not (self._table.is_text and cells and others and _TOTAL.fullmatch(cells[0])):
             return chunk
         if any(_WORD.search(cell) for cell in cells[1:] if cell != item):
             return chunk

@@ -3,6 +3,7 @@
 They are decoded as Kafka's messages are, so that a value means the same in both.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, repeat
@@ -14,7 +15,7 @@ import msgspec
 from bpr_stream.errors import InputError
 from bpr_stream.events.decoding import json_hint
 from bpr_stream.files.columns import NoColumnError, listing
-from bpr_stream.files.layouts import IdLayout, Layout
+from bpr_stream.files.layouts import IdLayout, ItemLayout, Layout
 from bpr_stream.files.objects import Objects, find_fields
 from bpr_stream.files.table import Reject
 from bpr_stream.files.text import MAX_LINE_BYTES, read_lines, read_text
@@ -48,10 +49,12 @@ def json_objects(path: Path, layout: Layout) -> Objects:
 
     texts = json_texts(path, layout.settings.files.encoding, layout.row, are_rows)
 
+    decode = _decode_item if isinstance(layout, ItemLayout) else _decode
+
     def objects(reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
         for line, text in texts():
             try:
-                value = _decode(text)
+                value = decode(text)
             except _UNREADABLE as error:
                 if text.strip():
                     reject(line, "not_json", f"The line is not JSON: {error}{json_hint(text.encode()) or '.'}")
@@ -81,6 +84,14 @@ def json_texts(path: Path, encoding: str, row: str, are_rows: AreRows) -> Texts:
         return enumerate((str(each, "utf-8") for each in rows), 1)
 
     return texts
+
+
+def _decode_item(text: str) -> Any:
+    """Python writes NaN and Infinity, which JSON lacks. They must not cost an item its other fields."""
+    if "NaN" in text or "Infinity" in text:
+        with suppress(ValueError):
+            return json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)
+    return _decode(text)
 
 
 def _has_lines(path: Path, encoding: str) -> bool:

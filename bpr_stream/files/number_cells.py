@@ -29,28 +29,43 @@ _AMOUNT = re.compile(rf"({_UNIT})\s*(-?[\d.,]*\d(?:[eE][-+]\d+)?)\s*({_UNIT})", 
 _NUMBER_FORM = re.compile("-?(?:" + "|".join(f"(?P<{name}>{form})" for name, form in NUMBER_FORMS.items()) + ")")
 # Cells of the forms `whole` and `point`, or empty, each followed by a comma.
 _PLAIN_CELLS = re.compile(r"(?:(?:-?+(?:0|[1-9][0-9]{0,10}+)(?:\.[0-9]{1,2}+)?+)?+,)*+")
+_ERROR = re.compile(r"-?(?i:inf|infinity)|#(DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?|#+)")
+_GROUPED = re.compile(
+    r"(?<![\d.,])[1-9]\d{0,2}(?:[\u00a0\u202f'\u2019]\d{3})+(?!\d)"
+)  # a plain space may part two sizes
+_ASCII = {0xFF0C + nth: mark for nth, mark in enumerate(",-./0123456789")} | {0x2212: "-"}
+_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _ZERO_FRACTION = re.compile(r"\.00?,")
 
 
 @lru_cache(maxsize=32_768)
 def form_and_unit(text: str) -> tuple[str, str]:
-    """The form is one of NUMBER_FORMS, or `boolean`, `none`, `infinite` or `text`."""
+    """The form is one of NUMBER_FORMS, or `boolean`, `none`, `error` or `text`."""
     text = text.strip()
-    match = _AMOUNT.fullmatch(text)
+    if _ERROR.fullmatch(text):
+        return "error", ""
+    match = _match_amount(text)
     if match:
         form = _NUMBER_FORM.fullmatch(match[2])
         return (form.lastgroup or "text", match[1] + match[3]) if form else ("text", "")
-    if text.lower().lstrip("-") in ("inf", "infinity"):
-        return "infinite", ""
     return "boolean" if text in BOOLEANS else "none" if is_blank(text) else "text", ""
 
 
 def amount(text: str, has_decimal_comma: bool) -> float:
     """The number in a text that has one of NUMBER_FORMS."""
     thousands, decimal = ".," if has_decimal_comma else ",."
-    match = _AMOUNT.fullmatch(text.strip())
+    match = _match_amount(text.strip())
     assert match
     return float(match[2].replace(thousands, "").replace(decimal, "."))
+
+
+def _match_amount(text: str) -> re.Match[str] | None:
+    """Also as spreadsheets format it: with other marks for thousands, in full width, or with the minus as (2) or 2-."""
+    if not text.isascii() or "'" in text:
+        text = _GROUPED.sub(lambda found: "".join(filter(str.isdigit, found[0])), text)
+        text = text.translate(_ASCII)
+    negative = _NEGATIVE.fullmatch(text)
+    return _AMOUNT.fullmatch(f"-{negative[1] or negative[2]}" if negative else text)
 
 
 def plain_numbers(cells: Column) -> str | None:

@@ -82,7 +82,7 @@ def _data_rows(records: Iterator[Record], header: Header, reject: Reject) -> Ite
     """The rows that hold data, each at least as wide as the header."""
     width = len(header.names)
     for line, cells in records:
-        if line == header.line or not "".join(cells).strip():
+        if line == header.line or "".join(cells).strip() in ("", "```"):  # the end of a pasted block of code
             continue
         if line < header.line:
             if _filled(cells) >= _filled(header.names):  # anything narrower is a title

@@ -136,6 +136,29 @@ def test_the_whole_column_decides_the_type_in_json_too(read, cells, values):
     assert (list(map(repr, column(file, "size"))), file.rejections) == (list(map(repr, values)), {})
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("\u22122", -2),
+        ("(2)", -2),
+        ("2-", -2),
+        ("\uff18\uff0e\uff15", 8.5),
+        ("1\u00a0200", 1200),
+        ("1'200.50", 1200.5),
+        ("1,200", 1200),
+        ("#DIV/0!", None),
+    ],
+)
+def test_numbers_as_spreadsheets_format_them(read, cell, value):
+    file = read(as_csv([("id", "stock", "price"), ("a", cell, "8.50"), ("b", "4", "3")]) + "```\n")
+    assert (column(file, "stock"), list(file.misfits)) == ([value, 4], ["stock"] if value is None else [])
+
+
+def test_numbers_that_json_lacks_cost_only_their_field(read):
+    file = read(lines(*({"id": nth, "price": price, "stock": 0} for nth, price in enumerate([np.nan, np.inf, 2]))))
+    assert (column(file, "price"), column(file, "stock"), list(file.misfits)) == ([None, None, 2], [0] * 3, ["price"])
+
+
 def test_plain_numbers_are_read_alike_in_every_chunk(read):
     cells = ["8.50", "", "", "", "10.0", "-0.5", "100", "3.00"] * 200
     values = column(read(as_csv([("id", "price"), *enumerate(cells)])), "price")
@@ -180,6 +203,14 @@ def test_lines_that_each_have_a_field_of_their_own_are_refused_at_the_limit(read
         with pytest.raises(InputError, match=r"more than 100 fields.*catalogue\.fields"):
             read(lines(*({"id": nth, f"field {nth}": 1} for nth in range(count))))
     assert read(lines(*({"id": nth, f"field {nth}": 1} for nth in range(99)))).count == 99
+
+
+def test_a_column_of_times_gives_the_same_messages_at_once_as_cell_by_cell(read):
+    for cells in ["1773518700", "", "1773518701"], ["1773518700250", ""], ["2026-03-14", "9999-12-31 23:59:59"]:
+        text = as_csv([("id", "sold_at"), *enumerate(cells)])
+        [quick], [careful] = read(text).messages(), read(text + "bad,soon\n").messages()
+        assert quick == careful[:-1]
+        assert b"+00:00" in quick[0][1]
 
 
 def test_messages_and_columns(read):
