@@ -21,6 +21,7 @@ MISFIT: Any = object()  # in place of a value that does not suit its field's typ
 
 _TEXT_NAMES = ("title", "name", "description")
 _TAG_NAMES = ("category", "brand")
+_UNKNOWN = ("n/a", "nan", "null", "-")
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _EXACT_FLOATS = 2**53
 _FIRST_SECOND = datetime(1, 1, 1, tzinfo=UTC).timestamp()
@@ -54,6 +55,8 @@ def type_of(name: str, value: object) -> FieldType | None:
     kind = type_by_name(name)
     if kind:
         return kind
+    if isinstance(value, str) and value.lower() in _UNKNOWN:  # it would make tags of a field of numbers
+        return None
     if isinstance(value, bool):
         return "boolean"
     if isinstance(value, int | float | Unreadable):

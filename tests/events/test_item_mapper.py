@@ -161,6 +161,12 @@ def test_a_bad_field_has_no_value_and_the_others_apply(bad):
     assert f"The field {next(iter(bad))!r} of the item 'a'" in str(shop.mapped.bad_fields[0][1])
 
 
+def test_a_text_for_no_value_does_not_give_a_new_field_its_type():
+    shop = Shop()
+    assert shop.send(("a", {"price": "N/A"}), ("b", {"price": 5})) == []
+    assert (shop.item("a"), shop.item("b")) == ({}, {"price": 5})
+
+
 def test_booleans_agree_with_numbers_and_paragraphs_are_text():
     shop = Shop()
     first = {"in_stock": 1, "new": True, "description": ["Enamel.", "A pint."]}
