@@ -69,7 +69,7 @@ def test_recommend_gives_the_list_when_titles_are_dear_or_unreadable(shop, run, 
         printed = run("recommend", "u1")
         assert (printed.stdout_bytes, "Add --titles" in printed.stderr) == (plain, True)
         assert json.loads(run("recommend", "u1", "--titles").stdout)["titles"]
-    (page,) = shop.client.keys("*:page:*:facts:0")
+    (page,) = shop.client.keys("*:page:*:catalogue:0")
     whole = shop.client.get(page)
     in_catalogue = whole[: whole.rindex(b"entries") + 100]
     for damaged in in_catalogue, whole[:100], whole.replace(b"entries", b"\xc1ntries"), b"text":

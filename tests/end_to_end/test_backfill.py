@@ -64,7 +64,7 @@ def test_a_backfill_that_dies_among_its_pages_can_be_run_again(deployment, redis
             backfill()
     assert "holds no model" in deployment.run("status", check=False).stderr
     assert backfill().events == deployment.status()["events"] == 500
-    assert len(deployment.redis.keys("*:page:*")) == 3
+    assert len(deployment.redis.keys("*:page:*")) == 4
 
 
 def test_a_row_from_the_future_is_refused_as_its_time_is_misread(redis_url):

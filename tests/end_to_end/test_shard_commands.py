@@ -62,5 +62,12 @@ def test_the_commands_cover_every_shard(kind, deployment, real_broker, redis_url
             command("drop", "default", "--yes")
     assert "2 of 2 shards. Shard 0: No trainer" in command("doctor")
     command("drop", "default", "--yes", "--lists")
-    left = "trending", "reader:0", "reader:1", "readers", "settings"  # the last has the id of the dropped record
+    left = (
+        "trending",
+        "reader:0",
+        "reader:1",
+        "readers",
+        "models",
+        "settings",
+    )  # the last has the id of the dropped record
     assert set(deployment.redis.keys()) == {f"bpr:{key}".encode() for key in left}

@@ -15,7 +15,7 @@ from tests.support.proxy import Proxy
 from tests.support.stored import Stored, stored_bytes
 
 # Text by which the proxy knows each kind of write.
-APPEND, PAGE, COMMIT, PRUNE, LISTS = "'arrays', ARGV", "'SADD'", "'manifest', ARGV", "'XTRIM'", '"personal"'
+APPEND, PAGE, COMMIT, PRUNE, LISTS = "'arrays', ARGV", "'SADD', KEYS[3]", "'manifest', ARGV", "'XTRIM'", '"personal"'
 
 # A list holds every item that its user has not had, so it shows each of their events. No sweep mends a lost one.
 _ITEMS = [f"i{number}" for number in range(120)]

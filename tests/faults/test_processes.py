@@ -10,7 +10,7 @@ from tests.faults.rig import APPEND, COMMIT, LISTS, PAGE, PRUNE, open_rig
 pytestmark = pytest.mark.long
 
 # The write at which a trainer is killed, how many such pass first, and whether Redis has applied it.
-KILLS = [(PAGE, 4, True), (COMMIT, 0, False), (COMMIT, 0, True), (APPEND, 0, True), (PAGE, 2, False), (PRUNE, 0, True)]
+KILLS = [(PAGE, 5, True), (COMMIT, 0, False), (COMMIT, 0, True), (APPEND, 0, True), (PAGE, 2, False), (PRUNE, 0, True)]
 
 
 def kill_trainers(rig, kills):

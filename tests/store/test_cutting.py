@@ -91,7 +91,9 @@ def test_someone_who_is_erased_during_a_purge_needs_the_next_one(redis_url):
     erase(stored, "first-person")
     stored.state.holds_erased = True
     stored.state.begin_checkpoint(stored.writer, may_purge=True)
-    turn(stored)
+    earlier_pages = stored.client.keys("*:facts:0")
+    while len(stored.client.keys("*:facts:0")) == len(earlier_pages):  # until the first users are written
+        turn(stored)
     erase(stored, "second-person")
     stored.state.holds_erased = True
     stored.commit()

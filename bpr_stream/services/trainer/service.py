@@ -79,6 +79,7 @@ class Trainer(Service):
         metrics: TrainerMetrics,
         clock: Clock = time,
         shard: Shard = Shard(),  # noqa: B008
+        after_claim: Callable[[], object] = lambda: None,
     ) -> None:
         if isinstance(settings, SettingsFollower):
             follower = settings
@@ -88,6 +89,7 @@ class Trainer(Service):
         self._open_topics = open_topics
         self._trainer_metrics = metrics
         self._shard = shard
+        self._after_claim = after_claim
         self._settings = follower.settings  # those that the loop was last compared with
         self._recovery = Recovery(self._checkpoints, follower, clock)
         metrics.name_model(follower.settings)
@@ -132,6 +134,7 @@ class Trainer(Service):
         size_bytes = head.manifest.size_bytes if head.manifest else 0
         writer.claim(head.owner, loading_seconds=size_bytes // _LOADED_BYTES_PER_SECOND)
         self._recovery.note_takeover()
+        self._after_claim()
         head = self._checkpoints.head()
         if not head.owner:  # Redis was emptied just now, and another trainer may still hold the model
             raise RewoundError

@@ -45,7 +45,6 @@ def trainers(given: Given, client: Client, registry: CollectorRegistry, accept_g
     settings = manifest.for_training(follower.settings) if manifest else follower.settings
     Mapper(settings)  # it refuses a bad address of a registry
     _check_kafka(settings, client, manifest, accept_gap)
-    in_background(partial(complete_index, client, settings))  # if that fails, the commands scan for the models
     make_service = partial(_make_service, follower, client, registry, accept_gap)
     if settings.scale.shards == 1:
         with make_service(Shard()) as trainer:
@@ -80,12 +79,17 @@ class _FollowingElection:
 def _make_service(
     follower: SettingsFollower, client: Client, registry: CollectorRegistry, accept_gap: bool, shard: Shard
 ) -> Iterator[Trainer]:
+    def index_models() -> None:
+        """If it fails, the commands scan for the models."""
+        if not shard.number:
+            in_background(partial(complete_index, client, follower.settings))
+
     with TopicOpener(shard, accept_gap) as open_topics:
         metrics = TrainerMetrics(registry, shard.number if shard.of > 1 else None)
         try:
             if shard.of > 1:
                 _await_handover(client, Keys(follower.settings, shard.number))
-            yield Trainer(follower, client, open_topics, metrics, shard=shard)
+            yield Trainer(follower, client, open_topics, metrics, shard=shard, after_claim=index_models)
         finally:
             metrics.remove()
 
