@@ -10,10 +10,12 @@ from prometheus_client.registry import Collector
 from bpr_stream.errors import IGNORE_REASONS, REJECT_REASONS
 from bpr_stream.events.control import ACTIONS
 from bpr_stream.events.surges import LIMITS
+from bpr_stream.services.bulk_histogram import BulkHistogram
 from bpr_stream.settings import Settings
 
 # Loss and AUC are means over about this many of the latest events.
 _SMOOTHING_EVENTS = 5000
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)  # in seconds
 
 
 def new_registry() -> CollectorRegistry:
@@ -80,8 +82,7 @@ class ServiceMetrics:
         return Counter(f"bpr_{name}", text, labels, registry=self._registry)
 
     def _histogram(self, name: str, text: str) -> Histogram:
-        buckets = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
-        return Histogram(f"bpr_{name}", text, buckets=buckets, registry=self._registry)
+        return Histogram(f"bpr_{name}", text, buckets=_BUCKETS, registry=self._registry)
 
 
 class TrainerMetrics(ServiceMetrics):
@@ -185,7 +186,9 @@ class ReaderMetrics(ServiceMetrics):
         self.queue_depth = self._gauge("publish_queue_users", "Users whose new events are not yet in their list")
         self.coverage = self._gauge("catalogue_coverage_ratio", "Share of items in a list written in the last hour")
         self.blend_weight = self._gauge("blend_weight", "The weights that lists are ranked by", "feature", "gate")
-        self.freshness = self._histogram("freshness_seconds", "From a record's time in Kafka to its list in Redis")
+        self.freshness = BulkHistogram(
+            "bpr_freshness_seconds", "From a record's time in Kafka to its list in Redis", _BUCKETS, self._registry
+        )
 
 
 class ServerMetrics(ServiceMetrics):
