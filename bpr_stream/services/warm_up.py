@@ -19,6 +19,8 @@ from bpr_stream.model.facts import observe_all
 from bpr_stream.model.model import Model
 from bpr_stream.records import Arm, ControlOp, Events, ItemUpdate
 from bpr_stream.settings import Settings
+from bpr_stream.store.list_encoder import ListEncoder
+from bpr_stream.store.lists import PublishedList
 
 if TYPE_CHECKING:
     from bpr_stream.learn.learner import Learner
@@ -73,6 +75,7 @@ def _make_keys(kind: str, factors: int, has_rules: bool, has_baskets: bool, has_
         queries.append(whole._replace(rules=Rules(max_per=(("tag", 1),), reserve=(Reservation((1,), _TAGGED),))))
     for query in queries:
         lists.make(query)
+    ListEncoder(model).encode_in_bulk(lists.make(whole).top, PublishedList((), (), "", "", 0.0))
     list(apply_ops(model, [ControlOp("start_experiment", "toy", arms=(Arm("popular", 1), Arm("model", 1)))]))
     model.enrolment.join(Joined(model.user_ids.find(["0"]), np.zeros(1, np.int32)))
     lists.make(whole)

@@ -226,9 +226,7 @@ class ListOwnership:
 
         self._end_pipeline()
         for _ in range(2):
-            by_primary: dict[str, list[_Change]] = defaultdict(list)
-            for change, primary in zip(changes, primaries_of(self._client, [each[0] for each in changes]), strict=True):
-                by_primary[primary].append(change)
+            by_primary = self._by_primary(changes)
             try:
                 for primary, group in by_primary.items():
                     record = self._record_on(primary)
@@ -243,6 +241,15 @@ class ListOwnership:
                     raise
                 recover(self._client, error)
         raise ClusterError("a slot that the reader writes to is being migrated. If none is, set redis.declared_keys.")
+
+    def _by_primary(self, changes: Sequence[_Change]) -> dict[str, list[_Change]]:
+        primaries = primaries_of(self._client, [change[0] for change in changes])
+        if len(set(primaries)) == 1:
+            return {primaries[0]: list(changes)}
+        groups = defaultdict(list)
+        for change, primary in zip(changes, primaries, strict=True):
+            groups[primary].append(change)
+        return groups
 
     def _allowed(self, changes: list[_Change]) -> list[_Change]:
         guard = self._guard()

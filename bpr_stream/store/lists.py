@@ -39,6 +39,11 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(PublishedList).decode
 
 
+def encoded(value: PublishedList) -> str:
+    """The value of the list's key. It is "" for an empty list, which has no key."""
+    return _encode(value).decode() if value.items else ""
+
+
 def maker_of(value: bytes | None) -> str | None:
     """The name of the model that made this list, if it is one."""
     try:
@@ -86,12 +91,11 @@ class ListStore:
 
     def write(self, lists: Iterable[tuple[str, PublishedList, int | None]]) -> None:
         """Set each key to its list, until its Unix time if it has one. An empty list deletes its key."""
-        self.ownership.write(
-            [
-                (key, _encode(value).decode(), str(expires_at or "")) if value.items else (key, "", "")
-                for key, value, expires_at in lists
-            ]
-        )
+        self.write_encoded((key, encoded(value), expires_at) for key, value, expires_at in lists)
+
+    def write_encoded(self, lists: Iterable[tuple[str, str, int | None]]) -> None:
+        """As `write`, for lists as `encoded` or a `ListEncoder` gives them."""
+        self.ownership.write([(key, value, f"{at}" if value and at else "") for key, value, at in lists])
 
     def delete(self, keys: Sequence[str]) -> None:
         self.ownership.write([(key, "", "") for key in keys])

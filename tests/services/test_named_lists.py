@@ -103,11 +103,11 @@ def test_a_repair_brings_back_no_erased_list_and_gives_none_to_the_next_user_of_
     site.stored.apply(ControlOp("erase", "u1"))
     site.stored.feed(["next"], [erased[1]])
     site.change(erased[0], in_stock=False)
-    written, write = [], site.reader._loop._store.write
-    site.reader._loop._store.write = lambda lists: (written.extend(lists := list(lists)), write(lists))
+    written, write = [], site.reader._loop._store.write_encoded
+    site.reader._loop._store.write_encoded = lambda lists: (written.extend(lists := list(lists)), write(lists))
     site.settle()
     assert "u1" not in site.lists()
-    assert {erased[1] in value.items for key, value, _ in written if key == "bpr:user:next"} == {False}
+    assert {erased[1] in json.loads(value)["items"] for key, value, _ in written if key == "bpr:user:next"} == {False}
 
 
 def test_a_change_that_no_rule_reads_rewrites_no_users_list(redis_url):

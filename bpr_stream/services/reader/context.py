@@ -6,7 +6,7 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.lists.make import Lists
-from bpr_stream.lists.query import SCORE_DECIMALS, lists_of_ids
+from bpr_stream.lists.query import SCORE_DECIMALS, Source, lists_of_ids
 from bpr_stream.model.blend_schema import FEATURES, GATES
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import Table
@@ -15,6 +15,7 @@ from bpr_stream.records import NO_ROW, Flags, Records, Rows
 from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.erasure_guard import ErasureGuard
 from bpr_stream.services.service import Clock, Timer
+from bpr_stream.store.list_encoder import ListEncoder
 from bpr_stream.store.lists import ListStore, PublishedList
 from bpr_stream.store.replica import Replica
 from bpr_stream.store.shard_exchange import FencedShardExchange
@@ -40,6 +41,7 @@ class ListContext:
         self.store = store
         self.metrics = metrics
         self.clock = clock
+        self._encoder = ListEncoder(self.model)
         self.gauges = ListGauges(self.model, metrics, clock)
         store.ownership.use_guard(None)  # that of an earlier replica must not take an alert in this one's place
         self.list_names = store.register(self.settings.lists.rules)
@@ -70,6 +72,16 @@ class ListContext:
     def is_ours(self, value: PublishedList) -> bool:
         """Whether this shard answers for the list. An earlier model may have had more shards."""
         return value.shard % self.settings.scale.shards == self.keys.shard
+
+    def encode(self, top: Top, source: str | Source) -> list[str]:
+        """These lists as `ListStore.write_encoded` takes them. `source` is a kind of list, or an experiment's arm."""
+        now = round(self.clock.time(), 3)
+        if isinstance(source, str):
+            shared = PublishedList((), (), source, self.settings.model.name, now, self.keys.shard)
+        else:
+            name = source.model.settings.model.name
+            shared = PublishedList((), (), source.name, name, now, self.keys.shard, source.experiment, source.arm)
+        return self._encoder.encode(top, shared)
 
     def values(self, top: Top, source: str) -> list[PublishedList]:
         name = self.settings.model.name
