@@ -7,7 +7,6 @@ from bpr_stream.lists.refresh_policy import RefreshPolicy
 from bpr_stream.records import Flags, Rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.user_lists import UserLists
-from bpr_stream.store.lists import PublishedList
 
 
 class ArmLists(UserLists):
@@ -28,10 +27,5 @@ class ArmLists(UserLists):
         is_ours: Flags = self._context.lists.arms.positions(users) == self._position
         return is_ours
 
-    def _values(self, top: Top) -> list[PublishedList]:
-        values = self._context.values(top, self._source.name)
-        for value in values:
-            value.model = self._source.model.settings.model.name
-            value.experiment = self._source.experiment
-            value.arm = self._source.arm
-        return values
+    def _values(self, top: Top) -> list[str]:
+        return self._context.encode(top, self._source)

@@ -49,5 +49,4 @@ class DueUsers(Task):
         self.queue.remove(waiting)
         now = self._context.clock.time()
         times_ms = waiting["record_time_ms"]
-        for time_ms in times_ms[times_ms > 0].tolist():
-            self._context.metrics.freshness.observe(max(0.0, now - time_ms / 1000))
+        self._context.metrics.freshness.observe(np.maximum(0.0, now - times_ms[times_ms > 0] / 1000))

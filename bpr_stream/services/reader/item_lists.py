@@ -111,10 +111,10 @@ class ItemLists(ListSet, Task):
     def _write(self, owners: Rows, top: Top) -> None:
         context = self._context
         expires_at = int(self._context.clock.time()) + self._context.settings.lists.ttl_seconds
-        values = context.values(top, self.KIND)
+        values = context.encode(top, self.KIND)
         rows, places = self._with_variants(owners)
         keys = map(self.key, self.ids.at(rows.tolist()))
-        context.store.write(zip(keys, map(values.__getitem__, places.tolist()), itertools.repeat(expires_at)))
+        context.store.write_encoded(zip(keys, map(values.__getitem__, places.tolist()), itertools.repeat(expires_at)))
 
     def _with_variants(self, owners: Rows) -> tuple[Rows, Rows]:
         """Every row that has a key with one of these owners' lists, and that owner's position."""

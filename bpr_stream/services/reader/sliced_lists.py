@@ -96,7 +96,7 @@ class SlicedLists(ListSet, Task):
         context = self._context
         if self._is_writer:
             keys = self.ids.at(owners.tolist())
-            context.store.write(zip(keys, context.values(top, "trending"), itertools.repeat(None)))
+            context.store.write_encoded(zip(keys, context.encode(top, "trending"), itertools.repeat(None)))
             context.metrics.published.inc(len(owners))
 
     def _follow_other_shards(self) -> None:

@@ -11,7 +11,6 @@ from bpr_stream.lists.shards import history_part
 from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet, Select
-from bpr_stream.store.lists import PublishedList
 
 LISTED_ALIASES = 8  # a shared account may have thousands, and each would cost a write at every click
 _JOINING_TRIES = 3
@@ -128,8 +127,8 @@ class UserLists(ListSet):
         if ranked.items.size and self.key("") == self._context.keys.user(""):
             self._policy.note_items(owners, ranked.items[:, : self.rules.size])
 
-    def _values(self, top: Top) -> list[PublishedList]:
-        return self._context.values(top, "personal")
+    def _values(self, top: Top) -> list[str]:
+        return self._context.encode(top, "personal")
 
     def _publish_joined(self, users: Rows, session: float) -> None:
         """A merged user may have history on any shard. If another's part changes meanwhile, our list is outdated."""
@@ -166,7 +165,7 @@ class UserLists(ListSet):
             found += [(row, value, at) for user, value, at in merged for row in self._aliases(user)[-LISTED_ALIASES:]]
         if context.keys.part.of > 1 and self._model.aliases:  # each key has one writer, whatever is merged
             found = [each for each in found if context.keys.part.holds(texts[each[0]])]
-        context.store.write((start + texts[row], value, at + ttl_seconds) for row, value, at in found)
+        context.store.write_encoded((start + texts[row], value, at + ttl_seconds) for row, value, at in found)
         context.gauges.note_listed(top.items)
         context.metrics.published.inc(len(owners))
         self._ranked.inc(len(owners))
