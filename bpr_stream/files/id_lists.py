@@ -43,6 +43,8 @@ def read_ids(path: Path, role: str, settings: Settings) -> list[str]:
             table = open_table(path, IdLayout(settings, role), workspace)
             for lines, (cells,) in table.chunks(table.choice["id"][:1], refuse):
                 rows += zip(lines, [cell.strip() for cell in cells] if table.separator else cells, strict=True)
+        if not rows:
+            raise InputError(f"{path} has one row of several columns, and nothing below it. Write one id a line.")
     ids = []
     for (line, _), cell in zip(rows, WholeIds(lambda: rows).restore([cell for _, cell in rows]), strict=True):
         try:

@@ -54,5 +54,7 @@ def _listed(text: str) -> list[Any] | None:
         return [bare or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in _POSTGRES_PART.findall(text)]
     if _PYTHON_LIST.fullmatch(text):
         with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):  # of unknown escapes
-            return [ast.literal_eval(part) for part in _PYTHON_PART.findall(text) if part != "nan"]
+            values = [ast.literal_eval(part) for part in _PYTHON_PART.findall(text) if part != "nan"]
+            msgspec.json.encode(values)  # raises for an escape that is no character
+            return values
     return None

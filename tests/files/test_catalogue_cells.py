@@ -105,6 +105,7 @@ def test_a_last_row_of_totals_is_left_out_and_named(read):
         ("{}", None),
         ("[Sale] mugs", "[Sale] mugs"),
         ("[new]", "[new]"),
+        ("['\\ud800']", "['\\ud800']"),
         ('{"a": 1}', '{"a": 1}'),
         ("'70s", "'70s"),
         ("None", "None"),

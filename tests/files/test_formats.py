@@ -177,7 +177,9 @@ def test_a_list_takes_the_ids_that_export_lists_wrote(write):
     assert read_ids(write(f"user,rank,item,score\n{rows}"), "item", Settings()) == ids
 
 
-@pytest.mark.parametrize("text", ["mug,4\npan,2\n", "mug,4\nitem,2\npan,2\n", '{"name": "Mug"}\n{"name": "Pan"}\n'])
+@pytest.mark.parametrize(
+    "text", ["id,mug,pan\n", "mug,4\npan,2\n", "mug,4\nitem,2\npan,2\n", '{"name": "Mug"}\n{"name": "Pan"}\n']
+)
 def test_a_list_with_no_column_of_ids_is_refused(write, text):
     with pytest.raises(InputError):
         read_ids(write(text), "item", Settings())
