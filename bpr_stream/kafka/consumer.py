@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby, repeat
 from operator import itemgetter
@@ -126,8 +126,10 @@ class TopicReader:
                 )
         if self._stranded.is_stranded(self._is_cut_off):
             self._replace_consumer()
-        self._fetch(0.0)
-        records = self._take()
+        records = self._take() if self._is_catalogue else []  # in a load, fetching ahead would only fill the buffers
+        if not records:
+            self._fetch(0.0)
+            records = self._take()
         if not records and wait_seconds:
             self._fetch(wait_seconds)
             records = self._take()
@@ -226,7 +228,7 @@ class TopicReader:
                 continue
             times = map(itemgetter(1), map(Message.timestamp, run))
             fields: Any = (times, repeat(number), map(Message.offset, run), map(Message.value, run), repeat(topic))
-            headers: Any = map(Message.headers, run) if self._needs_headers else repeat(None)
+            headers: Any = _shared(map(Message.headers, run)) if self._needs_headers else repeat(None)
             keys: Any = [map(Message.key, run)] if self._is_catalogue else []
             records = list(map(Record, *fields, headers, *keys))
             self._cursors[topic].is_unreadable = False
@@ -306,6 +308,11 @@ def places_before(held: list[Record], places: dict[str, TopicOffsets]) -> dict[s
     for record in reversed(held):
         places[record.topic].offsets[record.partition] = record.offset
     return places
+
+
+def _shared(headers: Iterable[Any]) -> Iterator[Any]:
+    """Equal headers in a row become one object, as every message of a load has the same."""
+    return (first for first, equal in groupby(headers) for _ in equal)
 
 
 def _runs(messages: list[Message]) -> Iterator[tuple[Any, Any, list[Message]]]:
