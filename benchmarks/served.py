@@ -1,97 +1,93 @@
-"""Compares the recall of the lists in Redis, from real `train` and `publish` processes, with an in-process model's."""
+"""Compares the recall of the lists in Redis, from real `train` and `publish` processes, with that of fresh lists.
+
+A log is learned up to some point at full speed, and then played at a steady rate. Lists are read only in the last
+two thirds of that, when the reader's policy has settled.
+"""
 
 import argparse
 import json
 import time
 from contextlib import ExitStack
-from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.common import print_table, real_log
-from benchmarks.recall import DEFAULTS, as_log, model_hits, only, percent, trials_of
-from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis
+from benchmarks.recall import DEFAULTS, as_log, baseline_hits, model_hits, percent, trials_of
+from benchmarks.stack import real_broker
+from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.evaluate.log import Log
 from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.records import RawEvents
 from tests.support.processes import Deployment
 
-STARTS = {"ml-100k": 50_000, "movietweetings": 100_000, "globo": 1_500_000}
-MOST_PACED_EVENTS, WARM_UP_BATCH_EVENTS, MOST_UNPUBLISHED_USERS = 200_000, 20_000, 20
-IDLE_EVENTS = 1000
+STARTS = {"movietweetings": 60_000, "globo": 1_500_000}
+WARM_UP_BATCH_EVENTS = 20_000
+STEP_EVENTS = 20
+SCORED_SHARE = 0.05
+IDLE_EVENTS = 200
 
 
 class Site(ExitStack):
-    """Both services with default settings, on throw-away servers. One partition keeps the log's order."""
+    """Both services with default settings. One partition keeps the log's order."""
 
-    def __init__(self, log: Log, sweep_cpu_share: float) -> None:
+    def __init__(self, log: Log) -> None:
         super().__init__()
-        self.log, self.sent, self._sweep = log, 0, {"lists.sweep_cpu_share": sweep_cpu_share}
+        self.log = log
+        self.sent = 0
+        self._sent_at = np.zeros(len(log.user_ids))  # each user's last event
 
     def start(self) -> None:
-        redis, kafka = self.enter_context(EmbeddedRedis()), self.enter_context(EmbeddedKafka())
+        redis = self.enter_context(EmbeddedRedis())
+        kafka = self.enter_context(real_broker())
         kafka.create_topic(DEFAULTS.kafka.topic, 1)
         self._deployment = self.enter_context(Deployment(kafka.brokers, DEFAULTS.kafka.topic, redis.url))
         checkpoints = {"checkpoint.interval_seconds": DEFAULTS.checkpoint.interval_seconds}
         trainer = self._deployment.start("train", settings=checkpoints)
         trainer.wait_for(trainer.is_ready)
-        self._reader = self._deployment.start("publish", settings=self._sweep)
-        self._reader.metric("bpr_reader_events")  # waits until it is there
+        self.reader = self._deployment.start("publish")
+        self.reader.metric("bpr_reader_events")  # waits until it is there
         self._producer = EventProducer(DEFAULTS.replace({"kafka.brokers": kafka.brokers}))
 
     def send_until(self, stop: int) -> None:
-        events, self.sent = self.log.events(self.sent, stop), stop
+        events = self.log.events(self.sent, stop)
+        self._sent_at[self.log.users[self.sent : stop]] = time.time()
         self._producer.send(RawEvents(events.users, events.items, [None] * len(events), events.times_us), False)
+        self.sent = stop
 
-    def wait_until_published(self) -> float:
-        """Returns how many idle users' lists have been refreshed so far."""
-
-        def published() -> dict[str, float] | None:
-            metrics = self._reader.metrics()
-            is_done = metrics["bpr_reader_events"] >= self.sent and not metrics["bpr_publish_queue_users"]
-            return metrics if is_done else None
+    def wait_until_published(self) -> None:
+        def is_done() -> bool:
+            metrics = self.reader.metrics()
+            return metrics["bpr_reader_events"] >= self.sent and not metrics["bpr_publish_queue_users"]
 
         self._producer.flush()
-        return self._reader.wait_for(published, pause=0.003)["bpr_lists_swept_total"]
+        self.reader.wait_for(is_done)
 
     def top_ten(self, user: int) -> list[str]:
-        own, trending = self._deployment.redis.mget(f"bpr:user:{self.log.user_ids[user]}", "bpr:trending")
-        return json.loads(own or trending)["items"][:10]
+        """The log is played far faster than it happened, so a user waits until their last event is in their key."""
+        sent_at = self._sent_at[user]
+        while True:
+            own, trending = self._deployment.redis.mget(f"bpr:user:{self.log.user_ids[user]}", "bpr:trending")
+            if time.time() > sent_at + 1 or (own and json.loads(own)["updated_at"] > sent_at):
+                return json.loads(own or trending)["items"][:10]
+            time.sleep(0.002)
 
 
-class Replay(NamedTuple):
-    lists: dict[int, list[str]]  # by the event before which it was read
-    events_per_second: float
-    sweep_seconds: float
-
-
-def replay(site: Site, start: int, rate: float, events: int) -> Replay:
-    """Learn up to `start` at full speed. Go on at the pace, and read lists once the sweep has been round everyone.
-
-    A user does not act again until their last event is published, which takes a live site some milliseconds. So a
-    busy machine slows the replay rather than spoil the lists.
-    """
+def play(site: Site, start: int, rate: float, moments: set[int]) -> tuple[dict[int, list[str]], float, float]:
+    """Returns the list that was read before each of these events, the rate, and the sweep's writes for each event."""
+    log = site.log
     while site.sent < start:
         site.send_until(min(start, site.sent + WARM_UP_BATCH_EVENTS))
-        swept = swept_before = site.wait_until_published()
-    log, users = site.log, site.log.users[:start].max() + 1
-    moments = set(trials_of(log, len(log), start).moments.tolist())
-    lists, unpublished, began = {}, set(), time.monotonic()
-    due = began
-    for event in range(start, len(log)):
-        if (event in moments and log.users[event] in unpublished) or len(unpublished) >= MOST_UNPUBLISHED_USERS:
-            swept = site.wait_until_published()
-            unpublished.clear()
-        due = max(due + 1 / rate, time.monotonic() - MOST_UNPUBLISHED_USERS / rate)
-        time.sleep(max(0.0, due - time.monotonic()))
-        if event in moments and swept - swept_before >= users:
-            lists[event] = site.top_ten(log.users[event])
-        site.send_until(event + 1)
-        unpublished.add(log.users[event])
-        if lists and event >= next(iter(lists)) + events:
-            seconds = time.monotonic() - began
-            return Replay(lists, (event - start) / seconds, seconds * users / (swept - swept_before))
-    raise SystemExit("The log ran out before the measurement ended. Lower --rate or --events.")
+        site.wait_until_published()
+    lists = {}
+    swept = site.reader.metric("bpr_lists_swept_total")
+    began = time.monotonic()
+    for stop in sorted({*moments, *range(start + STEP_EVENTS, len(log), STEP_EVENTS)}):
+        time.sleep(max(0.0, began + (stop - start) / rate - time.monotonic()))
+        site.send_until(stop)
+        if stop in moments:
+            lists[stop] = site.top_ten(log.users[stop])
+    events = len(log) - start
+    return lists, events / (time.monotonic() - began), (site.reader.metric("bpr_lists_swept_total") - swept) / events
 
 
 def share(hits: np.ndarray, reference: np.ndarray) -> str:
@@ -101,33 +97,34 @@ def share(hits: np.ndarray, reference: np.ndarray) -> str:
     return f"{ratio:.1%} ± {100 * error:.1f}"
 
 
-def measure(name: str, rate: float, events: int, sweep_cpu_share: float) -> list[str]:
+def measure(name: str, rate: float, events: int) -> list[str]:
     start = STARTS[name]
-    log = as_log(real_log(name, start + MOST_PACED_EVENTS))
-    with Site(log, sweep_cpu_share) as site:
+    log = as_log(real_log(name, start + events))
+    scored_from = start + (len(log) - start) // 3
+    trials = trials_of(log, int(SCORED_SHARE * (len(log) - scored_from)), scored_from)
+    moments = trials.moments[trials.moment_of].tolist()
+    with Site(log) as site:
         site.start()
-        run = replay(site, start, rate, events)
-    trials = trials_of(log, len(log), start)
-    trials = only(trials, np.isin(trials.moments[trials.moment_of], list(run.lists)))
-    moments, targets = trials.moments[trials.moment_of].tolist(), [log.item_ids[i] for i in log.items[trials.events]]
+        lists, events_per_second, writes = play(site, start, rate, set(moments))
+    targets = [log.item_ids[item] for item in log.items[trials.events]]
+    hits = np.array([target in lists[moment] for target, moment in zip(targets, moments, strict=True)])
     is_new = trials.known == 0
     is_active = np.array([log.users[k] in log.users[k - IDLE_EVENTS : k] for k in moments]) & ~is_new
     fresh = model_hits(log, trials)
-    hits = np.array([*map(list.__contains__, map(run.lists.get, moments), targets)])
+    trending = max(each.mean() for each in baseline_hits(log, trials, 1)["trending"].values())
     kept = (share(hits[group], fresh[group]) for group in (slice(None), is_new, is_active, ~is_new & ~is_active))
-    return [name, f"{run.events_per_second:.0f}", f"{run.sweep_seconds:.1f}", percent(hits.mean()), *kept]
+    return [name, f"{events_per_second:.0f}", f"{writes:.1f}", percent(hits.mean()), percent(trending), *kept]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log", choices=STARTS, action="append", help="by default, all")
-    parser.add_argument("--rate", type=float, default=100, help="the most events a second")
-    parser.add_argument("--events", type=int, default=6000, help="how many to score")
-    parser.add_argument("--sweep-cpu-share", type=float, default=DEFAULTS.lists.sweep_cpu_share)
+    parser.add_argument("--rate", type=float, default=2000, help="events a second")
+    parser.add_argument("--events", type=int, default=180_000, help="the most to play at that rate")
     options = parser.parse_args()
-    kept = ["Of that in process", "New users", "Active users", "Idle users"]
-    found = [measure(name, options.rate, options.events, options.sweep_cpu_share) for name in options.log or STARTS]
-    print_table(["Log", "Events/s", "A sweep, s", "Recall@10", *kept], found)
+    found = [measure(name, options.rate, options.events) for name in options.log or STARTS]
+    kept = ["Of fresh", "New users", "Active users", "Idle users"]
+    print_table(["Log", "Events/s", "Swept for each", "Recall@10", "Tuned trending", *kept], found)
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
     ids_with_variants = ids + model.item_ids.at(variants.tolist())
     joint.item_ids.admit(ids_with_variants, joint.item_ids.find(ids_with_variants))
     joint.apply_effects(ControlEffects(hidden=[item for item in ids_with_variants if item in model.hidden]))
-    entries = list(map(model.catalogue.entry, model.item_ids.find(ids_with_variants).tolist()))
+    entries = model.catalogue.entries(model.item_ids.find(ids_with_variants).tolist())
     rows = list(range(len(entries)))
     links = [NO_ROW] * len(ids) + products.tolist() if len(variants) else []
     joint.change_catalogue(CatalogueChange(rows, entries, model.catalogue.fields, links), rows)

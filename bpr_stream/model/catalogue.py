@@ -74,6 +74,12 @@ class Catalogue:
     def entry(self, row: int) -> bytes:
         return self._entries[row] if 0 <= row < len(self._entries) else b""
 
+    def entries(self, rows: Sequence[int]) -> list[bytes]:
+        """As `entry`, for each of these rows."""
+        entries = self._entries
+        size = len(entries)
+        return [entries[row] if 0 <= row < size else b"" for row in rows]
+
     def item(self, item_id: str) -> dict[str, Any]:
         """The item's fields; none if it is absent."""
         row = self._item_ids.row(item_id)
@@ -111,7 +117,7 @@ class Catalogue:
         return columns
 
     def _own_values(self, names: tuple[str, ...], rows: Sequence[int]) -> dict[str, list[Any]]:
-        return columns_of(list(map(self.entry, rows)), names)
+        return columns_of(self.entries(rows), names)
 
     def change_for(
         self, updates: Sequence[ItemUpdate], types: Mapping[str, FieldType], parent: str | None = None
@@ -124,12 +130,13 @@ class Catalogue:
         removed = []
         added = []
         rows = self._item_ids.find([update.id for update in updates]).tolist()
+        earlier = dict(zip(rows, self.entries(rows), strict=True))
         for row, (_, fields, part) in zip(rows, updates, strict=True):
             if row == NO_ROW:
                 continue
             parts = parts_of.get(row)
             if parts is None:
-                parts = parts_in(self.entry(row))
+                parts = parts_in(earlier[row])
                 parts_of[row] = parts
             if part >= len(parts):
                 parts += [None] * (part + 1 - len(parts))
@@ -138,7 +145,7 @@ class Catalogue:
             parts[part] = fields
         entries = dict(zip(parts_of, map(entry_of, parts_of.values()), strict=True))
         links = self._links(parts_of, parent) if parent or self.variants.is_used else {}
-        changed = [row for row, entry in entries.items() if entry != self.entry(row)]
+        changed = [row for row, entry in entries.items() if entry != earlier[row]]
         if links:
             changed = list(
                 dict.fromkeys([*changed, *(row for row in links if links[row] != self.variants.link_of(row))])
@@ -224,7 +231,7 @@ class Catalogue:
     def as_change(self, rows: Rows) -> CatalogueChange:
         """These items as they stand."""
         products = self.variants.links(rows).tolist() if self.variants.is_used else []
-        return CatalogueChange(rows.tolist(), list(map(self.entry, rows.tolist())), self.fields, products)
+        return CatalogueChange(rows.tolist(), self.entries(rows.tolist()), self.fields, products)
 
     def dump(self, choice: Choice) -> Arrays:
         rows = self._is_present.take(choice, lambda some: np.array([8 + len(self.entry(row)) for row in some.tolist()]))

@@ -6,10 +6,13 @@ is not in the catalogue has an empty entry.
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, ne
 from typing import Any
 
 import msgspec
+import numpy as np
+
+from bpr_stream.records import Flags
 
 Parts = list[dict[str, Any] | None]
 
@@ -33,15 +36,17 @@ def fields_in(entry: bytes) -> dict[str, Any]:
     return {name: value for part in parts for name, value in (part or {}).items()}
 
 
-def changed_fields(before: bytes, after: bytes) -> list[str]:
-    """The fields in which two entries of an item differ."""
-    old = fields_in(before)
-    new = fields_in(after)
-    return [name for name in old | new if old.get(name) != new.get(name)]
+def changed_fields(before: Sequence[bytes], after: Sequence[bytes], names: tuple[str, ...]) -> dict[str, Flags]:
+    """For each of these fields: which items' two entries differ in it."""
+    old = columns_of(before, names)
+    new = columns_of(after, names)
+    return {name: np.fromiter(map(ne, old[name], new[name]), np.bool_, len(before)) for name in names}
 
 
 def columns_of(entries: Sequence[bytes], names: tuple[str, ...]) -> dict[str, list[Any]]:
     """By field: each entry's value, or None. The other fields are skipped unread."""
+    if not names:
+        return {}
     record, decode = _record_of(names)
     absent = [record()]
     items = [decode(entry) if entry else absent for entry in entries]

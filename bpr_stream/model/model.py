@@ -269,7 +269,7 @@ class Model:
     def change_catalogue(self, change: CatalogueChange, new_items: Sequence[int] = ()) -> CatalogueEffects:
         """`new_items` are the rows that were made for this change, and so have had no event."""
         catalogue = self.catalogue
-        earlier = list(map(catalogue.entry, change.rows))
+        earlier = catalogue.entries(change.rows)
         rows = np.array(change.rows, np.int32)
         was_item = catalogue.variants.links(rows) == NO_ROW
         self.item_changes.add(catalogue.apply(change))

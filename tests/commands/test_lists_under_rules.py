@@ -131,7 +131,7 @@ def test_explain_says_where_its_rules_are_not_the_readers(shop, run, config):
     assert "The settings have no list 'cheap'" in run("explain", "u1", "--list", "cheap").stdout
     assert "breaks these rules" in run("explain", "u1", *config, "--set", "lists.max_per.category=1").stdout
     assert "Did you mean 'price'?" in run("explain", "u1", "--set", "lists.where.prise=3", "--item", "i1").stdout
-    assert "whose type is number" in run("explain", "u1", "--set", "lists.where.price=true").stdout
+    assert "whose type is number" in run("explain", "u1", "--set", "lists.where.price=dear").stdout
     first = listed(shop, KEYS[0])["items"][0]
     stock(shop, [shop.items[first] | {"in_stock": False}])
     text = run("explain", "u1", *config).stdout

@@ -36,7 +36,7 @@ OTHER_PARTS = {
     *("item_ids", "items", "totals", "leaders", "neighbours", "hidden", "orders", "catalogue", "attributes"),
     *("item_factors", "network", "blend_weights", "never.blend_weights", "allowed.blend_weights", "only.blend_weights"),
     *("generator", "adagrad", "plan", "newton", "is_in_blocks", "network_squares", "blocks", "features", "gates"),
-    "shows",
+    *("shows", "outside_items"),
     "recent_messages",  # digests of whole messages, which cannot be looked up by a user
 }
 PERSONAL_KEYS = {"user": "lists", "person": "shared_histories", "dead_letters": "dead_letters", "erased": "erased_at"}

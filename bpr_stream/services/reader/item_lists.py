@@ -92,15 +92,15 @@ class ItemLists(ListSet, Task):
     def maintains(self, owner_ids: Sequence[str]) -> list[bool]:
         return super().maintains(list(map(self._model.product_of, owner_ids)))
 
-    def note_new_variants(self, products: Sequence[int]) -> None:
+    def note_new_variants(self, products: Rows) -> None:
         """These products' lists are written again, so that their new variants get keys."""
         self._written.grow(self._model.items.size)
-        self._written.clear(np.array(products, np.int32))
+        self._written.clear(products)
 
-    def note_regrouped(self, items: Sequence[int]) -> None:
-        if self.rules.same and items:
+    def note_regrouped(self, items: Rows) -> None:
+        if self.rules.same and len(items):
             self._written.grow(self._model.items.size)
-            self._written.clear(np.array(items, np.int32))
+            self._written.clear(items)
         self._settled_clock = -1  # any change to the catalogue may bring an item that has no list yet
 
     def forget(self, owners: Rows) -> None:

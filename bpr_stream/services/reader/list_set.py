@@ -98,7 +98,7 @@ class ListSet(ABC):
         if len(owners):
             self._record(owners, new_top(len(owners), 0))
 
-    def note_regrouped(self, items: Sequence[int]) -> None:  # noqa: B027
+    def note_regrouped(self, items: Rows) -> None:  # noqa: B027
         """These items have new values in a field that the rules compare."""
 
     @property

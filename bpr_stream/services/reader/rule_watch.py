@@ -1,13 +1,14 @@
 """Follows what the catalogue, hides and the passing days do to one list's rules."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from bpr_stream.config.rules import Rules
 from bpr_stream.errors import RuleError
 from bpr_stream.lists.conditions import check_rules, filters_of
+from bpr_stream.lists.request import NO_ROWS
 from bpr_stream.lists.scopes import Scope
 from bpr_stream.model.table import Table
 from bpr_stream.records import Flags, Rows
@@ -36,8 +37,8 @@ class RuleWatch:
         self.outdated_before = 0
         self._ineligible_since, self._returned_at, self._touched_at = (Table(np.uint32) for _ in range(3))
         self._is_out = [Table(np.bool_) for _ in range(1 + len(rules.reserve))]  # of the list, and of each reservation
-        self._touched = list[int]()
-        self._arrived = list[int]()
+        self._touched = list[Rows]()
+        self._arrived = list[Rows]()
         conditions = (*rules.where, *(each for reservation in rules.reserve for each in reservation.where))
         self._has_clock = any(each.operator == "within_days" for each in conditions)
         self.problem = self._rule_problem()  # while there is one, the lists are left as they are
@@ -60,9 +61,9 @@ class RuleWatch:
         """Make the next check due now."""
         self.due_at = 0.0
 
-    def note_arrivals(self, rows: Sequence[int]) -> None:
+    def note_arrivals(self, rows: Rows) -> None:
         """These items have been shown or are new in the catalogue, whatever was last seen of their rows."""
-        self._arrived += rows
+        self._arrived.append(rows)
 
     def note_evicted(self, rows: Rows) -> None:
         """These rows pass to other items, which no list that was ranked so far may show in their place."""
@@ -73,11 +74,13 @@ class RuleWatch:
         self._touched_at.data[rows] = self.version
         self._is_out[0].clear(rows)
 
-    def note_items(self, rows: Sequence[int], changed_fields: Sequence[Collection[str]]) -> list[int]:
+    def note_items(self, rows: Rows, changed_fields: Mapping[str, Flags]) -> Rows:
         """These items have changed in the catalogue. Returns those that now fall into other caps, markets or rows."""
-        grouping = set(self.rules.grouping_fields)
-        touched = [row for row, names in zip(rows, changed_fields, strict=False) if not grouping.isdisjoint(names)]
-        self._touched += touched
+        is_regrouped = np.zeros(len(rows), np.bool_)
+        for name in changed_fields.keys() & self.rules.grouping_fields:
+            is_regrouped |= changed_fields[name]
+        touched = rows[is_regrouped]
+        self._touched.append(touched)
         had_problem = self.problem
         now = self._context.clock.monotonic()
         self.problem = self._rule_problem() or had_problem  # only `check` may clear it
@@ -105,10 +108,10 @@ class RuleWatch:
         if had_problem:
             self.outdate_all()
         own, *reserved = self._scopes()
-        touched = np.concatenate([self._touched, *map(self._changed, reserved, self._is_out[1:])]).astype(np.int32)
+        touched = np.concatenate([NO_ROWS, *self._touched, *map(self._changed, reserved, self._is_out[1:])])
         changed = self._changed(own, self._is_out[0])
         is_first = not self._has_checked
-        arrived = np.array(self._arrived, np.int32)
+        arrived = np.concatenate([NO_ROWS, *self._arrived])
         self._touched = []
         self._arrived = []
         self._has_checked = True

@@ -174,29 +174,29 @@ class ListScheduler:
             refresh.lists.watch.note_evicted(items)
 
     def _note_catalogue(self, change: CatalogueChange, earlier_entries: Sequence[bytes]) -> None:
-        is_needed = any(watch.rules.grouping_fields for watch in self._watches)
-        names = list(map(changed_fields, earlier_entries, change.entries)) if is_needed else []
-        new = [row for row, entry in zip(change.rows, earlier_entries, strict=True) if not entry]
-        rows = change.rows
+        grouping = {name for watch in self._watches for name in watch.rules.grouping_fields}
+        names = tuple(filter(grouping.__contains__, change.fields))
+        changed = changed_fields(earlier_entries, change.entries, names)
+        is_new = ~np.fromiter(map(bool, earlier_entries), np.bool_, len(earlier_entries))
+        rows = np.array(change.rows, np.int32)
         if change.products:  # lists hold a variant's product, which now has other fields too
-            products = self._model.catalogue.variants.products(np.array(rows, np.int32)).tolist()
-            new += [product for product, entry in zip(products, earlier_entries, strict=True) if not entry]
-            rows = rows + products
-            names = names + names
+            rows = np.concatenate([rows, self._model.catalogue.variants.products(rows)])
+            changed = {name: np.tile(flags, 2) for name, flags in changed.items()}
+            is_new = np.tile(is_new, 2)
             for lists in self._of_items:
-                lists.note_new_variants(new)
+                lists.note_new_variants(rows[is_new])
         for watch in self._watches:
-            watch.note_arrivals(new)
+            watch.note_arrivals(rows[is_new])
         for watch in self._trending.watches:
-            watch.note_items(rows, names)
+            watch.note_items(rows, changed)
         for refresh in self._refreshes:
-            refresh.lists.note_regrouped(refresh.lists.watch.note_items(rows, names))
+            refresh.lists.note_regrouped(refresh.lists.watch.note_items(rows, changed))
 
     def _note_effects(self, effects: ControlEffects) -> None:
         self._note_ops(self._model.ops - effects.ops, bool(effects.hidden), bool(effects.shown))
         shown = self._model.item_ids.find(effects.shown)
         for refresh in self._refreshes:
-            refresh.lists.watch.note_arrivals(shown[shown != NO_ROW].tolist())
+            refresh.lists.watch.note_arrivals(shown[shown != NO_ROW])
         accounts = np.unique(np.array([account for account, _ in effects.merged], np.int32))
         self._changed.add(accounts)
         for account in accounts.tolist():
