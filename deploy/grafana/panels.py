@@ -203,6 +203,8 @@ TRAFFIC = [
         {
             "{{model}} all": rate("reader", chosen("bpr_lists_published_total")),
             "{{model}} swept": rate("reader", chosen("bpr_lists_swept_total")),
+            "{{model}} gave way": rate("reader", chosen("bpr_lists_given_way_total")),
+            "{{model}} woken": rate("trainer", chosen("bpr_wake_ups_total")),
             "{{model}} similar": rate("reader", chosen("bpr_similar_lists_published_total")),
             "{{model}} together": rate("reader", chosen("bpr_together_lists_published_total")),
         },

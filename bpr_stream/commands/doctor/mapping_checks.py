@@ -49,6 +49,8 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record], fil
     )
     text += f" Messages of impressions: {mapped.shown_messages:,}." if mapped.shown_messages else ""
     text += f" Merged ids: {len(mapped.merges):,}." if mapped.merges else ""
+    if mapped.visitors:
+        text += f" Users whom messages with no event would wake: {len(set(mapped.visitors)):,}."
     ignored = Counter(mapped.ignored_reasons).most_common()
     types = (*_types(settings, mapper, records), *(f"{count:,} ignored as {reason}" for reason, count in ignored))
     examples = (*_learned(mapped), *_revenue(mapped), *types, *_rejected(mapper, mapped))
