@@ -42,7 +42,7 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, c
     """Play FILE, or an invented shop, through the real services on throw-away servers."""
     log_to_stderr("warning")
     # The rules are checked before the services start, so the reader only misses a catalogue that is on its way.
-    logging.getLogger("bpr_stream.services.reader.scheduler").addFilter(lambda line: "leaves the lists" not in line.msg)
+    logging.getLogger("bpr_stream.services.reader.rule_checks").setLevel(logging.ERROR)
     from bpr_stream.demo.embedded.install import find_or_install_server
     from bpr_stream.demo.sandbox import BATCH_EVENTS, StoppedError, open_sandbox
     from bpr_stream.demo.shop import shop_events
