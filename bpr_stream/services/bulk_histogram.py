@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -21,8 +21,7 @@ class BulkHistogram(Collector):
         self._totals = np.zeros(len(self._bounds), np.int64), 0.0  # each bucket's count, and the sum; replaced whole
         registry.register(self)
 
-    def observe(self, values: ArrayLike) -> None:
-        values = np.ravel(values)
+    def observe(self, values: NDArray[np.float64]) -> None:
         counts, total = self._totals
         added = np.bincount(self._bounds.searchsorted(values), minlength=len(counts))
         self._totals = counts + added, total + float(values.sum())

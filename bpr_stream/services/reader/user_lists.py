@@ -154,19 +154,28 @@ class UserLists(ListSet):
                 break
 
     def _write(self, owners: Rows, top: Top, consumed_at: list[int] | None = None) -> None:
-        consumed_at = consumed_at or self._model.consumed_at.data[owners].tolist()
         context = self._context
-        texts = self.ids.texts
-        start = self.key("")
-        ttl_seconds = self._ttl_seconds
-        found = list(zip(owners.tolist(), self._values(top), consumed_at, strict=True))
+        rows = owners.tolist()
+        values = self._values(top)
+        expiries = [at + self._ttl_seconds for at in consumed_at or self._model.consumed_at.data[owners].tolist()]
         if self._model.aliases:
-            merged = [each for each in found if self._model.aliases.of(each[0])]
-            found += [(row, value, at) for user, value, at in merged for row in self._aliases(user)[-LISTED_ALIASES:]]
-        if context.keys.part.of > 1 and self._model.aliases:  # each key has one writer, whatever is merged
-            found = [each for each in found if context.keys.part.holds(texts[each[0]])]
-        context.store.write_encoded((start + texts[row], value, at + ttl_seconds) for row, value, at in found)
+            rows, places = self._with_aliases(rows)
+            values = [values[place] for place in places]
+            expiries = [expiries[place] for place in places]
+        start = self.key("")
+        texts = self.ids.texts
+        context.store.write_encoded(zip([start + texts[row] for row in rows], values, expiries, strict=True))
         context.gauges.note_listed(top.items)
         context.metrics.published.inc(len(owners))
         self._ranked.inc(len(owners))
         self._short.inc(int(np.count_nonzero((top.items != NO_ROW).sum(axis=1) < self.rules.size)))
+
+    def _with_aliases(self, accounts: list[int]) -> tuple[list[int], list[int]]:
+        """Every row whose key this reader gives one of these accounts' lists, and that account's position."""
+        found = list(enumerate(accounts))
+        merged = [(place, account) for place, account in found if self._model.aliases.of(account)]
+        found += [(place, row) for place, account in merged for row in self._aliases(account)[-LISTED_ALIASES:]]
+        part = self._context.keys.part
+        if part.of > 1:  # each key has one writer, whatever is merged
+            found = [(place, row) for place, row in found if part.holds(self.ids.texts[row])]
+        return [row for _, row in found], [place for place, _ in found]
