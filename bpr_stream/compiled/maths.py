@@ -64,5 +64,11 @@ def _ln(builder: Any, x: Any, real: Any, whole: Any) -> Any:
     return builder.fadd(builder.fmul(builder.sitofp(n, real), real(math.log(2))), series)
 
 
+def _low_half(builder: Any, x: Any, real: Any, whole: Any) -> Any:
+    """The 16-bit float that x has in its lower bits, in the format that is float32's upper half."""
+    return builder.bitcast(builder.shl(builder.bitcast(x, whole), whole(16)), real)
+
+
 exp = _elementwise(_exp)
 ln = _elementwise(_ln)
+low_half = _elementwise(_low_half)

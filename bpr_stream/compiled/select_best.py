@@ -1,4 +1,4 @@
-"""Picks the best few of some scored items, in no order. Halving a range of scores is faster here than a heap."""
+"""Picks the best few of some scored items. Counting the scores above a limit is faster here than a heap."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.scan import SCAN_OVERRUN, ones
-from bpr_stream.records import Floats, Rows
+from bpr_stream.records import NO_ROW, Floats, Rows
 
 _HALVINGS = 30  # scores that these do not separate count as equal, and the earlier item wins
 
@@ -28,7 +28,7 @@ def new_pool(size: int) -> Pool:
 
 @step
 def keep_best(pool: Pool, count: int, wanted: int) -> int:
-    """Move the best `wanted` of the first `count` items to the front, and return how many there are."""
+    """Move the best `wanted` of the first `count` items to the front, in no order, and return how many there are."""
     if count <= wanted:
         return count
     scores = pool.scores
@@ -41,9 +41,7 @@ def keep_best(pool: Pool, count: int, wanted: int) -> int:
     sure = 0  # how many scores are above `high`; more than `wanted` are at or above `low`
     for _ in range(_HALVINGS):
         middle = np.float32(0.5) * (low + high)
-        above = 0
-        for first in range(0, count, SCAN_OVERRUN):
-            above += ones(_exceeds(scores, first, middle))
+        above = count_above(scores, count, middle)
         if above > wanted:
             low = middle
         else:
@@ -54,7 +52,7 @@ def keep_best(pool: Pool, count: int, wanted: int) -> int:
     kept = 0
     floor = high if sure == wanted else np.float32(low - abs(low) * 1e-6 - 1e-30)
     for first in range(0, count, SCAN_OVERRUN):
-        bits = _exceeds(scores, first, floor)
+        bits = exceeds(scores, first, floor)
         while bits:
             k = first + trailing_zeros(bits)
             bits = bits & (bits - 1)
@@ -65,8 +63,35 @@ def keep_best(pool: Pool, count: int, wanted: int) -> int:
     return kept
 
 
+@step
+def sort_best(pool: Pool, count: int, items: Rows, scores: Floats) -> None:
+    """Put the best of the first `count` items in an empty list, best first. Ties go to the lower row.
+
+    An item's place is the number of higher scores. Counting them takes none of a heap's unforeseeable branches.
+    """
+    pool.scores[count : count + SCAN_OVERRUN] = -np.inf
+    for k in range(count):
+        item = pool.items[k]
+        score = pool.scores[k]
+        place = count_above(pool.scores, count, score) if score > -np.inf else len(items)
+        while place < len(items) and item != NO_ROW:
+            if items[place] == NO_ROW or items[place] > item:
+                item, items[place] = items[place], item
+                score, scores[place] = scores[place], score
+            place += 1
+
+
+@step
+def count_above(scores: Floats, count: int, limit: Any) -> int:
+    """It reads on to the next multiple of SCAN_OVERRUN, so any scores up to there must be minus infinity."""
+    above = 0
+    for first in range(0, count, SCAN_OVERRUN):
+        above += ones(exceeds(scores, first, limit))
+    return above
+
+
 @intrinsic
-def _exceeds(typing: Any, values: Any, start: Any, limit: Any) -> Any:
+def exceeds(typing: Any, values: Any, start: Any, limit: Any) -> Any:
     """Bit k is set where values[start + k] > limit, for k < SCAN_OVERRUN."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -3,12 +3,13 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bpr_stream.config.rules import MAIN, Rules
-from bpr_stream.errors import InputError
+from bpr_stream.errors import InputError, RuleError
 from bpr_stream.lists.arms import Arms
 from bpr_stream.lists.conditions import Filter, check_rules
 from bpr_stream.lists.query import (
@@ -40,6 +41,10 @@ from bpr_stream.model.hidden import HiddenItems
 from bpr_stream.model.history import FLAG_BITS
 from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, HistoryPart, Rows
+
+# Sharing copies each list's scope, which only a batch of users repays: this many, and more in a large catalogue.
+_SHARING_USERS = 8
+_ITEMS_PER_SHARING_USER = 20_000
 
 # How a ranker knows some people: by their rows, not at all, or by a history that it is handed.
 _Status = Literal["known", "newcomer", "guest"]
@@ -95,6 +100,25 @@ class Lists:
                 ranking = self._under_own_rules(ranking, query, people, group, unmet_ids)
             made.append((group, ranking))
         return _in_order(made, people, unmet_ids)  # 5. with the source of each list, and the stage of each item
+
+    def sharing_histories(self, query: Query, list_names: Sequence[str]) -> AbstractContextManager[None]:
+        """Within it, these lists of the query's users share one read of each history. Its owners must be rows.
+
+        `make` gives the same lists as it would outside, as long as the model does not change meanwhile. A list that
+        differs by market shares nothing.
+        """
+        model = self.model
+        if len(list_names) < 2 or len(query.owners) < _SHARING_USERS + model.items.size // _ITEMS_PER_SHARING_USER:
+            return nullcontext()
+        requests = []
+        for name in list_names:
+            rules = rules_of(model.settings.lists, name, "user")
+            with suppress(RuleError):  # `make` raises it
+                if not rules.match:
+                    requests.append(query.request(rules, model).checked(model.catalogue.fields))
+        if len(requests) < 2:
+            return nullcontext()
+        return self.ranker.scorer.sharing(np.unique(model.aliases.accounts(np.asarray(query.owners))), requests)
 
     def with_ids(
         self, query: Query, ranked: Ranked, decimals: int | None = None

@@ -5,22 +5,21 @@ scope by the factors alone.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from bpr_stream.compiled.jit import entry_point, kernel
+from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
-from bpr_stream.compiled.top import Top, new_top, offer, sort_best_first
-from bpr_stream.compiled.vectors import dot
+from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.config.rules import Rules
-from bpr_stream.learn.blend.candidates import open_head, with_given_candidates
-from bpr_stream.learn.blend.features import features_of, fill_features
+from bpr_stream.learn.blend.candidates import with_given_candidates
 from bpr_stream.learn.blend.workspace import EVERY_ITEM, MOST_CANDIDATES, ScoringBuffers, ScoringView
 from bpr_stream.lists.among import score_candidates, weights_for_any_items
+from bpr_stream.lists.blends import Blend, BlendRanker
 from bpr_stream.lists.exact import search
 from bpr_stream.lists.filling import Caps, FactorScores, Unfinished, extend_lists, scan_into_lists
-from bpr_stream.lists.novelty import weights_with_novelty
 from bpr_stream.lists.request import NO_ROWS, Audience, Request
 from bpr_stream.lists.scopes import Groups, Scope, Scopes, ungrouped
 from bpr_stream.model.blend_schema import GATES
@@ -35,7 +34,6 @@ _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than an
 _QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every later page of a list
 _MEAN_USERS = 512
 _RARE_LIKENESS = 3.0  # the weight that `likeness` gains at a rarity of 1
-_entry_points: dict[int, Callable[..., None]] = {}
 
 
 class Scorer(ABC):
@@ -51,6 +49,11 @@ class Scorer(ABC):
     def audience_like(self, guests: Audience, items: Rows) -> Audience:
         """The audience for the items that are similar to these. Each guest has had just that item."""
         return guests
+
+    @contextmanager
+    def sharing(self, users: Rows, requests: Sequence[Request]) -> Iterator[None]:
+        """Within it, the lists of these requests may share work. `users` are distinct, in ascending order."""
+        yield
 
     @abstractmethod
     def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
@@ -120,6 +123,23 @@ class ContextScorer(Scorer):
     def __init__(self, scopes: Scopes) -> None:
         super().__init__(scopes)
         self._buffers = ScoringBuffers(self.model)
+        self._ranker = BlendRanker(self.model.item_factors.view.data)
+        self._shared_users = NO_ROWS
+        self._shared: dict[Hashable, Top] = {}  # all of those users' candidates, best first
+
+    @contextmanager
+    def sharing(self, users: Rows, requests: Sequence[Request]) -> Iterator[None]:
+        """It ranks every request's candidates now, with one read of each user's history."""
+        distinct = {_blend_key(each): each for each in sorted(requests, key=lambda each: each.rules.repeats)}
+        top = new_top(len(distinct) * len(users), MOST_CANDIDATES)
+        self._ranker.rank([self._blend(self.model.history.view, each) for each in distinct.values()], users, top)
+        parts = map(Top, np.split(top.items, len(distinct)), np.split(top.scores, len(distinct)))
+        self._shared_users = users
+        self._shared = dict(zip(distinct, parts, strict=True))
+        try:
+            yield
+        finally:
+            self._shared = {}
 
     def blend_of(self, history: HistoryView, request: Request) -> tuple[ScoringView, Records]:
         """What the blend reads for this request, and its weights."""
@@ -141,18 +161,18 @@ class ContextScorer(Scorer):
         count = len(audience.users)
         is_direct = not (rules.max_per or rules.reserve or len(request.exclude) or caps.resting.size)
         ranked = top if is_direct else new_top(count, MOST_CANDIDATES)
-        scoring, weights = self.blend_of(audience.history, request)
-        _rank_candidates(scoring, weights, float(rules.novelty), audience.users, ranked)
+        if not self._copy_shared(ranked, audience, request):
+            self._ranker.rank([self._blend(audience.history, request)], audience.users, ranked)
         if not is_direct:
             extend_lists(top, np.arange(count), ranked, caps, False)
 
     def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
         """Items that would be candidates anyway keep the scores that they have in a list, and the others follow."""
-        scoring, weights = self.blend_of(one.history, request)
-        novelty = float(request.rules.novelty)
+        blend = self._blend(one.history, request)
+        scoring, weights, novelty = blend
         usual = new_top(1, MOST_CANDIDATES)
         scores = np.empty(len(items), np.float32)
-        _rank_candidates(scoring, weights, novelty, one.users, usual)
+        self._ranker.rank([blend], one.users, usual)
         given = with_given_candidates(scoring, items)
         score_candidates(given, weights_for_any_items(weights), novelty, int(one.users[0]), scores)
         _, among, places = np.intersect1d(items, usual.items[0], return_indices=True)
@@ -160,6 +180,22 @@ class ContextScorer(Scorer):
             scores += usual.scores[0, places].min() - scores.max() - 1
             scores[among] = usual.scores[0, places]
         return scores
+
+    def _blend(self, history: HistoryView, request: Request) -> Blend:
+        return Blend(*self.blend_of(history, request), float(request.rules.novelty))
+
+    def _copy_shared(self, top: Top, audience: Audience, request: Request) -> bool:
+        """Fill `top` from what `sharing` has ranked. Returns False if that lacks the request or one of the users."""
+        shared = self._shared.get(_blend_key(request)) if self._shared and not audience.are_guests else None
+        if shared is None:
+            return False
+        rows = self._shared_users[:-1].searchsorted(audience.users)
+        if (self._shared_users[rows] != audience.users).any():
+            return False
+        width = min(top.items.shape[1], MOST_CANDIDATES)
+        top.items[:, :width] = shared.items[rows, :width]
+        top.scores[:, :width] = shared.scores[rows, :width]
+        return True
 
     def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
         head = scope.boards()["members"][0, HEAD_START:HEAD_STOP]
@@ -213,25 +249,9 @@ def own_scorer(scopes: Scopes) -> Scorer:
     return _SCORERS[scopes.model.settings.model.kind](scopes)
 
 
-def _rank_candidates(scoring: ScoringView, weights: Records, novelty: float, users: Rows, top: Top) -> None:
-    """Every argument but `users` is made by the model or the ranker, so only the vectors' width changes the types."""
-    arguments = (scoring, weights, novelty, np.ascontiguousarray(users, np.int32), top)
-    width = scoring.v.itemsize
-    if width not in _entry_points:
-        _entry_points[width] = entry_point(rank_candidates, *arguments)
-    _entry_points[width](*arguments)
-
-
-@kernel
-def rank_candidates(scoring: ScoringView, weights: Records, novelty: float, users: Rows, top: Top) -> None:
-    """Fill `top` with each user's best candidates by the blend, one row a user."""
-    open_head(scoring, 1 - novelty)
-    for row in range(len(users)):
-        count = fill_features(scoring, np.int64(users[row]))
-        mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
-        for n in range(count):
-            offer(top, row, scoring.candidates.items[n], dot(mixed, features_of(scoring.candidates, n)))
-        sort_best_first(top, row)
+def _blend_key(request: Request) -> Hashable:
+    """Requests that are equal in this have the same candidates and scores, at one moment."""
+    return frozenset(request.filters), request.rules.repeats, request.rules.novelty, request.session, request.rarity
 
 
 @kernel

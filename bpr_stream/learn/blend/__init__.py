@@ -3,5 +3,6 @@
 workspace     the buffers, and what is worked out once for each user
 taste         the attributes that a user favours, and an item's likeness to them
 candidates    where candidates come from
+packed_head   a quick first pass over the most popular items, for a batch of users
 features      what is known of a candidate and of its user
 """

@@ -1,5 +1,7 @@
 """Gathers a user's candidates. Each source adds to `scoring.candidates.items[count:]`, and returns the new count."""
 
+from typing import Any
+
 import numpy as np
 
 from bpr_stream.compiled.jit import step
@@ -7,6 +9,7 @@ from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
 from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.select_best import keep_best, new_pool
 from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.blend.packed_head import PackedHead, shortlist_head
 from bpr_stream.learn.blend.taste import likeness_of
 from bpr_stream.learn.blend.workspace import (
     ALIKE_CANDIDATES,
@@ -37,7 +40,7 @@ def with_given_candidates(scoring: ScoringView, items: Rows) -> ScoringView:
 
 
 @step
-def gather(scoring: ScoringView, query: UserSummary) -> int:
+def gather(scoring: ScoringView, query: UserSummary, packed: PackedHead | None) -> int:
     """No source offers what is excluded or not allowed, or what an earlier one has taken."""
     if len(scoring.pool.items) == _NO_POOL_SIZE:
         return len(scoring.candidates.items)
@@ -47,7 +50,7 @@ def gather(scoring: ScoringView, query: UserSummary) -> int:
     if is_own_only:
         return count
     count = neighbours(scoring, query, count)
-    count = head(scoring, query, count)
+    count = head(scoring, query, count, packed)
     return alike(scoring, query, count)
 
 
@@ -85,15 +88,15 @@ def neighbours(scoring: ScoringView, query: UserSummary, count: int) -> int:
 
 
 @step
-def head(scoring: ScoringView, query: UserSummary, count: int) -> int:
+def head(scoring: ScoringView, query: UserSummary, count: int, packed: PackedHead | None) -> int:
     """The best by the factor model's score, among the 1,024 highest by T30k."""
-    members = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP]
-    priors = scoring.head_trends[0].values
     size = 0
-    for place in range(len(members)):
-        if members[place]:
-            item = members[place] - 1
-            size = _offer(scoring, size, item, dot(query.x, load(scoring.v, item)) + priors[place])
+    if packed is not None and len(packed.rows):  # for None, numba leaves this branch out
+        for place in packed.shortlist[: shortlist_head(scoring, packed, query.x)]:
+            size = _offer_from_head(scoring, query, size, np.int64(place))
+    else:
+        for place in range(HEAD_STOP - HEAD_START):
+            size = _offer_from_head(scoring, query, size, place)
     return _take_best(scoring, size, HEAD_CANDIDATES, count)
 
 
@@ -163,6 +166,14 @@ def _offer(scoring: ScoringView, size: int, item: int, score: float) -> int:
     scoring.pool.items[np.uint32(size)] = item
     scoring.pool.scores[np.uint32(size)] = score
     return size + (not scoring.scratch[np.uint32(item)].is_taken)
+
+
+@step
+def _offer_from_head(scoring: ScoringView, query: UserSummary, size: int, place: Any) -> int:
+    item = scoring.facts.leaders[0].members[HEAD_START + place] - 1
+    if item == NO_ROW:
+        return size
+    return _offer(scoring, size, item, dot(query.x, load(scoring.v, item)) + scoring.head_trends[0].values[place])
 
 
 @step

@@ -13,7 +13,14 @@ from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.candidates import gather
 from bpr_stream.learn.blend.taste import likeness_of
-from bpr_stream.learn.blend.workspace import Candidates, ScoringView, UserSummary, close_query, open_query
+from bpr_stream.learn.blend.workspace import (
+    Candidates,
+    ScoringView,
+    UserSummary,
+    close_query,
+    open_query,
+    release_candidates,
+)
 from bpr_stream.model.trend import T30K, trend_count, trend_counts
 from bpr_stream.records import REPEAT_NONE, Records, as_vectors
 
@@ -28,27 +35,39 @@ _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 def fill_features(scoring: ScoringView, u: Any) -> int:
     """Gather the user's candidates and describe them. Returns how many there are. `open_head` must have run."""
     query = open_query(scoring, u)
+    count = gather(scoring, query, None)
+    describe(scoring, query, count)
+    release_candidates(scoring, count)
+    close_query(scoring, query)
+    return count
+
+
+@step
+def describe(scoring: ScoringView, query: UserSummary, count: int) -> None:
+    """Fill in the user's gates, and the features of the first `count` candidates."""
     candidates = scoring.candidates
-    count = gather(scoring, query)
     gates = candidates.gates
     gates[0] = 1
     gates[1] = newcomer(query)
     gates[2] = experience(query)
     gates[3] = session(query)
     gates[4] = focus(query)
+    for n in range(count):  # in a short loop of its own, the CPU overlaps several of these long calculations
+        write(candidates.features[n].trends, trends(query, scoring.facts.items.data[candidates.items[n]]))
     for n in range(count):
         i = candidates.items[n]
         out = candidates.features[n]
         item = scoring.facts.items.data[i]
         scratch = scoring.scratch[i]
         v = load(scoring.v, i)
-        write(out.trends, trends(query, item))
         out.context = context(query, v)
         out.latest = latest(query, v)
         out.lasting = lasting(query, v)
         out.lifelong = lifelong(query, v)
-        out.near = near(query, item, scratch)
-        out.far = far(query, item, scratch)
+        out.near = 0
+        out.far = 0
+        if scratch.far:  # only a neighbour has either. One statement lets them share the item's trend count.
+            out.near, out.far = near(query, item, scratch), far(query, item, scratch)
         out.stage = stage(item)
         out.arrival = arrival(query, item)
         out.likeness = likeness(scoring, query, i)
@@ -67,8 +86,6 @@ def fill_features(scoring: ScoringView, u: Any) -> int:
             out.recently = recently(scratch)
             out.regularly = regularly(scratch)
             out.repeatability = repeatability(item, scratch)
-    close_query(scoring, query, count)
-    return count
 
 
 @step

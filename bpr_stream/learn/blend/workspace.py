@@ -1,6 +1,6 @@
 """The buffers that scoring works in, and what is worked out once for a user before any candidate is looked at."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -143,7 +143,6 @@ def open_query(scoring: ScoringView, u: int) -> UserSummary:
     for k in range(size):
         prefetch(scoring.v, scoring.context[k])
     _mark_history(scoring, u)
-    _mark_old_dislikes(scoring, u, True)
     nearest = min(size, _NEIGHBOURED_ITEMS)
     neighbours = _mark_neighbours(scoring, nearest)
     attributes = open_taste(
@@ -164,28 +163,42 @@ def open_query(scoring: ScoringView, u: int) -> UserSummary:
 
 
 @step
-def close_query(scoring: ScoringView, query: UserSummary, count: int) -> None:
+def close_query(scoring: ScoringView, query: UserSummary) -> None:
+    """The candidates must have been released."""
     close_taste(scoring.taste, query.attributes)
     for item in scoring.neighbours[: query.neighbours]:
-        _blank(scoring.scratch[np.uint32(item)])
-    for item in scoring.candidates.items[:count]:
-        _blank(scoring.scratch[item])
-    start, stop = (0, 0) if query.user == NO_ROW else span(scoring.facts.history, query.user)
-    for place in range(start, stop):
-        _blank(scoring.scratch[max(0, scoring.facts.history.entries[place]) >> FLAG_BITS])
+        scoring.scratch[np.uint32(item)].near = 0.0
+        scoring.scratch[np.uint32(item)].far = 0.0
     if query.user != NO_ROW:
-        _mark_old_dislikes(scoring, query.user, False)
+        _unmark_history(scoring, query.user)
 
 
 @step
-def _blank(scratch: Any) -> None:
-    scratch.near = 0.0
-    scratch.far = 0.0
-    scratch.own_events = 0
-    scratch.own_age = 0
-    scratch.is_taken = False
-    scratch.own_recent = 0.0
-    scratch.own_regular = 0.0
+def release_candidates(scoring: ScoringView, count: int) -> None:
+    """Let the user's next list take these candidates too."""
+    for item in scoring.candidates.items[:count]:
+        scoring.scratch[np.uint32(item)].is_taken = False
+
+
+@step
+def change_repeats(scoring: ScoringView, query: UserSummary) -> None:
+    """Make an open query follow this view's rule on repeats."""
+    if query.user != NO_ROW:
+        _unmark_history(scoring, query.user)
+        _mark_history(scoring, query.user)
+
+
+@step
+def _unmark_history(scoring: ScoringView, u: int) -> None:
+    start, stop = span(scoring.facts.history, u)
+    for place in range(start, stop):
+        scratch = scoring.scratch[max(0, scoring.facts.history.entries[place]) >> FLAG_BITS]
+        scratch.own_events = 0
+        scratch.own_age = 0
+        scratch.is_taken = False
+        scratch.own_recent = 0.0
+        scratch.own_regular = 0.0
+    _mark_old_dislikes(scoring, u, False)
 
 
 @step
@@ -220,6 +233,7 @@ def _mark_history(scoring: ScoringView, u: int) -> None:
                 scratch.own_regular = scratch.own_regular + regular
         recent = max(recent * _RECENT_DECAY, _NEGLIGIBLE)
         regular = max(regular * _REGULAR_DECAY, _NEGLIGIBLE)
+    _mark_old_dislikes(scoring, u, True)
 
 
 @step

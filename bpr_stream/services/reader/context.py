@@ -1,12 +1,13 @@
 """What every kind of list needs: the model, its `Lists`, the way to Redis, and the gauges that describe the lists."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from bpr_stream.compiled.top import Top
 from bpr_stream.lists.make import Lists
-from bpr_stream.lists.query import SCORE_DECIMALS, Source, lists_of_ids
+from bpr_stream.lists.query import Query, Source
 from bpr_stream.model.blend_schema import FEATURES, GATES
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import Table
@@ -69,6 +70,11 @@ class ListContext:
             ]
         return np.array(is_ours, np.bool_)
 
+    def sharing_histories(self, users: Rows, session: float = 1.0) -> AbstractContextManager[None]:
+        """Publish all the lists of these users within it, so that each history is read once."""
+        names = [name for name, rules in self.settings.lists.rules.items() if "user" in rules.targets]
+        return self.lists.sharing_histories(Query(users, now=self.clock.time(), session=session), names)
+
     def is_ours(self, value: PublishedList) -> bool:
         """Whether this shard answers for the list. An earlier model may have had more shards."""
         return value.shard % self.settings.scale.shards == self.keys.shard
@@ -82,12 +88,6 @@ class ListContext:
             name = source.model.settings.model.name
             shared = PublishedList((), (), source.name, name, now, self.keys.shard, source.experiment, source.arm)
         return self._encoder.encode(top, shared)
-
-    def values(self, top: Top, source: str) -> list[PublishedList]:
-        name = self.settings.model.name
-        now = round(self.clock.time(), 3)
-        lists = lists_of_ids(top, self.model, SCORE_DECIMALS)
-        return [PublishedList(items, scores, source, name, now, self.keys.shard) for items, scores in lists]
 
 
 class ListGauges:

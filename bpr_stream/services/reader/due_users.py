@@ -43,8 +43,9 @@ class DueUsers(Task):
         waiting = self.queue.peek(self._batch)
         users = np.ascontiguousarray(waiting["user"])
         session = self._policy.session if self._follows_events else 1.0
-        for lists in self._sets:
-            lists.publish(users, session=session)
+        with self._context.sharing_histories(users, session):
+            for lists in self._sets:
+                lists.publish(users, session=session)
         self._policy.note_written(users, session)
         self.queue.remove(waiting)
         now = self._context.clock.time()

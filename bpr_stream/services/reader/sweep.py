@@ -57,8 +57,10 @@ class Sweep(Task):
         policy.forget(users[~has_keys])
         users = users[has_keys]
         self._budget.writes -= len(users)
-        written = self._main.publish(users, select=self._unless_giving_way if policy.needs_trending(users) else None)
-        written += sum(lists.publish(users) for lists in self._others)
+        select = self._unless_giving_way if policy.needs_trending(users) else None
+        with self._context.sharing_histories(users):
+            written = self._main.publish(users, select=select)
+            written += sum(lists.publish(users) for lists in self._others)
         self._context.metrics.swept.inc(written)
 
     def _unless_giving_way(self, users: Rows, fresh: Rows) -> Flags:
