@@ -1,6 +1,7 @@
 """Lists per CPU second of a reader that writes every user's lists, with no rules and with five named lists.
 
-Loading the model is not counted, nor is Redis's own CPU time. It uses only `Reader.step`, so it runs on any checkout.
+Loading the model is not counted, nor is Redis's own CPU time. With rules, a new reader also reads back the lists that it
+has not yet written, and that is counted. It uses only `Reader.step`, so it runs on any checkout.
 """
 
 import statistics
@@ -57,14 +58,19 @@ def stored_model(url: str, name: str, has_rules: bool) -> Stored:
 def lists_per_second(stored: Stored) -> float:
     """A reader that finds no record of an earlier one writes every list."""
     stored.client.delete(stored.keys.reader)
-    registry = CollectorRegistry()
-    reader = Reader(stored.settings, stored.client, ReaderMetrics(registry))
+    metrics = ReaderMetrics(CollectorRegistry())
+    reader = Reader(stored.settings, stored.client, metrics)
     wanted = min(stored.state.model.user_count, MOST_USERS) * len(stored.settings.lists.rules)
 
+    def written() -> float:
+        """Collecting the whole registry would take as long as 30 lists."""
+        (family,) = metrics.published.collect()
+        return family.samples[0].value
+
     def after(count: float) -> tuple[float, float]:
-        while (written := registry.get_sample_value("bpr_lists_published_total")) < count:
+        while written() < count:
             reader.step()
-        return written, time.process_time()
+        return written(), time.process_time()
 
     first, began = after(0.1 * wanted)
     last, ended = after(0.9 * wanted)
