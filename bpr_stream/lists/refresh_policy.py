@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.config.rules import Rules
-from bpr_stream.learn.blend.features import _SESSION_EVENTS as SESSION_EVENTS
+from bpr_stream.learn.blend.features import SESSION_EVENTS
 from bpr_stream.model.enrolment import NO_ARM
 from bpr_stream.model.history import DISLIKED, FLAG_BITS, FORGOTTEN
 from bpr_stream.model.model import Model

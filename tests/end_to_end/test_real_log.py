@@ -17,7 +17,7 @@ from tests.support.processes import Deployment, wait_for
 pytestmark = pytest.mark.long
 
 EVENTS, USERS, ITEMS = 141_695, 21_081, 12_611
-MONTH_SECONDS = 30 * 24 * 3600
+YEAR_SECONDS = 365 * 24 * 3600
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def had(data_dir):
 
 
 @pytest.fixture(scope="module")
-def played(data_dir, real_broker):
+def played(data_dir, real_broker, had):
     real_broker.create_topic("movies", 4)
     with EmbeddedRedis() as redis, Deployment(real_broker.brokers, "movies", redis.url) as played:
         played.trainer, played.reader = played.start("train"), played.start("publish")
@@ -38,6 +38,8 @@ def played(data_dir, real_broker):
         played.trainer.wait_for(lambda: played.status()["events"] >= EVENTS)
         played.reader.wait_for(lambda: played.reader.metric("bpr_reader_events") >= EVENTS)
         played.reader.wait_for(lambda: played.reader.metric("bpr_publish_queue_users") == 0)
+        # The log comes as one burst, in which old keys give way to the trending list. They return once it is over.
+        played.reader.wait_for(lambda: played.redis.exists(*(f"bpr:user:{user}" for user in had)) == USERS, pause=0.5)
         yield played
 
 
@@ -71,7 +73,7 @@ def test_only_personal_lists_expire(played, had):
     pipeline = played.redis.pipeline(transaction=False)
     for user in had:
         pipeline.ttl(f"bpr:user:{user}")
-    assert all(MONTH_SECONDS - 3600 < ttl <= MONTH_SECONDS for ttl in pipeline.execute())
+    assert all(YEAR_SECONDS - 3600 < ttl <= YEAR_SECONDS for ttl in pipeline.execute())
     assert played.redis.ttl("bpr:trending") == -1
     check_shape(played.read_list(), "trending")
 

@@ -26,7 +26,7 @@ from bpr_stream.records import REPEAT_NONE, Records, as_vectors
 
 # The slowest trends are alike on all but the longest streams, so they share one say between them.
 TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
-_SESSION_EVENTS = 30
+SESSION_EVENTS = 30
 _LIKENESS_SCALE = np.float32(0.5)
 _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 
@@ -206,7 +206,7 @@ def experience(query: UserSummary) -> Any:
 @step
 def session(query: UserSummary) -> float:
     """1 just after the user's event, and falling as other users' events pass."""
-    return 1 / (1 + query.idle_events / _SESSION_EVENTS) if query.context_size else 0.0
+    return 1 / (1 + query.idle_events / SESSION_EVENTS) if query.context_size else 0.0
 
 
 @step
