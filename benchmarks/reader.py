@@ -1,7 +1,7 @@
 """Lists per CPU second of a reader that writes every user's lists, with no rules and with five named lists.
 
-Loading the model is not counted, nor is Redis's own CPU time. With rules, a new reader also reads back the lists that it
-has not yet written, and that is counted. It uses only `Reader.step`, so it runs on any checkout.
+Loading the model is not counted, nor is Redis's own CPU time. With rules, a new reader also reads back the lists that
+it has not yet written, and that is counted. It uses only `Reader.step`, so it runs on any checkout.
 """
 
 import statistics
