@@ -78,6 +78,8 @@ class RefreshPolicy:
         """A list that was ranked for a later moment is swept once there is time to spare."""
         own = self._users
         own.written_at[users] = self._now - _INSTANT * (session < 1)
+        own.key[users] = np.maximum(own.key[users], _WRITTEN)
+        own.age[users] = 0
         own.events[users] = self._model.history.users.data["total"][users]  # which a merge may have changed
 
     def note_items(self, users: Rows, lists: Rows) -> None:
@@ -102,6 +104,11 @@ class RefreshPolicy:
         scratch = np.empty(BLOCK_USERS, np.float32), np.empty(BLOCK_USERS, np.int32)
         count, self._cursor = _choose(self._users, self._now, limit, self._cursor, *scratch, chosen)
         return chosen[:count]
+
+    def without_keys(self) -> Rows:
+        """The users whose key has given way, or may have done so before this policy began."""
+        own = self._users
+        return np.flatnonzero((own.key < _WRITTEN) & (own.events > 0)).astype(np.int32)
 
     def needs_trending(self, users: Rows) -> bool:
         """Whether `compare` or `give_way` would look at the trending list, for these chosen users."""

@@ -21,7 +21,7 @@ def test_old_keys_give_way_at_a_busy_site_and_return_when_it_is_quiet(redis_url)
     site.reader._loop._scheduler._policy.age_limit = 1000
     site.stored.feed(*stream(1500, users=100, items=300, seed=1))
     absent = set()
-    for _ in range(400):
+    for _ in range(60):
         site.seconds += 0.001
         site.reader.step()
         watched = ["v0", "cookie", "v1", "v2", "fan"]
@@ -32,6 +32,8 @@ def test_old_keys_give_way_at_a_busy_site_and_return_when_it_is_quiet(redis_url)
     assert site.metric("bpr_lists_given_way_total") > 100
     assert absent
     assert "fan" not in absent
+    site.reader._loop._scheduler._sweep._budget.writes = 0
+    site.seconds += 5
     site.settle()
     assert site.lists().keys() >= {*idle, "cookie"}
 
