@@ -16,6 +16,8 @@ from bpr_stream.records import Flags
 
 Parts = list[dict[str, Any] | None]
 
+_DECODED_ENTRIES = 512  # at a time, so that their records stay in the cache and leave no holes in memory
+
 _decode = msgspec.msgpack.Decoder(Parts).decode
 
 
@@ -49,10 +51,13 @@ def columns_of(entries: Sequence[bytes], names: tuple[str, ...]) -> dict[str, li
         return {}
     record, decode = _record_of(names)
     absent = [record()]
-    items = [decode(entry) if entry else absent for entry in entries]
-    records = [parts[0] if len(parts) == 1 else record(*_last_values(parts)) for parts in items]
-    attributes = map(attrgetter, record.__struct_fields__)
-    return {name: list(map(attribute, records)) for name, attribute in zip(names, attributes, strict=True)}
+    columns: dict[str, list[Any]] = {name: [] for name in names}
+    for start in range(0, len(entries), _DECODED_ENTRIES):
+        items = (decode(entry) if entry else absent for entry in entries[start : start + _DECODED_ENTRIES])
+        records = [parts[0] if len(parts) == 1 else record(*_last_values(parts)) for parts in items]
+        for column, attribute in zip(columns.values(), record.__struct_fields__, strict=True):
+            column += map(attrgetter(attribute), records)
+    return columns
 
 
 def _last_values(parts: list[Any]) -> list[Any]:
