@@ -27,6 +27,7 @@ COMPARED_ITEMS = 10
 BLOCK_USERS = 32  # one look at the users chooses up to this many
 
 _LOOKED_BLOCKS = 128
+_LOOKED_ROWS = 2**15
 _FIRST_AGE_LIMIT = 1000.0
 _RATE = 0.002  # how far one observation moves `session` or `age_limit`
 _INSTANT = 1e-4  # the time that passes when the model changes with no event
@@ -58,6 +59,8 @@ class RefreshPolicy:
         self._first_items = Table([("items", np.uint16, COMPARED_ITEMS)])
         self._now = float(model.clock)
         self._cursor = 0
+        self._unranked_from = 0
+        self._views = _Users(*(table.data for table in self._tables))
         known = model.history.users.data
         users = self._users
         users.events[: len(known)] = known["total"]
@@ -138,9 +141,26 @@ class RefreshPolicy:
         gives_way: Flags = own.age[users] >= self._enforced_limit
         if gives_way.any():
             gives_way[gives_way] = _may_see_trending(self._model, users[gives_way], rules, trending)
-            own.key[users[gives_way]] = _ABSENT
-            own.written_at[users[gives_way]] -= self.age_limit
+            self._note_absent(users[gives_way])
         return gives_way
+
+    def give_way_unranked(self, most: int, rules: Rules, trending: Rows) -> Rows:
+        """Up to `most` further users whose keys give way, though they were not chosen. The caller deletes the keys."""
+        own = self._users
+        start = self._unranked_from
+        looked = slice(start, start + _LOOKED_ROWS)
+        is_old = (own.key[looked] == _WRITTEN) & (own.written_at[looked] <= self._now - self._enforced_limit)
+        users = (start + np.flatnonzero(is_old)[:most]).astype(np.int32)
+        stop = int(users[-1]) + 1 if len(users) == most else looked.stop
+        self._unranked_from = stop if stop < len(own.key) else 0
+        users = users[_may_see_trending(self._model, users, rules, trending)]
+        self._note_absent(users)
+        return users
+
+    def _note_absent(self, users: Rows) -> None:
+        own = self._users
+        own.key[users] = _ABSENT
+        own.written_at[users] = self._now - self.age_limit
 
     @property
     def _enforced_limit(self) -> float:
@@ -149,10 +169,12 @@ class RefreshPolicy:
 
     @property
     def _users(self) -> _Users:
-        size = -(-self._model.history.users.size // BLOCK_USERS) * BLOCK_USERS
-        for table in self._tables:
-            table.grow(size)
-        return _Users(*(table.data for table in self._tables))
+        count = self._model.history.users.size
+        if count > len(self._views.events):
+            for table in self._tables:
+                table.grow(-(-count // BLOCK_USERS) * BLOCK_USERS)
+            self._views = _Users(*(table.data for table in self._tables))
+        return self._views
 
 
 def _may_see_trending(model: Model, users: Rows, rules: Rules, trending: Rows) -> Flags:

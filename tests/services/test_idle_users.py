@@ -38,6 +38,20 @@ def test_old_keys_give_way_at_a_busy_site_and_return_when_it_is_quiet(redis_url)
     assert site.lists().keys() >= {*idle, "cookie"}
 
 
+def test_the_old_keys_that_a_burst_leaves_give_way_without_each_being_ranked(redis_url):
+    site = Site(redis_url, {"sweep_cpu_share": 1}, with_catalogue=False)
+    site.stored.feed([f"v{k}" for k in range(6000)], [f"rare{k % 2500}" for k in range(6000)])
+    site.stored.feed(["fan"], [site.bestseller()])
+    site.settle()
+    site.reader._loop._scheduler._policy.age_limit = 1000
+    site.stored.feed(*stream(1500, users=100, items=300, seed=1))
+    for _ in range(20):
+        site.seconds += 0.001
+        site.reader.step()
+    assert site.metric("bpr_lists_given_way_total") > 4000  # twenty ranked batches hold 2,560
+    assert site.client.exists("bpr:user:fan")
+
+
 def test_any_message_that_names_a_known_user_refreshes_their_list_and_teaches_nothing(redis_url):
     kafka = Kafka()
     for user, item in zip(*stream(300), strict=True):

@@ -39,14 +39,17 @@ class DueUsers(Task):
         is_ours = self._context.in_part(users)
         self.queue.add(users[is_ours], clocks[is_ours], times_ms[is_ours])
 
-    def work(self) -> None:
-        waiting = self.queue.peek(self._batch)
-        users = np.ascontiguousarray(waiting["user"])
+    def publish(self, users: Rows) -> int:
+        """Write these users' lists now, past the queue. Returns how many lists were written."""
         session = self._policy.session if self._follows_events else 1.0
         with self._context.sharing_histories(users, session):
-            for lists in self._sets:
-                lists.publish(users, session=session)
+            written = sum(lists.publish(users, session=session) for lists in self._sets)
         self._policy.note_written(users, session)
+        return written
+
+    def work(self) -> None:
+        waiting = self.queue.peek(self._batch)
+        self.publish(np.ascontiguousarray(waiting["user"]))
         self.queue.remove(waiting)
         now = self._context.clock.time()
         times_ms = waiting["record_time_ms"]

@@ -18,6 +18,7 @@ from bpr_stream.services.reader.blocked_hides import BlockedHides
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.due_users import DueUsers
 from bpr_stream.services.reader.item_lists import ItemLists, SimilarLists, TogetherLists
+from bpr_stream.services.reader.key_return import KeyReturn
 from bpr_stream.services.reader.leftovers import Leftovers
 from bpr_stream.services.reader.list_set import ListSet
 from bpr_stream.services.reader.refresh import ListDeletions, Refresh
@@ -62,6 +63,7 @@ class ListScheduler:
         self._due_users = [self._clicked, self._changed, self._overdue]
         self._overdue.add(*replica.users_seen_after(clock)[:2])
         self._sweep.note_overdue(len(self._overdue.queue))
+        self._key_return = KeyReturn(context, self._policy, self._changed)
         self._checks = RuleChecks(context, self._trending, self._sliced, self._refreshes, self._blocked_hides)
         self._agenda = Agenda(
             context.clock,
@@ -76,6 +78,7 @@ class ListScheduler:
                 self._blocked_hides,
                 *self._due_users,
                 self._sweep,
+                self._key_return,
                 *self._of_items,
             ],
         )
@@ -98,6 +101,8 @@ class ListScheduler:
         self._sweep.note_change(len(update.users) if update else 0)
         if not update:
             return
+        if len(update.users):
+            self._key_return.note_events()
         change = update.change
         if change:
             self._policy.forget(change.batch.gone_users)

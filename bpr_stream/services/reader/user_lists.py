@@ -61,11 +61,8 @@ class UserLists(ListSet):
 
     def withdraw(self, users: Rows) -> None:
         """Delete these accounts' keys of this list, and their aliases', so that they fall back to the trending one."""
-        rows = users.tolist()
-        if self._model.aliases:
-            rows += [row for user in users.tolist() for row in self._aliases(user)[-LISTED_ALIASES:]]
-        user_ids = filter(self._context.keys.part.holds, self.ids.at(rows))
-        self._context.store.delete(list(map(self.key, user_ids)))
+        keys, _ = self._keys_of(users)
+        self._context.store.delete(keys)
         self.forget(users)
 
     def has_keys(self, users: Rows) -> Flags:
@@ -155,23 +152,29 @@ class UserLists(ListSet):
 
     def _write(self, owners: Rows, top: Top, consumed_at: list[int] | None = None) -> None:
         context = self._context
-        rows = owners.tolist()
+        keys, places = self._keys_of(owners)
         values = self._values(top)
         expiries = [at + self._ttl_seconds for at in consumed_at or self._model.consumed_at.data[owners].tolist()]
         if self._model.aliases:
-            rows, places = self._with_aliases(rows)
             values = [values[place] for place in places]
             expiries = [expiries[place] for place in places]
-        start = self.key("")
-        texts = self.ids.texts
-        context.store.write_encoded(zip([start + texts[row] for row in rows], values, expiries, strict=True))
+        context.store.write_encoded(zip(keys, values, expiries, strict=True))
         context.gauges.note_listed(top.items)
         context.metrics.published.inc(len(owners))
         self._ranked.inc(len(owners))
         self._short.inc(int(np.count_nonzero((top.items != NO_ROW).sum(axis=1) < self.rules.size)))
 
+    def _keys_of(self, accounts: Rows) -> tuple[list[str], Sequence[int]]:
+        """Every key to which this reader gives one of these accounts' lists, and that account's position."""
+        rows = accounts.tolist()
+        places: Sequence[int] = range(len(rows))
+        if self._model.aliases:
+            rows, places = self._with_aliases(rows)
+        start = self.key("")
+        texts = self.ids.texts
+        return [start + texts[row] for row in rows], places
+
     def _with_aliases(self, accounts: list[int]) -> tuple[list[int], list[int]]:
-        """Every row whose key this reader gives one of these accounts' lists, and that account's position."""
         found = list(enumerate(accounts))
         merged = [(place, account) for place, account in found if self._model.aliases.of(account)]
         found += [(place, row) for place, account in merged for row in self._aliases(account)[-LISTED_ALIASES:]]
