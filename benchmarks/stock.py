@@ -71,8 +71,9 @@ class Warehouse:
 
 
 def writes(folder: Path):
-    """Each write of a user's list: its key, its items and its time."""
+    """Each write of a user's list: its key, its items and its time. A deletion has no items, and the last write's time."""
     parser, decode = hiredis.Reader(), msgspec.json.Decoder(PublishedList).decode
+    now = 0.0
     for path in sorted(folder.glob("**/*.incr.aof")):
         with path.open("rb") as file:
             while block := file.read(2**20):
@@ -80,7 +81,10 @@ def writes(folder: Path):
                 while command := parser.gets():
                     if command[0].upper() == b"SET" and command[1].startswith(b"bpr:user:"):
                         value = decode(command[2])
-                        yield command[1], value.items, value.updated_at
+                        now = value.updated_at
+                        yield command[1], value.items, now
+                    elif command[0].upper() in (b"DEL", b"UNLINK"):
+                        yield from ((key, [], now) for key in command[1:] if key.startswith(b"bpr:user:"))
 
 
 def seconds_to_leave(lists: dict, written, sold_out: list[tuple[str, float]]) -> list[tuple[float, float]]:
