@@ -18,6 +18,7 @@ from bpr_stream.services.reader.rule_watch import RuleWatch
 _READ_LISTS = 512
 _SEARCHED_PLACES = 2**20
 _MOST_SPARE = 20
+_MENDED_BATCHES = 4  # a list that spare items can mend costs a fraction of one that is ranked
 
 Select = Callable[[Rows, Rows], Flags]  # takes some owners and their fresh lists
 
@@ -77,13 +78,17 @@ class ListSet(ABC):
             self._read(unknown[:_READ_LISTS].astype(np.int32))
             stop = int(unknown[:_READ_LISTS][-1]) + 1
         ineligible_since = self.watch.ineligible_since
-        owners, stop = holdings.find_ineligible(ineligible_since, only_rare, start, stop, self.BATCH)
+        most = self.BATCH if only_rare else _MENDED_BATCHES * self.BATCH
+        owners, stop = holdings.find_ineligible(ineligible_since, only_rare, start, stop, most)
         if len(owners):
             top, is_mended = holdings.without_ineligible(owners, ineligible_since)
             is_mended &= self._has_plain_list(owners)
             self._write(owners[is_mended], Top(top.items[is_mended], top.scores[is_mended]))
             holdings.record_eligible(owners[is_mended], ineligible_since)
-            self._context.metrics.repaired.inc(int(is_mended.sum()) + self.publish(owners[~is_mended]))
+            others = owners[~is_mended]
+            self._context.metrics.repaired.inc(int(is_mended.sum()) + self.publish(others[: self.BATCH]))
+            if len(others) > self.BATCH:
+                return int(others[self.BATCH])
         return stop
 
     def maintains(self, owner_ids: Sequence[str]) -> list[bool]:
