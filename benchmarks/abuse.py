@@ -9,10 +9,11 @@ from unittest.mock import patch
 
 from benchmarks.common import print_table, real_log
 from bpr_stream.model import influence
-from tests.support.abuse import ABUSERS, CHECK_EVENTS, rows_with_stuffed_trending, with_abusers
+from tests.support.abuse import ABUSERS, CHECK_EVENTS, best_place_for_new_ids, rows_with_stuffed_trending, with_abusers
 from tests.support.protocol import recall_at_10
 
 SAMPLES = 25_000
+SHOPS = "online-retail", "amazon-beauty", "yoochoose-100k", "diginetica", "movietweetings"
 
 
 def measure() -> dict[str, str]:
@@ -29,11 +30,14 @@ def measure() -> dict[str, str]:
         figures[f"Abuse from {name}: events with a stuffed item trending"] = (
             f"{len(rows) * CHECK_EVENTS:,}, all in the first {rows[-1] - start:,}" if rows else "0"
         )
+    for name in SHOPS:
+        place = best_place_for_new_ids(real_log(name, 200_000))
+        figures[f"Fifty new ids on {name}: their item's best place in trending"] = str(place or "beyond 50")
     return figures | {"ML-100K, recall@10": f"{100 * recall_at_10(dense, samples=len(dense.users)):.2f}"}
 
 
 def measure_unbounded() -> dict[str, str]:
-    with patch.multiple(influence, _HALF_AT_REPEATS=math.inf, _LEAST_BUDGET=math.inf):
+    with patch.multiple(influence, _HALF_AT_REPEATS=math.inf, _LEAST_BUDGET=math.inf, _STREAK_ALLOWANCE=math.inf):
         return measure()
 
 

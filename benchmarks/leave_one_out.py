@@ -1,9 +1,11 @@
 """Leave-one-out, beside the figures that are published for transformers.
 
 The model learns all but each user's last event, in the log's order and in one pass. It then ranks all items for each
-user, less those that they have had.
+user, less those that they have had. A guest is the same user, asked for with no id and their last 100
+items as the visit.
 """
 
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -21,23 +23,32 @@ PUBLISHED = [
 ]
 
 
-def measure(name: str, with_catalogue: bool) -> str:
+def measure(name: str, with_catalogue: bool) -> list[str]:
     log, model = real_log(name), Recommender()
     last_rows = {user: row for row, user in enumerate(log.users)}
     kept = [row for row, user in enumerate(log.users) if row != last_rows[user]]
     model.update_items(real_catalogue(name) if with_catalogue else [])
     seconds = cpu_seconds(partial(model.learn, [log.users[row] for row in kept], [log.items[row] for row in kept]))
-    lists = zip(model.recommend_many(list(last_rows), 10), last_rows.values(), strict=True)
-    ranks = np.array([k for found, row in lists for k, (item, _) in enumerate(found) if item == log.items[row]])
-    hit_rate, ndcg = len(ranks) / len(last_rows), (1 / np.log2(ranks + 2)).sum() / len(last_rows)
-    return f"{100 * hit_rate:.2f} / {100 * ndcg:.2f} ({1e6 * seconds / len(kept):.0f} µs an event)"
+    histories = defaultdict(list)
+    for row in kept:
+        histories[log.users[row]].append(log.items[row])
+    targets = [log.items[row] for row in last_rows.values()]
+    as_users = figures(model.recommend_many(list(last_rows), 10), targets)
+    as_guests = figures([model.recommend(None, 10, items=histories[user][-100:]) for user in last_rows], targets)
+    return [f"{as_users} ({1e6 * seconds / len(kept):.0f} µs an event)", as_guests]
+
+
+def figures(lists: list, targets: list[str]) -> str:
+    pairs = zip(lists, targets, strict=True)
+    ranks = np.array([k for found, target in pairs for k, (item, _) in enumerate(found) if item == target])
+    return f"{100 * len(ranks) / len(targets):.2f} / {100 * (1 / np.log2(ranks + 2)).sum() / len(targets):.2f}"
 
 
 def main() -> None:
-    ours = [
-        [title, *(measure(name, with_catalogue) for name in LOGS.values())]
-        for title, with_catalogue in (("bpr-stream, ids only", False), ("bpr-stream, with the catalogue", True))
-    ]
+    ours = []
+    for title, with_catalogue in ("bpr-stream, ids only", False), ("bpr-stream, with the catalogue", True):
+        as_users, as_guests = zip(*(measure(name, with_catalogue) for name in LOGS.values()), strict=True)
+        ours += [[title, *as_users], [f"{title}, as a guest", *as_guests]]
     print_table(["HR@10 / nDCG@10, %", *LOGS], ours + PUBLISHED)
 
 

@@ -71,7 +71,7 @@ class Warehouse:
 
 
 def writes(folder: Path):
-    """Each write of a user's list: its key, its items and its time. A deletion has no items, and the last write's time."""
+    """Each write of a user's list: its key, its items and its time. A deletion has no items, and the last time."""
     parser, decode = hiredis.Reader(), msgspec.json.Decoder(PublishedList).decode
     now = 0.0
     for path in sorted(folder.glob("**/*.incr.aof")):

@@ -1,11 +1,11 @@
-"""Whether lists look right: how many customers get the same item, and whether a rare item's similar items are alike."""
+"""Whether lists look right: how many lists have the same item, and whether a rare item's similar items are alike."""
 
 import re
 from collections import Counter
 
 import numpy as np
 
-from benchmarks.common import print_table, real_catalogue, real_log
+from benchmarks.common import as_rows, print_table, real_catalogue, real_log
 from benchmarks.recall import as_log, model_hits, percent, trials_of
 from bpr_stream import Recommender
 from bpr_stream.settings import Settings
@@ -26,6 +26,19 @@ def sameness(novelty: float) -> list[str]:
     replayed = as_log(log)
     hits = model_hits(replayed, trials_of(replayed, 20_000, case.start), Settings.parse(settings))
     return [str(novelty), percent(most / len(lists)), f"{100 * hits.mean():.2f}"]
+
+
+def staples() -> list[list[str]]:
+    """The item that is most often in the first five of the lists of the grocer's 1,000 bestsellers."""
+    log, model = real_log("complete-journey"), Recommender()
+    model.update_items(real_catalogue("complete-journey"))
+    model.learn(log.users, log.items, baskets=as_rows(list(zip(log.users, log.times, strict=True))).tolist())
+    bestsellers = [item for item, _ in Counter(log.items).most_common(1000)]
+    rows = []
+    for title, listed in ("Bought together", lambda item, n: model.together([item], n)), ("Similar", model.similar):
+        ((item, count),) = Counter(other for item in bestsellers for other, _ in listed(item, 5)).most_common(1)
+        rows.append([title, item, percent(count / len(bestsellers))])
+    return rows
 
 
 def marks_of(catalogue: list[dict]) -> dict[str, set[str]]:
@@ -59,6 +72,7 @@ def main() -> None:
     ]
     print_table(["Similar items that are alike, %", *EVENT_COUNTS], rows)
     print_table(["Novelty", "Customers with the most listed item, %", "Recall@10, %"], list(map(sameness, NOVELTIES)))
+    print_table(["The grocer", "Most listed item", "In the first five, %"], staples())
 
 
 if __name__ == "__main__":

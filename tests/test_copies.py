@@ -37,7 +37,7 @@ def live(model, seed):
     model.erase(f"u{seed + 20}")
     model.replay(50)
     model.learn(*stream(100, users=70, seed=seed + 100))
-    model.learn(["walker"], ["i3"])
+    model.learn(["walker", "u0", "walker"], ["i3", "i3", "i4"])
     return model.recommend_many([f"u{user}" for user in range(70)], 100), model.similar("i8")
 
 

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, SecretStr
 
 from bpr_stream.commands.main import cli
-from bpr_stream.model.blend_schema import FEATURES
+from bpr_stream.model.blend_schema import DETAILS, FEATURES
 from bpr_stream.services.metrics import RequestMetrics, ServiceMetrics
 from bpr_stream.settings import FIXED, Settings
 from bpr_stream.store.formats import newest_format
@@ -98,7 +98,7 @@ def test_the_manual_has_every_key():
 
 
 def test_the_manual_has_every_feature_that_explain_names():
-    assert set(FEATURES.names) <= table((ROOT / "docs" / "model.md").read_text(), "Feature").keys()
+    assert {*FEATURES.names, *DETAILS.names} <= table((ROOT / "docs" / "model.md").read_text(), "Feature").keys()
 
 
 def anchors(page):

@@ -48,9 +48,10 @@ def test_the_vectors_are_those_that_lists_multiply(kind, monkeypatch):
     monkeypatch.setattr("bpr_stream.learn.context._MOST_REPEATS", 1)
     model = trained(kind, UNTIL_BLOCKS, lists={"repeats": True})
     assert bool(model._model.network.size) == (kind == "context")
-    weights = model._model.blend_weights.data
+    weights = model._model.blend.linear.data
     weights[:] = np.zeros((), weights.dtype)
     weights["context"][0] = 1
+    model._model.blend.layer.data["values"] = 0
     users, items = (dict(zip(*pair, strict=True)) for pair in (model.user_vectors(), model.item_vectors()))
     for user, vector in users.items():
         scored = dict(model.recommend(user, 10))

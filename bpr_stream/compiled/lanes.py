@@ -86,6 +86,17 @@ def load(typing: Any, rows: Any, index: Any) -> Any:
 
 
 @intrinsic
+def lane(typing: Any, rows: Any, index: Any, place: Any) -> Any:
+    """One value of `rows[index]`, by its place among the row's float32 values."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _address(context, builder, signature, args, ir.FloatType())
+        return builder.load(builder.gep(first, [args[2]]), align=4)
+
+    return types.float32(rows, index, types.intp), emit
+
+
+@intrinsic
 def store(typing: Any, rows: Any, index: Any, value: Any) -> Any:
     lanes = _row_type(rows)
 

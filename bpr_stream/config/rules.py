@@ -67,7 +67,7 @@ class Rules:
     def of_target(self, target: str) -> Self:
         """Without the rules that do not apply to lists of this kind: `user`, `trending`, `similar` or `together`."""
         if target == "together":
-            return type(self)(self.name, self.size, self.targets, self.where, self.max_per)
+            return type(self)(self.name, self.size, self.targets, self.where, self.max_per, novelty=self.novelty)
         if target != "user" and (self.fatigue or self.explore):
             return replace(self, fatigue=None, explore=0).of_target(target)
         if not (self.match or self.per or self.same):

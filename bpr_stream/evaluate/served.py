@@ -21,7 +21,7 @@ from bpr_stream.settings import Settings
 
 NO_KEY = -1
 
-_READER_LISTS_PER_SECOND = 25_000  # of its whole time
+_READER_LISTS_PER_SECOND = 20_000  # of its whole time
 _STOPS = 4000  # at which the sweep catches up
 _LEAST_STOP_EVENTS = 32
 _PANEL_LISTS_PER_EVENT = 0.25

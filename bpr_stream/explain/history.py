@@ -57,7 +57,7 @@ def person_in(model: Model, published: Lists, user_id: str | None) -> Person:
     view.history.users.grow(row + 1)
     view.history.write(np.array([row], np.int32), np.array([len(entries)], np.int32), entries)
     view.history.users.data["total"][row] = len(entries)
-    view.history.users.data["last_seen"][row] = model.clock
+    view.history.users.data["last_seen"][row] = model.guests_seen_at
     return Person(view, row, joined_impressions(model, parts), parts)
 
 

@@ -17,13 +17,14 @@ from bpr_stream.model.trend import RATES, T30K, T300, T300K, as_of
 from bpr_stream.records import Floats
 from bpr_stream.text.titles import shortened, title_in
 
-_NEIGHBOUR = ("near", "far")
-_ALIKE = ("context", "lasting", "lifelong", "latest", "taste")
+_NEIGHBOUR = ("near", "far", "nearness", "next_count", "next_share", "next_but_one")
+_ALIKE = ("context", "lasting", "lifelong", "latest", "taste", "context_cosine", "latest_cosine", "best_cosine")
+_HOPS = ("hop", "hop_lift")
 _SUBJECTS = {
-    "history": (*_NEIGHBOUR, *_ALIKE),
-    "own": ("had", "often", "lately", "repeatability", "recently", "regularly"),
+    "history": (*_NEIGHBOUR, *_ALIKE, *_HOPS),
+    "own": ("had", "often", "lately", "repeatability", "recently", "regularly", "is_last", "is_before_last"),
     "fields": ("likeness",),
-    "popular": ("trends",),
+    "popular": ("trends", "sameness"),
     "arrival": ("arrival",),
 }
 _SHARED = {"tags": "its {}", "number": "its range of {}", "text": "a word of its {}"}
@@ -75,9 +76,9 @@ class Phrases:
 
     def _by_history(self, row: int, shares: Mapping[str, float], pulls: Mapping[str, Floats]) -> str | None:
         """Names the user's item that pulls most, and how it does so. The item's own events come before any other."""
-        total, near, alike = (
+        total, near, alike, hops = (
             sum((pulls[name] for name in names if name in pulls), np.zeros(len(self._recent)))
-            for names in (pulls, _NEIGHBOUR, _ALIKE)
+            for names in (pulls, _NEIGHBOUR, _ALIKE, _HOPS)
         )
         if row in self._recent and total[self._recent.index(row)] > 0:
             return self._had_it(row)
@@ -85,13 +86,16 @@ class Phrases:
             own = self._recent[k]
             is_neighbour = near[k] > 0 and _sum(shares, _NEIGHBOUR) > 0 and self._link(own, row) > 0
             is_alike = alike[k] > 0 and _sum(shares, _ALIKE) > 0 and self._product(own, row) > 0
-            # A step from one item to another adds its weight that way, and half of it the other way.
+            # Choosing one item after another adds its weight that way, and half of it the other way.
             if is_neighbour and (4 * self._link(own, row) - 2 * self._link(row, own)) / 3 >= _OFTEN:
                 return f"often follows {self._name(own)}"
             if is_neighbour and not (is_alike and alike[k] > near[k]):
                 return f"has been chosen with {self._name(own)}"
             if is_alike:
                 return f"like {self._name(own)}, which they had"
+        for k in np.argsort(-hops, kind="stable")[: np.count_nonzero(hops > 0)].tolist():
+            if _sum(shares, _HOPS) > 0 and self._is_two_hops(self._recent[k], row):
+                return f"goes with what has been chosen with {self._name(self._recent[k])}"
         return None
 
     def _by_fields(self, row: int, pulls: Mapping[str, Floats]) -> str | None:
@@ -144,6 +148,11 @@ class Phrases:
     def _link(self, source: int, row: int) -> float:
         neighbours = self._model.neighbours.data[source]
         return float(neighbours["weights"][neighbours["members"] == row + 1].sum())
+
+    def _is_two_hops(self, source: int, row: int) -> bool:
+        members = self._model.neighbours.data["members"]
+        bridges = members[source][members[source] > 0] - 1
+        return bool((members[bridges] == row + 1).any())
 
     def _product(self, one: int, other: int) -> float:
         vectors = self._model.item_factors.data["values"]

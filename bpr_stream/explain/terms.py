@@ -1,6 +1,7 @@
-"""Splits a user's scores into their terms, with a row for each item and a column for each feature.
+"""Splits a user's scores into their terms, with a row for each item and a column for each feature and detail.
 
 It runs the ranker's own kernels and knows no feature by name, so a new feature is explained with no change here.
+Each unit of the hidden layer shares its output among its inputs, by what they add to it.
 """
 
 from collections.abc import Callable
@@ -15,13 +16,14 @@ from bpr_stream.compiled.lanes import load, store
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.explain.history import latest_entries_of
 from bpr_stream.learn.blend.candidates import open_head
-from bpr_stream.learn.blend.features import features_of, fill_features
+from bpr_stream.learn.blend.features import fill_features
+from bpr_stream.learn.blend.layer import has_layer, item_value, slopes
 from bpr_stream.learn.blend.workspace import MOST_CANDIDATES, ScoringView
-from bpr_stream.lists.novelty import weights_with_novelty
+from bpr_stream.lists.blend_scores import add_sameness, blend_scores
 from bpr_stream.lists.request import Request
 from bpr_stream.lists.scopes import Scopes
 from bpr_stream.lists.scorers import ContextScorer, MfScorer
-from bpr_stream.model.blend_schema import FEATURES
+from bpr_stream.model.blend_schema import DETAIL_ROWS, DETAILS, FEATURES, GATE_ROWS, BlendWeights
 from bpr_stream.model.facts import Facts
 from bpr_stream.model.history import FLAG_BITS, recent_items
 from bpr_stream.model.leaders import HEAD_START
@@ -30,8 +32,10 @@ from bpr_stream.model.trend import T3K, trend_prior
 from bpr_stream.model.user_vector import CONTEXT_ITEMS, user_vector
 from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Floats, Records, Rows, Vectors
 
-NAMES = FEATURES.names or ()
+TERMS = np.dtype([*FEATURES.descr, *DETAILS.descr, ("sameness", np.float32)])
+NAMES = TERMS.names or ()
 
+_COLUMNS = TERMS.itemsize // 4
 _BLANK_ID = " " * 257  # too long for a real one
 
 TermsOf = Callable[[Rows], Floats]
@@ -52,29 +56,33 @@ class Terms:
         self._novelty = float(request.rules.novelty)
 
     @cached_property
-    def _blend_inputs(self) -> tuple[ScoringView, Records]:
+    def _blend_inputs(self) -> tuple[ScoringView, BlendWeights]:
         return ContextScorer(Scopes(self._model)).blend_of(self._model.history.view, self._request)
 
     def candidates(self) -> list[int]:
-        return list(self._blend(self._blend_inputs[0])[0])
+        return self._blend(self._blend_inputs[0])[0]
 
     def of_blend(self, items: Rows) -> Floats:
         """Any item that is not excluded becomes a candidate by a place on a copy of the leader boards."""
         scoring = self._blend_inputs[0]
         found = dict[int, Floats]()
-        _, weights = self._blend(scoring)  # with novelty they depend on the true candidates
+        _, _, linear = self._blend(scoring)  # with novelty they depend on the true candidates
         if scoring.repeats == REPEAT_ONLY:  # which has the same features, but passes the boards by
             scoring = scoring._replace(repeats=REPEAT_ALL)
         for start in range(0, len(items), HEAD_START):
             some = items[start : start + HEAD_START]
             leaders = scoring.facts.leaders.copy()
             leaders["members"][0, : len(some)] = some + 1
-            found |= self._blend(scoring._replace(facts=scoring.facts._replace(leaders=leaders)))[0]
-        features = np.array([found[item] for item in items.tolist()], np.float32).reshape(len(items), len(weights))
-        return _columns((features * weights).view(FEATURES)[:, 0])
+            candidates, (values, weights), _ = self._blend(
+                scoring._replace(facts=scoring.facts._replace(leaders=leaders))
+            )
+            weights[:, :DETAIL_ROWS] += linear
+            found |= zip(candidates, values * weights, strict=False)
+        terms = np.array([found[item] for item in items.tolist()], np.float32).reshape(len(items), _COLUMNS)
+        return _columns(terms.view(TERMS)[:, 0])
 
     def of_factors(self, items: Rows) -> Floats:
-        shares = np.zeros(len(items), FEATURES)
+        shares = np.zeros(len(items), TERMS)
         model = self._model
         context = np.zeros(CONTEXT_ITEMS, np.int32)
         factor_shares(model.facts, model.item_factors.view.data, model.network.data, self._user, items, context, shares)
@@ -97,13 +105,12 @@ class Terms:
         finally:
             entries[:] = kept
 
-    def _blend(self, scoring: ScoringView) -> tuple[dict[int, Floats], Floats]:
-        """Each candidate's features, and this user's weight for each feature."""
-        features = np.zeros(MOST_CANDIDATES, FEATURES)
-        mixed = np.zeros(1, FEATURES)
-        count = blend_parts(scoring, self._blend_inputs[1], self._novelty, self._user, features, mixed)
-        rows = structured_to_unstructured(features)
-        return dict(zip(scoring.candidates.items[:count].tolist(), rows, strict=False)), mixed.view(np.float32)
+    def _blend(self, scoring: ScoringView) -> tuple[list[int], Floats, Floats]:
+        """The candidates; their values, and the layer's weight for each of those; and the linear part's weights."""
+        parts = np.zeros((2, MOST_CANDIDATES, _COLUMNS), np.float32)
+        linear = np.zeros(1, FEATURES)
+        count = blend_parts(scoring, self._blend_inputs[1], self._novelty, self._user, parts, linear)
+        return scoring.candidates.items[:count].tolist(), parts, linear.view(np.float32)
 
 
 def _columns(shares: Records) -> Floats:
@@ -112,13 +119,21 @@ def _columns(shares: Records) -> Floats:
 
 
 @kernel
-def blend_parts(scoring: ScoringView, weights: Records, novelty: float, u: Any, out: Records, mixed: Records) -> int:
-    """out[n] = the features of the user's n-th candidate, and mixed[0] = their weights. Returns how many there are."""
+def blend_parts(
+    scoring: ScoringView, weights: BlendWeights, novelty: float, u: Any, parts: Floats, linear: Records
+) -> int:
+    """Fill in what `Terms._blend` returns for this user. Returns how many candidates there are."""
+    candidates = scoring.candidates
     open_head(scoring, 1 - novelty)
     count = fill_features(scoring, u)
-    store(mixed, 0, weights_with_novelty(weights, scoring.candidates, count, novelty))
+    store(linear, 0, blend_scores(weights, scoring, count, novelty, scoring.pool.scores))
+    add_sameness(scoring, count, parts[0, :, GATE_ROWS])
     for n in range(count):
-        store(out, n, features_of(scoring.candidates, n))
+        parts[1, n, GATE_ROWS] = 1
+        by_unit = slopes(weights.layer, candidates, n)
+        for row in range(GATE_ROWS):
+            parts[0, n, row] = item_value(candidates, n, row)
+            parts[1, n, row] = dot(by_unit, load(weights.layer, row)) if has_layer(candidates) else 0.0
     return count
 
 

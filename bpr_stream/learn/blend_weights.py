@@ -1,8 +1,11 @@
-"""Learns the blend's weights by the BPR criterion, with the online Newton step, as they are few and correlated.
+"""Learns the blend by the BPR criterion, with each chosen item set against the soft maximum of the others.
 
-An example is a user's candidates, gathered just before one of their events. Its positives are the candidates that
-they choose in the next few events of that run, a run being one user's consecutive events. A chosen item that was no
-candidate is never added: the blend has to rank the candidates that it will really get.
+An example is a user's candidates, gathered just before one of their events. A *run* is one user's consecutive events.
+At the start of a run, the positives are the candidates that they choose in its first events, so the example stays open
+meanwhile. Inside a run, only that event's item is one. A chosen item that was no candidate is never added: the blend
+has to rank the candidates that it will really get.
+
+Each step makes the weights waver. So the learner steps a copy of its own, and lists use the running mean of that.
 """
 
 from typing import Any, NamedTuple
@@ -10,94 +13,95 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.jit import large_step, step
-from bpr_stream.compiled.lanes import Lanes, load, store, zeros
-from bpr_stream.compiled.maths import exp
-from bpr_stream.compiled.vectors import bounded, dot
+from bpr_stream.compiled.lanes import load, store, zeros
+from bpr_stream.compiled.maths import exp, ln
+from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.candidates import open_head
-from bpr_stream.learn.blend.features import features_of, fill_features, gated_weights
-from bpr_stream.learn.blend.workspace import MOST_CANDIDATES, Candidates, ScoringBuffers, ScoringView
-from bpr_stream.model.blend_schema import FEATURES, GATES, first_weights
+from bpr_stream.learn.blend.features import fill_features, gated_weights
+from bpr_stream.learn.blend.layer import has_layer
+from bpr_stream.learn.blend.workspace import (
+    MOST_CANDIDATES,
+    Candidates,
+    ScoringBuffers,
+    ScoringView,
+    candidate_tables,
+    copy_candidates,
+)
+from bpr_stream.learn.layer_sgd import LayerLearner, LayerView, add_layer_scores, fill_ascent, layer_step
+from bpr_stream.learn.newton import Newton, NewtonView, newton_step
+from bpr_stream.model.blend_schema import FEATURES, GATES, LAYER_ROWS, UNITS, BlendTables, BlendWeights
 from bpr_stream.model.facts import Facts
 from bpr_stream.model.model import Model
-from bpr_stream.model.table import (
-    CHANGED,
-    Choice,
-    Part,
-    SmallTable,
-    Table,
-    View,
-    dump_parts,
-    named,
-    restore_parts,
-    within,
-)
-from bpr_stream.records import HAD_RULES, Arrays, Floats, Records, Vectors, as_vectors, row_type
+from bpr_stream.model.table import CHANGED, Choice, Part, SmallTable, View, dump_parts, named, restore_parts, within
+from bpr_stream.records import HAD_RULES, Arrays, Floats, Records, Vectors, row_type
 
-_FEATURES = FEATURES.itemsize // 4
-_WEIGHTS = _FEATURES * len(GATES)
-_FIRST_STEP = 0.3
-_STEP_GROWTH = 5e-7  # keeps the steps from shrinking to nothing, so that the weights can follow a change
-_G = 0
-_K = 1
+# At the start of a run, and inside one, an example is taken at one chance in `period`. That starts at 1, grows by one
+# every `_SLOWING` chances, and stops at these. A young model needs examples; an old one needs speed.
+_LONGEST_PERIODS = np.array([32, 64])
+_SLOWING = 40_000
+_NEWCOMER_SHARE = 1 / 4  # of a chance: their candidates are all alike
+_POSITIVE_EVENTS = 32  # at the start of a run, enough for most of a large basket
+_LEAST_MEAN_RATE = 0.0005
+_MEAN_SPAN = 0.1  # of the steps so far, until that rate is reached
+_GOLDEN_RATIO = 0.6180339887498949  # its multiples spread evenly, so a blend needs no random numbers
+_LEAST_EXPONENT = np.float32(-20)
 
-# For examples at the start of a run, and inside one. One in `period` is taken: it starts at the first figure, grows
-# by one every `slowing` chances, and stops at the second. A young model needs examples; an old one needs speed.
-_PERIODS = np.array([(1, 32), (4, 64)])
-_SLOWING = 10_000
-_POSITIVE_EVENTS = np.array([32, 2])  # at the start of a run, enough for most of a large basket
-
-OPEN_EXAMPLE = np.dtype(
+LESSON = np.dtype(
     [
-        ("chances", np.int64, (2,)),
+        ("chances", np.int64, (2,)),  # for an example at the start of a run, and inside one
+        ("credits", np.float64, (2,)),  # one is taken when its credit reaches 1
+        ("steps", np.int64),
         ("user", np.int64),  # of the present run, plus 1
-        ("candidates", np.int64),  # 0 between examples
+        ("candidates", np.int64),  # of the open example; 0 if there is none
         ("events_left", np.int64),
         ("is_chosen", np.uint8, (MOST_CANDIDATES,)),
-        ("scores", np.float32, (MOST_CANDIDATES,)),
     ],
     align=True,
 )
-
-
-class NewtonView(NamedTuple):
-    """The Newton step's state, as kernels see it."""
-
-    steps: Vectors  # the matrix P
-    whole: Vectors  # scratch: g and k
-    by_gate: Vectors  # the same memory, in rows of one gate
 
 
 class BlendView(NamedTuple):
     """All that a kernel needs to learn one blend."""
 
     scoring: ScoringView
-    weights: View
-    example: Records
+    weights: BlendWeights  # the learner's own
+    mean_linear: View  # the model's
+    mean_layer: View
+    lesson: Records
+    open_example: Candidates
     newton: NewtonView
+    layer: LayerView
+    gains: Floats  # scratch, by candidate
+    is_chosen: Any  # the same
 
 
 class BlendLearner:
-    """Learns one table of weights, for lists with one rule on repeats."""
+    """Learns one blend, for lists with one rule on repeats."""
 
-    def __init__(self, model: Model, weights: Table, repeats: int) -> None:
-        self._weights = weights
+    def __init__(self, model: Model, tables: BlendTables, repeats: int) -> None:
+        self._tables = tables
         self._repeats = repeats
         self._buffers = ScoringBuffers(model)
-        self._example = SmallTable(OPEN_EXAMPLE, 1)
+        self._lesson = SmallTable(LESSON, 1)
         self._newton = Newton()
-        self.parts: dict[str, Part] = {
-            "lesson": self._example,
-            "newton": self._newton.steps,
-            **self._buffers.candidate_parts,
-        }
+        self._layer = LayerLearner()
+        own = {"own_weights": SmallTable(FEATURES, len(GATES)), "own_layer": SmallTable(row_type(UNITS), LAYER_ROWS)}
+        self._weights = BlendWeights(*(table.data for table in own.values()))
+        example = candidate_tables()
+        self._example = Candidates(*(table.data for table in example.values()))
+        self._scratch = np.zeros(MOST_CANDIDATES, np.float32), np.zeros(MOST_CANDIDATES, np.uint8)
+        self.parts: dict[str, Part] = {"lesson": self._lesson, "newton": self._newton.steps, **example, **own}
+        self.parts |= self._layer.parts
 
     def end_run(self) -> None:
         """Let no later event join the open example, whose rows may have passed to other ids."""
-        self._example.data["user"] = 0
+        self._lesson.data["user"] = 0
 
     def view(self, facts: Facts) -> BlendView:
         scoring = self._buffers.view(facts, self._repeats)
-        return BlendView(scoring, self._weights.view, self._example.data, self._newton.view)
+        means = self._tables.linear.view, self._tables.layer.view
+        steppers = self._newton.view, self._layer.view(self._weights.layer)
+        return BlendView(scoring, self._weights, *means, self._lesson.data, self._example, *steppers, *self._scratch)
 
 
 class HadBlends:
@@ -106,10 +110,8 @@ class HadBlends:
     def __init__(self, model: Model) -> None:
         self.learners: dict[str, BlendLearner] = {}
         for had in model.settings.lists.had_modes:
-            weights = model.had_weights[had]
-            weights.grow(len(GATES))
-            weights.put(slice(len(GATES)), first_weights())
-            self.learners[had] = BlendLearner(model, weights, HAD_RULES[had])
+            model.had_blends[had].start()
+            self.learners[had] = BlendLearner(model, model.had_blends[had], HAD_RULES[had])
 
     def dump(self, choice: Choice) -> Arrays:
         dumps = (named(had, dump_parts(learner.parts, choice)) for had, learner in self.learners.items())
@@ -125,102 +127,120 @@ class HadBlends:
 @step
 def collect_example(blend: BlendView, event: Any) -> None:
     """Call it for each event that may teach, before the event is observed."""
-    example = blend.example[0]
-    inside = int(blend.example[0].user == event.user + 1)
-    if example.candidates and not (inside and example.events_left):
-        _finish(blend)
-    example.user = event.user + 1
-    if not example.candidates:
-        example.chances[inside] += 1
-        period = min(_PERIODS[inside, 0] + example.chances[inside] // _SLOWING, _PERIODS[inside, 1])
-        if example.chances[inside] % period == 0:
-            _start(blend, np.int64(event.user), _POSITIVE_EVENTS[inside])
-    example.events_left -= example.candidates > 0
-    for n in range(example.candidates):
-        example.is_chosen[n] |= blend.scoring.candidates.items[n] == event.item
+    lesson = blend.lesson[0]
+    inside = int(lesson.user == event.user + 1)
+    if lesson.candidates and not (inside and lesson.events_left):
+        for n in range(lesson.candidates):
+            blend.is_chosen[n] = lesson.is_chosen[n]
+        _learn_example(blend, blend.open_example, lesson.candidates)
+        lesson.candidates = 0
+    lesson.user = event.user + 1
+    if _is_due(lesson, inside, blend.scoring.facts.history.users[event.user].total == 0):
+        _take_example(blend, event, inside)
+    lesson.events_left -= lesson.candidates > 0
+    for n in range(lesson.candidates):
+        lesson.is_chosen[n] |= blend.open_example.items[n] == event.item
 
 
 @step
-def _start(blend: BlendView, u: Any, events: int) -> None:
-    example = blend.example[0]
-    open_head(blend.scoring, 1.0)
-    example.candidates = fill_features(blend.scoring, u)
-    example.events_left = events
-    for n in range(example.candidates):
-        example.is_chosen[n] = False
+def _is_due(lesson: Any, inside: int, is_newcomer: bool) -> bool:
+    period = min(1 + lesson.chances[inside] / _SLOWING, _LONGEST_PERIODS[inside])
+    lesson.chances[inside] += not is_newcomer
+    lesson.credits[inside] += (_NEWCOMER_SHARE if is_newcomer else 1.0) / period
+    is_due: bool = lesson.credits[inside] >= 1
+    lesson.credits[inside] -= is_due
+    return is_due
 
 
 @large_step
-def _finish(blend: BlendView) -> None:
-    example = blend.example[0]
+def _take_example(blend: BlendView, event: Any, inside: int) -> None:
     candidates = blend.scoring.candidates
-    weights = gated_weights(blend.weights.data, candidates)
+    open_head(blend.scoring, 1.0)
+    count = fill_features(blend.scoring, np.int64(event.user))
+    if inside:
+        for n in range(count):
+            blend.is_chosen[n] = candidates.items[n] == event.item
+        _learn_example(blend, candidates, count)
+    else:
+        lesson = blend.lesson[0]
+        copy_candidates(candidates, count, blend.open_example)
+        lesson.candidates = count
+        lesson.events_left = _POSITIVE_EVENTS
+        lesson.is_chosen[:] = 0
+
+
+@large_step
+def _learn_example(blend: BlendView, candidates: Candidates, count: int) -> None:
+    """One step of both parts, by the gradient of their summed score. `blend.is_chosen` marks the positives."""
     positives = 0
-    for n in range(example.candidates):
-        example.scores[n] = dot(weights, features_of(candidates, n))
-        positives += example.is_chosen[n]
-    if 0 < positives < example.candidates:
-        newton_step(
-            blend.newton, blend.weights, candidates.gates, ascent(candidates, example) * (1 / np.sqrt(positives))
-        )
-    example.candidates = 0
-
-
-@step
-def ascent(candidates: Candidates, example: Any) -> Lanes:
-    """The gradient, by feature, of the sum over chosen i and other j of p_j ln sigmoid(score_i - score_j).
-
-    p is the softmax of the others' scores, held constant.
-    """
-    scores = example.scores
-    top = -np.inf
-    partition = 0.0
-    for j in range(example.candidates):
-        top = top if example.is_chosen[j] else max(top, scores[j])
-    for j in range(example.candidates):
-        partition += 0.0 if example.is_chosen[j] else exp(scores[j] - top)
-    gradient = zeros(candidates.features)
-    for i in range(example.candidates):
-        for j in range(example.candidates if example.is_chosen[i] else 0):
-            if not example.is_chosen[j]:
-                gain = exp(scores[j] - top) / partition / (1 + exp(scores[i] - scores[j]))
-                gradient += gain * (features_of(candidates, i) - features_of(candidates, j))
-    return gradient
-
-
-class Newton:
-    """Owns the matrix of the online Newton step."""
-
-    def __init__(self) -> None:
-        self.steps = SmallTable(row_type(_WEIGHTS), _WEIGHTS)
-        self.steps.data["values"] = _FIRST_STEP * np.eye(_WEIGHTS)
-        scratch = np.zeros((2, _WEIGHTS), np.float32)
-        self.view = NewtonView(self.steps.data, as_vectors(scratch), as_vectors(scratch.reshape(-1, _FEATURES)))
-
-
-@step
-def newton_step(newton: NewtonView, weights: View, gates: Floats, gradient: Lanes) -> None:
-    """With g = gates x gradient:  k = P g;  d = 1 + g . k;  weights += k / d;  P += growth I - k k' / d."""
-    for gate in range(len(gates)):
-        store(newton.by_gate, gate, gates[gate] * gradient)
-    k = zeros(newton.steps)
-    for a in range(_WEIGHTS):
-        k += newton.whole[_G].values[a] * load(newton.steps, a)
-    store(newton.whole, _K, k)
-    d = 1 + dot(load(newton.whole, _G), k)
-    if not d > 0.99:  # rounding has cost P its positive definiteness
-        _restart(newton)
+    for n in range(count):
+        positives += blend.is_chosen[n]
+    if not 0 < positives < count:
         return
-    for gate in range(len(gates)):
-        store(weights.data, gate, bounded(load(weights.data, gate) + (1 / d) * load(newton.by_gate, len(gates) + gate)))
-        weights.changed[gate] = CHANGED
-    for a in range(_WEIGHTS):
-        store(newton.steps, a, load(newton.steps, a) - (newton.whole[_K].values[a] / d) * k)
-        newton.steps[a].values[a] += _STEP_GROWTH * (newton.steps[a].values[a] < _FIRST_STEP)
+    lesson = blend.lesson[0]
+    if not lesson.steps:
+        _move_towards(blend.weights.linear, blend.mean_linear.data, 1.0)
+        _move_towards(blend.weights.layer, blend.mean_layer.data, 1.0)
+    gains = blend.gains
+    weights = gated_weights(blend.weights.linear, candidates)
+    for n in range(count):
+        gains[n] = dot(weights, load(candidates.features, n))
+    with_layer = has_layer(candidates)
+    if with_layer:
+        add_layer_scores(blend.layer, candidates, count, gains)
+    negative = scores_to_gains(gains[:count], blend.is_chosen, lesson.steps * _GOLDEN_RATIO % 1)
+    ascent = zeros(candidates.features)
+    for n in range(count):
+        ascent += gains[n] * load(candidates.features, n)
+    newton_step(blend.newton, blend.weights.linear, candidates.gates, ascent)
+    if with_layer:
+        fill_ascent(blend.layer, candidates, count, gains)
+        layer_step(blend.layer, candidates, negative)
+    lesson.steps += 1
+    rate = min(1.0, max(_LEAST_MEAN_RATE, 1 / (_MEAN_SPAN * lesson.steps)))
+    _update_mean(blend.mean_linear, blend.weights.linear, rate)
+    _update_mean(blend.mean_layer, blend.weights.layer, rate)
 
 
 @step
-def _restart(newton: NewtonView) -> None:
-    for a in range(_WEIGHTS):
-        store(newton.steps, a, 0.0)
-        newton.steps[a].values[a] = _FIRST_STEP
+def _update_mean(mean: View, latest: Vectors, rate: float) -> None:
+    _move_towards(mean.data[: len(latest)], latest, rate)
+    mean.changed[: len(latest)] = CHANGED
+
+
+@step
+def _move_towards(rows: Vectors, targets: Vectors, share: float) -> None:
+    for row in range(len(rows)):
+        store(rows, row, load(rows, row) + share * (load(targets, row) - load(rows, row)))
+
+
+@step
+def scores_to_gains(values: Floats, is_chosen: Any, draw: float) -> int:
+    """Replace each score with the criterion's gradient by it. Returns a negative, drawn by its share of the softmax.
+
+    criterion = sum over chosen i of ln sigmoid(s_i - ln sum over other j of exp s_j) / sqrt(how many are chosen)
+    """
+    top = np.float32(-np.inf)
+    positives = 0
+    for n in range(len(values)):
+        positives += is_chosen[n]
+        top = top if is_chosen[n] else max(top, values[n])
+    partition = np.float32(0)
+    for n in range(len(values)):
+        if not is_chosen[n]:
+            values[n] = exp(max(values[n] - top, _LEAST_EXPONENT))
+            partition += values[n]
+    soft_maximum = top + ln(partition)
+    gain = np.float32(0)
+    for n in range(len(values)):
+        if is_chosen[n]:
+            values[n] = 1 / (1 + exp(min(values[n] - soft_maximum, -_LEAST_EXPONENT))) / np.sqrt(positives)
+            gain += values[n]
+    negative = 0
+    left = draw * partition
+    for n in range(len(values)):
+        if not is_chosen[n]:
+            negative = n if left >= 0 else negative
+            left -= values[n]
+            values[n] *= -gain / partition
+    return negative

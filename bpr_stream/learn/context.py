@@ -31,7 +31,9 @@ _PLANNED = 3
 _CHOOSING_EVENTS = 4096
 _LONG_HISTORY = 40
 _MOST_REPEATS = 0.1
-_EXTRA_BLOCKS = 1  # beyond `model.steps_per_event`
+_LONG_RING = 10  # times the usual capacity, once blocks are replayed
+_EXTRA_BLOCKS = 7  # beyond `reservoir.steps_per_event`
+_OWN_STEP_SHARE = 0.3  # of `model.learning_rate`, for an event's own step while blocks are replayed
 _REPLAY_TRIES = 4  # a user's first event has no context: it serves as a negative, but cannot be replayed
 
 
@@ -53,7 +55,7 @@ class ContextLearner(Learner):
     """Learns the vectors and the blend of a `context` model."""
 
     DEFAULTS = Tuning(
-        learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=3, negative_window=15_000
+        learning_rate=0.8, regularization=0.01, capacity=100_000, steps_per_event=2, negative_window=15_000
     )
 
     def __init__(self, model: Model) -> None:
@@ -66,15 +68,22 @@ class ContextLearner(Learner):
         self.parts["adagrad"] = self._sums
         self._plan = SmallTable(np.int32, _PLANNED)
         self.parts["plan"] = self._plan
-        main = BlendLearner(model, model.blend_weights, model.settings.lists.main.repeats)
+        main = BlendLearner(model, model.blend, model.settings.lists.main.repeats)
         others = HadBlends(model)
         self.parts |= main.parts | {"had_blends": others}
         self._blends = (main, *others.learners.values())
         self._example = new_example()
-        self._sequence = SequenceLearner(model, self.tuning, self._generator.data)
+        self._long_capacity = model.settings.reservoir.capacity or _LONG_RING * self.tuning.capacity
+        tuning_of_blocks = self.tuning._replace(capacity=self._long_capacity)
+        self._sequence = SequenceLearner(model, tuning_of_blocks, self._generator.data)
+        self._tuning_in_blocks = self.tuning._replace(learning_rate=_OWN_STEP_SHARE * self.tuning.learning_rate)
         self._is_in_blocks = SmallTable(np.bool_, 1)
         self.parts["is_in_blocks"] = self._is_in_blocks
         self.parts |= self._sequence.parts
+
+    @property
+    def replay_capacity(self) -> int:
+        return self._long_capacity if self.model.network.size else self.tuning.capacity
 
     def _defaults(self, shards: int) -> Tuning:
         """A shard sees only its part of the events, so fewer of them span the same time."""
@@ -83,6 +92,7 @@ class ContextLearner(Learner):
         return whole._replace(capacity=whole.capacity // parts, negative_window=whole.negative_window // parts)
 
     def _forget(self, users: Flags, items: Flags) -> None:
+        self._fit_ring()  # dropping entries lays the ring out anew
         super()._forget(users, items)
         self._end_runs()
 
@@ -106,15 +116,19 @@ class ContextLearner(Learner):
             in_blocks = self._is_in_blocks.data[0]
             period = (1 if blocks_each else EXAMPLES) if in_blocks else _CHOOSING_EVENTS
             stop = min(len(events), start + period - (clock + start) % period)
-            _learn(work, blends, events[start:stop], 1 if in_blocks else self.tuning.steps_per_event)
+            if in_blocks:
+                _learn(work._replace(tuning=self._tuning_in_blocks), blends, events[start:stop], 1)
+            else:
+                _learn(work, blends, events[start:stop], self.tuning.steps_per_event)
             if in_blocks and (clock + stop) % period == 0:
                 had_network = self.model.network.size
                 is_whole = (clock + stop) % EXAMPLES == 0
                 self._train_blocks(work, blocks_each + other_blocks * is_whole, with_newest=is_whole)
                 if not had_network:
+                    work = self._workspace(len(events) - stop)
                     blends = tuple(blend.view(work.facts) for blend in self._blends)
             if (clock + stop) % _CHOOSING_EVENTS == 0:
-                self._is_in_blocks.data[0] = self._do_blocks_pay(work.ring)
+                self._is_in_blocks.data[0] = self._do_blocks_pay()
             start = stop
 
     def replay(self, steps: int) -> None:
@@ -130,19 +144,24 @@ class ContextLearner(Learner):
         if old_blocks or with_newest:
             self._health["steps"] += self._sequence.train(work.ring, work.sums, old_blocks, with_newest)
 
-    def _do_blocks_pay(self, ring: ReservoirView) -> bool:
+    def _do_blocks_pay(self) -> bool:
         """They need long histories. Where users often come back to the same items, they cost time and gain nothing."""
-        positions = ring.entries["position"][: len(self.reservoir)]
+        entries = self.reservoir.latest(self.tuning.capacity + self.tuning.negative_window)
+        positions = entries["position"]
         if 2 * np.count_nonzero(positions >= _LONG_HISTORY) <= len(positions):
             return False
         items = self.model.items.data
-        rows = ring.entries["item"][: len(self.reservoir)]
+        rows = entries["item"]
         repeats = items["repeats"][rows]
         firsts = items["firsts"][rows]
         return bool(np.mean(repeats / np.maximum(repeats + firsts, 1)) < _MOST_REPEATS)
 
+    def _fit_ring(self) -> None:
+        self.reservoir.capacity = self.replay_capacity + self.tuning.negative_window
+
     def _workspace(self, arrivals: int) -> Workspace:
         self._sums.grow(self.model.items.size)
+        self._fit_ring()
         ring = self.reservoir.view(arrivals)
         self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the ring may have shrunk
         return Workspace(

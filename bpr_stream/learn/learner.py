@@ -66,6 +66,11 @@ class Learner(ABC):
         self._health = np.zeros(1, HEALTH)
         self.parts: dict[str, Part] = {"generator": self._generator}
 
+    @property
+    def replay_capacity(self) -> int:
+        """How many past events may be replayed."""
+        return self.tuning.capacity
+
     def _defaults(self, shards: int) -> Tuning:
         return self.DEFAULTS
 

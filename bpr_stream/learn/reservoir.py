@@ -36,7 +36,7 @@ class Reservoir:
     """Holds a bounded number of past events for replay."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity  # a change takes effect at the next `view` or `drop`
         self._layout = capacity  # `_layout` is the capacity that the entries were laid out for
         self.entries = Table(ENTRY)
         self._counts = np.zeros(1, _COUNTS)
@@ -47,10 +47,15 @@ class Reservoir:
 
     def view(self, arrivals: int = 0) -> ReservoirView:
         """The kernels' view, with room for that many more events."""
-        if self._layout != self._capacity:
+        if self._layout != self.capacity:
             self._lay_out(np.ones(len(self), bool))
-        self.entries.grow(min(len(self) + arrivals, self._capacity))
-        return ReservoirView(*self.entries.view, self._counts, self._capacity)
+        self.entries.grow(min(len(self) + arrivals, self.capacity))
+        return ReservoirView(*self.entries.view, self._counts, self.capacity)
+
+    def latest(self, count: int) -> Records:
+        """A copy of a ring's latest entries, oldest first."""
+        stop = int(self._counts["next"][0])
+        return self.entries.data[: len(self)].take(np.arange(stop - min(count, len(self)), stop), mode="wrap")
 
     def dump(self, choice: Choice) -> Arrays:
         counts = np.array([*self._counts[0].item(), self._layout])
@@ -81,11 +86,11 @@ class Reservoir:
         """Put these entries at the start, oldest first. Of more than the capacity, a ring keeps the latest."""
         slots = np.flatnonzero(is_kept)
         oldest = self._counts["next"][0]
-        kept = self.entries.data.take(np.roll(slots, -np.searchsorted(slots, oldest))[-self._capacity :])
+        kept = self.entries.data.take(np.roll(slots, -np.searchsorted(slots, oldest))[-self.capacity :])
         self.entries.put(slice(len(kept)), kept)
         self._counts["filled"] = len(kept)
-        self._counts["next"] = len(kept) % self._capacity
-        self._layout = self._capacity
+        self._counts["next"] = len(kept) % self.capacity
+        self._layout = self.capacity
         self.version += 1
 
 

@@ -28,7 +28,8 @@ NEGATIVES = NEGATIVE_GROUPS * EXAMPLES
 _TAUGHT_ITEMS = 20  # of a context; older ones get too small a gradient to be worth a step
 _MASKS = 256
 _DROPOUT = 0.2
-_RATE_SHARE = 0.25 / 0.8  # of `model.learning_rate`
+_RATE_SHARE = 0.18 / 0.8  # of `model.learning_rate`
+_REGULARIZATION_SHARE = 0.3  # of `model.regularization`
 _NETWORK_RATES = np.repeat(np.array([0.003, 0.002], np.float32), [GAINS, 2 * HIDDEN_UNITS])
 _NETWORK_LIMIT = 10.0
 _W1_DEVIATION = 0.15
@@ -106,7 +107,10 @@ class SequenceLearner:
     def __init__(self, model: Model, tuning: Tuning, generator: Generator) -> None:
         self._model = model
         self._generator = generator
-        self._tuning = tuning._replace(learning_rate=tuning.learning_rate * _RATE_SHARE)
+        self._tuning = tuning._replace(
+            learning_rate=tuning.learning_rate * _RATE_SHARE,
+            regularization=tuning.regularization * _REGULARIZATION_SHARE,
+        )
         self._mean_squares = SmallTable(np.float32, NETWORK_ROWS)  # of each row's gradient, for RMSprop
         self._blocks = SmallTable(np.int64, 1)
         self.parts: dict[str, Part] = {"network_squares": self._mean_squares, "blocks": self._blocks}

@@ -3,37 +3,34 @@
 from typing import Any
 
 from bpr_stream.compiled.jit import kernel
-from bpr_stream.compiled.vectors import dot
-from bpr_stream.learn.blend.features import features_of, fill_features
+from bpr_stream.learn.blend.features import fill_features
 from bpr_stream.learn.blend.workspace import ScoringView
+from bpr_stream.lists.blend_scores import blend_scores
 from bpr_stream.lists.exact import is_excluded
-from bpr_stream.lists.novelty import weights_with_novelty
+from bpr_stream.model.blend_schema import BlendWeights
 from bpr_stream.model.history import HistoryView, has_had
 from bpr_stream.model.trend import T3K, T30K
-from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Records, Rows
+from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Rows
 
 _ADDED_TREND = 0.25
 
 
-def weights_for_any_items(weights: Records) -> Records:
+def weights_for_any_items(weights: BlendWeights) -> BlendWeights:
     """The blend's weights, corrected for items that were not picked as candidates.
 
     It learns on candidates, and an unpopular item becomes one only with other evidence, so it makes too little of
     popularity elsewhere. And `stage` is a mean over an item's events, which is noise for the many that have few.
     """
-    corrected = weights.copy()
+    corrected = weights.linear.copy()
     corrected["stage"] = 0
     corrected["trends"][0, T3K : T30K + 1] += _ADDED_TREND
-    return corrected
+    return weights._replace(linear=corrected)
 
 
 @kernel
-def score_candidates(scoring: ScoringView, weights: Records, novelty: float, u: Any, scores: Floats) -> None:
+def score_candidates(scoring: ScoringView, weights: BlendWeights, novelty: float, u: Any, scores: Floats) -> None:
     """scores[n] = the blend's score of the n-th candidate that the view was given."""
-    count = fill_features(scoring, u)
-    mixed = weights_with_novelty(weights, scoring.candidates, count, novelty)
-    for n in range(count):
-        scores[n] = dot(mixed, features_of(scoring.candidates, n))
+    blend_scores(weights, scoring, fill_features(scoring, u), novelty, scores)
 
 
 @kernel

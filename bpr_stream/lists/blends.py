@@ -8,13 +8,12 @@ import numpy as np
 from bpr_stream.compiled.jit import entry_point, kernel, step
 from bpr_stream.compiled.select_best import sort_best
 from bpr_stream.compiled.top import Top
-from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.candidates import gather, open_head
-from bpr_stream.learn.blend.features import describe, features_of
+from bpr_stream.learn.blend.features import describe
 from bpr_stream.learn.blend.packed_head import PackedHead, new_packed_heads, one_head, pack_head
 from bpr_stream.learn.blend.workspace import ScoringView, change_repeats, close_query, open_query, release_candidates
-from bpr_stream.lists.novelty import weights_with_novelty
-from bpr_stream.model.blend_schema import GATES
+from bpr_stream.lists.blend_scores import blend_scores
+from bpr_stream.model.blend_schema import GATES, LAYER_ROWS, BlendWeights
 from bpr_stream.model.facts import Facts
 from bpr_stream.records import Flags, Records, Rows, Vectors
 
@@ -28,7 +27,7 @@ class Blend(NamedTuple):
     """How one list finds and scores its candidates."""
 
     scoring: ScoringView
-    weights: Records
+    weights: BlendWeights
     novelty: float
 
 
@@ -36,7 +35,7 @@ class _Blends(NamedTuple):
     """What differs between the lists. Each array has an equal part for each list."""
 
     modes: Records
-    weights: Records
+    weights: BlendWeights
     leaders: Records
     allowed: Flags
     head_trends: Vectors
@@ -53,7 +52,8 @@ class BlendRanker:
     def rank(self, blends: Sequence[Blend], users: Rows, top: Top) -> None:
         """Fill the empty `top` with the best candidates: a row for each user by the first blend, then by the next.
 
-        The blends must have the same histories. It is quickest if those with the same rule on repeats are together.
+        The blends must have the same histories, wait and visit. It is quickest if those with the same rule on repeats
+        are together.
         """
         scoring = blends[0].scoring
         count = len(blends) if len(users) >= _PACKING_USERS else 0
@@ -73,15 +73,16 @@ def _joined(blends: Sequence[Blend], heads: PackedHead) -> _Blends:
     first = blends[0].scoring
     if len(blends) == 1:
         return _Blends(modes, blends[0].weights, first.facts.leaders, first.allowed, first.head_trends, heads)
-    weights = np.empty((len(blends), _GATES), blends[0].weights.dtype)
+    linear = np.empty((len(blends), _GATES), blends[0].weights.linear.dtype)
+    layers = np.empty((len(blends), LAYER_ROWS), blends[0].weights.layer.dtype)
     leaders = np.empty(len(blends), first.facts.leaders.dtype)
     allowed = np.empty((len(blends), max(len(each.scoring.allowed) for each in blends)), np.bool_)
     for number, each in enumerate(blends):
-        weights[number] = each.weights
+        linear[number], layers[number] = each.weights
         leaders[number : number + 1] = each.scoring.facts.leaders
         allowed[number] = each.scoring.allowed if len(each.scoring.allowed) else True
     head_trends = np.empty(len(blends) * len(first.head_trends), first.head_trends.dtype)
-    return _Blends(modes, weights.ravel(), leaders, allowed.ravel(), head_trends, heads)
+    return _Blends(modes, BlendWeights(linear.ravel(), layers.ravel()), leaders, allowed.ravel(), head_trends, heads)
 
 
 @kernel
@@ -102,11 +103,11 @@ def rank_candidates(shared: ScoringView, blends: _Blends, users: Rows, top: Top)
             count = gather(scoring, query, one_head(blends.heads, number))
             describe(scoring, query, count)
             release_candidates(scoring, count)
-            weights = blends.weights[number * _GATES : (number + 1) * _GATES]
-            mixed = weights_with_novelty(weights, scoring.candidates, count, mode.novelty)
+            linear = blends.weights.linear[number * _GATES : (number + 1) * _GATES]
+            layer = blends.weights.layer[number * LAYER_ROWS : (number + 1) * LAYER_ROWS]
+            blend_scores(BlendWeights(linear, layer), scoring, count, mode.novelty, scoring.pool.scores)
             for n in range(count):
                 scoring.pool.items[n] = scoring.candidates.items[n]
-                scoring.pool.scores[n] = dot(mixed, features_of(scoring.candidates, n))
             row = number * len(users) + k
             sort_best(scoring.pool, count, top.items[row], top.scores[row])
         close_query(shared, query)
@@ -120,15 +121,21 @@ def _view_of(shared: ScoringView, blends: _Blends, number: int) -> ScoringView:
     items = len(blends.allowed) // len(blends.modes)
     trends = len(shared.head_trends)
     return ScoringView(
-        Facts(facts.history, facts.items, facts.totals, leaders, facts.neighbours, facts.attributes),
+        Facts(facts.history, facts.items, facts.totals, leaders, facts.neighbours, facts.attributes, facts.streaks),
+        shared.site_leaders,
         shared.v,
         shared.network,
         blends.modes[number].repeats,
         blends.allowed[number * items : (number + 1) * items],
+        shared.wait,
+        shared.visit,
+        False,
         shared.candidates,
+        shared.counts,
         shared.scratch,
-        shared.neighbours,
+        shared.reached,
         shared.context,
+        shared.directions,
         blends.head_trends[number * trends : (number + 1) * trends],
         shared.pool,
         shared.taste,

@@ -231,7 +231,7 @@ class Lists:
         if group.status == "newcomer":
             return ranker.trending(request, markets)
         visit = known_rows(ranker.model, query.items)
-        request = request.narrowed(*self._same_filters(query))
+        request = request.narrowed(*self._same_filters(query))._replace(visit=visit)
         rankings = []
         for number, (place, user) in enumerate(zip(group.places, group.users.tolist(), strict=True)):
             past, dropped, own_request = self._past(ranker.model, user, people, place, request)

@@ -57,7 +57,7 @@ class Ranker:
     def for_guests(
         self, lengths: Rows, entries: Rows, request: Request, markets: Hashes | None = None, dropped: int = 0
     ) -> Ranking:
-        """Lists for guests: histories that are not in the model, given as `History.read` gives them, and just ended.
+        """Lists for guests: histories that are not in the model, given as `History.read` gives them.
 
         Each guest had `dropped` more events before those, and the impressions in `request.impressions`.
         """
@@ -73,9 +73,7 @@ class Ranker:
         """The list of a guest who has had just that item. The fewer events it has, the more its attributes count."""
         # A dislike keeps the item itself out, whatever the rule on repeats.
         entries = (items[:, None] << FLAG_BITS | np.array([DISLIKED, 0], np.int32)).ravel()
-        # Where users seldom act twice in a row, the blend has learned little of such a moment.
-        wait_events = int(self.model.totals.data["median_wait"][0])
-        guests = self._as_guests(np.full(len(items), 2, np.int32), entries, wait_events)
+        guests = self._as_guests(np.full(len(items), 2, np.int32), entries)
         if request.rules.repeats == REPEAT_ONLY:
             request = request._replace(rules=replace(request.rules, repeats=REPEAT_ALL))
         request = request.checked(self.model.catalogue.fields)
@@ -89,13 +87,13 @@ class Ranker:
         steps: Floats = np.round(rarities * _RARITY_STEPS) * self.model.has_attributes(items) / _RARITY_STEPS
         return steps
 
-    def _as_guests(self, lengths: Rows, entries: Rows, idle_events: int = 0, dropped: int = 0) -> Audience:
+    def _as_guests(self, lengths: Rows, entries: Rows, dropped: int = 0) -> Audience:
         guests = self._guests
         rows = np.arange(len(lengths), dtype=np.int32)
         guests.users.grow(len(rows))
         guests.write(rows, lengths, entries)
         guests.users.data["total"][rows] = lengths + dropped
-        guests.users.data["last_seen"][rows] = self.model.clock - idle_events
+        guests.users.data["last_seen"][rows] = self.model.guests_seen_at
         return Audience(guests.view, rows, are_guests=True)
 
     def _with_fatigue(self, audience: Audience, request: Request) -> Audience:

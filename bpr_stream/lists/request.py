@@ -33,7 +33,8 @@ class Request(NamedTuple):
     exclude: Rows = NO_ROWS  # in ascending order
     impressions: Records | None = None  # the users', where the model does not have them all, as for guests
     cart: Rows = NO_ROWS  # distinct items, newest first. They count towards the caps of `max_per`.
-    session: float = 1.0  # scales the blend's gate of that name, for a list that will be read later
+    session: float = 1.0  # for a list that will be read later: the blend's gate of that name after the further wait
+    visit: Rows = NO_ROWS  # the last items of a guest's history, oldest first, as far as the model has not counted them
 
     def narrowed(self, *filters: Filter) -> "Request":
         return self._replace(filters=self.filters + filters)

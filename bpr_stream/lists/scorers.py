@@ -15,6 +15,8 @@ from bpr_stream.compiled.lanes import store
 from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.config.rules import Rules
 from bpr_stream.learn.blend.candidates import with_given_candidates
+from bpr_stream.learn.blend.features import SESSION_EVENTS
+from bpr_stream.learn.blend.visit import VisitCounter
 from bpr_stream.learn.blend.workspace import EVERY_ITEM, MOST_CANDIDATES, ScoringBuffers, ScoringView
 from bpr_stream.lists.among import score_candidates, weights_for_any_items
 from bpr_stream.lists.blends import Blend, BlendRanker
@@ -22,7 +24,7 @@ from bpr_stream.lists.exact import search
 from bpr_stream.lists.filling import Caps, FactorScores, Unfinished, extend_lists, scan_into_lists
 from bpr_stream.lists.request import NO_ROWS, Audience, Request
 from bpr_stream.lists.scopes import Groups, Scope, Scopes, ungrouped
-from bpr_stream.model.blend_schema import GATES
+from bpr_stream.model.blend_schema import BlendWeights
 from bpr_stream.model.history import HistoryView, recent_items
 from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.model.trend import trend_prior
@@ -33,7 +35,7 @@ CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length 
 _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
 _QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every later page of a list
 _MEAN_USERS = 512
-_RARE_LIKENESS = 3.0  # the weight that `likeness` gains at a rarity of 1
+_RARE_LIKENESS = 4.0  # the weight that `likeness` gains at a rarity of 1
 
 
 class Scorer(ABC):
@@ -123,6 +125,7 @@ class ContextScorer(Scorer):
     def __init__(self, scopes: Scopes) -> None:
         super().__init__(scopes)
         self._buffers = ScoringBuffers(self.model)
+        self._visits = VisitCounter()
         self._ranker = BlendRanker(self.model.item_factors.view.data)
         self._shared_users = NO_ROWS
         self._shared: dict[Hashable, Top] = {}  # all of those users' candidates, best first
@@ -141,20 +144,24 @@ class ContextScorer(Scorer):
         finally:
             self._shared = {}
 
-    def blend_of(self, history: HistoryView, request: Request) -> tuple[ScoringView, Records]:
+    def blend_of(self, history: HistoryView, request: Request) -> tuple[ScoringView, BlendWeights]:
         """What the blend reads for this request, and its weights."""
         model = self.model
         repeats = request.rules.repeats
         weights = model.weights_for(repeats)
-        if request.rarity or request.session < 1:
-            weights = weights.copy()
-            weights.view(np.float32).reshape(len(GATES), -1)[GATES.index("session")] *= request.session
-            weights["likeness"][0] += _RARE_LIKENESS * request.rarity
+        if request.rarity:
+            weights = weights._replace(linear=weights.linear.copy())
+            weights.linear["likeness"][0] += _RARE_LIKENESS * request.rarity
         bars_some = model.hidden or model.settings.catalogue.complete or model.catalogue.variants.is_used
-        if request.among is not None or not (request.filters or bars_some):
-            return self._buffers.view(model.facts_with(history, model.leaders.data), repeats), weights
-        scope = self.scopes.get(request.filters, request.now)
-        return self._buffers.view(model.facts_with(history, scope.boards()), repeats, scope.allowed), weights
+        boards = model.leaders.data
+        allowed = EVERY_ITEM
+        if request.among is None and (request.filters or bars_some):
+            scope = self.scopes.get(request.filters, request.now)
+            boards = scope.boards()
+            allowed = scope.allowed
+        facts = model.facts_with(history, boards)
+        wait = SESSION_EVENTS * (1 / request.session - 1)
+        return self._buffers.view(facts, repeats, allowed, wait, self._visits.counted(facts, request.visit)), weights
 
     def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         rules = request.rules

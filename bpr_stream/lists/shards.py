@@ -97,7 +97,7 @@ def joined_impressions(model: Model, parts: Iterable[HistoryPart]) -> Records:
 def report_on(model: Model, nominees: list[str], others_nominees: Iterable[str]) -> TrendReport:
     known = sorted(item for item in {*nominees, *others_nominees} if item in model.item_ids)
     items = as_of(model.items.data[model.item_ids.find(known)], model.clock)
-    return TrendReport(nominees, known, items.tobytes(), model.blend_weights.data.tobytes())
+    return TrendReport(nominees, known, items.tobytes(), model.blend.linear.data.tobytes())
 
 
 def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
@@ -118,7 +118,7 @@ def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
     links = [NO_ROW] * len(ids) + products.tolist() if len(variants) else []
     joint.change_catalogue(CatalogueChange(rows, entries, model.catalogue.fields, links), rows)
     joint.totals.data[:] = model.totals.data
-    joint.had_weights = model.had_weights
+    joint.had_blends = model.had_blends
 
     counts = np.frombuffer(bytearray().join(report.items for report in reports), ITEM)
     items = joint.items.data[: len(ids)]
@@ -126,5 +126,5 @@ def joint_model(model: Model, reports: Sequence[TrendReport]) -> Model:
     fill_boards(joint.leaders.data, items, np.flatnonzero(items["count"]).astype(np.int32))
 
     weights = np.array([np.frombuffer(report.weights, np.float32) for report in reports])
-    joint.blend_weights.data[:] = weights.mean(axis=0).view(FEATURES)
+    joint.blend.linear.data[:] = weights.mean(axis=0).view(FEATURES)
     return joint

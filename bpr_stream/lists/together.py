@@ -9,6 +9,9 @@ of baskets at some half-life:
 
 A partner also gains 0.95 x . v_j + 0.3 likeness_j, for a user who had had the cart. A mere bestseller does not, as
 those two favour alternatives as much as complements.
+
+A staple is bought with everything, so it says little about this cart. Among the first ten, it moves back by
+twice its `commonness`, at most to the tenth place. `novelty` takes its share of the first three terms away.
 """
 
 from typing import Any, NamedTuple
@@ -25,18 +28,24 @@ from bpr_stream.learn.blend.taste import Taste, likeness_of, new_taste, open_tas
 from bpr_stream.lists.filling import Caps, Unfinished, extend_lists
 from bpr_stream.lists.ranker import Ranker
 from bpr_stream.lists.request import Audience, Request
+from bpr_stream.lists.sameness import commonness, site_of
 from bpr_stream.lists.scorers import Scorer
 from bpr_stream.model.attributes import AttributesView
 from bpr_stream.model.baskets import CART_ITEMS, BasketsView
 from bpr_stream.model.leaders import HEAD_START
 from bpr_stream.model.model import Model
 from bpr_stream.model.neighbours import SLOTS
-from bpr_stream.model.trend import T3K, T300K, trend_count
+from bpr_stream.model.trend import T3K, T30K, T300K, trend_count
 from bpr_stream.records import Floats, Records, Rows, Vectors
 
-_CANDIDATE = np.dtype([("item", np.int32), ("share", np.float32), ("closest", np.float32), ("score", np.float32)])
+_CANDIDATE = np.dtype(
+    [("item", np.int32), *((name, np.float32) for name in ("share", "closest", "score", "commonness"))]
+)
 _SCATTER = 40503
 _PRIOR = 3.0
+_STAPLE_PENALTY = 2.0
+_KEPT_PLACES = 10
+_KEPT_LEAD = 0.01  # of a staple's lead over the last of those places, so that staples keep their order
 
 
 class _Scratch(NamedTuple):
@@ -56,10 +65,11 @@ class TogetherScorer(Scorer):
 
     def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         if len(request.cart) and self.model.baskets.clock:
-            found, scores = scored_candidates(self.model, request.cart[:CART_ITEMS])
-            kept = np.flatnonzero(self.scopes.get(request.filters, request.now).allowed[found])
-            order = kept[np.argsort(-scores[kept], kind="stable")]
-            extend_lists(top, np.zeros(1, np.int64), Top(found[order][None], scores[order][None]), caps, False)
+            found = scored_candidates(self.model, request.cart[:CART_ITEMS], request.rules.novelty)
+            found = found[self.scopes.get(request.filters, request.now).allowed[found["item"]]]
+            scores = _with_staples_behind(found)
+            order = np.argsort(-scores, kind="stable")
+            extend_lists(top, np.zeros(1, np.int64), Top(found["item"][order][None], scores[order][None]), caps, False)
 
     def add_rest(self, lists: Unfinished, audience: Audience, request: Request, caps: Caps) -> None:
         if len(request.cart) and self.model.baskets.clock:
@@ -72,19 +82,34 @@ class TogetherScorer(Scorer):
         raise InputError("`among` sorts items for a user or a visit, and not for a cart.")
 
 
-def scored_candidates(model: Model, cart: Rows) -> tuple[Rows, Floats]:
+def _with_staples_behind(candidates: Records) -> Floats:
+    scores = candidates["score"]
+    lowered: Floats = scores - np.float32(_STAPLE_PENALTY) * candidates["commonness"]
+    if len(scores) <= _KEPT_PLACES:
+        return lowered
+    last = np.partition(scores, -_KEPT_PLACES)[-_KEPT_PLACES]
+    return np.where(scores >= last, np.maximum(lowered, last + np.float32(_KEPT_LEAD) * (scores - last)), scores)
+
+
+def scored_candidates(model: Model, cart: Rows, novelty: float) -> Records:
     """The cart has 1 to CART_ITEMS distinct items, which are left out."""
     most = len(cart) * (1 + SLOTS) + HEAD_START
     shares = np.full(len(cart), 1 / len(cart), np.float32)
     scratch = _Scratch(np.zeros(most, _CANDIDATE), np.zeros(4 * most + 1, np.int32), new_taste(len(cart)), shares)
-    count = _score(model.baskets.view, model.item_factors.view.data, model.attributes.view, model.clock, cart, scratch)
-    found = scratch.candidates[len(cart) : count]
-    return found["item"], found["score"]
+    v = model.item_factors.view.data
+    count = _score(model.baskets.view, v, model.attributes.view, model.clock, cart, 1.0 - novelty, scratch)
+    return scratch.candidates[len(cart) : count]
 
 
 @kernel
 def _score(
-    baskets: BasketsView, v: Vectors, attributes: AttributesView, clock: int, cart: Rows, scratch: _Scratch
+    baskets: BasketsView,
+    v: Vectors,
+    attributes: AttributesView,
+    clock: int,
+    cart: Rows,
+    popularity: float,
+    scratch: _Scratch,
 ) -> Any:
     """Fill in the candidates, with the cart's own items first. Returns how many there are."""
     count = np.int64(0)
@@ -98,13 +123,16 @@ def _score(
     for i in cart:
         count = _add_partners(baskets, i, scratch, count)
     x *= len(cart) ** -0.75
+    site = site_of(baskets.leaders[0], lines)
     has_taste = open_taste(scratch.taste, attributes, cart, scratch.shares, clock)
     for each in scratch.candidates[len(cart) : count]:
         recent = trend_count(baskets.items.data[each.item], T3K, lines)
         lasting = trend_count(baskets.items.data[each.item], T300K, lines)
-        each.score = 0.45 * ln(1 + 2 * recent) + 0.3 * ln(1 + 2 * lasting)
+        each.score = popularity * (0.45 * ln(1 + 2 * recent) + 0.3 * ln(1 + 2 * lasting))
+        each.commonness = commonness(site, recent, trend_count(baskets.items.data[each.item], T30K, lines))
         if each.share:
-            each.score += 0.4 * ln(1 + 100 * each.share) + 1.1 * ln(1 + 100 * each.closest / np.sqrt(lasting + _PRIOR))
+            each.score += popularity * 0.4 * ln(1 + 100 * each.share)
+            each.score += 1.1 * ln(1 + 100 * each.closest / np.sqrt(lasting + _PRIOR))
             each.score += 0.95 * dot(x, load(v, each.item))
             each.score += 0.3 * likeness_of(scratch.taste, attributes, each.item) if has_taste else 0.0
     return count

@@ -169,12 +169,6 @@ def decay_since(row: Any, clock: int) -> Any:
 
 
 @step
-def count_of_all(clock: int) -> Any:
-    """What an attribute's count would be if every item had it."""
-    return (1 - exp(-clock * _RATE)) / _RATE
-
-
-@step
 def has_attribute(own: Any, attribute: Any) -> bool:
     found = False
     for k in range(MOST_ATTRIBUTES):

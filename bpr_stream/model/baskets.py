@@ -13,7 +13,7 @@ from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.model.eviction import flags_of, unlink_items
 from bpr_stream.model.influence import repeat_influence
 from bpr_stream.model.leaders import LEADERS, promote
-from bpr_stream.model.neighbours import MEMORY, NEIGHBOURS, link
+from bpr_stream.model.neighbours import LINKS, MEMORY, link
 from bpr_stream.model.table import (
     CHANGED,
     Choice,
@@ -56,7 +56,7 @@ class Baskets:
         self._lines = SparseTable(_LINE)
         self._latest = Table(np.int64)
         self.items = SparseTable(ITEM)
-        self.partners = SparseTable(NEIGHBOURS)
+        self.partners = SparseTable(LINKS)
         self.leaders = SmallTable(LEADERS)
         self._cart = np.zeros(CART_ITEMS, np.int32)
         self._parts: dict[str, Part] = {

@@ -13,11 +13,10 @@ from bpr_stream.model.history import (
     REPEATABLE,
     HistoryView,
     append,
-    has_had,
     prefetch_latest,
     times_had,
 )
-from bpr_stream.model.influence import add_load, add_wait, influence
+from bpr_stream.model.influence import LONGEST_STREAK, add_load, add_stranger, add_wait, influence, stranger_influence
 from bpr_stream.model.leaders import promote
 from bpr_stream.model.neighbours import link_event
 from bpr_stream.model.table import CHANGED, View
@@ -35,6 +34,8 @@ TOTALS = np.dtype(
         ("median_wait", np.float64),
         ("known_recently", np.float64),  # the share of users' steps that went to a neighbour
         ("known_usually", np.float64),
+        ("usual_strangers", np.float64),  # see `influence`
+        ("usual_events", np.float64),
     ],
     align=True,
 )
@@ -49,13 +50,20 @@ class Facts(NamedTuple):
     leaders: Records  # empty in a model with no blend, as are the neighbours
     neighbours: View
     attributes: AttributesView
+    streaks: View  # by item: how many of its latest events in a row were strangers'
 
 
 @step
 def influence_of(facts: Facts, event: Any) -> float:
     """The influence of an event that is about to be observed. A dislike has none."""
+    if event.weight <= 0:
+        return 0.0
+    user = facts.history.users[event.user]
     repeats = times_had(facts.history, event.user, event.item)
-    return influence(facts.history.users[event.user], facts.totals[0], repeats) if event.weight > 0 else 0.0
+    share = influence(user, facts.totals[0], repeats)
+    if _is_stranger(facts.history, event.user, repeats):
+        share *= stranger_influence(facts.totals[0], facts.streaks.data[event.item])
+    return share
 
 
 @large_step
@@ -71,7 +79,9 @@ def observe(facts: Facts, event: Any, share: float) -> None:
     totals.clock += 1
     totals.item_rows = max(totals.item_rows, i + 1)
     if event.weight > 0:
-        count_event(facts.items.data[i], event.weight, share, totals.clock, user.total, has_had(history, u, i))
+        repeats = times_had(history, u, i)
+        _count_streak(facts, i, _is_stranger(history, u, repeats))
+        count_event(facts.items.data[i], event.weight, share, totals.clock, user.total, repeats > 0)
         facts.items.changed[i] = CHANGED
         if len(facts.leaders):
             promote(facts.leaders[0], i, facts.items.data[i])
@@ -79,6 +89,21 @@ def observe(facts: Facts, event: Any, share: float) -> None:
         count_attributes(facts.attributes, i, facts.items.data[i], share, totals.clock)
     append(history, u, i << FLAG_BITS | (DISLIKED if event.weight < 0 else REPEATABLE * event.repeatable))
     user.last_seen = totals.clock
+
+
+@step
+def _is_stranger(history: HistoryView, u: int, repeats: int) -> bool:
+    """`repeats` is how often the user's history holds the event's item."""
+    return bool(repeats == min(history.users[u].total, history.capacity))
+
+
+@step
+def _count_streak(facts: Facts, i: int, is_stranger: bool) -> None:
+    add_stranger(facts.totals[0], is_stranger)
+    streak = min(facts.streaks.data[i] + 1, LONGEST_STREAK) if is_stranger else 0
+    if streak != facts.streaks.data[i]:
+        facts.streaks.data[i] = streak
+        facts.streaks.changed[i] = CHANGED
 
 
 @step

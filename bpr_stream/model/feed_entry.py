@@ -20,8 +20,8 @@ _FACTOR_TABLES = (
     "item_factors",
     "user_factors",
     "network",
-    "blend_weights",
-    *(f"{had}.blend_weights" for had in HAD_RULES),
+    *("blend_weights", "blend_layer"),
+    *(f"{had}.{table}" for had in HAD_RULES for table in ("blend_weights", "blend_layer")),
 )
 
 

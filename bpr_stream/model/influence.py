@@ -4,13 +4,18 @@
 
 `repeats` is how often the user's history already holds the item, and `load` is their count of events, halving every
 100,000 of everyone's. The budget is 1,000, or ten times the median load where even ordinary users are that busy.
+
+New ids cost an abuser nothing, so a second rule bounds what they can do together. A *stranger* is a user who has had
+no other item. Where strangers make a share p of the events, an item's next k events are all theirs with a chance of
+p^k. So after k in a row, a further one's influence is multiplied by min(1, 4 p^k). Any other user's event ends the
+streak.
 """
 
 import math
 from typing import Any
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.compiled.maths import exp
+from bpr_stream.compiled.maths import exp, ln
 
 _HALF_AT_REPEATS = 3.0
 _LOAD_RATE = math.log(2) / 100_000
@@ -18,6 +23,9 @@ _LEAST_BUDGET = 1000.0
 _MEDIANS_ALLOWED = 10.0
 _MEDIAN_STEP = 1.001
 _WAIT_STEP = 1.005
+_STREAK_ALLOWANCE = 4.0
+_USUAL_DECAY = 1 - 1 / 100_000
+LONGEST_STREAK = 255
 
 
 @step
@@ -30,6 +38,20 @@ def influence(user: Any, totals: Any, repeats: int) -> float:
 def repeat_influence(repeats: int) -> float:
     """As `influence`, for a user whose load is ordinary."""
     return 1 / (1 + (repeats / _HALF_AT_REPEATS) ** 2)
+
+
+@step
+def stranger_influence(totals: Any, streak: int) -> float:
+    """The factor for a stranger's event, after that many in a row on its item."""
+    share = (totals.usual_strangers + 1) / (totals.usual_events + 1)
+    return min(1.0, _STREAK_ALLOWANCE * exp(max(streak * ln(share), -14.0)))
+
+
+@step
+def add_stranger(totals: Any, is_stranger: bool) -> None:
+    """Count one more positive event towards the usual share of strangers."""
+    totals.usual_strangers = totals.usual_strangers * _USUAL_DECAY + is_stranger
+    totals.usual_events = totals.usual_events * _USUAL_DECAY + 1
 
 
 @step

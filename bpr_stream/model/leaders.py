@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bpr_stream.compiled.jit import kernel, step
-from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.scan import SCAN_OVERRUN, find
 from bpr_stream.model.trend import RATES, T30K, T300
 from bpr_stream.records import Flags, Records, Rows
@@ -73,6 +73,14 @@ def promote(leaders: Any, i: int, item: Any) -> None:
             if key > leaders.keys[place]:
                 leaders.members[place] = i + 1
                 leaders.keys[place] = key
+
+
+@step
+def sixteenth_count(leaders: Any, clock: int) -> float:
+    """The lowest T30k on its board of 16, or 0 if that is not full."""
+    key = leaders.keys[_lowest(leaders.keys, _STARTS[1], _STARTS[2])]
+    count: float = exp(key - _KEY_BASE - RATES[T30K] * clock) if key else 0.0
+    return count
 
 
 @step

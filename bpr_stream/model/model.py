@@ -10,7 +10,7 @@ from bpr_stream.model.aliases import Aliases
 from bpr_stream.model.attributes import Attributes
 from bpr_stream.model.baskets import Baskets
 from bpr_stream.model.batch import Batch, CatalogueEffects, Change, ControlEffects, Join, no_rows
-from bpr_stream.model.blend_schema import FEATURES, GATES, first_weights
+from bpr_stream.model.blend_schema import BlendTables, BlendWeights
 from bpr_stream.model.catalogue import Catalogue, CatalogueChange
 from bpr_stream.model.change_log import ChangeLog
 from bpr_stream.model.enrolment import Enrolment
@@ -84,6 +84,7 @@ class Model:
         self._ops = SmallTable(np.int64, 1)
         self.history = History(settings.history.capacity)
         self.items = SparseTable(ITEM)
+        self.streaks = Table(np.uint8)
         self.totals = SmallTable(TOTALS, 1)
         self.leaders = SmallTable(LEADERS, int(tables.blend))
         self.neighbours = SparseTable(NEIGHBOURS)
@@ -93,15 +94,16 @@ class Model:
         self.network = Table(row_type(width))  # see `user_vector`
         self.attributes = Attributes()
         self.baskets = Baskets()
-        self.blend_weights = Table(FEATURES, len(GATES))
-        self.blend_weights.data[:] = first_weights()
-        self.had_weights = {had: Table(FEATURES) for had in HAD_RULES}  # each is empty until a trainer learns it
+        self.blend = BlendTables()
+        self.blend.start()
+        self.had_blends = {had: BlendTables() for had in HAD_RULES}  # each is empty until a trainer learns it
 
         self.fact_parts: dict[str, Part] = {
             "user_ids": self.user_ids,
             "item_ids": self.item_ids,
             "history": self.history,
             "items": self.items,
+            "streaks": self.streaks,
             "totals": self.totals,
             "leaders": self.leaders,
             "neighbours": self.neighbours,
@@ -120,9 +122,10 @@ class Model:
             "item_factors": self.item_factors,
             "user_factors": self.user_factors,
             "network": self.network,
-            "blend_weights": self.blend_weights,
-            **{f"{had}.blend_weights": table for had, table in self.had_weights.items()},
+            **self.blend.parts,
         }
+        for had, blend in self.had_blends.items():
+            self.factor_parts |= {f"{had}.{name}": table for name, table in blend.parts.items()}
 
     @property
     def facts(self) -> Facts:
@@ -131,12 +134,26 @@ class Model:
     def facts_with(self, history: HistoryView, leaders: Records) -> Facts:
         """The facts, with the histories of guests or the leader boards of a scope in place of the model's own."""
         return Facts(
-            history, self.items.view, self.totals.view.data, leaders, self.neighbours.view, self.attributes.view
+            history,
+            self.items.view,
+            self.totals.view.data,
+            leaders,
+            self.neighbours.view,
+            self.attributes.view,
+            self.streaks.view,
         )
 
     @property
     def clock(self) -> int:
         return int(self.totals.view.data["clock"][0])
+
+    @property
+    def guests_seen_at(self) -> int:
+        """The clock at which a history from elsewhere counts as having ended: a user's median wait ago.
+
+        Where users seldom act twice in a row, the blend has learned little of the moment just after an event.
+        """
+        return self.clock - int(self.totals.view.data["median_wait"][0])
 
     @property
     def ops(self) -> int:
@@ -171,12 +188,12 @@ class Model:
             found[items < len(first)] = first[items[items < len(first)]] != 0
         return found
 
-    def weights_for(self, repeats: int) -> Records:
+    def weights_for(self, repeats: int) -> BlendWeights:
         """The blend that was learned for lists with this rule on repeats; failing that, the main list's."""
-        for had, table in self.had_weights.items():
-            if table.size and HAD_RULES[had] == repeats and had in self.settings.lists.had_modes:
-                return table.data
-        return self.blend_weights.data
+        for had, blend in self.had_blends.items():
+            if blend.linear.size and HAD_RULES[had] == repeats and had in self.settings.lists.had_modes:
+                return blend.weights
+        return self.blend.weights
 
     def admit(self, events: Events, consumed_at: int, shown: Impressions = NO_IMPRESSIONS) -> Iterator[Batch]:
         """Give ids their rows. The caller must observe each batch before it takes the next.
@@ -324,6 +341,7 @@ class Model:
             self.catalogue.forget_links(is_gone)
             self.item_ids.release(items)
             self.items.clear(items)
+            self.streaks.clear(items)
             self.item_factors.clear(items)
             self.baskets.forget_items(items)
             self.item_changes.reset()
@@ -343,6 +361,7 @@ class Model:
         self.consumed_at.grow(users)
         self.user_factors.grow(users if self.tables.user_factors else 0)
         self.items.grow(items)
+        self.streaks.grow(items)
         self.neighbours.grow(items if self.tables.blend else 0)
         self.item_factors.grow(items)
         if self.baskets.clock:

@@ -14,7 +14,7 @@ from bpr_stream.records import Arrays
 _CACHE_LINE_BYTES = 64
 _ROW_NUMBER_BYTES = 4
 _QUICK_COPY_BYTES = 4 * 2**20
-_LARGE_ROOM_BYTES = 512 * 2**20  # holds the neighbours of a million items
+_LARGE_ROOM_BYTES = 640 * 2**20  # holds the neighbours of a million items
 _Value = TypeVar("_Value")
 
 
@@ -137,7 +137,7 @@ class Table:
 
     def restore(self, arrays: Arrays) -> None:
         self.grow(int(arrays["size"]))
-        for name in self._stored:
+        for name in self._stored if len(arrays["rows"]) else ():
             self._column(name)[arrays["rows"]] = arrays[name]
 
     def _column(self, name: str) -> NDArray[Any]:

@@ -62,12 +62,25 @@ def pooled(parts: Records, rows: Rows, size: int, clock: int) -> Records:
 
 @step
 def trend_counts(item: Any, clock: int) -> Lanes:
-    return read(item.trends) * exp((clock - item.last_seen) * load(_DECAY, 0))
+    return read(item.trends) * decay_over(clock - item.last_seen)
+
+
+@step
+def decay_over(events: int) -> Lanes:
+    """What is left of each count after that many events."""
+    return exp(events * load(_DECAY, 0))
 
 
 @step
 def trend_count(item: Any, trend: int, clock: int) -> float:
     count: float = item.trends[trend] * exp((item.last_seen - clock) * RATES[trend])
+    return count
+
+
+@step
+def count_of_all(trend: int, clock: int) -> float:
+    """What that count would be for an item that had had every event."""
+    count: float = -math.expm1(-clock * RATES[trend]) / RATES[trend]
     return count
 
 
@@ -84,7 +97,7 @@ def trend_prior(item: Any, clock: int) -> float:
 
 
 @step
-def count_event(item: Any, weight: float, influence: float, clock: int, user_events: int, is_repeat: bool) -> None:
+def count_event(item: Any, weight: Any, influence: float, clock: int, user_events: int, is_repeat: bool) -> None:
     write(item.trends, trend_counts(item, clock) + weight * influence)
     item.age += (clock - item.last_seen) * (item.count > 0)
     item.last_seen = clock

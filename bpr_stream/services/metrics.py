@@ -139,16 +139,15 @@ class TrainerMetrics(ServiceMetrics):
         self.reservoir = self._gauge("reservoir_entries", "Events kept for replay")
         self._users_limit = self._gauge("users_limit", "Past this many, users are evicted")
         self._items_limit = self._gauge("items_limit", "Past this many, items are evicted")
-        self._reservoir_capacity = self._gauge("reservoir_capacity_entries", "The most events kept for replay")
+        self.reservoir_capacity = self._gauge("reservoir_capacity_entries", "The most events kept for replay")
         self._loss = self._gauge("training_loss", "BPR loss of recent events, before they were learned")
         self._auc = self._gauge("prequential_auc", "Share of negatives that ranked below recent events")
         self._trials = 0.0
         self._loss_sum = 0.0
         self._auc_sum = 0.0
 
-    def note_limits(self, settings: Settings, reservoir_capacity: int) -> None:
+    def note_limits(self, settings: Settings) -> None:
         self._users_limit.set(settings.limits.max_users)
-        self._reservoir_capacity.set(reservoir_capacity)
 
     def note_catalogue(self, items: int, item_limit: int) -> None:
         """A large catalogue raises the limit on items."""

@@ -12,6 +12,8 @@ import numpy as np
 from bpr_stream.records import Arrays
 
 _FIRST_NEWTON_STEP = 0.3
+_LAYER_ROWS = 54
+_LAYER_LEARNER = ("own_weights", "own_layer", "details", "traits", "layer_squares", "layer_centre", "layer_steps")
 _HAD = ("never", "allowed", "only")  # each may have a blend of its own, whose arrays have the main one's last names
 
 
@@ -57,12 +59,40 @@ def _add_sixteen_candidates(arrays: Arrays) -> Arrays:
     return arrays | {name: np.pad(arrays[name], [(0, 0), (0, 16)]) for name in names}
 
 
+def _add_hidden_layer(arrays: Arrays) -> Arrays:
+    """Each blend gains a layer that adds nothing yet, and takes examples for it as often as a new model does.
+
+    The open example lacks the layer's inputs, so it is left out. The counts of steps and of strangers start at zero.
+    """
+    arrays = dict(arrays)
+    for table in _tables(arrays, "neighbours"):
+        arrays[f"{table}.step_shares"] = np.zeros((len(arrays[f"{table}.rows"]), 64), np.uint16)
+    for table in _tables(arrays, "totals"):
+        arrays |= {f"{table}.{name}": np.zeros(1) for name in ("usual_strangers", "usual_events")}
+    for table in _tables(arrays, "blend_weights"):
+        arrays |= _unwritten(table.removesuffix("weights") + "layer", _LAYER_ROWS if arrays[f"{table}.size"] else 0)
+    for table in _tables(arrays, "lesson"):
+        for name in "lesson", *_LAYER_LEARNER:
+            arrays |= _unwritten(table.removesuffix("lesson") + name, 0)
+    return arrays
+
+
+def _unwritten(table: str, size: int) -> Arrays:
+    """A table of at least that size, whose rows stay as a new model has them."""
+    return {f"{table}.rows": np.zeros(0, np.int32), f"{table}.size": np.array(size)}
+
+
 # The first is format 1.
 FORMATS = [
     Format(_FIRST_BLEND),
     Format(
         _FIRST_BLEND,
-        new_parts=("catalogue", "markets", "had_blends", *(f"{had}.blend_weights" for had in _HAD)),
+        new_parts=(
+            "catalogue",
+            "markets",
+            "had_blends",
+            *(f"{had}.blend_{part}" for had in _HAD for part in ("weights", "layer")),
+        ),
     ),
     Format(
         _SECOND_BLEND,
@@ -71,7 +101,7 @@ FORMATS = [
     ),
     Format(_SECOND_BLEND, new_parts=("baskets",)),
     Format(_SECOND_BLEND, new_parts=("enrolment", "ledgers", "exposure")),
-    Format(_SECOND_BLEND, new_parts=("recent_messages",), stores_settings=True),
+    Format(_SECOND_BLEND, new_parts=("recent_messages", "streaks"), step=_add_hidden_layer, stores_settings=True),
 ]
 
 
@@ -103,10 +133,11 @@ def upgrade(arrays: Arrays, version: int) -> Arrays:
 
 def _match_blend(arrays: Arrays, old: Blend, new: Blend) -> Arrays:
     """What was learned of a feature or a gate stays with its name. A new one starts at zero."""
-    for table in _tables(arrays, "blend_weights", "features"):  # the second describes an open example's candidates
+    # The learner has its own copy of the weights, and the features and gates of its open example.
+    for table in _tables(arrays, "blend_weights", "own_weights", "features"):
         for name in set(new.features) - set(old.features):
             arrays[f"{table}.{name}"] = np.zeros(len(arrays[f"{table}.rows"]), np.float32)
-    for table in _tables(arrays, "blend_weights", "gates"):  # each has a row for a gate, unless it is empty
+    for table in _tables(arrays, "blend_weights", "own_weights", "gates"):  # a row for each gate, or none
         rows = _positions([old.gates[row] for row in arrays[f"{table}.rows"]], new.gates)
         arrays[f"{table}.rows"] = rows
         size = len(new.gates) if arrays.pop(f"{table}.size") else 0

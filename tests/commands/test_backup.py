@@ -51,10 +51,9 @@ def test_every_shard_of_every_format_comes_back_as_it_was_and_opens_in_python(re
     command(redis_url, "restore", path, "--as", "v2")
     assert [*contents(client, "v2", 2)] == [*contents(client, "default", 2)]
     told = site["explained"]["u5"]
-    scores = [score for _, score in Recommender.load(path, shard=told["shard"]).recommend("u5", 3)]
-    assert scores == pytest.approx(
-        sorted((each["score_now"] for each in told["list"]["items"]), reverse=True)[:3], abs=0.01
-    )
+    listed = Recommender.load(path, shard=told["shard"]).recommend("u5", 10)
+    assert listed == Recommender.from_redis(redis_url, shard=told["shard"]).recommend("u5", 10)
+    assert len(dict(listed).keys() & {each["item"] for each in told["list"]["items"]}) >= 8
 
 
 def test_a_restore_takes_the_files_name_and_never_replaces_a_model(redis_url, stored, path):

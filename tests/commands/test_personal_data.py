@@ -31,11 +31,13 @@ PERSONAL_PARTS |= {"markets": "market", "baskets": "baskets", "enrolment": "arm"
 PERSONAL_PARTS |= {"user_factors": "vector", "reservoir": "reservoir", "ledgers": "experiments"}
 PERSONAL_PARTS |= {"erasures": "erased_at", "merges": "merges", "overlap": "backfill_end_items"}
 PERSONAL_PARTS |= dict.fromkeys(("lesson", "candidates", "had_blends"), "example_candidates")
-# These are about items, or everyone at once. `features` and `gates` are computed from a history that is shown.
+# These are about items, or everyone at once. The blend's inputs are computed from a history that is shown.
 OTHER_PARTS = {
     *("item_ids", "items", "totals", "leaders", "neighbours", "hidden", "orders", "catalogue", "attributes"),
     *("item_factors", "network", "blend_weights", "never.blend_weights", "allowed.blend_weights", "only.blend_weights"),
+    *("blend_layer", "never.blend_layer", "allowed.blend_layer", "only.blend_layer", "streaks"),
     *("generator", "adagrad", "plan", "newton", "is_in_blocks", "network_squares", "blocks", "features", "gates"),
+    *("details", "traits", "own_weights", "own_layer", "layer_squares", "layer_centre", "layer_steps"),
     *("shows", "outside_items"),
     "recent_messages",  # digests of whole messages, which cannot be looked up by a user
 }

@@ -192,4 +192,4 @@ def test_as_served_is_near_the_fresh_figure_until_the_keys_expire():
 
 def test_a_busy_log_allows_the_sweep_few_writes():
     log = log_of(*stream(4000), times=np.arange(4000) // 2000)
-    assert sweep_allowance(log, DEFAULTS).tolist() == [2] * 4000
+    assert sweep_allowance(log, DEFAULTS).tolist() == [1] * 4000

@@ -75,7 +75,7 @@ def test_the_shares_add_up_and_each_phrase_is_true(kind, name):
                 assert shared[1] != "its" or set(own) & set(other)
                 assert shared[1] != "its range of" or 2**-0.5 < own[0] / other[0] < 2**0.5
             if phrase.startswith(("often follows", "has been chosen with")):
-                assert shares["near"] + shares["far"] > 0
+                assert sum(share for name, share in shares.items() if name.startswith(("near", "far", "next_"))) > 0
             if found := re.search(r"(had it|chosen) (once|\d+ times)", phrase):
                 count = had[item] if found[1] == "had it" else counts[item]
                 assert found[2] == ("once" if count == 1 else f"{count} times")
@@ -93,7 +93,7 @@ def test_the_phrases_tell_what_happened():
     model.update_items([{"item": "tent", "name": "Tent"}, {"item": "mug", "title": "Enamel mug", "name": "no"}])
     for number in range(60):
         model.learn([f"camper{number}"] * 2, ["mug", "stove"])
-    model.learn([f"fan{number}" for number in range(60)], ["hit"] * 60)
+    model.learn([f"u{number % 30}" for number in range(60)], ["hit"] * 60)
     model.learn(["ann"] * 6, ["tent"] * 4 + ["i0", "mug"])
     assert explainer(model, "ann").explain(["stove"])[0].phrase == "often follows Enamel mug"
     assert explainer(model, "ann", "again").explain(["tent"])[0].phrase == "they have had it 4 times"

@@ -8,13 +8,14 @@ import pytest
 
 from bpr_stream import Recommender
 from bpr_stream.learn import sequence
+from bpr_stream.learn.context import ContextLearner
 from bpr_stream.learn.sequence import EXAMPLES, NEGATIVES
 from bpr_stream.model.table import Since, dump_parts, restore_parts
 from tests import reference
 from tests.support.models import UNTIL_BLOCKS, parts, state_bytes, stream
 from tests.support.shop import catalogue
 
-TAUGHT_ITEMS, RATE, NETWORK_RATES = 20, 0.25, np.repeat([0.003, 0.002], [3, 128])
+TAUGHT_ITEMS, RATE, NETWORK_RATES = 20, 0.18, np.repeat([0.003, 0.002], [3, 128])
 
 
 def train_block(model, is_newest=True):
@@ -94,7 +95,9 @@ def test_a_block_agrees_with_its_twin_on_long_contexts_and_with_regularisation()
         np.add.at(shares, rows[size:], np.abs(pulls))
     sums += (directions**2).sum(axis=1)
     eta = RATE / np.sqrt(sums + 1)
-    np.testing.assert_allclose(new_v, (1 - 0.05 * eta * shares)[:, None] * v + eta[:, None] * directions, atol=1e-4)
+    np.testing.assert_allclose(
+        new_v, (1 - 0.3 * 0.05 * eta * shares)[:, None] * v + eta[:, None] * directions, atol=1e-4
+    )
     np.testing.assert_allclose(new_sums, sums, rtol=1e-3)
 
 
@@ -126,10 +129,33 @@ def test_blocks_are_used_only_while_histories_are_long():
     model.learn(*stream(3 * UNTIL_BLOCKS, users=40, items=200_000))
     assert blocks[0] > 0
     assert model._model.network.data["values"].any(axis=1).all()
-    model.learn(*stream(2 * UNTIL_BLOCKS, users=10**6, items=800))
+    model.learn(*stream(2 * UNTIL_BLOCKS, users=5000, items=800))
     before = blocks[0]
     model.learn(*stream(1000, users=10**6, items=800, seed=1))
     assert blocks[0] == before
+
+
+def test_the_ring_grows_tenfold_once_blocks_are_replayed_unless_its_capacity_is_set():
+    for settings, capacity in ({}, 1_000_000), ({"reservoir": {"capacity": 5000}}, 5000):
+        model = Recommender(settings)
+        model.learn(*stream(200))
+        assert model._learner.reservoir.capacity == min(capacity, 100_000) + 15_000
+        train_block(model)
+        model.learn(*stream(10))
+        assert model._learner.reservoir.capacity == capacity + 15_000
+
+
+def test_an_erasure_straight_after_a_load_keeps_the_long_ring(monkeypatch):
+    monkeypatch.setattr(ContextLearner, "DEFAULTS", ContextLearner.DEFAULTS._replace(capacity=500, negative_window=100))
+    model = Recommender()
+    model.learn(*stream(200))
+    train_block(model)
+    model.learn(*stream(2000))
+    loaded = pickle.loads(pickle.dumps(model))
+    for each in model, loaded:
+        each.erase("u1")
+    assert len(loaded._learner.reservoir) > 600
+    assert state_bytes(loaded) == state_bytes(model)
 
 
 def test_blocks_are_not_used_where_users_repeat_their_items():

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpr_stream import BprError, Recommender
+from bpr_stream.learn.blend.visit import NO_VISIT, VisitCounter
 from bpr_stream.lists import scorers
 from bpr_stream.model.facts import observe_all
 from bpr_stream.records import Events
@@ -57,7 +58,7 @@ def test_among_gives_each_item_the_score_that_it_has_in_the_users_list(kind, lis
 
 def test_among_puts_popular_items_before_those_with_no_event_whatever_was_learned_of_stages():
     model, fields = shop()
-    model._model.blend_weights.data["stage"][0] = -5
+    model._model.blend.linear.data["stage"][0] = -5
     counts = model._model.items.data["count"]
     assert counts[model._model.item_ids.find(ids(model.recommend(None, 10, among=fields)))].min() > np.median(counts)
 
@@ -161,8 +162,9 @@ def test_among_and_later_pages_make_no_scope_and_search_no_large_model(monkeypat
 
 
 @pytest.mark.parametrize("user", ["u1", "stranger"])
-def test_a_visit_gives_the_list_of_a_user_who_has_just_had_it(user):
+def test_a_visit_gives_the_list_of_a_user_who_has_just_had_it(user, monkeypatch):
     """In the copy, the visit enters the user's history and changes nothing else. That history overflows."""
+    monkeypatch.setattr(VisitCounter, "counted", lambda *_: NO_VISIT)  # which `test_guests` checks
     model, _ = shop(history={"capacity": 16})
     visit, other = ["i2", "i6", "i10"], copy.deepcopy(model)
     facts, events = other._model, Events([user] * 3, visit, np.ones(3, np.float32), np.zeros(3, bool), np.zeros(3))
@@ -172,7 +174,7 @@ def test_a_visit_gives_the_list_of_a_user_who_has_just_had_it(user):
         observe_all(facts.facts._replace(leaders=facts.leaders.data[:0], attributes=no_attributes), batch.events)
     for name, data in kept.items():
         getattr(facts, name).data[:] = data
-    facts.history.users.data["last_seen"][facts.user_ids.row(user)] = facts.clock
+    facts.history.users.data["last_seen"][facts.user_ids.row(user)] = facts.guests_seen_at
     assert model.recommend(user, items=["unknown", *visit]) == other.recommend(user) != model.recommend(user)
 
 

@@ -16,7 +16,9 @@ def test_an_item_with_few_events_or_none_gets_items_that_share_its_attributes():
     random, model = np.random.default_rng(0), Recommender()
     model.update_items({"item": f"i{k}", "brand": f"b{k % 20}"} for k in range(220))
     # Brands say nothing of these users' taste, so the blend alone would not use them.
-    model.learn([f"u{user}" for user in random.integers(1500, size=6000)], [f"i{k % 200}" for k in range(6000)])
+    model.learn(
+        [f"u{user}" for user in random.integers(1500, size=6000)], [f"i{k}" for k in random.integers(200, size=6000)]
+    )
     model.learn(["u1"], ["i201"])
     for k in 200, 201:
         assert [int(item[1:]) % 20 for item, _ in model.similar(f"i{k}", 5)].count(

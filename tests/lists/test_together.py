@@ -1,5 +1,6 @@
 """What completes a cart, through the public interface."""
 
+import numpy as np
 import pytest
 
 from bpr_stream import BprError, Recommender
@@ -76,3 +77,32 @@ def test_true_counts_every_type_that_has_a_positive_weight():
     model = Recommender({"lists": {"together": True}, "events": {"weights": {"view": 1, "buy": 2, "hide": -1}}})
     model.learn(["ann"] * 3, ["tea", "pen", "cup"], ["view", "hide", "buy"], baskets=[1, 1, 1])
     assert ids(model.together(["tea"])) == ["cup"]
+
+
+def with_a_staple(**rules):
+    """Bananas go with each of 300 items more often than any of its own partners does."""
+    random, model = np.random.default_rng(0), Recommender({"lists": rules})
+    lines = []
+    for basket in range(30_000):
+        k = random.integers(300)
+        others = ["bananas", *(f"i{(k + step) % 300}" for step in (1, 2, 3))]
+        chosen = np.array(others)[random.random(4) < [0.014, 0.008, 0.008, 0.008]].tolist()
+        lines += [(f"u{basket}", item, basket) for item in (f"i{k}", *chosen)]
+    users, items, baskets = map(list, zip(*lines, strict=True))
+    model.learn(users, items, baskets=baskets)
+    return [ids(model.together([f"i{k}"], 10)) for k in range(300)]
+
+
+def test_a_staple_keeps_its_place_among_the_first_ten_but_comes_after_an_items_own_partners(monkeypatch):
+    lists = with_a_staple()
+    monkeypatch.setattr("bpr_stream.lists.together._STAPLE_PENALTY", 0)
+    plain = with_a_staple()
+    assert list(map(set, lists)) == list(map(set, plain))
+    assert sum(each[0] == "bananas" for each in lists) < sum(each[0] == "bananas" for each in plain) / 2
+
+
+def test_novelty_takes_popularity_out_of_what_is_bought_together():
+    def mean_place(lists):
+        return np.mean([[*each, "bananas"].index("bananas") for each in lists])
+
+    assert mean_place(with_a_staple(novelty=1)) > mean_place(with_a_staple())

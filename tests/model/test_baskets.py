@@ -45,7 +45,8 @@ def partners_of(model, item):
     return {texts[member - 1]: weight for member, weight in zip(row["members"], row["weights"], strict=True) if member}
 
 
-def test_partners_and_scores_agree_with_their_twins():
+@pytest.mark.parametrize("novelty", [0, 0.7])
+def test_partners_and_scores_agree_with_their_twins(novelty):
     columns, model = mixed_lines(1500), Recommender()
     model.learn(*columns[:2], baskets=columns[2])
     partners, trends = plain_baskets(*columns)
@@ -54,7 +55,8 @@ def test_partners_and_scores_agree_with_their_twins():
 
     cart, ids, v = [3, 20, 41], model._model.item_ids, model._model.item_factors.data["values"]
     rows = ids.find(list(map(str, cart)))
-    items, scores = scored_candidates(model._model, rows)
+    candidates = scored_candidates(model._model, rows, novelty)
+    items, scores = candidates["item"], candidates["score"]
     found = dict(zip(map(int, ids.at(items.tolist())), scores.tolist(), strict=True))
     assert len(found) == len(items)
     assert found.keys().isdisjoint(cart)
@@ -64,6 +66,7 @@ def test_partners_and_scores_agree_with_their_twins():
         share = sum(w / [sum(partners[i].values()) + 3 for i in cart])
         closest = max(w / np.sqrt([(trends[i][4] + 3) * (trends[j][4] + 3) for i in cart]))
         terms = np.log1p([2 * trends[j][2], 2 * trends[j][4], 100 * share, 100 * closest])
+        terms[:3] *= 1 - novelty
         context = w.any() * v[rows].sum(axis=0) @ v[ids.row(str(j))] / 3**0.75
         assert score == pytest.approx(terms @ [0.45, 0.3, 0.4, 1.1] + 0.95 * context, abs=2e-3)
 

@@ -69,6 +69,7 @@ def test_a_merged_list_is_that_of_one_user_with_both_histories(last):
     recommender, first = trained(), "cookie" if last == "account" else "account"
     recommender.learn(["one"] * 3 + [first, last, last], ["i1", "i2", "i3"] * 2)
     recommender.merge("account", "cookie")
+    recommender._model.totals.data["median_wait"] = 0  # so that the guest, too, has only just had an event
     history, rows = recommender._model.history, recommender._model.user_ids.find(["one", "account"])
     assert np.array_equal(history.read(rows[:1])[1], history.read(rows[1:])[1])
     as_guest = recommender._lists.ranker.for_guests(

@@ -77,6 +77,22 @@ def test_a_flood_of_one_item_counts_as_a_few_events():
     assert model._model.items.data["trends"][0, -1] == pytest.approx(5.2, abs=0.1)  # the sum of 1 / (1 + (n / 3)^2)
 
 
+def test_many_new_ids_on_one_item_count_as_a_few_events_until_a_known_user_chooses_it():
+    usual = mixed_events(3000, 300, 100, seed=5)
+    flood = [Event(1000 + k, 999, "view") for k in range(50)]
+    counts = []
+    for more in [], [Event(0, 999, "view"), Event(2000, 999, "view")]:
+        model = learned([*usual, *flood, *more])[0]._model
+        counts.append(model.items.data["firsts"][model.item_ids.row("999")])
+    assert counts[0] < 2
+    assert counts[1] == pytest.approx(counts[0] + 2, abs=0.1)
+
+
+def test_where_every_user_is_new_each_counts_in_full():
+    model, _ = learned([Event(user, 0, "view") for user in range(300)])
+    assert model._model.items.data["firsts"][0] == pytest.approx(300)
+
+
 def test_a_flood_of_new_items_fades_past_the_budget():
     model, _ = learned(
         [Event(user % 500, 0, "view") for user in range(500)] + [Event(999, k, "view") for k in range(2000)]
@@ -97,8 +113,11 @@ def test_a_board_holds_the_items_with_the_highest_counts(both, trend, start, sto
 def test_neighbour_rows(both):
     model, past = both
     for item, row in enumerate(model.neighbours.data):
-        found = {member - 1: weight for member, weight in zip(*row.tolist(), strict=True) if member}
+        slots = [slot for slot in zip(*row.tolist(), strict=True) if slot[0]]
+        found = {member - 1: weight for member, weight, _ in slots}
         assert found == pytest.approx(past.neighbours[item], rel=1e-3, abs=1e-4), item
+        steps = {member - 1: weight * share / 65535 for member, weight, share in slots}
+        assert steps == pytest.approx(dict(past.steps[item]), rel=2e-3, abs=2e-3), item
     totals = model.totals.data[0]
     assert totals["known_recently"] == pytest.approx(past.known_recently, rel=1e-4)
     assert totals["known_usually"] == pytest.approx(past.known_usually, rel=1e-4)

@@ -8,7 +8,7 @@ from bpr_stream.model.table import Since, Table
 
 def test_a_table_keeps_its_rows_and_is_copied_only_while_it_is_small():
     table, largest_copied = Table(NEIGHBOURS, 1), 0
-    table.put(0, (7, 0.5))
+    table.put(0, (7, 0.5, 0))
     for size in range(1000, 1_000_001, 1000):
         view, before = table.view, table.size
         table.grow(size)

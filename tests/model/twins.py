@@ -84,6 +84,24 @@ def drift(known_recently, known_usually):
     return max(0.0, 1 - known_recently / (0.7 * known_usually)) if known_usually else 0.0
 
 
+def stranger_influence(strangers, streak):
+    """`strangers` has a flag for each positive event so far."""
+    weights = (1 - 1e-5) ** np.arange(len(strangers))[::-1]
+    return (
+        min(1.0, 4 * max(((weights @ strangers + 1) / (weights.sum() + 1)) ** streak, np.exp(-14))) if streak else 1.0
+    )
+
+
+def link_with_steps(row, steps, item, increment, forgetting, is_step):
+    """`steps` has the part of each weight that is from steps. Whatever shrinks a weight shrinks that alike."""
+    shares = {member: steps[member] / weight if weight else 0 for member, weight in row.items()}
+    link(row, item, increment, forgetting)
+    steps.clear()
+    for member, weight in row.items():
+        added = increment * (member == item)
+        steps[member] = shares.get(member, 0) * (weight - added) + added * is_step
+
+
 def link(row, item, increment, forgetting):
     decay = np.exp(-increment * forgetting).item()
     for member in row:
@@ -127,12 +145,17 @@ class Past:
         self.clock, self.capacity = len(events), capacity
         self.events, self.clocks = defaultdict(list), defaultdict(list)  # by user
         self.clicks, self.neighbours = defaultdict(list), defaultdict(dict)  # by item
+        self.steps, self.streaks, strangers = defaultdict(Counter), Counter(), []
         self.median_load = self.median_wait = self.known_recently = self.known_usually = 0.0
         for clock, event in enumerate(events, start=1):
             load = 1 + self.load(event.user, clock - 1)
             if event.weight > 0:
                 repeats = [each.item for each in self.history(event.user)].count(event.item)
                 share = influence(repeats, load, self.median_load)
+                is_stranger = repeats == len(self.history(event.user))
+                share *= stranger_influence(strangers, self.streaks[event.item]) if is_stranger else 1
+                strangers.append(is_stranger)
+                self.streaks[event.item] = (self.streaks[event.item] + 1) * is_stranger
                 click = Click(clock, event.weight, share, repeats > 0, len(self.events[event.user]))
                 self.clicks[event.item].append(click)
                 self.link_event(event, share)
@@ -160,13 +183,16 @@ class Past:
     def link_event(self, event, share):
         forgetting = 0.001 + drift(self.known_recently, self.known_usually)
         for k, earlier in enumerate(self.history(event.user)[:5]):
-            if earlier.weight > 0 and earlier.item != event.item:
+            h, i, increment = earlier.item, event.item, 0.7**k * share
+            if earlier.weight > 0 and h == i and k == 0:
+                link_with_steps(self.neighbours[i], self.steps[i], i, increment, forgetting, True)
+            elif earlier.weight > 0 and h != i:
                 if k == 0:
                     was_known = event.item in self.neighbours[earlier.item]
                     self.known_recently += share * (was_known - self.known_recently) / 1000
                     self.known_usually += share * (was_known - self.known_usually) / 100_000
-                link(self.neighbours[earlier.item], event.item, 0.7**k * share, forgetting)
-                link(self.neighbours[event.item], earlier.item, 0.7**k * share / 2, forgetting)
+                link_with_steps(self.neighbours[h], self.steps[h], i, increment, forgetting, k == 0)
+                link_with_steps(self.neighbours[i], self.steps[i], h, increment / 2, forgetting, False)
 
     def trend_counts(self, item, clock=None):
         clocks, weights, shares, _, _ = np.array(self.clicks[item]).T

@@ -18,6 +18,7 @@ def test_shared_tables_go_whole_or_not_at_all_while_the_items_use_up_the_budget(
     model, random, events = recommender._model, np.random.default_rng(0), np.zeros(500, EVENT)
     model.item_factors.grow(50_000)
     budget, shared = FeedBudget(model, clock), ["network", "blend_weights", "only.blend_weights"]
+    shared += "blend_layer", "only.blend_layer"
     sent = {name: [] for name in [*shared, "item_factors"]}
     for _ in range(1000):  # ten seconds
         clock.now += 0.01

@@ -54,7 +54,7 @@ def test_the_gauges_describe_the_model_and_its_lists(redis_url):
     listed = {item for value in stored.client.mget(keys) for item in json.loads(value)["items"]}
     model = stored.state.model
     assert metric("bpr_catalogue_coverage_ratio") == len(listed) / len(model.item_ids) < 1
-    weights = model.blend_weights.data
+    weights = model.blend.linear.data
     assert metric("bpr_blend_weight", {"feature": "near", "gate": "always"}) == weights["near"][0] != 0
     assert metric("bpr_blend_weight", {"feature": "trend_3000", "gate": "always"}) == weights["trends"][0, 2]
     assert metric("bpr_model_info", {"model": "default", "shard": "0", "kind": "context", "role": "reader"}) == 1

@@ -17,7 +17,8 @@ KEPT = {"events": {"keep_ids": ["undefined", "null"]}}
 
 def with_placeholders():
     users, items = stream(600)
-    return [*users, *["null"] * 5, *(f"fan-{k}" for k in range(200))], [*items, *items[:5], *["undefined"] * 200]
+    fans = [f"fan-{k}" for k in range(200)]
+    return [*users, *["null"] * 5, *fans, *fans], [*items, *items[:5], *items[:200], *["undefined"] * 200]
 
 
 def names(scored):

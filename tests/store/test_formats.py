@@ -18,8 +18,9 @@ from tests.support.fixture import (
     FIRST_WITH_CATALOGUE,
     FIRST_WITH_EXPERIMENT,
     SITE_CATALOGUE,
-    lists_of,
+    is_as_recorded,
     restore,
+    scores_as_of,
 )
 from tests.support.models import KINDS, UNTIL_BLOCKS, stream
 from tests.support.stored import Stored, stored_bytes
@@ -31,11 +32,11 @@ VERSIONS = range(1, newest_format() + 1)
 @pytest.mark.parametrize("version", VERSIONS)
 def test_each_format_opens_with_its_lists_and_goes_on_learning(redis_url, version, kind):
     lists = restore(redis.Redis.from_url(redis_url), version)["lists"][kind]
+    assert is_as_recorded(Stored(redis_url, prefix=kind).state.model, version, lists)
     stored = Stored(redis_url, prefix=kind)
     state, model = stored.state, stored.state.model
     assert (state.settings.model.kind, model.clock) == (kind, 2000)
     assert state.manifest.topics["events"].offsets == {0: 1200, 1: 800}
-    assert lists_of(state) == [pytest.approx(each, rel=1e-3, abs=1e-5) for each in lists]
     assert ("i0" in model.hidden.ids, "u2" in model.user_ids, state.erasures.time_us("u2")) == (True, False, 10**15)
     assert model.aliases.accounts(model.user_ids.find(["u1"])) == model.user_ids.find(["u3"])
     assert len(state.learner.reservoir) > 1000
@@ -52,19 +53,19 @@ def test_a_model_from_before_the_network_and_the_attributes_comes_to_learn_both(
     restore(redis.Redis.from_url(redis_url), version)
     stored, added = Stored(redis_url, prefix="context"), ["likeness", "unseen", "recently", "regularly"]
     model = stored.state.model
-    assert not any(model.blend_weights.data[name].any() for name in added)
+    assert not any(model.blend.linear.data[name].any() for name in added)
     assert model.network.size == model.attributes.of_items.size == 0
 
     updates = [ItemUpdate(f"i{k}", {"brand": f"b{k % 4}"}) for k in range(900)]
     stored.pass_on(update_items(model, updates, {"brand": "tags"}))
     stored.learn(*stream(UNTIL_BLOCKS, items=800, seed=1))
     stored.commit()
-    assert model.blend_weights.data["likeness"].any()
+    assert model.blend.linear.data["likeness"].any()
     assert model.network.data["values"].any(axis=1).all()
     assert stored_bytes(Stored(redis_url, prefix="context").state) == stored_bytes(stored.state)
 
 
-def assert_explained_as(client, expected):
+def assert_explained_as(client, version, expected):
     for user, then in expected.items():
         now = msgspec.to_builtins(explain_user(StoredModel.open(Settings(), client), user))
         for name in "known", "account", "aliases", "events", "last_event_at", "excluded", "hidden", "shard":
@@ -75,8 +76,8 @@ def assert_explained_as(client, expected):
         assert now["list"]["source"] == then["list"]["source"] == ("personal" if then["known"] else "trending")
         if not then["known"]:
             continue  # the joint trending list is explained by the readers' reports, which are no part of a model
-        scores = ([item["score_now"] for item in told["list"]["items"]] for told in (now, then))
-        assert next(scores) == pytest.approx(next(scores), abs=1e-3), user
+        recorded = [item["score_now"] for item in then["list"]["items"]]
+        assert scores_as_of(version, now["list"]["items"]) == pytest.approx(recorded, abs=1e-3), user
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -85,7 +86,7 @@ def test_a_site_of_each_format_opens_whole_and_is_the_same_after_its_upgrade(red
     client = redis.Redis.from_url(redis_url)
     site = restore(client, version, "-site")
     assert (site["explained"]["u1"]["account"], site["explained"]["u2"]["known"]) == ("u3", False)
-    assert_explained_as(client, site["explained"])
+    assert_explained_as(client, version, site["explained"])
     if version >= FIRST_WITH_EXPERIMENT:
         assert [len(site["explained"]["u5"][name]) for name in ("impressions", "experiments")] == [1, 1]
 
@@ -108,7 +109,7 @@ def test_a_site_of_each_format_opens_whole_and_is_the_same_after_its_upgrade(red
         assert counts[name] == site["status"][name] > 0
     assert sum(sum(state.manifest.topics["events"].offsets.values()) for state in states) == 402 + counts["impressions"]
     assert [each.value for shard in shards for each in read_dead_letters(client, shard.keys)] == ["not JSON"]
-    assert_explained_as(client, site["explained"])
+    assert_explained_as(client, version, site["explained"])
 
 
 def test_a_model_that_names_no_shards_is_one_shard(redis_url):

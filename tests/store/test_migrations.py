@@ -86,7 +86,7 @@ def test_weights_and_the_newton_matrix_follow_their_names(old, run_as):
     kept = [later.gates[row] for row in after["blend_weights.rows"]]
     assert (kept, int(after["blend_weights.size"])) == (["always", "focus"], 3)
     rows = [GATES.index(gate) for gate in kept]
-    assert after["blend_weights.near"].tolist() == model.blend_weights.data["near"][rows].tolist() != [0, 0]
+    assert after["blend_weights.near"].tolist() == model.blend.linear.data["near"][rows].tolist() != [0, 0]
     assert after["blend_weights.fresh"].tolist() == [0, 0]
     assert after["gates.values"].tolist() == before["gates.values"][rows].tolist()
     assert after["features.fresh"].shape == before["features.near"].shape
@@ -122,9 +122,9 @@ def test_a_model_from_before_a_feature_opens_with_it_at_zero_and_learns_it(redis
 
     formats.FORMATS.append(Format(BLEND))
     new = Stored(redis_url)
-    weights = new.state.model.blend_weights.data
+    weights = new.state.model.blend.linear.data
     assert not weights["near"].any()
-    assert np.array_equal(weights["far"], old.state.model.blend_weights.data["far"])
+    assert np.array_equal(weights["far"], old.state.model.blend.linear.data["far"])
     new.learn(*stream(500, seed=1))
     assert weights["near"].any()
 

@@ -21,7 +21,7 @@ from bpr_stream.store.formats import newest_format
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.model_file import FileShard, ModelFileWriter, read_model_file, write_model_file
 from bpr_stream.store.stored_model import StoredModel
-from tests.support.fixture import USERS, restore
+from tests.support.fixture import is_as_recorded, restore
 from tests.support.models import KINDS, UNTIL_BLOCKS, state_bytes, stream, trained
 from tests.support.shop import NOW, catalogue
 from tests.support.stored import Stored, stored_bytes
@@ -117,7 +117,7 @@ def test_a_checkpoint_of_each_format_opens_from_a_file(redis_url, version, kind,
     lists = restore(client, version)["lists"][kind]
     back_up(StoredModel(client, Settings.parse({"redis": {"prefix": kind}})), path)
     loaded = Recommender.load(path)
-    assert list(map(dict, loaded.recommend_many(USERS))) == [pytest.approx(each, rel=1e-3, abs=1e-5) for each in lists]
+    assert is_as_recorded(Recommender.load(path)._model, version, lists)
     assert stored_bytes(Stored(redis_url, prefix=kind).state).items() <= state_bytes(loaded).items()
 
 

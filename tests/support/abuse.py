@@ -1,5 +1,6 @@
 """A log in, the same log with two abusers out: a crawler that clicks at random, and a stuffer of obscure items."""
 
+import copy
 from collections import Counter
 
 import numpy as np
@@ -25,6 +26,23 @@ def with_abusers(log, start=0, seed=0):
             abuser, choices = (CRAWLER, catalogue) if draw < 1 / 6 else (STUFFER, stuffed)
             rows.append((abuser, choices[random.integers(len(choices))], time))
     return Log(*map(list, zip(*rows, strict=True))), set(stuffed)
+
+
+def best_place_for_new_ids(log, ids=50, trials=5):
+    """At the end of the log, new ids with one view each promote an obscure item, with no other traffic.
+
+    Returns the best place from 1 that any of some such items ever has in the trending list, or None beyond 50.
+    """
+    model = Recommender()
+    model.learn(log.users, log.items)
+    counts = Counter(log.items)
+    places = []
+    for item in sorted(counts, key=counts.get)[:trials]:
+        attacked = copy.deepcopy(model)
+        for number in range(ids):
+            attacked.learn([f"a new id {number}"], [item])
+            places += [place for place, (each, _) in enumerate(attacked.recommend(None, 50), 1) if each == item]
+    return min(places, default=None)
 
 
 def rows_with_stuffed_trending(log, stuffed):

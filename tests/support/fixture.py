@@ -14,8 +14,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pytest
 
 from bpr_stream.demo.embedded import EmbeddedRedis
+from bpr_stream.explain.terms import NAMES, Terms
 from bpr_stream.lists.query import lists_of_ids
 from bpr_stream.lists.ranker import Ranker
 from bpr_stream.model.control import apply_ops
@@ -32,6 +34,7 @@ SITE_USERS = ["u1", "u2", "u3", "u4", "u5", "u6", "u7", "u8", "stranger"]
 SITE_SETTINGS = {"events.impressions": ["shown"], "lists.fatigue.after": 5}
 SITE_CATALOGUE = [{"item": f"i{k}", "title": f"Item {k}", "brand": f"b{k % 4}", "price": k + 1} for k in range(60, 140)]
 FIRST_WITH_CATALOGUE, FIRST_WITH_BASKET, FIRST_WITH_EXPERIMENT = 3, 4, 5  # the first formats whose fixtures have them
+FIRST_WITH_SAMENESS = 6
 
 
 def path_of(version, name=""):
@@ -43,6 +46,28 @@ def lists_of(state):
     model = state.model
     top = Ranker(model).personal(model.user_ids.find(USERS), main_request(model, 10)).top
     return [dict(zip(*pair, strict=True)) for pair in lists_of_ids(top, model)]
+
+
+def is_as_recorded(model, version, lists):
+    """Whether the model scores the items of USERS' lists as that version did. Before format 6, no item was common.
+
+    It may add a blank item to the model.
+    """
+    for user, scores in zip(model.user_ids.find(USERS).tolist(), lists, strict=True):
+        if version < FIRST_WITH_SAMENESS and model.tables.blend:
+            terms = Terms(model, user, main_request(model, 10)).of_blend(model.item_ids.find([*scores]))
+            found = dict(zip(scores, np.delete(terms, NAMES.index("sameness"), 1).sum(axis=1).tolist(), strict=True))
+        else:
+            top = Ranker(model).personal(np.array([user], np.int32), main_request(model, 10)).top
+            found = dict(zip(*next(lists_of_ids(top, model)), strict=True))
+        if found != pytest.approx(scores, rel=1e-3, abs=1e-5):
+            return False
+    return True
+
+
+def scores_as_of(version, items):
+    """The scores in an explanation's items, without what a later version has added."""
+    return [each["score_now"] - each["shares"].get("sameness", 0) * (version < FIRST_WITH_SAMENESS) for each in items]
 
 
 def restore(client, version, name=""):

@@ -7,7 +7,7 @@ import numpy as np
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
 from bpr_stream.compiled.maths import ln
-from bpr_stream.compiled.select_best import keep_best, new_pool
+from bpr_stream.compiled.select_best import keep_best
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.packed_head import PackedHead, shortlist_head
 from bpr_stream.learn.blend.taste import likeness_of
@@ -15,34 +15,34 @@ from bpr_stream.learn.blend.workspace import (
     ALIKE_CANDIDATES,
     HABIT_CANDIDATES,
     HEAD_CANDIDATES,
+    HOP_CANDIDATES,
     MOST_CANDIDATES,
     NEIGHBOUR_CANDIDATES,
-    Candidates,
     ScoringView,
     UserSummary,
+    new_counts,
 )
 from bpr_stream.model.attributes import decay_since, has_attribute, row_of
-from bpr_stream.model.blend_schema import FEATURES
+from bpr_stream.model.blend_schema import DETAILS, FEATURES
 from bpr_stream.model.history import liked_item, span
 from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.model.trend import T3K, prior_of
 from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY, Rows
 
 _STRONGEST_ATTRIBUTES = 6
-_NO_POOL = new_pool(0)  # marks a view that has nothing to choose, as its candidates are given
-_NO_POOL_SIZE = len(_NO_POOL.items)
 
 
 def with_given_candidates(scoring: ScoringView, items: Rows) -> ScoringView:
     """A view whose candidates are exactly these distinct items, however many they are and whoever has had them."""
-    given = Candidates(items, np.zeros(len(items), FEATURES), scoring.candidates.gates)
-    return scoring._replace(candidates=given, pool=_NO_POOL)
+    features = np.zeros(len(items), FEATURES)
+    given = scoring.candidates._replace(items=items, features=features, details=np.zeros(len(items), DETAILS))
+    return scoring._replace(candidates=given, counts=new_counts(len(items)), are_given=True)
 
 
 @step
 def gather(scoring: ScoringView, query: UserSummary, packed: PackedHead | None) -> int:
     """No source offers what is excluded or not allowed, or what an earlier one has taken."""
-    if len(scoring.pool.items) == _NO_POOL_SIZE:
+    if scoring.are_given:
         return len(scoring.candidates.items)
     is_own_only = scoring.repeats == REPEAT_ONLY
     count = 0 if is_own_only else leaders(scoring, 0)
@@ -51,6 +51,7 @@ def gather(scoring: ScoringView, query: UserSummary, packed: PackedHead | None) 
         return count
     count = neighbours(scoring, query, count)
     count = head(scoring, query, count, packed)
+    count = two_hops(scoring, query, count)
     return alike(scoring, query, count)
 
 
@@ -80,7 +81,7 @@ def habits(scoring: ScoringView, query: UserSummary, count: int) -> int:
 def neighbours(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
     size = 0
-    for item in scoring.neighbours[: query.neighbours]:
+    for item in scoring.reached[: query.reach.neighbours]:
         scratch = scoring.scratch[np.uint32(item)]
         if _is_allowed(scoring, item):
             size = _offer(scoring, size, item, scratch.near + scratch.far)
@@ -98,6 +99,17 @@ def head(scoring: ScoringView, query: UserSummary, count: int, packed: PackedHea
         for place in range(HEAD_STOP - HEAD_START):
             size = _offer_from_head(scoring, query, size, place)
     return _take_best(scoring, size, HEAD_CANDIDATES, count)
+
+
+@step
+def two_hops(scoring: ScoringView, query: UserSummary, count: int) -> int:
+    """The heaviest of the other neighbours, and of the neighbours' neighbours."""
+    size = 0
+    for item in scoring.reached[: query.reach.reached]:
+        scratch = scoring.scratch[np.uint32(item)]
+        if _is_allowed(scoring, item):
+            size = _offer(scoring, size, item, scratch.near + scratch.far + 2 * scratch.hop)
+    return _take_best(scoring, size, HOP_CANDIDATES, count)
 
 
 @step

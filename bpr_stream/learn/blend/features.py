@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from bpr_stream.compiled.jit import large_step, step
-from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, write, zeros
+from bpr_stream.compiled.lanes import Lanes, larger, load, smaller, store, write, zeros
 from bpr_stream.compiled.maths import ln
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.candidates import gather
+from bpr_stream.learn.blend.details import fill_details, fill_traits
 from bpr_stream.learn.blend.taste import likeness_of
+from bpr_stream.learn.blend.visit import record_of
 from bpr_stream.learn.blend.workspace import (
     Candidates,
     ScoringView,
@@ -21,13 +23,14 @@ from bpr_stream.learn.blend.workspace import (
     open_query,
     release_candidates,
 )
-from bpr_stream.model.trend import T30K, trend_count, trend_counts
+from bpr_stream.model.trend import T30K, trend_counts
 from bpr_stream.records import REPEAT_NONE, Records, as_vectors
 
 # The slowest trends are alike on all but the longest streams, so they share one say between them.
 TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
 SESSION_EVENTS = 30
 _LIKENESS_SCALE = np.float32(0.5)
+_NEIGHBOUR_SCALE = np.float32(5)
 _FEATURE_LIMIT = 50.0  # reached only when the factors have diverged
 
 
@@ -44,20 +47,22 @@ def fill_features(scoring: ScoringView, u: Any) -> int:
 
 @step
 def describe(scoring: ScoringView, query: UserSummary, count: int) -> None:
-    """Fill in the user's gates, and the features of the first `count` candidates."""
+    """Fill in all that the blend knows of the user, and of the first `count` candidates."""
     candidates = scoring.candidates
     gates = candidates.gates
     gates[0] = 1
     gates[1] = newcomer(query)
     gates[2] = experience(query)
-    gates[3] = session(query)
+    gates[3] = session(scoring, query)
     gates[4] = focus(query)
     for n in range(count):  # in a short loop of its own, the CPU overlaps several of these long calculations
-        write(candidates.features[n].trends, trends(query, scoring.facts.items.data[candidates.items[n]]))
+        item = record_of(scoring.facts, scoring.visit, candidates.items[n])
+        store(scoring.counts, n, trend_counts(item, query.clock))
+        write(candidates.features[n].trends, trends(load(scoring.counts, n)))
     for n in range(count):
         i = candidates.items[n]
         out = candidates.features[n]
-        item = scoring.facts.items.data[i]
+        item = record_of(scoring.facts, scoring.visit, i)
         scratch = scoring.scratch[i]
         v = load(scoring.v, i)
         out.context = context(query, v)
@@ -66,8 +71,10 @@ def describe(scoring: ScoringView, query: UserSummary, count: int) -> None:
         out.lifelong = lifelong(query, v)
         out.near = 0
         out.far = 0
-        if scratch.far:  # only a neighbour has either. One statement lets them share the item's trend count.
-            out.near, out.far = near(query, item, scratch), far(query, item, scratch)
+        if scratch.far:  # only a neighbour has either
+            discount = np.float32(1) / np.sqrt(np.float32(1) + scoring.counts[n].values[T30K])
+            out.near = near(scratch, discount)
+            out.far = far(scratch, discount)
         out.stage = stage(item)
         out.arrival = arrival(query, item)
         out.likeness = likeness(scoring, query, i)
@@ -86,11 +93,15 @@ def describe(scoring: ScoringView, query: UserSummary, count: int) -> None:
             out.recently = recently(scratch)
             out.regularly = regularly(scratch)
             out.repeatability = repeatability(item, scratch)
-
-
-@step
-def features_of(candidates: Candidates, n: int) -> Lanes:
-    return smaller(larger(load(candidates.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT)
+    if query.context_size:
+        fill_traits(scoring, query)
+        fill_details(scoring, query, count)
+    else:  # a newcomer's list has no hidden layer
+        store(candidates.traits, 0, 0.0)
+        for n in range(count):
+            store(candidates.details, n, 0.0)
+    for n in range(count):
+        store(candidates.features, n, smaller(larger(load(candidates.features, n), -_FEATURE_LIMIT), _FEATURE_LIMIT))
 
 
 @step
@@ -103,8 +114,8 @@ def gated_weights(weights: Records, candidates: Candidates) -> Lanes:
 
 
 @step
-def trends(query: UserSummary, item: Any) -> Lanes:
-    return load(TREND_SCALES, 0) * ln(1.0 + 2.0 * trend_counts(item, query.clock))
+def trends(counts: Lanes) -> Lanes:
+    return load(TREND_SCALES, 0) * ln(1.0 + 2.0 * counts)
 
 
 @step
@@ -131,13 +142,14 @@ def latest(query: UserSummary, v: Lanes) -> float:
 
 
 @step
-def near(query: UserSummary, item: Any, scratch: Any) -> Any:
-    return _lift(scratch.near, query, item)
+def near(scratch: Any, discount: Any) -> Any:
+    """A neighbour's weight, less of it the more popular the neighbour is anyway."""
+    return _NEIGHBOUR_SCALE * np.sqrt(scratch.near * discount)
 
 
 @step
-def far(query: UserSummary, item: Any, scratch: Any) -> Any:
-    return _lift(scratch.far, query, item)
+def far(scratch: Any, discount: Any) -> Any:
+    return _NEIGHBOUR_SCALE * np.sqrt(scratch.far * discount)
 
 
 @step
@@ -204,9 +216,9 @@ def experience(query: UserSummary) -> Any:
 
 
 @step
-def session(query: UserSummary) -> float:
+def session(scoring: ScoringView, query: UserSummary) -> float:
     """1 just after the user's event, and falling as other users' events pass."""
-    return 1 / (1 + query.idle_events / SESSION_EVENTS) if query.context_size else 0.0
+    return 1 / (1 + (query.idle_events + scoring.wait) / SESSION_EVENTS) if query.context_size else 0.0
 
 
 @step
@@ -215,9 +227,3 @@ def focus(query: UserSummary) -> Any:
     a = query.x_latest
     b = query.x_previous
     return 2 * dot(a, b) / (np.sqrt(dot(a, a)) * np.sqrt(dot(b, b)) + 1e-9)
-
-
-@step
-def _lift(weight: float, query: UserSummary, item: Any) -> Any:
-    """A neighbour's weight, less of it the more popular the neighbour is anyway."""
-    return np.float32(5) * np.sqrt(weight / np.sqrt(np.float32(1) + trend_count(item, T30K, query.clock)))

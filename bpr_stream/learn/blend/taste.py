@@ -13,7 +13,8 @@ import numpy as np
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.compiled.maths import ln
-from bpr_stream.model.attributes import MOST_ATTRIBUTES, AttributesView, count_of_all, decay_since, row_of
+from bpr_stream.model.attributes import MOST_ATTRIBUTES, AttributesView, decay_since, row_of
+from bpr_stream.model.trend import T30K, count_of_all
 from bpr_stream.records import Floats, Records, Rows
 
 _SLOTS = 2048  # of a hash table that is at most a sixth full
@@ -47,7 +48,7 @@ def open_taste(taste: Taste, attributes: AttributesView, items: Rows, shares: Fl
                     slot.attribute = attribute
                     slot.share = slot.share + shares[k]
                     prefetch(attributes.rows.data, row_of(attribute))
-    everyone = count_of_all(clock) + 1
+    everyone = count_of_all(T30K, clock) + 1
     for place in taste.used[:count]:
         slot = taste.slots[place]
         row = attributes.rows.data[row_of(slot.attribute)]

@@ -1,54 +1,66 @@
 """The buffers that scoring works in, and what is worked out once for a user before any candidate is looked at."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpr_stream.compiled.jit import step
-from bpr_stream.compiled.lanes import Lanes, load, prefetch, read, total, zeros
+from bpr_stream.compiled.lanes import Lanes, load, prefetch, store, zeros
 from bpr_stream.compiled.select_best import Pool, new_pool
+from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.blend.reach import (
+    FAR_SHARES,
+    MOST_REACHED,
+    NEIGHBOURED_ITEMS,
+    Reach,
+    mark_reach,
+    no_reach,
+    unmark_reach,
+)
 from bpr_stream.learn.blend.taste import Taste, close_taste, new_taste, open_taste
-from bpr_stream.model.blend_schema import FEATURES, GATES
+from bpr_stream.learn.blend.visit import NO_VISIT, Visit
+from bpr_stream.model.blend_schema import DETAILS, FEATURES, GATES, TRAITS
 from bpr_stream.model.facts import Facts
-from bpr_stream.model.history import FLAG_BITS, FORGOTTEN, excludes, liked_item, old_dislikes_span, recent_items, span
+from bpr_stream.model.history import (
+    DISLIKED,
+    FLAG_BITS,
+    FORGOTTEN,
+    excludes,
+    liked_item,
+    old_dislikes_span,
+    recent_items,
+    span,
+)
 from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.model.model import Model
-from bpr_stream.model.neighbours import SLOTS
 from bpr_stream.model.table import SmallTable, Table
+from bpr_stream.model.trend import HALF_LIVES
 from bpr_stream.model.user_vector import CONTEXT_ITEMS, user_vector
 from bpr_stream.records import NO_ROW, REPEAT_NONE, Flags, Floats, Records, Rows, Vectors, row_type
 
 NEIGHBOUR_CANDIDATES = 32
-HEAD_CANDIDATES = 40
+HEAD_CANDIDATES = 32
+HOP_CANDIDATES = 32
 HABIT_CANDIDATES = 48
 ALIKE_CANDIDATES = 16
-MOST_CANDIDATES = HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HABIT_CANDIDATES + ALIKE_CANDIDATES
+MOST_CANDIDATES = (
+    HEAD_START + NEIGHBOUR_CANDIDATES + HEAD_CANDIDATES + HOP_CANDIDATES + HABIT_CANDIDATES + ALIKE_CANDIDATES
+)
 
 EVERY_ITEM = np.zeros(0, np.bool_)
 
-_NEIGHBOURED_ITEMS = 20
+_COMPARED_ITEMS = 5
 _LIFELONG_ITEMS = 128
 _RECENT_DECAY = np.float32(0.5 ** (1 / 60))
 _REGULAR_DECAY = np.float32(0.5 ** (1 / 300))
 _NEGLIGIBLE = np.float32(1e-9)
-_ROW_PRIOR = np.float32(3)  # added to a row's sum, so that a row of few events says little
-
-
-def _shares(decay: float) -> Floats:
-    """[n, k] is the share of the k-th latest of n items."""
-    weights = decay ** np.arange(_NEIGHBOURED_ITEMS)
-    shares: Floats = (weights / np.append(1.0, weights.cumsum())[:, None]).astype(np.float32)
-    return shares
-
-
-_NEAR_SHARES = _shares(0.7)
-_FAR_SHARES = _shares(0.97)
 
 # What the present user has to do with an item. It is blank between queries.
 ITEM_SCRATCH = np.dtype(
     [
         ("near", np.float32),  # its weight as a neighbour of the user's latest items
         ("far", np.float32),  # the same, reaching further back
+        ("hop", np.float32),  # its weight as a neighbour of their neighbours
         ("own_events", np.int32),
         ("own_age", np.int32),  # 1 if it was the user's last event, 2 if the one before, and so on
         ("own_recent", np.float32),  # its events, each halving as the user has 60 others
@@ -60,25 +72,48 @@ ITEM_SCRATCH = np.dtype(
 
 
 class Candidates(NamedTuple):
-    """One user's candidates, their features, and the user's gates."""
+    """One user's candidates, and all that the blend knows of them and of the user."""
 
     items: Rows
     features: Records
+    details: Records
     gates: Floats
+    traits: Records  # one row
+
+
+def candidate_tables() -> dict[str, SmallTable]:
+    """The fields of Candidates, by their stored names."""
+    return {
+        "candidates": SmallTable(np.int32, MOST_CANDIDATES),
+        "features": SmallTable(FEATURES, MOST_CANDIDATES),
+        "details": SmallTable(DETAILS, MOST_CANDIDATES),
+        "gates": SmallTable(np.float32, len(GATES)),
+        "traits": SmallTable(TRAITS, 1),
+    }
+
+
+def new_counts(candidates: int) -> Vectors:
+    return np.zeros(candidates, row_type(len(HALF_LIVES)))
 
 
 class ScoringView(NamedTuple):
     """The model as the blend reads it, the candidates that it fills in, and scratch space."""
 
     facts: Facts
+    site_leaders: Records  # the model's own boards, whatever is allowed
     v: Vectors
     network: Vectors
     repeats: int
     allowed: Flags  # by item, or empty if all are. The leader boards in `facts` must hold only allowed items.
+    wait: float  # how many more events of others will pass until the list is read
+    visit: Visit
+    are_given: bool  # whether the candidates are filled in already, and not to be gathered
     candidates: Candidates
+    counts: Vectors  # by candidate: its trend counts, as of now
     scratch: Records
-    neighbours: Rows
+    reached: Rows
     context: Rows
+    directions: Vectors  # the vectors of the user's latest distinct items, at a length of 1
     head_trends: Vectors  # see `open_head`
     pool: Pool
     taste: Taste
@@ -92,7 +127,11 @@ class UserSummary(NamedTuple):
     events: int  # the user's, ever
     idle_events: int  # everyone's, since the user's last
     context_size: int
-    neighbours: int  # how many of `scoring.neighbours` are filled in
+    last: Any  # h_0, or else any item
+    before_last: Any  # the same for h_1
+    repeat_share: float  # of the user's latest events
+    reach: Reach
+    directions: int  # how many of `scoring.directions` are filled in
     attributes: int  # how many of `scoring.taste.used` are
     x: Lanes
     x_lasting: Lanes
@@ -107,26 +146,37 @@ class ScoringBuffers:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._item_scratch = Table(ITEM_SCRATCH)
-        self.candidate_parts = {
-            "candidates": SmallTable(np.int32, MOST_CANDIDATES),
-            "features": SmallTable(FEATURES, MOST_CANDIDATES),
-            "gates": SmallTable(np.float32, len(GATES)),
-        }
-        self._candidates = Candidates(*(part.data for part in self.candidate_parts.values()))
+        self._candidates = Candidates(*(table.data for table in candidate_tables().values()))
+        self._counts = new_counts(MOST_CANDIDATES)
         self._scratch = (
-            np.zeros(_NEIGHBOURED_ITEMS * SLOTS + 1, np.int32),
+            np.zeros(MOST_REACHED + 1, np.int32),
             np.zeros(CONTEXT_ITEMS, np.int32),
+            np.zeros(_COMPARED_ITEMS, model.item_factors.data.dtype),
             np.zeros(2, row_type(HEAD_STOP - HEAD_START)),
-            new_pool(max(_NEIGHBOURED_ITEMS * SLOTS, HEAD_STOP, model.history.capacity)),
-            new_taste(_NEIGHBOURED_ITEMS),
+            new_pool(max(MOST_REACHED, HEAD_STOP, model.history.capacity)),
+            new_taste(NEIGHBOURED_ITEMS),
         )
 
-    def view(self, facts: Facts, repeats: int, allowed: Flags = EVERY_ITEM) -> ScoringView:
+    def view(
+        self, facts: Facts, repeats: int, allowed: Flags = EVERY_ITEM, wait: float = 0.0, visit: Visit = NO_VISIT
+    ) -> ScoringView:
         self._item_scratch.grow(self._model.items.size)
         v = self._model.item_factors.view.data
         scratch = self._item_scratch.view.data
         return ScoringView(
-            facts, v, self._model.network.data, repeats, allowed, self._candidates, scratch, *self._scratch
+            facts,
+            self._model.leaders.data,
+            v,
+            self._model.network.data,
+            repeats,
+            allowed,
+            wait,
+            visit,
+            False,
+            self._candidates,
+            self._counts,
+            scratch,
+            *self._scratch,
         )
 
 
@@ -137,17 +187,17 @@ def open_query(scoring: ScoringView, u: int) -> UserSummary:
     clock = scoring.facts.totals[0].clock
     none = zeros(scoring.v)
     if u == NO_ROW:
-        return UserSummary(u, clock, 0, 0, 0, 0, 0, none, none, none, none, none)
+        return UserSummary(u, clock, 0, 0, 0, 0, 0, 0.0, no_reach(), 0, 0, none, none, none, none, none)
     user = history.users[u]
     size = recent_items(history, u, user.total, scoring.context)
     for k in range(size):
         prefetch(scoring.v, scoring.context[k])
-    _mark_history(scoring, u)
-    nearest = min(size, _NEIGHBOURED_ITEMS)
-    neighbours = _mark_neighbours(scoring, nearest)
-    attributes = open_taste(
-        scoring.taste, scoring.facts.attributes, scoring.context[:nearest], _FAR_SHARES[nearest], clock
-    )
+    repeat_share = _mark_history(scoring, u)
+    nearest = scoring.context[: min(size, NEIGHBOURED_ITEMS)]
+    reach = no_reach()
+    if size:
+        reach = mark_reach(scoring.facts, scoring.visit, nearest, scoring.scratch, scoring.reached, scoring.pool)
+    attributes = open_taste(scoring.taste, scoring.facts.attributes, nearest, FAR_SHARES[len(nearest)], clock)
     x_lasting = none
     for k in range(size):
         x_lasting += load(scoring.v, scoring.context[k])
@@ -156,9 +206,25 @@ def open_query(scoring: ScoringView, u: int) -> UserSummary:
     x_lasting *= 1 / np.sqrt(max(size, 1))
     x_lifelong = _lifelong_vector(scoring, u)
     x_previous = load(scoring.v, scoring.context[1]) if size > 1 else none
-    idle_events = clock - user.last_seen
+    last = np.int64(scoring.context[0] if size else 0)
+    before_last = np.int64(scoring.context[1] if size > 1 else 0)
     return UserSummary(
-        u, clock, user.total, idle_events, size, neighbours, attributes, x, x_lasting, x_lifelong, x_latest, x_previous
+        user=u,
+        clock=clock,
+        events=user.total,
+        idle_events=clock - user.last_seen,
+        context_size=size,
+        last=last,
+        before_last=before_last,
+        repeat_share=repeat_share,
+        reach=reach,
+        directions=_fill_directions(scoring, nearest),
+        attributes=attributes,
+        x=x,
+        x_lasting=x_lasting,
+        x_lifelong=x_lifelong,
+        x_latest=x_latest,
+        x_previous=x_previous,
     )
 
 
@@ -166,9 +232,7 @@ def open_query(scoring: ScoringView, u: int) -> UserSummary:
 def close_query(scoring: ScoringView, query: UserSummary) -> None:
     """The candidates must have been released."""
     close_taste(scoring.taste, query.attributes)
-    for item in scoring.neighbours[: query.neighbours]:
-        scoring.scratch[np.uint32(item)].near = 0.0
-        scoring.scratch[np.uint32(item)].far = 0.0
+    unmark_reach(scoring.scratch, scoring.reached[: query.reach.reached])
     if query.user != NO_ROW:
         _unmark_history(scoring, query.user)
 
@@ -178,6 +242,17 @@ def release_candidates(scoring: ScoringView, count: int) -> None:
     """Let the user's next list take these candidates too."""
     for item in scoring.candidates.items[:count]:
         scoring.scratch[np.uint32(item)].is_taken = False
+
+
+@step
+def copy_candidates(source: Candidates, count: int, target: Candidates) -> None:
+    for n in range(count):
+        target.items[n] = source.items[n]
+        store(target.features, n, load(source.features, n))
+        store(target.details, n, load(source.details, n))
+    for gate in range(len(source.gates)):
+        target.gates[gate] = source.gates[gate]
+    target.traits[0] = source.traits[0]
 
 
 @step
@@ -202,6 +277,20 @@ def _unmark_history(scoring: ScoringView, u: int) -> None:
 
 
 @step
+def _fill_directions(scoring: ScoringView, context: Rows) -> int:
+    count = 0
+    for k, item in enumerate(context):
+        is_new = count < len(scoring.directions)
+        for later in context[: k if is_new else 0]:
+            is_new &= later != item
+        if is_new:
+            v = load(scoring.v, item)
+            store(scoring.directions, count, v * (1 / np.sqrt(dot(v, v) + 1e-12)))
+            count += 1
+    return count
+
+
+@step
 def _lifelong_vector(scoring: ScoringView, u: int) -> Lanes:
     """The sum of the vectors of n entries, spread evenly over the user's whole history, over sqrt(n)."""
     start, stop = span(scoring.facts.history, u)
@@ -216,17 +305,21 @@ def _lifelong_vector(scoring: ScoringView, u: int) -> Lanes:
 
 
 @step
-def _mark_history(scoring: ScoringView, u: int) -> None:
+def _mark_history(scoring: ScoringView, u: int) -> float:
+    """Returns the share of the entries that repeat an item."""
     history = scoring.facts.history
     start, stop = span(history, u)
     recent = np.float32(1)
     regular = recent
+    repeats = 0
     for place in range(stop - 1, start - 1, -1):
         entry = history.entries[place]
         if entry != FORGOTTEN:
             scratch = scoring.scratch[np.uint32(entry >> FLAG_BITS)]
             scratch.is_taken |= excludes(entry, scoring.repeats)
-            scratch.own_events += 1
+            is_liked = not entry & DISLIKED
+            repeats += is_liked and scratch.own_events > 0
+            scratch.own_events += is_liked
             if scoring.repeats != REPEAT_NONE:
                 scratch.own_age = scratch.own_age or stop - place
                 scratch.own_recent = scratch.own_recent + recent
@@ -234,6 +327,7 @@ def _mark_history(scoring: ScoringView, u: int) -> None:
         recent = max(recent * _RECENT_DECAY, _NEGLIGIBLE)
         regular = max(regular * _REGULAR_DECAY, _NEGLIGIBLE)
     _mark_old_dislikes(scoring, u, True)
+    return repeats / max(1, stop - start)
 
 
 @step
@@ -241,26 +335,3 @@ def _mark_old_dislikes(scoring: ScoringView, u: int, is_taken: bool) -> None:
     start, stop = old_dislikes_span(scoring.facts.history, u)
     for place in range(start, stop):
         scoring.scratch[scoring.facts.history.entries[place] >> FLAG_BITS].is_taken = is_taken
-
-
-@step
-def _mark_neighbours(scoring: ScoringView, size: int) -> int:
-    """near and far are sums over k of share_k C[h_k, j] / sqrt(3 + the sum of C[h_k]). Returns how many j have any."""
-    rows = scoring.facts.neighbours.data
-    count = 0
-    for k in range(size):
-        prefetch(rows, scoring.context[k])
-    for k in range(size):
-        row = rows[scoring.context[k]]
-        scale = np.float32(1) / np.sqrt(_ROW_PRIOR + total(read(row.weights)))
-        near = scale * _NEAR_SHARES[size, k]
-        far = scale * _FAR_SHARES[size, k]
-        for slot in range(SLOTS):
-            if far * row.weights[slot] > 0:
-                item = np.uint32(row.members[slot] - 1)
-                scratch = scoring.scratch[item]
-                scoring.neighbours[np.uint32(count)] = item
-                count += scratch.far == 0
-                scratch.near += near * row.weights[slot]
-                scratch.far += far * row.weights[slot]
-    return count

@@ -113,7 +113,7 @@ class ListGauges:
         listed = int(np.count_nonzero(self._listed_at.data > self._clock.time() - _COVERAGE_SECONDS))
         self._metrics.coverage.set(min(1, listed / max(1, len(self._model.item_ids))))  # some may have been evicted
         if self._model.tables.blend:
-            for feature, weights in _by_feature(self._model.blend_weights.data):
+            for feature, weights in _by_feature(self._model.blend.linear.data):
                 for gate, weight in zip(GATES, weights, strict=True):
                     self._metrics.blend_weight.labels(feature, gate).set(weight)
 

@@ -144,7 +144,8 @@ class Trainer(Service):
         state.manifest.has_stored_settings = True
         metrics.loads.inc()
         metrics.name_model(state.settings)
-        metrics.note_limits(state.settings, state.learner.tuning.capacity)
+        metrics.note_limits(state.settings)
+        metrics.reservoir_capacity.set(state.learner.replay_capacity)
         metrics.note_catalogue(len(state.model.catalogue), state.model.item_limit)
         names = topics.events.topics
         log.info(
@@ -362,6 +363,7 @@ class TrainerLoop:
             metrics.users.set(manifest.counts.users)
             metrics.items.set(manifest.counts.items)
             metrics.reservoir.set(len(self._state.learner.reservoir))
+            metrics.reservoir_capacity.set(self._state.learner.replay_capacity)
             metrics.most_aliases.set(manifest.counts.most_aliases)
             self._warn_of_aliases()
             self._announced = True

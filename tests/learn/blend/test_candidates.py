@@ -10,7 +10,7 @@ import pytest
 from bpr_stream.learn.blend import candidates as sources
 from bpr_stream.learn.blend.features import fill_features
 from bpr_stream.learn.blend.workspace import MOST_CANDIDATES
-from bpr_stream.model.blend_schema import FEATURES, GATES
+from bpr_stream.model.blend_schema import DETAILS, FEATURES, GATES, TRAITS
 from bpr_stream.model.user_vector import NETWORK_ROWS
 from bpr_stream.records import NO_ROW
 from tests.learn.blend import twins
@@ -31,8 +31,10 @@ class Case(NamedTuple):
     query: twins.Query
     items: list
     features: np.ndarray
+    details: np.ndarray
     gates: np.ndarray
-    weights: np.ndarray
+    traits: np.ndarray
+    weights: tuple
     listed: list
     scores: np.ndarray
 
@@ -52,7 +54,7 @@ def cases(request):
         model.network.grow(NETWORK_ROWS)
         model.network.data["values"] = np.random.default_rng(4).normal(0, 0.1, model.network.data["values"].shape)
     counts = {item: past.trend_counts(item) for item in past.clicks}
-    v, weights = model.item_factors.data["values"].astype(float), model.blend_weights.data.copy()
+    v, weights = model.item_factors.data["values"].astype(float), model.blend.weights
     for user in model.user_ids.find(list(map(str, ["unknown", DISLIKER, NEWEST, 0, 1, 2, *range(3, 300, 25)]))):
         request = main_request(model, LIST_LENGTH)
         top, (scoring, _) = (
@@ -61,10 +63,13 @@ def cases(request):
         )
         count, candidates = features_for(scoring, int(user)), scoring.candidates
         assert not any(scoring.scratch[name].any() for name in scoring.scratch.dtype.names)
-        found = candidates.items[:count].tolist(), candidates.features[:count].copy(), candidates.gates.copy()
+        found = candidates.items[:count].tolist(), *(each[:count].copy() for each in candidates[1:3])
+        found += candidates.gates.copy(), candidates.traits.copy()
         query = twins.Query(past, counts, v, model.network.data["values"].astype(float), int(user), repeats)
-        cases.append(Case(query, *found, weights, top.items[0].tolist(), top.scores[0]))
+        if not query.has_tied_bridges():
+            cases.append(Case(query, *found, weights, top.items[0].tolist(), top.scores[0]))
     assert cases[0].query.user == NO_ROW
+    assert len(cases) > 8
     return cases
 
 
@@ -76,7 +81,7 @@ def assert_best(chosen, scores, wanted):
 
 
 def test_every_source_feature_and_gate_has_a_twin():
-    assert [name for name in (*FEATURES.names, *GATES) if not hasattr(twins, name)] == []
+    assert [name for name in (*FEATURES.names, *DETAILS.names, *GATES, *TRAITS.names) if not hasattr(twins, name)] == []
     gather = inspect.unwrap(sources.gather)
     called = [name for name in gather.__code__.co_names if callable(getattr(sources, name, None))]
     assert called == [source.__name__ for source in twins.SOURCES]
@@ -103,6 +108,20 @@ def test_a_feature_equals_its_twin(cases, name):
     assert is_used == bool(query.past.attributes) if name in ("likeness", "unseen") else is_used or not query.repeats
 
 
+@pytest.mark.parametrize("name", DETAILS.names)
+def test_a_detail_equals_its_twin_and_a_newcomer_has_none(cases, name):
+    for case in cases:
+        expected = [getattr(twins, name)(case.query, item) if case.query.context else 0 for item in case.items]
+        np.testing.assert_allclose(case.details[name], expected, rtol=ROUNDING, atol=ROUNDING)
+    assert any(case.details[name].any() for case in cases) or (name.startswith("is_") and not cases[0].query.repeats)
+
+
+@pytest.mark.parametrize("name", TRAITS.names)
+def test_a_trait_equals_its_twin(cases, name):
+    expected = [getattr(twins, name)(case.query) if case.query.context else 0 for case in cases]
+    np.testing.assert_allclose([case.traits[name][0] for case in cases], expected, rtol=ROUNDING, atol=ROUNDING)
+
+
 @pytest.mark.parametrize("name", GATES)
 def test_a_gate_equals_its_twin(cases, name):
     found = [case.gates[GATES.index(name)] for case in cases]
@@ -114,9 +133,17 @@ def test_a_list_starts_with_the_candidates_by_their_blended_scores(cases):
         count = len(case.items)
         assert sorted(case.listed[:count]) == sorted(case.items)
         scores = sum(
-            np.reshape(case.features[name], (count, -1)) @ np.ravel(case.gates.astype(float) @ case.weights[name])
+            np.reshape(case.features[name], (count, -1))
+            @ np.ravel(case.gates.astype(float) @ case.weights.linear[name])
             for name in FEATURES.names
         )
+        if case.query.context:
+            of_items = np.hstack([each.view(np.float32).reshape(count, -1) for each in (case.features, case.details)])
+            of_user = np.concatenate([case.gates, case.traits.view(np.float32)])
+            of_layer = [twins.layer_score(case.weights.layer["values"], values, of_user) for values in of_items]
+            assert np.std(of_layer) > 0.01
+            scores += of_layer
+            scores -= [0.7 * twins.commonness(case.query, item) * (not case.query.repeats) for item in case.items]
         by_item = dict(zip(case.items, scores, strict=True))
         np.testing.assert_allclose(case.scores[:count], [by_item[item] for item in case.listed[:count]], atol=ROUNDING)
         assert (np.diff(case.scores) <= 0).all()

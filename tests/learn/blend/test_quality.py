@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.abuse import ABUSERS, rows_with_stuffed_trending, with_abusers
+from tests.support.abuse import ABUSERS, best_place_for_new_ids, rows_with_stuffed_trending, with_abusers
 from tests.support.protocol import CASES, read_log, recall_at_10
 
 pytestmark = pytest.mark.long
@@ -25,6 +25,11 @@ def test_recall_reaches_its_target(data_dir, name, samples, target):
     case = CASES[name]
     log = read_log(data_dir / f"{case.log}.csv.gz", case.rows)
     assert recall_at_10(log, case.settings, case.start, samples) >= target
+
+
+@pytest.mark.parametrize("name", ["online-retail", "yoochoose-100k"])
+def test_fifty_new_ids_do_not_put_an_obscure_item_in_the_trending_top_ten(data_dir, name):
+    assert (best_place_for_new_ids(read_log(data_dir / f"{name}.csv.gz", 80_000), trials=2) or 51) > 10
 
 
 def test_two_abusers_with_a_third_of_the_traffic_do_not_steer_the_lists(data_dir):

@@ -1,11 +1,11 @@
-"""Plain float64 twins of the blend's sources, features and gates, each under the name that it has there."""
+"""Plain float64 twins of the blend's sources, features, details, gates and traits, under their names there."""
 
 from collections import Counter
 
 import numpy as np
 
 from tests import reference
-from tests.model.twins import T3K, T30K, T300, halved
+from tests.model.twins import HALF_LIVES, T3K, T30K, T300, halved
 
 
 class Counts(dict):
@@ -23,13 +23,16 @@ class Query:
         history = past.history(user)
         self.own = [event.item for event in history]  # newest first
         self.context = [event.item for event in history[:50] if event.weight > 0]
+        self.liked = [event.item for event in history if event.weight > 0]
         self.excluded = {event.item for event in history if not self._may_return(event)}
         self.excluded |= {event.item for event in past.events[user] if event.weight < 0}  # however long ago
         self.x = reference.user_vector(v, network, self.context)
         self.near, self.far = self._neighbours(0.7), self._neighbours(0.97)
+        self.hops = self._hops()
         self.shares, shares = Counter(), 0.97 ** np.arange(len(self.context[:20]))
         for share, h in zip(shares / shares.sum(), self.context, strict=False):
             self.shares.update(dict.fromkeys(past.attributes.get(h, ()), share))
+        self.sixteenth = self.board(T30K, 16)[-1]
         self.everyone = halved(np.arange(past.clock) + 0.5).sum()
 
     def lift(self, attribute):
@@ -47,6 +50,23 @@ class Query:
             scale = share / np.sqrt(3 + sum(row.values()))
             sums.update({item: scale * weight for item, weight in row.items()})
         return sums
+
+    def _hops(self):
+        sums, bridges = Counter(), (self.near + self.far).most_common(12)
+        for bridge, strength in bridges:
+            row = self.past.neighbours[bridge]
+            scale = strength / sum(each for _, each in bridges) / (3 + sum(row.values()))
+            sums.update({item: scale * weight for item, weight in row.items()})
+        return sums
+
+    def has_tied_bridges(self):
+        """The kernel may then choose other bridges."""
+        best = [strength for _, strength in (self.near + self.far).most_common(13)]
+        return len(best) == 13 and best[11] - best[12] < 1e-5 * best[11]
+
+    def steps(self, age):
+        """From the user's item of that age."""
+        return self.past.steps[self.context[age]] if len(self.context) > age else Counter()
 
     def board(self, trend, places):
         return sorted(self.counts, key=lambda item: -self.counts[item][trend])[:places]
@@ -70,7 +90,7 @@ def leaders(query):
 
 
 def habits(query):
-    return {item: query.own.count(item) + 25 / (11 + query.own.index(item)) for item in query.own}, 48
+    return {item: query.liked.count(item) + 25 / (11 + query.own.index(item)) for item in query.own}, 48
 
 
 def neighbours(query):
@@ -78,7 +98,11 @@ def neighbours(query):
 
 
 def head(query):
-    return {item: factor_score(query, item) for item in query.board(T30K, 1024)}, 40
+    return {item: factor_score(query, item) for item in query.board(T30K, 1024)}, 32
+
+
+def two_hops(query):
+    return query.near + query.far + query.hops + query.hops, 32
 
 
 def alike(query):
@@ -88,7 +112,7 @@ def alike(query):
     return {item: summed_lift(query, item) + np.log1p(weight) for item, weight in members.items()}, 16
 
 
-SOURCES = (leaders, habits, neighbours, head, alike)
+SOURCES = (leaders, habits, neighbours, head, two_hops, alike)
 
 
 # Features
@@ -164,6 +188,127 @@ def regularly(query, item):
 def repeatability(query, item):
     odds = (query.past.repeats(item) + 1) / (query.past.firsts(item) + 2)
     return np.log(odds if item in query.own else 1 / odds) if query.repeats else 0.0
+
+
+def commonness(query, item):
+    def share(item, trend):
+        half_life = HALF_LIVES[trend]
+        return query.counts[item][trend] / (half_life / np.log(2) * (1 - 0.5 ** (query.past.clock / half_life)))
+
+    own, sixteenth = max(share(item, T3K), share(item, T30K)), share(query.sixteenth, T30K)
+    return np.clip(np.log(max(own, 1e-30) / sixteenth), 0, 1) / (1 + (own / 0.02) ** 2)
+
+
+def layer_score(layer, of_item, of_user):
+    """The layer's rows are those of the item's values, of the user's, the outputs and the bias."""
+
+    def output(values):
+        return np.maximum(np.concatenate([values, of_user]) @ layer[:-2] + layer[-1], 0) @ layer[-2]
+
+    return output(of_item) - output(0 * of_item)
+
+
+# Details
+
+
+def cosine(a, b):
+    return a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12)
+
+
+def hop(query, item):
+    return 0.5 * np.log1p(300 * query.hops[item])
+
+
+def hop_lift(query, item):
+    return 0.5 * np.log1p(3000 * query.hops[item] / np.sqrt(1 + query.counts[item][4]))
+
+
+def nearness(query, item):
+    return 0.5 * np.log1p(30 * query.near[item])
+
+
+def next_count(query, item):
+    return np.log1p(query.steps(0)[item])
+
+
+def next_share(query, item, age=0):
+    return 0.5 * np.log1p(100 * query.steps(age)[item] / (query.steps(age).total() + 3))
+
+
+def next_but_one(query, item):
+    return next_share(query, item, 1)
+
+
+def context_cosine(query, item):
+    return 3 * cosine(query.x, query.v[item])
+
+
+def latest_cosine(query, item):
+    return 3 * cosine(query.v[query.context[0]], query.v[item])
+
+
+def best_cosine(query, item):
+    return 3 * max(0, *(cosine(query.v[own], query.v[item]) for own in list(dict.fromkeys(query.context[:20]))[:5]))
+
+
+def length(query, item):
+    return min(0.5 * np.linalg.norm(query.v[item]), 5) * (len(query.past.clicks.get(item, ())) > 1)
+
+
+def is_last(query, item):
+    return float(query.context[:1] == [item])
+
+
+def is_before_last(query, item):
+    return float(query.context[1:2] == [item])
+
+
+# Traits
+
+
+def has_one_item(query):
+    return float(len(query.context) == 1)
+
+
+def repeat_share(query):
+    return 2 * (len(query.liked) - len(set(query.liked))) / len(query.own)
+
+
+def stayed(query):
+    return is_before_last(query, query.context[0])
+
+
+def came_back(query):
+    return float(query.liked.count(query.context[0]) > 1)
+
+
+def last_links(query):
+    return (np.log1p(sum(query.past.neighbours[query.context[0]].values())) - 3) / 2
+
+
+def last_stays(query):
+    stays = query.steps(0)[query.context[0]]
+    return np.log((stays + 0.5) / (query.steps(0).total() - stays + 5)) / 2 + 1
+
+
+def wait(query):
+    return np.log1p(query.past.clock - query.past.clocks[query.user][-1]) / 5
+
+
+def context_length(query):
+    return 0.5 * np.log(query.x @ query.x + 0.01)
+
+
+def best_nearness(query):
+    return max((nearness(query, item) for item in query.near.keys() - set(query.liked)), default=0)
+
+
+def best_next_share(query):
+    return max((next_share(query, item) for item in query.steps(0).keys() - set(query.liked)), default=0)
+
+
+def last_steps(query):
+    return np.log1p(query.steps(0).total()) / 2 - 1
 
 
 # Gates
