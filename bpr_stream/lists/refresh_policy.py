@@ -60,6 +60,7 @@ class RefreshPolicy:
         self._now = float(model.clock)
         self._cursor = 0
         self._unranked_from = 0
+        self._is_silent = False
         self._views = _Users(*(table.data for table in self._tables))
         known = model.history.users.data
         users = self._users
@@ -75,6 +76,7 @@ class RefreshPolicy:
 
     def note_events(self, users: Rows, clocks: Longs) -> None:
         """Each of these events is followed by a write. `clocks` are the model's after each."""
+        self._is_silent &= not len(users)
         self.session = _note_events(self._users, users, clocks, self.session)
 
     def note_written(self, users: Rows, session: float = 1.0) -> None:
@@ -108,8 +110,9 @@ class RefreshPolicy:
         count, self._cursor = _choose(self._users, self._now, limit, self._cursor, *scratch, chosen)
         return chosen[:count]
 
-    def without_keys(self) -> Rows:
-        """The users whose key has given way, or may have done so before this policy began."""
+    def note_silence(self) -> Rows:
+        """No key gives way until the next event. Returns the users whose key has, or may have under an older policy."""
+        self._is_silent = True
         own = self._users
         return np.flatnonzero((own.key < _WRITTEN) & (own.events > 0)).astype(np.int32)
 
@@ -164,8 +167,9 @@ class RefreshPolicy:
 
     @property
     def _enforced_limit(self) -> float:
-        """A site with fewer users than that can refresh them all in time."""
-        return self.age_limit if self._model.history.users.size > self.age_limit else np.inf
+        """A site with fewer users than that can refresh them all in time, and so can a silent one."""
+        is_busy = self._model.history.users.size > self.age_limit and not self._is_silent
+        return self.age_limit if is_busy else np.inf
 
     @property
     def _users(self) -> _Users:

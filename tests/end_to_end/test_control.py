@@ -70,8 +70,8 @@ def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     assert late.returncode
     assert "no trainer" in late.stderr
     shop.produce({"user": f"u{n}", "item": "not-yet"} for n in range(100))
-    # The trending list is for newcomers, so only their clicks are sure to put an item in it.
-    shop.produce({"user": f"newcomer{n}", "item": "not-yet"} for n in range(100))
+    # The trending list learns from newcomers. Their clicks count in full only between those of other users.
+    shop.produce({"user": user, "item": "not-yet"} for n in range(50) for user in (f"newcomer{n}", f"u{n}"))
     trainer = shop.start("train")
     settle(shop, trainer, 1100)
     shop.start("publish", settings=SETTINGS)

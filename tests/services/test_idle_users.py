@@ -52,6 +52,19 @@ def test_the_old_keys_that_a_burst_leaves_give_way_without_each_being_ranked(red
     assert site.client.exists("bpr:user:fan")
 
 
+def test_no_key_gives_way_once_a_site_is_silent_though_the_sweep_has_not_caught_up(redis_url):
+    site = Site(redis_url, {"sweep_cpu_share": 1}, with_catalogue=False)
+    idle = [f"v{k}" for k in range(6000)]
+    site.stored.feed(idle, [f"rare{k % 2500}" for k in range(6000)])
+    site.settle()
+    site.reader._loop._scheduler._policy.age_limit = 1000
+    site.stored.feed(*stream(1500, users=100, items=300, seed=1))
+    site.reader.step()
+    site.seconds += 5
+    site.settle()
+    assert site.lists().keys() >= set(idle)
+
+
 def test_any_message_that_names_a_known_user_refreshes_their_list_and_teaches_nothing(redis_url):
     kafka = Kafka()
     for user, item in zip(*stream(300), strict=True):

@@ -38,7 +38,7 @@ class KeyReturn(Task):
         self._waiting = None
 
     def work(self) -> None:
-        waiting = self._policy.without_keys() if self._waiting is None else self._waiting
+        waiting = self._policy.note_silence() if self._waiting is None else self._waiting
         self._waiting = waiting[_BATCH_USERS:]
         if not len(self._waiting):
             self._silent_at = math.inf
