@@ -3,8 +3,10 @@
 import atexit
 import gc
 import importlib
+import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -76,6 +78,25 @@ def cli() -> None:
 
 
 def main() -> None:
+    ending = SystemExit(1)  # that of an unexpected error
+    atexit.register(_leave_before_kafka_calls_back, ending)  # first, so that it runs after all later ones
+    try:
+        _run()
+    except SystemExit as stop:
+        ending.code = stop.code
+        raise
+
+
+def _leave_before_kafka_calls_back(ending: SystemExit) -> None:
+    """An admin request may still be open. Its answer calls Python from a thread, which crashes if Python has ended."""
+    if "confluent_kafka" in sys.modules and not isinstance(ending.code, str):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(ending.code or 0)
+
+
+def _run() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary folders are removed
     gc.set_threshold(_YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # collecting the libraries' objects on the way out is a third of a short command's time
