@@ -1,6 +1,7 @@
 """Control messages through the real control topic, to real services."""
 
 import json
+import random
 import signal
 import time
 
@@ -20,7 +21,7 @@ SECRET, COOKIE = "jane.doe@example.org", "cookie-5f3a9c"
 def shop(real_broker, topic, redis_url):
     real_broker.create_topic(topic, 2)
     with Deployment(real_broker.brokers, topic, redis_url) as deployment:
-        clicks = [(f"u{n}", ITEMS[(n + k) % 12]) for n in range(300) for k in range(3)]
+        clicks = [(f"u{n}", item) for n in range(300) for item in random.Random(n).sample(ITEMS, 3)]
         deployment.produce({"user": user, "item": item} for user, item in clicks)
         yield deployment
 

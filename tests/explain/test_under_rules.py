@@ -14,7 +14,7 @@ from bpr_stream.explain.reasons import explainer_of
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import Query
 from bpr_stream.model.markets import hash_of
-from tests.support.models import KINDS, joint_lists
+from tests.support.models import KINDS, joint_lists, stream
 from tests.support.shop import NOW, ids, passes, shop, values
 
 PROMOTED = {"promoted": True}
@@ -93,6 +93,7 @@ def test_the_phrases_tell_what_happened():
     model.update_items([{"item": "tent", "name": "Tent"}, {"item": "mug", "title": "Enamel mug", "name": "no"}])
     for number in range(60):
         model.learn([f"camper{number}"] * 2, ["mug", "stove"])
+    model.learn(*stream(2000, seed=3))  # so that the stove no longer trends
     model.learn([f"u{number % 30}" for number in range(60)], ["hit"] * 60)
     model.learn(["ann"] * 6, ["tent"] * 4 + ["i0", "mug"])
     assert explainer(model, "ann").explain(["stove"])[0].phrase == "often follows Enamel mug"

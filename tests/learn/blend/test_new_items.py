@@ -40,9 +40,10 @@ def clicks_until_listed(users, items, is_new, trending):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("site", [steady_shop, news_site])
-def test_a_new_item_soon_reaches_personal_lists(site, seed):
-    assert 1 <= clicks_until_listed(*site(seed), trending=False) <= 40
+@pytest.mark.parametrize(("site", "clicks"), [(steady_shop, 50), (news_site, 40)])
+def test_a_new_item_soon_reaches_personal_lists(site, clicks, seed):
+    """The shop has never had a new item, so its blend has learned to trust lasting popularity."""
+    assert 1 <= clicks_until_listed(*site(seed), trending=False) <= clicks
 
 
 @pytest.mark.parametrize("seed", range(2))
