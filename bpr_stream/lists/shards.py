@@ -14,6 +14,7 @@ import numpy as np
 from bpr_stream.config.rules import Rules
 from bpr_stream.lists.query import Query
 from bpr_stream.lists.ranker import Ranker
+from bpr_stream.lists.request import NO_ROWS
 from bpr_stream.lists.scopes import digest_of
 from bpr_stream.model.batch import ControlEffects
 from bpr_stream.model.blend_schema import FEATURES
@@ -45,7 +46,9 @@ class TrendSurvey:
         if self._query.among is not None:
             return list(map(ranker.model.product_of, self._query.among))
         request = self._query.request(self._rules, ranker.model)
-        request = request._replace(n=max(request.n, self._rules.size) + _SPARE_NOMINEES, spare=0)
+        # A later page has the nominees of one list that is as long as all the pages, so that it goes on in that order.
+        wanted = max(request.n + len(request.exclude), self._rules.size)
+        request = request._replace(n=wanted + _SPARE_NOMINEES, spare=0, exclude=NO_ROWS)
         (best,) = ranker.trending(request).top.items
         return ranker.model.item_ids.at(best[best != NO_ROW].tolist())
 

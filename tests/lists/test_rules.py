@@ -176,12 +176,17 @@ def test_one_model_gives_each_list_as_a_model_that_was_trained_for_it_alone():
 
 @for_kinds
 def test_novelty_takes_popularity_out(kind):
-    model = Recommender({"model": {"kind": kind}, "lists": {"named": {str(k): {"novelty": k / 2} for k in range(3)}}})
-    model.learn(*stream(30_000, users=2000, items=1000))  # so sparse that nobody has had all the popular items
-    users, counts = [f"u{k}" for k in range(100)], model._model.items.data["count"]
-    lists = [model.recommend_many(users, list=str(k)) for k in range(3)]
-    popularity = [counts[model._model.item_ids.find([i for each in some for i in ids(each)])].mean() for some in lists]
-    assert lists[0] == model.recommend_many(users)
+    """What is left at a novelty of 1 varies much with the stream, so it takes two."""
+    users, popularity = [f"u{k}" for k in range(100)], np.zeros(3)
+    for seed in range(2):
+        model = Recommender(
+            {"model": {"kind": kind}, "lists": {"named": {str(k): {"novelty": k / 2} for k in range(3)}}}
+        )
+        model.learn(*stream(30_000, users=2000, items=1000, seed=seed))  # nobody has had all the popular items
+        lists = [model.recommend_many(users, list=str(k)) for k in range(3)]
+        rows = [model._model.item_ids.find([i for each in some for i in ids(each)]) for some in lists]
+        popularity += [model._model.items.data["count"][each].mean() for each in rows]
+        assert lists[0] == model.recommend_many(users)
     assert popularity[0] > popularity[1] > popularity[2] < popularity[0] / 2
 
 

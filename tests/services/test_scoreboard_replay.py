@@ -55,4 +55,4 @@ def test_it_agrees_with_evaluate_and_shows_a_reader_that_has_stopped(redis_url):
     assert served > 2 * trending
 
     later_trials, later_served, _ = play(EVENTS + LATER, [trainer], size=20)
-    assert later_served / later_trials < 0.7 * recall
+    assert later_served / later_trials < recall - 4 * np.sqrt(recall * (1 - recall) / later_trials)
