@@ -68,9 +68,9 @@ def replay(case: Case, samples: int) -> tuple[list[str], np.ndarray, np.ndarray,
         learned, user, target = start, log.users[row], log.items[row]
         page = members[category := category_of[target]]
         lists = (
-            model.recommend(user, among=page),
+            model.recommend(user, 10, among=page),
             model.recommend(user, where={"category": category}),
-            model.recommend(None, among=page),
+            model.recommend(None, 10, among=page),
         )
         ours.append([target in dict(each) for each in lists])
         theirs.append(trends.hits([item for item in page if item not in had[user] or item == target], target))
