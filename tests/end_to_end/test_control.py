@@ -88,6 +88,7 @@ def test_a_hidden_item_leaves_every_list_until_it_is_shown(shop, tmp_path):
     assert trainer.metric('bpr_orders_total{op="show"}') == 2
 
 
+@pytest.mark.long
 def test_a_merged_user_has_one_history_and_an_erased_one_leaves_no_trace(shop):
     click(shop, SECRET, *ITEMS[:3])
     click(shop, COOKIE, *ITEMS[3:6])

@@ -62,6 +62,7 @@ def test_regulars_outlast_a_flood_of_visitors(kind):
 @both_kinds
 @settings(max_examples=10)
 @given(cuts=st.lists(st.integers(0, 1500), max_size=8))
+@pytest.mark.long
 def test_eviction_depends_neither_on_batches_nor_on_restarts(kind, cuts):
     (users, items), calm, model, layers = stream(1500), new(kind), new(kind), []
     calm.learn(users, items)

@@ -87,6 +87,7 @@ def test_an_item_that_leaves_or_returns_costs_only_its_own_lists_and_no_reads(re
     assert site.holders(item, "bpr:list:aisle:trending:")
 
 
+@pytest.mark.long
 def test_lists_stay_full_when_more_items_leave_than_were_spare(redis_url):
     site = Site(redis_url, IN_STOCK)
     for _ in range(6):

@@ -35,6 +35,7 @@ def written(site):
 
 
 @pytest.mark.parametrize("kind", ["context", "mf"])
+@pytest.mark.long
 def test_a_list_is_written_only_when_an_item_tires_and_when_each_rest_ends(redis_url, kind):
     site = Site(redis_url, FATIGUE, with_catalogue=False, model={"kind": kind})
     before, count = listed(site), written(site)

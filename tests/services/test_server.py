@@ -101,6 +101,7 @@ def test_the_server_writes_nothing_and_any_number_can_run(redis_url):
     assert stored.client.info("persistence")["rdb_changes_since_last_save"] == writes
 
 
+@pytest.mark.long
 def test_shards_answer_as_their_keys_do_through_a_merge_and_an_erasure(redis_url):
     shards = [stocked(redis_url, shard=shard, shards=2) for shard in range(2)]
     readers, client = [reader_of(each) for each in shards], shards[0].client
