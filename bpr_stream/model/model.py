@@ -341,6 +341,7 @@ class Model:
             self.catalogue.forget_links(is_gone)
             self.item_ids.release(items)
             self.items.clear(items)
+            self.streaks.grow(self.items.size)  # an earlier format stored none
             self.streaks.clear(items)
             self.item_factors.clear(items)
             self.baskets.forget_items(items)

@@ -65,6 +65,13 @@ def test_a_model_from_before_the_network_and_the_attributes_comes_to_learn_both(
     assert stored_bytes(Stored(redis_url, prefix="context").state) == stored_bytes(stored.state)
 
 
+def test_a_model_from_before_the_strangers_can_evict_an_item_before_it_has_had_an_event(redis_url):
+    restore(redis.Redis.from_url(redis_url), 5)
+    model = Stored(redis_url, prefix="context").state.model
+    model.evict(model.user_ids.find([]), model.item_ids.find(["i7"]))
+    assert "i7" not in model.item_ids
+
+
 def assert_explained_as(client, version, expected):
     for user, then in expected.items():
         now = msgspec.to_builtins(explain_user(StoredModel.open(Settings(), client), user))
