@@ -52,6 +52,24 @@ def test_the_old_keys_that_a_burst_leaves_give_way_without_each_being_ranked(red
     assert site.client.exists("bpr:user:fan")
 
 
+def test_a_reader_that_catches_up_deletes_no_key_of_another_part(redis_url, monkeypatch):
+    site = Site(redis_url, {"sweep_cpu_share": 1}, with_catalogue=False)
+    idle = [f"v{k}" for k in range(6000)]
+    site.stored.feed(idle, [f"rare{k % 2500}" for k in range(6000)])
+    site.settle()
+    scheduler = site.reader._loop._scheduler
+    monkeypatch.setattr(type(scheduler._context), "in_part", lambda _, users: users % 4 > 0)
+    scheduler._policy.age_limit = 1000
+    site.stored.feed(*stream(1500, users=100, items=300, seed=1))
+    for _ in range(20):
+        site.seconds += 0.001
+        site.reader.step()
+    rows = site.stored.state.model.user_ids.find(idle)
+    others = [f"bpr:user:{user}" for user, row in zip(idle, rows, strict=True) if row % 4 == 0]
+    assert site.metric("bpr_lists_given_way_total") > 2560
+    assert site.client.exists(*others) == len(others)
+
+
 def test_no_key_gives_way_once_a_site_is_silent_though_the_sweep_has_not_caught_up(redis_url):
     site = Site(redis_url, {"sweep_cpu_share": 1}, with_catalogue=False)
     idle = [f"v{k}" for k in range(6000)]

@@ -63,23 +63,28 @@ class Sweep(Task):
     def _catch_up(self) -> None:
         """A key can give way without being ranked, which costs a fraction. A burst of events leaves many such keys."""
         users = self._policy.give_way_unranked(_MOST_UNRANKED, self._main.rules, self._published_trending())
+        self._is_behind = len(users) > _MOST_UNRANKED / 2
+        users = self._with_keys(users)
         self._withdraw(users)
         self._budget.writes -= len(users)
-        self._is_behind = len(users) > _MOST_UNRANKED / 2
 
     def _rank_batch(self) -> None:
         policy = self._policy
         users = policy.choose(min(self._batch, max(_LEAST_USERS, self._budget.writes)))
         self._is_settled = not len(users)
-        has_keys = self._main.has_keys(users)
-        policy.forget(users[~has_keys])
-        users = users[has_keys]
+        users = self._with_keys(users)
         self._budget.writes -= len(users)
         select = self._unless_giving_way if policy.needs_trending(users) else None
         with self._context.sharing_histories(users):
             written = self._main.publish(users, select=select)
             written += sum(lists.publish(users) for lists in self._others)
         self._context.metrics.swept.inc(written)
+
+    def _with_keys(self, users: Rows) -> Rows:
+        """The policy forgets the others, such as those of another reader's part."""
+        has_keys = self._main.has_keys(users)
+        self._policy.forget(users[~has_keys])
+        return users[has_keys]
 
     def _unless_giving_way(self, users: Rows, fresh: Rows) -> Flags:
         trending = self._published_trending()
