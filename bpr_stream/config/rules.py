@@ -10,7 +10,8 @@ import numpy as np
 from bpr_stream.records import REPEAT_NONE, Fatigue
 
 MAIN = ""  # the name of the lists that `[lists]` itself governs
-_OPERATORS = ("not", "min", "max", "within_days")
+ITEM = "item"  # in a condition, it names the id and no field of the catalogue
+_OPERATORS = ("not", "min", "max", "within_days", "all")
 _MOST_CONDITIONS = 100
 _MOST_VALUES = 10_000
 
@@ -21,7 +22,7 @@ class Condition(NamedTuple):
     """One condition of a `where`, as the user wrote it."""
 
     field: str
-    operator: str  # `any`, or one of _OPERATORS
+    operator: str  # `any`, or one of _OPERATORS but `all`, which becomes an `any` for each of its values
     values: tuple[Value, ...]  # only `any` and `not` may have several
 
 
@@ -61,8 +62,18 @@ class Rules:
         return [*dict(self.max_per), *filter(None, (self.match, self.per)), *self.same]
 
     @property
+    def conditions(self) -> tuple[Condition, ...]:
+        """Those of the list and of its reservations."""
+        return (*self.where, *(each for reservation in self.reserve for each in reservation.where))
+
+    @property
+    def names_fields(self) -> bool:
+        """Whether any rule names a field or the id."""
+        return bool(self.where or self.reserve or self.grouping_fields)
+
+    @property
     def needs_catalogue(self) -> bool:
-        return bool(self.where or self.reserve or self.max_per or self.match or self.per or self.same)
+        return self.names_fields
 
     def of_target(self, target: str) -> Self:
         """Without the rules that do not apply to lists of this kind: `user`, `trending`, `similar` or `together`."""
@@ -97,18 +108,29 @@ def parse_where(where: object) -> tuple[Condition, ...]:
         if not isinstance(wanted, Mapping):
             conditions.append(_condition(field, "any", wanted))
         elif wanted and wanted.keys() <= set(_OPERATORS):
-            conditions += (_condition(field, operator, value) for operator, value in wanted.items())
+            for operator, value in wanted.items():
+                condition = _condition(field, operator, value)
+                conditions += _one_for_each_value(condition) if operator == "all" else [condition]
         else:
             raise ValueError(f"the table for {field!r} takes {', '.join(_OPERATORS)}, not {list(wanted)!r:.80}")
     return tuple(conditions)
 
 
+def _one_for_each_value(condition: Condition) -> list[Condition]:
+    field, _, values = condition
+    if len(values) > _MOST_CONDITIONS:
+        raise ValueError(f"`all` for {field!r} has {len(values):,} values; the limit is {_MOST_CONDITIONS}")
+    return [Condition(field, "any", (value,)) for value in values]
+
+
 def _condition(field: str, operator: str, given: Any) -> Condition:
     given = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
-    is_list = isinstance(given, list | tuple | set | frozenset) and operator in ("any", "not")
+    is_list = isinstance(given, list | tuple | set | frozenset) and operator in ("any", "not", "all")
     if is_list and len(given) > _MOST_VALUES:
         raise ValueError(f"the condition on {field!r} has {len(given):,} values; the limit is {_MOST_VALUES:,}")
     values = tuple(each.item() if isinstance(each, np.generic) else each for each in (given if is_list else [given]))
+    if field == ITEM and (operator not in ("any", "not") or any(isinstance(each, bool | date) for each in values)):
+        raise ValueError(f'{ITEM!r} is the id, so it takes ids or `not`, as in {{{ITEM} = ["sku-1", "sku-2"]}}')
     for value in values:
         if not (isinstance(value, str | bool | date) or _is_number(value)):
             raise ValueError(f"{field!r} is compared with {value!r:.60}, which is no text, number, boolean or time")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bpr_stream.config.rules import Condition, Rules
+from bpr_stream.config.rules import ITEM, Condition, Rules
 from bpr_stream.events.fields import for_people
 from bpr_stream.explain.history import Person, exclusions_of, times_had
 from bpr_stream.explain.impressions import rest_text, shown_items
@@ -76,7 +76,9 @@ class Obstacles:
         filters = filters_of(where, self._model.catalogue.fields, self._rules)
         failed = self._eligibility.failed_tests(item, filters, self._now)
         for condition, each in zip(where, filters, strict=True):
-            if each in failed:
+            if each in failed and condition.field == ITEM:
+                yield Obstacle("where", f"where {_as_toml(condition)}", ITEM, item)
+            elif each in failed:
                 yield self._of_field("where", f"where {_as_toml(condition)}", item, condition.field)
 
     def of_caps(self, item: str, ahead: Iterable[str]) -> Iterator[Obstacle]:

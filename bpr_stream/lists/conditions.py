@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import NamedTuple
 
-from bpr_stream.config.rules import Condition, Rules, Value
+from bpr_stream.config.rules import ITEM, Condition, Rules, Value
 from bpr_stream.errors import RuleError
 from bpr_stream.events.fields import to_seconds, to_text
 from bpr_stream.model.catalogue import FieldSummary
@@ -39,7 +39,7 @@ def check_rules(rules: Rules, fields: Fields) -> None:
 def filters_of(where: Iterable[Condition], fields: Fields, rules: Rules) -> tuple[Filter, ...]:
     filters = []
     for field, operator, values in where:
-        kind = _type_of(field, fields, rules)
+        kind = "tags" if field == ITEM else _type_of(field, fields, rules)
         try:
             if operator in ("any", "not"):
                 filters.append(Filter(field, operator, frozenset(to_text(_typed(each, kind)) for each in values)))

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from bpr_stream.config.rules import Rules
+from bpr_stream.config.rules import ITEM, Rules
 from bpr_stream.lists.columns import Columns
 from bpr_stream.lists.conditions import DAY_SECONDS, Filter, any_of
 from bpr_stream.model.markets import NO_MARKET
@@ -45,7 +45,7 @@ class Eligibility:
         failed: list[Test] = ["hide"] if item_id in model.hidden else []
         if row == NO_ROW:
             failed += ["catalogue.complete"] if model.settings.catalogue.complete else []
-            return failed + [each for each in filters if each.operator != "not"]
+            return failed + [each for each in filters if not _unmet_item_passes(item_id, each)]
         tests = list(self._tests(np.array(model.catalogue.variants.of(row) or [row], np.int32), filters, now))
         best = np.sum([passes for _, passes in tests], axis=0).argmax()
         return failed + [test for test, passes in tests if not passes[best] and test not in failed]
@@ -55,6 +55,14 @@ class Eligibility:
         model = self._model
         variants = model.catalogue.variants.of(model.item_ids.row(item_id))
         return item_id in model.hidden or bool(variants and model.hidden.flags[variants].all())
+
+    def holders(self, condition: Filter) -> Rows:
+        """Every item or variant that has one of the condition's values, and perhaps some more."""
+        if condition.field != ITEM:
+            return self.columns.tags(condition.field).holders(condition.texts)
+        rows = self._model.item_ids.find(list(condition.texts))
+        known: Rows = rows[rows != NO_ROW]
+        return known
 
     def market_filters(self, rules: Rules, market: int) -> tuple[Filter, ...]:
         """A user with no market may have any item, and one whose market no item names may have none."""
@@ -86,9 +94,23 @@ class Eligibility:
         """An item that lacks the field fails every condition but `not`."""
         field, operator, texts, number = condition
         if operator in ("any", "not"):
-            found = self.columns.tags(field).has_any(rows, texts)
+            found = self._is_named(rows, condition) if field == ITEM else self.columns.tags(field).has_any(rows, texts)
             return found if operator == "any" else ~found
         values = self.columns.numbers(field)[rows]
         if operator == "within_days":
             return (values <= now) & (now <= values + number * DAY_SECONDS)
         return values >= number if operator == "min" else values <= number
+
+    def _is_named(self, rows: Rows, condition: Filter) -> Flags:
+        """A variant goes by its own id and by its product's."""
+        named = self.holders(condition)
+        variants = self._model.catalogue.variants
+        found = np.isin(rows, named)
+        if variants.is_used:
+            found |= np.isin(variants.links(rows), named)
+        return found
+
+
+def _unmet_item_passes(item_id: str, condition: Filter) -> bool:
+    is_named = condition.field == ITEM and item_id in condition.texts
+    return not is_named if condition.operator == "not" else is_named

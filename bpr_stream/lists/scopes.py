@@ -96,7 +96,7 @@ class Scope:
     def _rows_to_test(self, filters: Sequence[Filter]) -> Rows:
         """Only an item that has one of the values of each `any` can enter, and only a member can leave."""
         size = self._model.items.size
-        holders = (self._columns.tags(each.field).holders(each.texts) for each in filters if each.operator == "any")
+        holders = (self._eligibility.holders(each) for each in filters if each.operator == "any")
         fewest = min(holders, key=len, default=None)
         if fewest is None or len(fewest) > size // 2:
             return np.arange(size, dtype=np.int32)
