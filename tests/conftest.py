@@ -12,7 +12,7 @@ from tests.support import containers, kafka
 from tests.support.cluster import Cluster
 from tests.support.data import NO_DATA, find_data_dir
 
-pytest_plugins = ["tests.support.long", "tests.support.skips", "tests.support.workers"]
+pytest_plugins = ["tests.support.browser", "tests.support.long", "tests.support.skips", "tests.support.workers"]
 
 # No deadline, because the first example may have to wait for numba to compile.
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

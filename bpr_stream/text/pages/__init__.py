@@ -1,4 +1,14 @@
-"""Renders self-contained HTML pages. Each page's template extends `base.html.jinja`, which has the style."""
+"""Renders self-contained HTML pages, with no script and no style attribute.
+
+base.html.jinja   the frame that each page's template extends
+style.css         the look of every page
+parts.html.jinja  macros for headline figures, bars and charts
+charts            lays out a chart for its macro
+"""
+
+import base64
+import hashlib
+from importlib.resources import files
 
 import jinja2
 
@@ -16,7 +26,13 @@ def render_page(package: str, template: str, /, **variables: object) -> str:
         finalize=_shown,
     )
     environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
-    return environment.get_template(template).render(variables)
+    style = stylesheet()
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment.get_template(template).render(variables, stylesheet=style, stylesheet_digest=digest)
+
+
+def stylesheet() -> str:
+    return files(__name__).joinpath("style.css").read_text("utf-8")
 
 
 def _shown(value: object) -> object:
