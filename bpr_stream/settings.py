@@ -1,15 +1,11 @@
 """Every setting, with its default and its bounds. docs/reference.md has their meanings."""
 
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -18,17 +14,17 @@ from pydantic import (
     model_validator,
 )
 
+from bpr_stream.config.campaigns import MOST_CAMPAIGNS, CampaignSettings
+from bpr_stream.config.lists import ListSettings
 from bpr_stream.config.placeholders import Placeholders
 from bpr_stream.config.presets import PRESETS
-from bpr_stream.config.rules import MAIN, Reservation, Rules, parse_where
+from bpr_stream.config.section import ListName, Section, Texts, iso_time, listed
 from bpr_stream.errors import SettingsError
-from bpr_stream.records import EXPLORING, HAD_RULES, REPEAT_ALL, REPEAT_BY_TYPE, REPEAT_NONE, Fatigue, FieldType
-from bpr_stream.text.times import to_iso, to_time_us
+from bpr_stream.records import FieldType
+from bpr_stream.text.times import to_time_us
 
 # Stored with a model, which cannot be continued under other values.
 FIXED = ("model.kind", "model.factors", "model.seed", "scale.shards")
-
-_MOST_FATIGUES = 4  # each has a count of its own for every user
 
 
 def _dotted(table: Any) -> Any:
@@ -44,12 +40,8 @@ def _dotted(table: Any) -> Any:
     return flat
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) and not isinstance(value, bool) else value
-
-
 def _topics(value: Any) -> Any:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else _listed(value)
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else listed(value)
 
 
 def _of_preset(name: str) -> Callable[[dict[str, Any]], Any]:
@@ -74,40 +66,20 @@ def _as_bearer_token(token: SecretStr) -> SecretStr:
     return token
 
 
-def _checked_where(where: dict[str, Any]) -> dict[str, Any]:
-    parse_where(where)
-    return where
-
-
 def _period(value: Any) -> tuple[str, str]:
-    """Both ends as ISO 8601 in UTC, which a saved model's settings keep exactly."""
     if not isinstance(value, list | tuple) or len(value) != 2:
         raise ValueError("give pairs of times, as in [[2026-03-14T09:00:00Z, 2026-03-14T12:00:00Z]]")
-    texts = (end.isoformat() if isinstance(end, date) else str(end) for end in value)
-    start, stop = (to_time_us(text.replace("_", "")) for text in texts)  # TOML may write 1_773_478_800
-    try:
-        period = to_iso(start), to_iso(stop)
-    except OverflowError:
-        raise ValueError("a period lies within the years 1 to 9999") from None
-    if stop <= start:
-        raise ValueError(f"a period must end after it starts, but this one is from {period[0]} to {period[1]}")
-    return period
+    start, stop = map(iso_time, value)
+    if to_time_us(stop) <= to_time_us(start):
+        raise ValueError(f"a period must end after it starts, but this one is from {start} to {stop}")
+    return start, stop
 
 
 Period = Annotated[tuple[str, str], BeforeValidator(_period)]
-Where = Annotated[dict[str, Any], AfterValidator(_checked_where)]
-ListName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=100)]
 Url = Annotated[SecretStr, AfterValidator(_with_whole_password)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^[^{}\s]+$", max_length=200)]  # braces would move Redis's hash tag
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=240)]
 Option = Annotated[SecretStr, BeforeValidator(_option_text)]
-
-
-class Section(BaseModel):
-    """A table of the settings. An unknown key in it is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class ModelSettings(Section):
@@ -126,146 +98,6 @@ class ReservoirSettings(Section):
 
     capacity: int | None = Field(default=None, ge=1, le=2**30)
     steps_per_event: int | None = Field(default=None, ge=1, le=10_000)
-
-
-class ReserveSettings(Section):
-    """One entry of a list's `reserve`."""
-
-    slots: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_listed)] = Field(min_length=1)
-    where: Where = Field(min_length=1)
-
-
-class FatigueSettings(Section):
-    """A list's `fatigue`."""
-
-    after: int = Field(default=5, ge=0, le=10_000)  # 0 turns it off
-    rest_days: float = Field(default=7, gt=0, le=3650)
-
-    @property
-    def rule(self) -> Fatigue | None:
-        return Fatigue(self.after, math.ceil(round(self.rest_days * 24 * 3600, 3))) if self.after else None
-
-
-class RuleSettings(Section):
-    """What both `[lists]` and a named list may set."""
-
-    size: int = Field(default=20, ge=1, le=10_000)
-    where: Where = {}
-    max_per: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = {}
-    match: dict[str, str] = Field(default={}, max_length=1)
-    reserve: tuple[ReserveSettings, ...] = Field(default=(), max_length=10)
-    had: Literal["never", "allowed", "only"] | None = None
-    novelty: float = Field(default=0, ge=0, le=1)
-    same: Texts = ()
-    fatigue: FatigueSettings = FatigueSettings(after=0)
-    explore: int = Field(default=0, ge=0, le=100)
-
-    @model_validator(mode="after")
-    def _reserves_each_slot_once(self) -> Self:
-        slots = [slot for each in self.reserve for slot in each.slots]
-        twice = next((slot for slot in slots if slots.count(slot) > 1), None)
-        if twice:
-            raise ValueError(f"reserve names the slot {twice} twice")
-        return self
-
-
-class NamedListSettings(RuleSettings):
-    """One table under `[lists.named]`."""
-
-    model_config = ConfigDict(serialize_by_alias=True)
-
-    targets: Annotated[tuple[Literal["user", "trending", "similar"], ...], BeforeValidator(_listed)] = Field(
-        default=("user", "trending"), alias="for", min_length=1
-    )
-    per: str | None = None
-
-    @model_validator(mode="after")
-    def _has_no_idle_rule(self) -> Self:
-        for rule, is_set, target in (
-            ("per", self.per, "trending"),
-            ("same", self.same, "similar"),
-            ("fatigue", self.fatigue.after, "user"),
-            ("explore", self.explore, "user"),
-        ):
-            if is_set and target not in self.targets:
-                raise ValueError(f'{rule} applies only to a list that has "{target}" in `for`')
-        return self
-
-
-class ListSettings(RuleSettings):
-    """`[lists]`: the main list's rules, the named lists, and how lists are published."""
-
-    repeats: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
-    together: Annotated[bool | tuple[str, ...], BeforeValidator(_listed)] = False
-    ttl_seconds: int = Field(default=365 * 24 * 3600, ge=1, le=10**10)
-    sweep_cpu_share: float = Field(default=0.1, ge=0, le=1)
-    similar_cpu_share: float = Field(default=0.1, ge=0, le=1)
-    named: dict[ListName, NamedListSettings] = Field(default={}, max_length=50)
-
-    @model_validator(mode="after")
-    def _has_one_market_path(self) -> Self:
-        paths = self._market_paths()
-        if len(paths) > 1:
-            raise ValueError(f"a user has one market, so every `match` needs the same path, not {' and '.join(paths)}")
-        return self
-
-    @model_validator(mode="after")
-    def _has_few_fatigues(self) -> Self:
-        if len({self.fatigue.rule, *(each.fatigue.rule for each in self.named.values())} - {None}) > _MOST_FATIGUES:
-            raise ValueError(f"the lists may have at most {_MOST_FATIGUES} different values of `fatigue`")
-        return self
-
-    @cached_property
-    def fatigues(self) -> tuple[Fatigue, ...]:
-        """The rules by which impressions are counted. With none, nothing is kept of them."""
-        own = dict.fromkeys(rules.fatigue for rules in self.rules.values() if rules.fatigue)
-        return tuple(own) or (EXPLORING,) * self.explores
-
-    @cached_property
-    def explores(self) -> bool:
-        return any(rules.explore for rules in self.rules.values())
-
-    @property
-    def market_path(self) -> str | None:
-        """Where an event has the value that `match` compares."""
-        return next(iter(self._market_paths()), None)
-
-    @cached_property
-    def rules(self) -> dict[str, Rules]:
-        """Each list's, by its name. The first is MAIN."""
-        return {MAIN: self._rules(MAIN, None)} | {name: self._rules(name, own) for name, own in self.named.items()}
-
-    @property
-    def main(self) -> Rules:
-        return self.rules[MAIN]
-
-    @cached_property
-    def had_modes(self) -> list[str]:
-        """The values of `had` that named lists need, and that the main list's blend does not serve."""
-        used = {rules.repeats for rules in self.rules.values()} - {self.main.repeats}
-        return [name for name, repeats in HAD_RULES.items() if repeats in used]
-
-    def _market_paths(self) -> list[str]:
-        return sorted({path for each in (self, *self.named.values()) for path in each.match.values()})
-
-    def _rules(self, name: str, own: NamedListSettings | None) -> Rules:
-        both = self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set}) if own else self
-        repeats = REPEAT_ALL if self.repeats is True else REPEAT_BY_TYPE if self.repeats else REPEAT_NONE
-        return Rules(
-            name=name,
-            size=both.size,
-            targets=own.targets if own else Rules().targets,
-            where=parse_where(self.where) + parse_where(own.where if own else {}),
-            max_per=tuple(both.max_per.items()),
-            match=next(iter(both.match), None),
-            reserve=tuple(Reservation(tuple(sorted(each.slots)), parse_where(each.where)) for each in both.reserve),
-            repeats=HAD_RULES[both.had] if both.had else repeats,
-            novelty=both.novelty,
-            per=own.per if own else None,
-            same=both.same,
-            fatigue=both.fatigue.rule,
-            explore=both.explore,
-        )
 
 
 class FieldSettings(Section):
@@ -331,13 +163,14 @@ class EventSettings(Section):
     merge_identities: bool = False
     ignore_users: Texts = ()
     ignore_items: Texts = ()
-    ignore_periods: Annotated[tuple[Period, ...], BeforeValidator(_listed)] = ()
+    ignore_periods: Annotated[tuple[Period, ...], BeforeValidator(listed)] = ()
     keep_ids: Texts = ()
     id: Texts = Field(default_factory=_of_preset("id"))
     value: Texts = Field(default_factory=_of_preset("value"))
     sales: Texts = Field(default_factory=_of_preset("sales"))
     refunds: Texts = Field(default_factory=_of_preset("refunds"))
     impressions: Texts = ()
+    list: Texts = Field(default_factory=_of_preset("list"))
 
     @property
     def placeholders(self) -> Placeholders:
@@ -447,6 +280,7 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
     lists: ListSettings = ListSettings()
+    campaigns: dict[ListName, CampaignSettings] = Field(default={}, max_length=MOST_CAMPAIGNS)
     catalogue: CatalogueSettings = CatalogueSettings()
     history: HistorySettings = HistorySettings()
     limits: LimitSettings = LimitSettings()
@@ -461,6 +295,12 @@ class Settings(Section):
     serve: ServeSettings = ServeSettings()
     scale: ScaleSettings = ScaleSettings()
     logs: LogSettings = LogSettings()
+
+    @model_validator(mode="after")
+    def _gives_lists_their_campaigns(self) -> Self:
+        campaigns = tuple(self.campaigns[name].campaign(name) for name in sorted(self.campaigns))
+        vars(self)["lists"] = self.lists.with_campaigns(campaigns)
+        return self
 
     @property
     def consumer_group(self) -> str:

@@ -1,5 +1,6 @@
 """The rules of a list, as plain data. They have one shape in TOML and in Python, and are never run as code."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
@@ -31,6 +32,32 @@ class Reservation(NamedTuple):
 
     slots: tuple[int, ...]  # they count from 1
     where: tuple[Condition, ...]
+    campaign: str = ""  # the one whose pin this is
+
+
+class Campaign(NamedTuple):
+    """A named, dated rule that a merchandiser owns."""
+
+    name: str
+    action: str  # `boost`, `pin`, `only` or `exclude`
+    amount: float  # a boost's factor, or a pin's slot
+    where: tuple[Condition, ...]
+    when: tuple[Condition, ...] = ()  # on the viewed item
+    targets: tuple[str, ...] = ("user", "trending")  # the setting `for`
+    lists: tuple[str, ...] = ()  # none: every list
+    start: float = -math.inf  # in Unix seconds
+    end: float = math.inf
+
+    @property
+    def title(self) -> str:
+        """Where the settings have it."""
+        return f"campaigns.{self.name}"
+
+    def reaches(self, list_name: str) -> bool:
+        return not self.lists or (list_name or "main") in self.lists
+
+    def is_live(self, now: float) -> bool:
+        return self.start <= now < self.end
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +77,7 @@ class Rules:
     same: tuple[str, ...] = ()
     fatigue: Fatigue | None = None
     explore: int = 0  # how many slots go to little-known items
+    campaigns: tuple[Campaign, ...] = ()  # all that reach this list, by name. The ranker applies those that are live.
 
     @property
     def title(self) -> str:
@@ -78,7 +106,8 @@ class Rules:
     def of_target(self, target: str) -> Self:
         """Without the rules that do not apply to lists of this kind: `user`, `trending`, `similar` or `together`."""
         if target == "together":
-            return type(self)(self.name, self.size, self.targets, self.where, self.max_per, novelty=self.novelty)
+            kept = type(self)(self.name, self.size, self.targets, self.where, self.max_per)
+            return replace(kept, novelty=self.novelty, campaigns=self.campaigns)
         if target != "user" and (self.fatigue or self.explore):
             return replace(self, fatigue=None, explore=0).of_target(target)
         if not (self.match or self.per or self.same):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bpr_stream.config.lists import ListSettings
 from bpr_stream.config.rules import Rules
 from bpr_stream.explain.history import entries_of, person_in
 from bpr_stream.explain.impressions import explored_text
@@ -22,7 +23,6 @@ from bpr_stream.model.history import liked_item
 from bpr_stream.model.markets import NO_MARKET
 from bpr_stream.model.user_vector import CONTEXT_ITEMS
 from bpr_stream.records import NO_ROW, Floats, Rows
-from bpr_stream.settings import ListSettings
 
 _NAMED_ITEMS = 5
 _LEAST_SHIFT = 1e-5  # less is rounding

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.top import Top
+from bpr_stream.config.lists import ListSettings
 from bpr_stream.config.rules import MAIN, Condition, Rules
 from bpr_stream.errors import InputError
 from bpr_stream.lists.conditions import Filter
@@ -13,7 +14,6 @@ from bpr_stream.lists.ranker import Ranker
 from bpr_stream.lists.request import NO_ROWS, Request
 from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows
-from bpr_stream.settings import ListSettings
 
 SCORE_DECIMALS = 4  # wherever a list leaves Python
 

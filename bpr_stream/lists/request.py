@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
     def checked(self, fields: Fields) -> "Request":
         """Adds the rules' conditions to the filters. Raises RuleError for rules that do not suit these fields."""
-        if not self.rules.needs_catalogue:
+        if not self.rules.names_fields:
             return self
         check_rules(self.rules, fields)
         return self.narrowed(*filters_of(self.rules.where, fields, self.rules))

@@ -1,5 +1,7 @@
 """How stored settings change, with no Redis."""
 
+from typing import get_args
+
 import pytest
 from hypothesis import given as for_any
 from hypothesis import strategies as st
@@ -85,7 +87,8 @@ def test_no_secret_or_address_is_among_the_values():
 
 def test_no_stored_setting_can_be_a_secret():
     for section, field in Settings.model_fields.items():
-        for name, setting in field.annotation.model_fields.items():
+        table = (get_args(field.annotation) or [field.annotation])[-1]  # campaigns are tables by name
+        for name, setting in table.model_fields.items():
             assert not (is_stored(f"{section}.{name}") and "Secret" in str(setting.annotation))
 
 
