@@ -13,6 +13,14 @@ class Identity(NamedTuple):
     former: str
 
 
+class Lines(NamedTuple):
+    """Where a line of an order has its revenue or, failing that, the two factors of it."""
+
+    price: tuple[str, ...]
+    quantity: tuple[str, ...]
+    revenue: tuple[str, ...] = ()
+
+
 class Preset(NamedTuple):
     """Says where one message format keeps each part of an event."""
 
@@ -28,6 +36,10 @@ class Preset(NamedTuple):
     list: tuple[str, ...] = ()
     order_id: str | None = None  # the path in `id` that is read only for a sale, as other messages name the order too
     refund_values: Mapping[str, str] = {}  # where a refund has the amount that a sale has at this path
+    lines: Mapping[str, Lines] = {}  # in the currency of the order's total at this path
+    list: tuple[str, ...] = ()
+    list_views: tuple[str, ...] = ()  # these two count for `report`, whatever the weights and the impressions are
+    list_clicks: tuple[str, ...] = ()
     placeholders: tuple[str, ...] = ()  # what the format itself writes in place of an id, which is no producer's fault
     not_events: Mapping[str, tuple[str, ...]] = {}  # a message with one of these values at the path is ignored
     identities: tuple[Identity, ...] = ()
@@ -66,6 +78,13 @@ PRESETS = {
         sales=("Order Completed",),
         refunds=("Order Refunded",),
         order_id="properties.order_id",
+        lines=dict.fromkeys(
+            ("properties.revenue", "properties.total", "properties.subtotal"),
+            Lines(("properties.products[*].price",), ("properties.products[*].quantity",)),
+        ),
+        list=("properties.list_id",),
+        list_views=("Product List Viewed",),
+        list_clicks=("Product Clicked",),
         not_events={"type": ("identify", "alias", "group")},
         identities=(
             Identity("type", ("identify",), "userId", "anonymousId"),
@@ -89,6 +108,15 @@ PRESETS = {
             "items[*].item_revenue": "items[*].item_refund",
             "items[*].item_revenue_in_usd": "items[*].item_refund_in_usd",
         },
+        lines={
+            f"ecommerce.purchase_revenue{unit}": Lines(
+                (f"items[*].price{unit}",), ("items[*].quantity",), (f"items[*].item_revenue{unit}",)
+            )
+            for unit in ("", "_in_usd")
+        },
+        list=("items[*].item_list_id", "item_list_id"),  # an item's own comes before its event's
+        list_views=("view_item_list",),
+        list_clicks=("select_item",),
         placeholders=("(not set)",),
         not_events={"event_name": ("login", "sign_up")},
         identities=(Identity("event_name", ("login", "sign_up"), "user_id", "user_pseudo_id"),),
