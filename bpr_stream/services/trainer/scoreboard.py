@@ -3,6 +3,8 @@
 The trainer keeps the score. It meets an event before any list can reflect it, and it goes on when the reader stops.
 """
 
+from itertools import compress
+
 import msgspec
 import numpy as np
 
@@ -66,7 +68,9 @@ class Scoreboard:
             return  # the batch must still reach the feed, whose write reports an outage
         if trending and trending.model != self._settings.model.name:
             return  # another model is being published, and its own trainer keeps its score
-        items = [item_ids[item] for item in trials["item"].tolist()]
+        has_list = [shown is None or shown.arm != "none" for shown in served]  # a holdout is shown nothing on purpose
+        served = list(compress(served, has_list))
+        items = [item_ids[item] for item in compress(trials["item"].tolist(), has_list)]
         self._metrics.trials.inc(len(items))
         self._metrics.served_hits.inc(sum(map(_is_hit, items, served)))
         self._metrics.trending_hits.inc(sum(_is_hit(item, trending) for item in items))
