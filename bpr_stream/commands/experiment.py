@@ -69,7 +69,7 @@ def experiment() -> None:
     required=True,
     callback=_arms,
     metavar="ARM=WEIGHT",
-    help="model, trending, popular, list:NAME or model:NAME. The first is the control.",
+    help="model, trending, popular, list:NAME, model:NAME or none. The first is the control.",
 )
 @sends_control
 def start(settings: Settings, name: str, arms: tuple[Arm, ...], wait: bool, timeout: float) -> None:
@@ -130,7 +130,7 @@ def report(given: Given, name: str, as_json: bool, page: Path | None, watch: boo
     said = ""
     while True:
         outcomes = read_outcomes(model, name)
-        found = make_report(outcomes, goal or outcomes.plan.goal)
+        found = make_report(outcomes, goal or outcomes.plan.goal, model.settings)
         if not watch or found.winner or outcomes.plan.stopped_ms is not None:
             break
         line = f"{len(outcomes.arms):,} users. {found.verdict}"

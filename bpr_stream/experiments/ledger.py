@@ -5,7 +5,6 @@ People are kept by id and not by the model's rows, so one who is evicted keeps t
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -32,6 +31,7 @@ _MOST_TYPES = 16  # besides the goal; further ones share a column
 _TYPE_CHARACTERS = 200
 _PERSON = np.dtype([("joined_ms", np.int64), ("positives", np.uint32), ("arm", np.int8)])
 _OF_TYPE = np.dtype([("events", np.uint32), ("value", np.float64)])
+_ORDERS = np.dtype([("count", np.uint32), ("last_us", np.int64)])  # the time is 0 unless values are those of lines
 
 
 class Acts(NamedTuple):
@@ -43,10 +43,11 @@ class Acts(NamedTuple):
     types: Sequence[str | None]
     values: Doubles  # NaN for what is no number
     payments: Sequence[int] = ()  # the places of those that were not learned: only their values count
+    # Where a value is that of an order's line, each event's own time: a person's lines with one time are one order.
+    line_times_us: Longs | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Participation:
+class Participation(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that one shard's ledger keeps of one person."""
 
     experiment: str
@@ -54,6 +55,8 @@ class Participation:
     joined_at: float  # in Unix seconds
     events: dict[str, int]  # by type
     values: dict[str, float]
+    orders: int = 0
+    last_line_at: float | None = None  # in Unix seconds: the time of the last order, if it was counted by its lines
 
 
 class _Header(msgspec.Struct):
@@ -62,16 +65,18 @@ class _Header(msgspec.Struct):
     counted_until_ms: int = 0
     unreadable_values: int = 0
     is_full: bool = False
+    counts_orders: bool = False  # false in an experiment that was started before format 6
 
 
 class Ledger:
     """One shard's part of one experiment."""
 
     def __init__(self, plan: Plan) -> None:
-        self._header = _Header(plan)
+        self._header = _Header(plan, counts_orders=True)
         self.ids = Ids()
         self._people = Table(_PERSON)
         self._columns: defaultdict[str, Table] = defaultdict(lambda: Table(_OF_TYPE))  # by type
+        self._orders = Table(_ORDERS)
 
     @property
     def plan(self) -> Plan:
@@ -90,7 +95,9 @@ class Ledger:
         joined_ms, _, arm = self._people.data[row].item()
         cells = {name: self._column(name).data[row].item() for name in self._header.types}
         events, values = ({name: cell[k] for name, cell in cells.items() if cell[k]} for k in range(2))
-        return Participation(self.plan.name, self.plan.arms[arm].name, joined_ms / 1000, events, values)
+        orders, last_us = self._orders.data[row].item()
+        arm_name = self.plan.arms[arm].name
+        return Participation(self.plan.name, arm_name, joined_ms / 1000, events, values, orders, last_us / 1e6 or None)
 
     def count(self, acts: Acts, most_people: int) -> None:
         """A person's first event makes them join, and is not counted, as no arm's list has led to it."""
@@ -132,13 +139,15 @@ class Ledger:
         self._people.put(row, (min(joined_ms, theirs["joined_ms"]), positives + theirs["positives"], arm))
         for column in map(self._column, self._header.types):
             column.put(row, tuple(column.data[name][[row, source]].sum() for name in ("events", "value")))
+        both = self._orders.data[[row, source]]
+        self._orders.put(row, (both["count"].sum(), both["last_us"].max()))
         self.erase([alias])
 
     def erase(self, people: Sequence[str]) -> None:
         rows = np.unique(self.ids.find(people))
         rows = rows[rows != NO_ROW]
         self.ids.release(rows)
-        for table in self._people, *map(self._column, self._header.types):
+        for table in self._people, self._orders, *map(self._column, self._header.types):
             table.clear(rows)
 
     def of_goal(self) -> tuple[Rows, Doubles]:
@@ -158,14 +167,17 @@ class Ledger:
     def restore(self, arrays: Arrays) -> None:
         self._header = unpacked(arrays["header"], _Header)
         restore_parts(self._parts(), arrays)
+        self._orders.grow(self._people.size)
 
     def _parts(self) -> dict[str, Part]:
         columns = {f"type{number}": self._columns[name] for number, name in enumerate(self._header.types)}
-        return {"ids": self.ids, "people": self._people, **columns}
+        orders = {"orders": self._orders} if self._header.counts_orders else {}
+        return {"ids": self.ids, "people": self._people, **columns, **orders}
 
     def _join(self, person: str, joined_ms: int, arm: int) -> int:
         (row,) = self.ids.admit([person], np.array([NO_ROW], np.int32))
         self._people.grow(row + 1)
+        self._orders.grow(row + 1)
         self._people.put(row, (joined_ms, 0, arm))
         return row
 
@@ -180,6 +192,18 @@ class Ledger:
             column = self._column(self._column_name(name))
             _add_at(column, "events", rows[some], is_event[some])
             _add_at(column, "value", rows[some], np.nan_to_num(values[some]))
+        is_sale = values > 0
+        if self._header.counts_orders and is_sale.any():
+            self._add_orders(rows[is_sale], acts, places[is_sale])
+
+    def _add_orders(self, rows: Rows, acts: Acts, places: Longs) -> None:
+        if acts.line_times_us is None:
+            _add_at(self._orders, "count", rows, np.ones(len(rows), bool))
+            return
+        for row, time_us in zip(rows.tolist(), acts.line_times_us[places].tolist(), strict=True):
+            count, last_us = self._orders.data[row].item()
+            if not count or time_us != last_us:
+                self._orders.put(row, (count + 1, time_us))
 
     def _column_name(self, type_: str | None) -> str:
         name = (type_ or NO_TYPE)[:_TYPE_CHARACTERS]
@@ -251,6 +275,7 @@ def outcomes_of(shards: Sequence[Ledger]) -> Outcomes:
             events[name] = summed(cells["events"])
         if cells["value"].any():
             values[name] = summed(cells["value"])
+    orders = np.concatenate([ledger._orders.data["count"][rows] for ledger, rows in zip(shards, used, strict=True)])
     return Outcomes(
         shards[-1].plan,
         people["arm"][firsts].astype(np.int32),
@@ -261,6 +286,7 @@ def outcomes_of(shards: Sequence[Ledger]) -> Outcomes:
         max(header.counted_until_ms for header in headers),
         sum(header.unreadable_values for header in headers),
         any(header.is_full for header in headers),
+        summed(orders) if all(header.counts_orders for header in headers) else None,
     )
 
 

@@ -26,6 +26,7 @@ class Outcomes:
     counted_until_ms: int  # the time of the latest record that was counted
     unreadable_values: int = 0  # events whose `events.value` was no number, and counted as 0
     is_full: bool = False  # whether it has turned users away, having `limits.max_users`
+    orders: Doubles | None = None  # None if the experiment is older than their count
 
     def of_goal(self, goal: str | None) -> Doubles:
         if goal is None:

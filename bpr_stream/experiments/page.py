@@ -5,40 +5,42 @@ had joined by its time.
 """
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from bpr_stream.experiments.measures import Measure
 from bpr_stream.experiments.outcomes import Outcomes
-from bpr_stream.experiments.report import LIMITS, Report, time_text
+from bpr_stream.experiments.report import LIMITS, Report
 from bpr_stream.experiments.sequence import Lift, lifts, sums_of
 from bpr_stream.experiments.verdict import goal_text
 from bpr_stream.text.pages import render_page
+from bpr_stream.text.pages.charts import Chart, Series, line_chart, short_percent, time_labels
 
 _POINTS = 121
-_LABELS = 6
-_MOST_TICKS = 8
+_COLOURS = (1, 0, 2, 3, 4, 5, 6, 7)  # of the arms: the control's is grey
 
 
-class Chart(NamedTuple):
-    """One arm's lift over time, ready to be drawn."""
+class Finding(NamedTuple):
+    """What one measure shows of one arm, as a headline figure."""
 
-    arm: int
-    ticks: list[float]
-    points: list[tuple[float, Lift]]  # at a share of the time, cut off at the outer ticks
+    label: str
+    lift: str
+    note: str
+    tone: str  # "good" or "bad" once the interval excludes 0
 
 
 def render(report: Report, outcomes: Outcomes) -> str:
-    times_ms, curves = lifts_over_time(outcomes, report.goal)
-    charts = [chart for arm, curve in enumerate(curves, 1) if (chart := _chart(arm, curve))]
+    others = range(1, len(report.plan.arms))
     return render_page(
         __package__,
         "page.html.jinja",
         report=report,
-        goal=goal_text(report.goal),
-        charts=charts,
-        times=[time_text(each, "%Y-%m-%d %H:%M:%S") for each in times_ms[:: (_POINTS - 1) // (_LABELS - 1)]],
+        colours=_COLOURS,
+        findings={arm: [_finding(report, measure, arm) for measure in report.headline] for arm in others},
+        charts=list(_charts(report, outcomes)),
         limits=LIMITS,
     )
 
@@ -57,23 +59,34 @@ def lifts_over_time(outcomes: Outcomes, goal: str | None) -> tuple[list[int], li
     return times_ms, list(zip(*map(lifts, sums), strict=True))
 
 
-def _chart(arm: int, curve: tuple[Lift, ...]) -> Chart | None:
-    """The scale suits the last interval, as the first ones are far wider."""
-    last = curve[-1]
-    if not all(map(math.isfinite, last)):
-        return None
-    margin = last.high - last.low
-    ticks = _ticks(max(min(-1.0, last.low), min(0.0, last.low - margin)), max(0.0, last.high + margin))
-    points = [
-        (point / (_POINTS - 1), Lift(*np.clip(lift, ticks[0], ticks[-1]).tolist()))
-        for point, lift in enumerate(curve)
-        if math.isfinite(lift.estimate)
-    ]
-    return Chart(arm, ticks, points)
+def _finding(report: Report, measure: Measure, arm: int) -> Finding:
+    label = f"{measure.title} per user" if measure.mean_name == "Per user" else measure.title
+    _, mean, estimate, interval = measure.cells(arm)
+    lift = measure.figures[arm].lift or Lift()
+    if report.decision.outcome == "wrong split":
+        tone, certainty = "", "It may be biased."
+    elif lift.low > 0:
+        tone, certainty = "good", f"Clearly higher: {interval}."
+    elif lift.high < 0:
+        tone, certainty = "bad", f"Clearly lower: {interval}."
+    elif math.isfinite(lift.high):
+        tone, certainty = "", f"No clear difference: {interval}."
+    else:
+        tone, certainty = "", "Too little is known to tell."
+    return Finding(label, estimate, f"{mean} against {measure.cells(0)[1]}.\n{certainty}", tone)
 
 
-def _ticks(low: float, high: float) -> list[float]:
-    """Round values that reach from `low` to `high`."""
-    least = max(0.001, (high - low) / _MOST_TICKS)
-    spacing = next(step for each in (1, 2, 5, 10) if (step := each * 10 ** math.floor(math.log10(least))) >= least)
-    return [spacing * k for k in range(math.floor(low / spacing), math.ceil(high / spacing) + 1)]
+def _charts(report: Report, outcomes: Outcomes) -> Iterator[tuple[str, Chart]]:
+    """Each has its title. The scale suits the last interval, as the first ones are far wider."""
+    arms = report.plan.arms
+    times_ms, curves = lifts_over_time(outcomes, report.goal)
+    labels = time_labels([each / 1000 for each in times_ms])
+    for arm, curve in enumerate(curves, 1):
+        last = curve[-1]
+        if all(map(math.isfinite, last)):
+            margin = last.high - last.low
+            span = max(min(-1.0, last.low), last.low - margin), last.high + margin
+            title = f"Lift of {arms[arm].name} over {arms[0].name}, in {goal_text(report.goal)} per user"
+            estimates = [lift.estimate for lift in curve]
+            series = Series("The lift", estimates, _COLOURS[arm], [(lift.low, lift.high) for lift in curve])
+            yield title, line_chart(title, labels, [series], short_percent, span)

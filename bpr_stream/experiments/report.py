@@ -1,19 +1,22 @@
-"""Reports on an experiment: each arm's figures, the verdict, and what to beware of, as JSON or as text."""
+"""Reports on an experiment: the verdict, each arm's figures, and what to beware of, as JSON or as text."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bpr_stream.experiments.cap import cap_of, capped
+from bpr_stream.experiments.cap import cap_of
+from bpr_stream.experiments.compared_lists import ComparedLists, compared_lists
+from bpr_stream.experiments.measures import Measure, finite, number_text, per_user
 from bpr_stream.experiments.outcomes import OTHER_TYPES, Outcomes
-from bpr_stream.experiments.sequence import TOTAL, USERS, Lift, lifts, sums_of
-from bpr_stream.experiments.verdict import Conclusion, goal_text, interval_text, judge, lift_text
+from bpr_stream.experiments.sales import Sales, revenue_of_type, sales_of
+from bpr_stream.experiments.sequence import USERS, sums_of
+from bpr_stream.experiments.verdict import Conclusion, goal_text, judge
 from bpr_stream.model.plans import VALUE, Plan
 from bpr_stream.records import Doubles
+from bpr_stream.settings import Settings
 from bpr_stream.text.counts import counted
 from bpr_stream.text.safe import printable
 
@@ -24,28 +27,9 @@ LIMITS = (
     "A user joins at their first event after the start, which is not counted. One who never returns is not counted.",
 )
 
+_POSITIVE_EVENTS = "Positive events are all that the model learns as a liking, such as clicks and purchases."
 _LARGE_USER_SHARE = 0.2  # of the goal's total
 _LARGE_USER_AMONG = 100  # users with any; among fewer, a large share is no surprise
-
-
-class Figure(NamedTuple):
-    """One arm's part of one measure. The total is whole; the other two come from capped values."""
-
-    total: float
-    per_user: float  # NaN with no users
-    lift: Lift | None  # None for the control
-
-    def as_json(self) -> dict[str, Any]:
-        lift = {name: _finite(each) for name, each in self.lift._asdict().items()} if self.lift else None
-        return {"total": _finite(self.total), "per_user": _finite(self.per_user), "lift": lift}
-
-    def cells(self) -> list[str]:
-        """The total, the figure per user, the lift and its interval, as text."""
-        cells = [_number_text(self.total), _number_text(self.per_user)]
-        if self.lift is None:
-            return [*cells, "", ""]
-        lift = lift_text(self.lift.estimate) if math.isfinite(self.lift.estimate) else "-"
-        return [*cells, lift, interval_text(self.lift)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +40,12 @@ class Report:
     goal: str | None
     counted_until_ms: int
     users: list[int]
-    of_goal: list[Figure]
-    events: Mapping[str, list[Figure]]  # by type
-    values: Mapping[str, list[Figure]]
+    of_goal: Measure
+    sales: Sales
+    events: Mapping[str, Measure]  # by type
+    values: Mapping[str, Measure]
     value_cap: float  # of one user's value over all types; infinite among too few users
+    lists: ComparedLists
     decision: Conclusion
     warnings: list[str]
 
@@ -83,14 +69,17 @@ class Report:
             f"It has {counted(users, 'user')}{detail}."
         )
 
-    def measures(self) -> list[tuple[str, list[Figure]]]:
-        """The title and the figures of the goal, and then of every other measure."""
-        is_value_repeated = self.goal == VALUE and len(self.values) == 1
-        return [
-            (f"{goal_text(self.goal)} (the goal)", self.of_goal),
-            *((f"{name} events", each) for name, each in self.events.items() if name != self.goal or name == VALUE),
-            *((f"{name} value", each) for name, each in self.values.items() if not is_value_repeated),
-        ]
+    @property
+    def headline(self) -> list[Measure]:
+        """The goal, and then revenue, conversion and order value, as far as they are known."""
+        revenue = None if self.goal == VALUE else self.sales.revenue
+        return [each for each in (self.of_goal, revenue, self.sales.conversion, self.sales.order_value) if each]
+
+    @property
+    def by_type(self) -> list[Measure]:
+        """Each type's events and revenue, unless the headline has them."""
+        events = [each for name, each in self.events.items() if name != self.goal or name == VALUE]
+        return [*events, *(self.values.values() if len(self.values) > 1 else ())]
 
     def as_json(self) -> dict[str, Any]:
         """What is unknown or unbounded is null."""
@@ -103,7 +92,8 @@ class Report:
             "planned_goal": self.plan.goal,
             "control": self.plan.arms[0].name,
             "arms": {arm.name: self._arm_json(number) for number, arm in enumerate(self.plan.arms)},
-            "value_cap": _finite(self.value_cap),
+            "lists": self.lists._asdict(),
+            "value_cap": finite(self.value_cap),
             "outcome": self.decision.outcome,
             "winner": self.winner,
             "verdict": self.verdict,
@@ -114,61 +104,83 @@ class Report:
         }
 
     def as_text(self) -> str:
-        rows = [["", "Users", "Total", "Per user", "Lift", "95% interval"]]
-        for title, figures in self.measures():
-            rows.append([printable(title)])
-            for arm, users, figure in zip(self.plan.arms, self.users, figures, strict=True):
-                rows.append([f"  {printable(arm.name)}", f"{users:,}", *figure.cells()])
-        first, *others = (max(map(len, column)) for column in zip(*(row for row in rows if row[1:]), strict=True))
-        table = ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip() for name, *cells in rows]
-        warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return "\n".join(map(printable, [self.description, "", *table, "", self.verdict, *warnings, "", *LIMITS]))
+        lines = [
+            self.verdict,
+            *(f"Warning: {warning}" for warning in self.warnings),
+            "",
+            self.description,
+            self.lists.differed,
+            *(f"  {arm}: {text}" for arm, text in self.lists.arms.items()),
+            self.lists.same,
+            "",
+            *self._table(),
+            *(each.meaning for each in self.headline if each.meaning),
+            *filter(None, [self.sales.missing]),
+            *LIMITS,
+        ]
+        return "\n".join(map(printable, lines))
+
+    def _table(self) -> list[str]:
+        rows = []
+        for measure in *self.headline, *self.by_type:
+            title = f"{measure.title} (the goal)" if measure is self.of_goal else measure.title
+            rows.append([printable(title), "Users", measure.total_name, measure.mean_name, "Lift", "95% interval"])
+            for number, arm in enumerate(self.plan.arms):
+                rows.append([f"  {printable(arm.name)}", f"{self.users[number]:,}", *measure.cells(number)])
+            rows.append([""] * len(rows[0]))
+        first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip() for name, *cells in rows]
 
     def _arm_json(self, arm: int) -> dict[str, Any]:
+        revenue, conversion, order_value, _ = self.sales
         return {
             "share": self.plan.shares[arm],
             "users": self.users[arm],
-            "events": round(sum(figures[arm].total for figures in self.events.values())),
-            "value": _finite(sum((figures[arm].total for figures in self.values.values()), 0.0)),
-            "goal": self.of_goal[arm].as_json(),
-            "events_by_type": {name: figures[arm].as_json() for name, figures in self.events.items()},
-            "value_by_type": {name: figures[arm].as_json() for name, figures in self.values.items()},
+            "events": round(sum(each.figures[arm].total for each in self.events.values())),
+            "value": finite(sum((each.figures[arm].total for each in self.values.values()), 0.0)),
+            "goal": self.of_goal.as_json(arm),
+            "revenue": revenue and revenue.as_json(arm),
+            "conversion": conversion and conversion.as_json(arm),
+            "order_value": order_value and order_value.as_json(arm),
+            "events_by_type": {name: each.as_json(arm) for name, each in self.events.items()},
+            "value_by_type": {name: each.as_json(arm) for name, each in self.values.items()},
         }
 
 
 @np.errstate(all="ignore")
-def make_report(outcomes: Outcomes, goal: str | None) -> Report:
-    """`goal` is an event type, or VALUE, or None for every positive event."""
+def make_report(outcomes: Outcomes, goal: str | None, settings: Settings | None = None) -> Report:
+    """`goal` is an event type, or VALUE, or None for every positive event. `settings` are the model's."""
+    settings = settings or Settings()
     compared = outcomes.compared(goal)
-    sums = _sums(outcomes, compared)
+    sums = sums_of(outcomes.arms, compared, len(outcomes.plan.arms))
     decision = judge(outcomes, goal, sums)
+    sales = sales_of(outcomes, goal, settings.events.sales)
+    of_goal = per_user(outcomes, "Revenue" if goal == VALUE else goal_text(goal), outcomes.of_goal(goal), compared)
+    if goal is None:
+        of_goal = of_goal._replace(title="Positive events", meaning=_POSITIVE_EVENTS)
+    elif goal == VALUE and sales.revenue:
+        of_goal = sales.revenue
     return Report(
         plan=outcomes.plan,
         goal=goal,
         counted_until_ms=outcomes.counted_until_ms,
         users=[int(each) for each in sums[:, USERS]],
-        of_goal=_figures(outcomes, outcomes.of_goal(goal), compared),
-        events={name: _figures(outcomes, each, each) for name, each in sorted(outcomes.events.items())},
-        values={name: _figures(outcomes, each, capped(each)) for name, each in sorted(outcomes.values.items())},
+        of_goal=of_goal,
+        sales=sales,
+        events={
+            name: per_user(outcomes, f"{name} events", each, each) for name, each in sorted(outcomes.events.items())
+        },
+        values={name: revenue_of_type(outcomes, name) for name in sorted(outcomes.values)},
         value_cap=cap_of(outcomes.of_goal(VALUE)),
+        lists=compared_lists(outcomes.plan, settings),
         decision=decision,
         warnings=list(_warnings(outcomes, goal, compared, decision)),
     )
 
 
-def time_text(time_ms: int, form: str = "%Y-%m-%d %H:%M") -> str:
+def time_text(time_ms: int) -> str:
     """A record's time is its producer's to choose, and may be past the calendar's end."""
-    return datetime.fromtimestamp(min(time_ms / 1000, 250e9), UTC).strftime(form)
-
-
-def _sums(outcomes: Outcomes, figures: Doubles) -> Doubles:
-    return sums_of(outcomes.arms, figures, len(outcomes.plan.arms))
-
-
-def _figures(outcomes: Outcomes, whole: Doubles, compared: Doubles) -> list[Figure]:
-    sums = _sums(outcomes, compared)
-    per_user = sums[:, TOTAL] / sums[:, USERS]
-    return list(map(Figure, _sums(outcomes, whole)[:, TOTAL].tolist(), per_user.tolist(), [None, *lifts(sums)]))
+    return datetime.fromtimestamp(min(time_ms / 1000, 250e9), UTC).strftime("%Y-%m-%d %H:%M")
 
 
 def _warnings(outcomes: Outcomes, goal: str | None, of_goal: Doubles, decision: Conclusion) -> Iterator[str]:
@@ -195,15 +207,16 @@ def _warnings(outcomes: Outcomes, goal: str | None, of_goal: Doubles, decision: 
 
 
 def _capping(outcomes: Outcomes) -> Iterator[str]:
-    """Of the users' whole values or, where none of those is capped, of the first type that has one which is."""
-    measures = {VALUE: outcomes.of_goal(VALUE)} | {f"{name} value": each for name, each in outcomes.values.items()}
+    """Of the users' whole revenue or, where none of those is capped, of the first type that has one which is."""
+    measures = {"revenue": outcomes.of_goal(VALUE)}
+    measures |= {f"revenue from {name}": each for name, each in outcomes.values.items()}
     for name, values in measures.items():
         cap = cap_of(values)
         count = np.count_nonzero(np.abs(values) > cap)
         if count:
             yield (
-                f"A user's {name} is capped at {_number_text(cap)} in the figures per user and the lifts, which "
-                f"changes that of {count:,} of the users; the largest is {_number_text(float(np.abs(values).max()))}. "
+                f"A user's {name} is capped at {number_text(cap)} in the figures per user and the lifts, which "
+                f"changes that of {count:,} of the users; the largest is {number_text(float(np.abs(values).max()))}. "
                 "The totals are whole."
             )
             return
@@ -217,13 +230,3 @@ def _missing_goal(outcomes: Outcomes, goal: str | None) -> str:
     if OTHER_TYPES in outcomes.events:
         return f"The goal's type, {goal}, has no events of its own. It may be among the {OTHER_TYPES}."
     return f"No counted event has had the goal's type, {goal}. The types are {', '.join(sorted(outcomes.events))}."
-
-
-def _number_text(number: float) -> str:
-    if not math.isfinite(number):
-        return "-"
-    return f"{number:,.0f}" if number.is_integer() or abs(number) >= 1000 else f"{number:#.4g}"
-
-
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None

@@ -70,7 +70,7 @@ def users_to_wait(sums: Doubles) -> int | None:
 
 
 def goal_text(goal: str | None) -> str:
-    return "positive events" if goal is None else "value" if goal == VALUE else f"{goal} events"
+    return "positive events" if goal is None else "revenue" if goal == VALUE else f"{goal} events"
 
 
 def lift_text(lift: float) -> str:
@@ -91,7 +91,7 @@ def _won(names: list[str], goal: str | None, sums: Doubles) -> Conclusion:
     whom = "" if len(names) == 2 else " over every other arm"
     if math.isfinite(lift.estimate):
         margin = f"{lift.estimate:,.1%} more {goal_text(goal)} per user than {names[base]}"
-        margin += f" ({interval_text(lift)})"
+        margin += f" (95% interval: {interval_text(lift)})"
     else:
         margin = f"more {goal_text(goal)} per user than {names[base]}, which is not above 0"
     return Conclusion("winner", f"{names[winner]} wins{whom}, with {margin}.", names[winner])

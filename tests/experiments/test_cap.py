@@ -18,8 +18,8 @@ def test_a_huge_amount_in_the_control_leaves_the_verdict_and_the_whole_sum(amoun
     outcomes = replace(usual, values={"buy": usual.values["buy"] + amount * (np.arange(20_000) == 0)})
     before, after = (make_report(each, "value") for each in (usual, outcomes))
     assert (before.winner, after.winner, before.warnings) == ("model", "model", [])
-    assert after.of_goal[1].lift == pytest.approx(before.of_goal[1].lift, abs=0.02)
-    assert lifts_over_time(outcomes, "value")[1][0][-1] == pytest.approx(after.of_goal[1].lift)
+    assert after.of_goal.figures[1].lift == pytest.approx(before.of_goal.figures[1].lift, abs=0.02)
+    assert lifts_over_time(outcomes, "value")[1][0][-1] == pytest.approx(after.of_goal.figures[1].lift)
     assert "capped at 123" in after.as_text()
     found = after.as_json()
     assert found["arms"]["popular"]["value"] == before.as_json()["arms"]["popular"]["value"] + amount

@@ -11,7 +11,7 @@ from bpr_stream.events.mapper import Mapper
 from bpr_stream.experiments.ledger import Acts, Ledger, Ledgers, outcomes_of
 from bpr_stream.model.enrolment import NOTICE_MS, plans_after
 from bpr_stream.model.plans import Plan
-from bpr_stream.model.table import Since
+from bpr_stream.model.table import Since, packed, unpacked
 from bpr_stream.records import Arm, ControlOp, Record
 from bpr_stream.settings import Settings
 
@@ -92,6 +92,40 @@ def test_a_merged_person_counts_once_with_one_arm_also_across_shards():
         ledger.count(acts(rows), 10)
         ledger.merge(account, alias, keeps_arm=False)
     assert figures(*shards) == [(200, 0, 2, 2, 14)]
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+def test_lines_with_one_time_are_one_order_however_they_are_batched_and_saved(size):
+    rows = [(user, 100, "click", 0) for user in ("ann", "bob", "cookie")]
+    rows += [("ann", 200, "buy", 5), ("bob", 200, "buy", 5), ("ann", 200, "buy", 7), ("ann", 300, "buy", 1)]
+    rows += [("bob", 400, "refund", -5), ("bob", 500, "buy", np.nan), ("cookie", 600, "buy", 2)]
+    ledger = Ledger(PLAN)
+    for start in range(0, len(rows), size):
+        some = acts(rows[start : start + size])
+        ledger.count(some._replace(line_times_us=1000 * some.times_ms), 10)
+        arrays, ledger = ledger.dump(Since.START), Ledger(PLAN)
+        ledger.restore(arrays)
+    assert outcomes_of([ledger]).orders.tolist() == [2, 1, 1]
+    assert outcomes_of([ledger, ledger]).orders.tolist() == [4, 2, 2]
+    ledger.merge("ann", "cookie", keeps_arm=True)
+    assert (ledger.participation("ann").orders, ledger.participation("ann").last_line_at) == (3, 0.6)
+    ledger.erase(["ann"])
+    ledger.count(acts([("cat", 700, "click", 0), ("dan", 700, "click", 0)]), 10)  # they take the free rows
+    assert outcomes_of([ledger]).orders.tolist() == [1, 0, 0]
+
+
+def test_an_experiment_from_before_orders_were_counted_has_none():
+    ledger = Ledger(PLAN)
+    ledger.count(acts(random_rows(0)[:500]), 1000)
+    arrays = {name: each for name, each in ledger.dump(Since.START).items() if not name.startswith("orders")}
+    header = unpacked(arrays["header"], dict)
+    del header["counts_orders"]
+    old = Ledger(PLAN)
+    old.restore(arrays | {"header": packed(header)})
+    for each in ledger, old:
+        each.count(acts(random_rows(0)[500:]), 1000)
+        each.merge("u1", "u2", keeps_arm=True)
+    assert (outcomes_of([old]).orders, figures(old)) == (None, figures(ledger))
 
 
 def test_people_and_types_are_bounded():

@@ -1,3 +1,4 @@
+import html
 import json
 import re
 from dataclasses import replace
@@ -10,6 +11,8 @@ from bpr_stream.experiments.page import lifts_over_time, render
 from bpr_stream.experiments.report import make_report
 from bpr_stream.model.plans import Plan
 from bpr_stream.records import Arm
+from bpr_stream.settings import Settings
+from tests.support.browser import MARKUP, scrolling_tables
 
 START_MS, DAY_MS = 1_790_000_000_000, 86_400_000
 NAMES = "popular", "model", "list:new"
@@ -28,6 +31,7 @@ def outcomes_with(users, rates, **plan):
         {"click": clicks, "buy": buys} if users else {},
         {"buy": 20.5 * buys} if users else {},
         START_MS + 10 * DAY_MS if users else 0,
+        orders=buys,
     )
 
 
@@ -59,7 +63,7 @@ def test_each_arms_figures_are_its_users_totals():
     assert value["lift"]["estimate"] == pytest.approx(buys[1::2].sum() / buys[::2].sum() - 1)
     assert value["lift"]["low"] < 0.5 < value["lift"]["high"]
     assert control["goal"]["lift"] is None
-    assert re.search(rf"buy value\n.*\n  model +5,000 +{value['total']:,.0f}", report.as_text())
+    assert re.search(rf"Revenue +Users.*\n.*\n  model +5,000 +{value['total']:,.0f}", report.as_text())
 
 
 @pytest.mark.parametrize(
@@ -112,23 +116,25 @@ def test_the_warnings():
         return " ".join(make_report(replace(outcomes, **changes), goal).warnings)
 
     assert warnings() == ""
-    assert "chosen afterwards: the experiment started with value" in warnings("buy")
+    assert "chosen afterwards: the experiment started with revenue" in warnings("buy")
     assert "the goal's type, Buy. The types are buy, click." in warnings("Buy")
     assert "among the (other types)" in warnings("Buy", events={"(other types)": outcomes.positives})
     assert "Check that events.value" in warnings(values={})
     assert "no number in 1,200 of the events" in warnings(unreadable_values=1200)
     huge = {"buy": outcomes.values["buy"] + 1e6 * (np.arange(10_000) == 7)}
     assert "One user has 97%" in warnings("buy", events=huge)
-    assert "A user's value is capped at 123" in warnings(values=huge)
+    assert "A user's revenue is capped at 123" in warnings(values=huge)
 
 
 def test_an_event_type_stays_text():
     name, outcomes = "<script>\x1b[2J\n\u202e{{ 7 * 7 }}", outcomes_with(1000, [1, 2])
-    outcomes = replace(outcomes, events={name: outcomes.positives}, values={name: outcomes.positives})
+    outcomes = replace(
+        outcomes, events={name: outcomes.positives}, values=dict.fromkeys([name, "buy"], outcomes.positives)
+    )
     report = make_report(outcomes, name)
     text, page = report.as_text(), render(report, outcomes)
-    assert r"<script>\x1b[2J\n\u202e{{ 7 * 7 }} value" in text
-    assert r"&lt;script&gt;\x1b[2J\n\u202e{{ 7 * 7 }} value" in page
+    assert r"Revenue from <script>\x1b[2J\n\u202e{{ 7 * 7 }}" in text
+    assert r"Revenue from &lt;script&gt;\x1b[2J\n\u202e{{ 7 * 7 }}" in page
     assert not re.search("[\x1b\u202e]", text + page)
     assert not re.search("<script|src=|href=", page)
 
@@ -136,7 +142,7 @@ def test_an_event_type_stays_text():
 def test_the_curve_is_the_lift_among_those_who_had_joined():
     outcomes = outcomes_with(9000, [1, 1.5, 0.7])
     report, (times_ms, curves) = make_report(outcomes, None), lifts_over_time(outcomes, None)
-    assert [curve[-1] for curve in curves] == [figure.lift for figure in report.of_goal[1:]]
+    assert [curve[-1] for curve in curves] == [figure.lift for figure in report.of_goal.figures[1:]]
     early = outcomes.joined_ms <= times_ms[40]
     means = [outcomes.positives[early & (outcomes.arms == arm)].mean() for arm in range(3)]
     assert curves[1][40].estimate == pytest.approx(means[2] / means[0] - 1)
@@ -155,3 +161,44 @@ def test_any_values_give_a_report(pattern):
     report = make_report(outcomes, "value")
     assert strict_json(report)["verdict"] == report.verdict
     assert not re.search(r"\b(nan|inf)\b", report.as_text() + render(report, outcomes))
+
+
+def test_it_says_which_lists_differed():
+    named = {"new": {"novelty": 0.5, "max_per": {"brand": 2}}, "copy": {"for": "user"}}
+    settings = Settings.parse({"lists": {"named": named, "together": True}})
+    arms = tuple(Arm(name, 1) for name in ("popular", "model", "model:v2", "list:new", "list:copy", "list:gone"))
+    outcomes = replace(outcomes_with(0, [1]), plan=Plan("home", arms))
+    report = make_report(outcomes, None, settings)
+    lists = strict_json(report)["lists"]
+    words = "bestsellers", "usual personal", "another model, v2", "own max_per, novelty", "the same as", "no longer"
+    assert all(word in text for word, text in zip(words, lists["arms"].values(), strict=True))
+    assert "similar items; items bought together; the named lists new, copy." in lists["same"]
+    assert report.as_text().startswith(report.verdict)
+    for text in report.as_text(), html.unescape(render(report, outcomes)):
+        assert all(each in text for each in (lists["differed"], lists["same"], lists["arms"]["list:new"]))
+
+
+def test_a_holdout_differs_in_the_named_lists_too():
+    outcomes = replace(outcomes_with(0, [1]), plan=Plan("home", (Arm("none", 1), Arm("model", 9))))
+    lists = make_report(outcomes, None, Settings.parse({"lists": {"named": {"sale": {}}}})).lists
+    assert lists.differed == "All of a user's own lists differed between none and the rest."
+    assert "sale" not in lists.same
+
+
+@pytest.mark.long
+def test_in_a_browser(browser, tmp_path):
+    outcomes = outcomes_with(30_000, [1, 1.5, 0.6], goal="value")
+    arms = Arm("popular", 1), Arm("model", 1), Arm(f"model:{'<b>' * 60}", 1)
+    events = {**outcomes.events, MARKUP: outcomes.positives}
+    outcomes = replace(outcomes, plan=Plan("x" * 100, arms, "value", START_MS), events=events)
+    report = make_report(outcomes, "value")
+    (tmp_path / "page.html").write_text(render(report, outcomes), "utf-8")
+
+    page = browser.check(tmp_path / "page.html")
+    assert scrolling_tables(page) == []
+    assert page.locator("p").first.inner_text() == report.verdict
+    assert "more revenue per user than popular" in report.verdict
+    better, worse = (each.locator(".tile").all_inner_texts() for each in page.locator(".tiles").all())
+    assert [text.splitlines()[0] for text in better] == ["Revenue per user", "Conversion", "Order value"]
+    assert ["Clearly higher" in text for text in better] == ["Clearly lower" in text for text in worse] == [1, 1, 0]
+    assert f"{MARKUP} events" in page.inner_text("body")

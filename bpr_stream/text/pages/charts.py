@@ -5,10 +5,13 @@ Every position is a percentage of the plot's width or height, from its top left 
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 _MOST_SPACES = 6  # between ticks, before the ends are rounded outwards
 _MOST_LABELS = 7
+_DAY_SECONDS = 86_400
+_LATEST_SECONDS = 250e9  # a producer may choose a time past the calendar's end
 _BAR_SHARE = 0.7  # of the width that each bar has to itself
 
 
@@ -76,6 +79,14 @@ def short_number(value: float) -> str:
 
 def short_percent(share: float) -> str:
     return f"{short_number(100 * share)}%"
+
+
+def time_labels(times: Sequence[float]) -> list[str]:
+    """Labels for rising Unix times, in UTC. The shorter their span, the finer they are."""
+    span = times[-1] - times[0] if times else 0
+    detail = "%Y" if span >= _MOST_LABELS * _DAY_SECONDS else "%H:%M" if span >= _MOST_LABELS * 60 else "%H:%M:%S"
+    moments = (datetime.fromtimestamp(min(time, _LATEST_SECONDS), UTC) for time in times)
+    return [f"{moment.day} {moment:%b}\n{moment:{detail}}" for moment in moments]
 
 
 def line_chart(
