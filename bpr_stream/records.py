@@ -111,6 +111,31 @@ class Impressions:
 NO_IMPRESSIONS = Impressions()
 
 
+@dataclass(frozen=True, slots=True)
+class TypedEvents:
+    """Events of the types that some list's `had` names, oldest first. Those that have a weight are learned as well."""
+
+    names: tuple[str, ...] = ()
+    users: Sequence[str] = ()
+    items: Sequence[str] = ()
+    types: Longs = field(default_factory=lambda: np.empty(0, np.int64))  # positions among `names`
+    times_us: Longs = field(default_factory=lambda: np.empty(0, np.int64))  # 0 where there is none
+    # How many of the events that are learned came before it, or are itself.
+    positions: Longs = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def part(self, start: int, stop: int, first_event: int) -> Self:
+        """Some of them, for the events from `first_event` on."""
+        part = slice(start, stop)
+        columns = self.users[part], self.items[part], self.types[part], self.times_us[part]
+        return type(self)(self.names, *columns, self.positions[part] - first_event)
+
+
+NO_TYPED_EVENTS = TypedEvents()
+
+
 class Payment(NamedTuple):
     """Revenue that no learned event carries, such as a refund with no weight, or the total on an ignored line."""
 
@@ -156,6 +181,7 @@ class HistoryPart(NamedTuple):
     items: list[str]
     flags: bytes
     shown: tuple[tuple[int, str, int, int], ...] = ()  # a tally's position, an item, its count and its time
+    typed: tuple[tuple[str, str, int], ...] = ()  # an item, an event's type and its time
 
 
 class PartitionEnd(NamedTuple):
@@ -167,7 +193,7 @@ class PartitionEnd(NamedTuple):
     offset: int
 
 
-ArmKind = Literal["model", "trending", "popular", "list"]
+ArmKind = Literal["model", "trending", "popular", "list", "none"]
 
 
 class Arm(NamedTuple):

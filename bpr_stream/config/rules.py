@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bpr_stream.records import REPEAT_NONE, Fatigue
+from bpr_stream.records import HAD_RULES, REPEAT_NONE, REPEAT_ONLY, Fatigue
 
 MAIN = ""  # the name of the lists that `[lists]` itself governs
 ITEM = "item"  # in a condition, it names the id and no field of the catalogue
 _OPERATORS = ("not", "min", "max", "within_days", "all")
 _MOST_CONDITIONS = 100
 _MOST_VALUES = 10_000
+_MOST_TYPES = 20  # in one `had`
 
 Value = str | float | bool | date
 
@@ -33,6 +34,14 @@ class Reservation(NamedTuple):
     slots: tuple[int, ...]  # they count from 1
     where: tuple[Condition, ...]
     campaign: str = ""  # the one whose pin this is
+
+
+class Had(NamedTuple):
+    """The setting `had`. With `types`, its mode is `only`."""
+
+    mode: str  # a key of HAD_RULES
+    types: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
 
 
 class Campaign(NamedTuple):
@@ -71,10 +80,16 @@ class Rules:
     max_per: tuple[tuple[str, int], ...] = ()
     match: str | None = None  # the field that must hold the user's market
     reserve: tuple[Reservation, ...] = ()
+    has_own_reserve: bool = False  # that of `[lists]` is not for lists about an item
     repeats: int = REPEAT_NONE
+    had_types: tuple[str, ...] = ()  # with REPEAT_ONLY: the item must have an event of one of these types
+    unless_types: tuple[str, ...] = ()  # and no later one of these
+    is_recent: bool = False  # with REPEAT_ONLY: newest first
     novelty: float = 0.0
     per: str | None = None
     same: tuple[str, ...] = ()
+    differ: tuple[str, ...] = ()
+    within: tuple[tuple[str, float], ...] = ()  # a field, and a share of the viewed item's value
     fatigue: Fatigue | None = None
     explore: int = 0  # how many slots go to little-known items
     campaigns: tuple[Campaign, ...] = ()  # all that reach this list, by name. The ranker applies those that are live.
@@ -87,7 +102,17 @@ class Rules:
     @property
     def grouping_fields(self) -> list[str]:
         """The fields that are compared between items, or with a user's market, and not with a condition's value."""
-        return [*dict(self.max_per), *filter(None, (self.match, self.per)), *self.same]
+        return [*dict(self.max_per), *filter(None, (self.match, self.per)), *self.viewed_fields]
+
+    @property
+    def viewed_fields(self) -> list[str]:
+        """The fields that are compared with the viewed item's."""
+        return [*self.same, *self.differ, *dict(self.within)]
+
+    @property
+    def picks_own_items(self) -> bool:
+        """Whether the list is chosen from a user's past by type or by time, and not from a scorer's candidates."""
+        return self.repeats == REPEAT_ONLY and bool(self.had_types or self.is_recent)
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -101,27 +126,61 @@ class Rules:
 
     @property
     def needs_catalogue(self) -> bool:
-        return self.names_fields
+        return bool(self.grouping_fields) or any(each.field != ITEM for each in self.conditions)
 
     def of_target(self, target: str) -> Self:
         """Without the rules that do not apply to lists of this kind: `user`, `trending`, `similar` or `together`."""
-        if target == "together":
-            kept = type(self)(self.name, self.size, self.targets, self.where, self.max_per)
-            return replace(kept, novelty=self.novelty, campaigns=self.campaigns)
-        if target != "user" and (self.fatigue or self.explore):
-            return replace(self, fatigue=None, explore=0).of_target(target)
-        if not (self.match or self.per or self.same):
-            return self
+        if target == "user":
+            return self._without_viewed() if self.per or self.viewed_fields else self
+        rules = replace(self, fatigue=None, explore=0, had_types=(), unless_types=(), is_recent=False)
+        if target == "trending":
+            return replace(rules._without_viewed(), per=self.per)
+        rules = replace(rules, match=None, per=None, reserve=self.reserve if self.has_own_reserve else ())
         if target == "similar":
-            return replace(self, match=None, per=None)
-        return replace(self, same=(), per=self.per if target == "trending" else None)
+            return rules
+        if "together" not in self.targets:
+            rules = replace(rules._without_viewed(), reserve=())
+        return replace(rules, repeats=REPEAT_NONE)
+
+    def _without_viewed(self) -> Self:
+        return replace(self, same=(), differ=(), within=(), per=None)
 
     def plain(self) -> Self:
-        """The same list without rules. `had` stays, as it says what the list is for."""
+        """The same list without rules. The mode of `had` stays, as it says what the list is for."""
         return type(self)(self.name, self.size, self.targets, repeats=self.repeats)
 
     def narrowed(self, where: tuple[Condition, ...]) -> Self:
         return replace(self, where=self.where + where)
+
+
+def parse_had(had: object) -> Had:
+    """Raises ValueError, with a message for the user."""
+    if isinstance(had, str) and had in HAD_RULES:
+        return Had(had)
+    if isinstance(had, list | tuple):
+        had = {"types": had}
+    if not (isinstance(had, Mapping) and had.keys() <= {"types", "unless"}):
+        raise ValueError(
+            'it is "never", "allowed", "only", a list of event types such as ["purchase"], or a table of `types` and '
+            "`unless`"
+        )
+    types = _event_types(had.get("types", ()))
+    unless = _event_types(had.get("unless", ()))
+    if not types:
+        raise ValueError('it needs at least one event type. For every type that is learned, write had = "only"')
+    for name in set(types) & set(unless):
+        raise ValueError(f"the type {name!r:.120} is in both `types` and `unless`")
+    if len(types) + len(unless) > _MOST_TYPES:
+        raise ValueError(f"it names {len(types) + len(unless):,} types; the limit is {_MOST_TYPES}")
+    return Had("only", types, unless)
+
+
+def _event_types(given: object) -> tuple[str, ...]:
+    names = given if isinstance(given, list | tuple) else [given]
+    for name in names:
+        if type(name) not in (str, int) or name == "":
+            raise ValueError(f"an event type is a name, not {name!r:.60}")
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 def parse_where(where: object) -> tuple[Condition, ...]:

@@ -14,6 +14,8 @@ from bpr_stream.explain.history import Person, exclusions_of, times_had
 from bpr_stream.explain.impressions import rest_text, shown_items
 from bpr_stream.lists.conditions import filters_of
 from bpr_stream.lists.make import Lists
+from bpr_stream.lists.own_items import TypeRule
+from bpr_stream.lists.shards import joined_typed
 from bpr_stream.records import NO_ROW, REPEAT_BY_TYPE, REPEAT_ONLY
 
 _SHOWN_VALUES = 8
@@ -42,6 +44,8 @@ class Obstacles:
         self._market = market
         self._excluded = exclusions_of(person.model, person.row, rules.repeats)
         self._had = times_had(person.model, person.row)
+        self._type_rule = TypeRule(rules, self._model.settings.events.weights) if rules.had_types else None
+        self._person = person
         self._resting = {each.item: each for each in shown_items(person, rules.fatigue, now) if each.rests_until}
 
     def of(self, item: str) -> list[Obstacle]:
@@ -61,7 +65,8 @@ class Obstacles:
         found += self._of_history(item)
         if item in self._resting:
             found.append(Obstacle("fatigue", rest_text(self._resting[item])))
-        if item not in model.catalogue and (row == NO_ROW or not model.items.data["count"][row]):
+        is_scored = row != NO_ROW and (model.items.data["count"][row] or self._type_rule)
+        if item not in model.catalogue and not is_scored:
             return [*found, Obstacle("unknown", "it is not in the catalogue, and has no positive event")]
         if "catalogue.complete" in failed:
             return [*found, Obstacle("catalogue.complete", "catalogue.complete: the catalogue lacks it")]
@@ -95,7 +100,9 @@ class Obstacles:
     def _of_history(self, item: str) -> Iterator[Obstacle]:
         cause = self._excluded.get(item)
         repeats = self._rules.repeats
-        if cause == "disliked":
+        if self._type_rule:
+            yield from self._of_types(item, self._type_rule, cause == "disliked")
+        elif cause == "disliked":
             yield Obstacle("disliked", "they disliked it")
         elif cause and repeats == REPEAT_BY_TYPE:
             yield Obstacle("had", "they have had it, by an event whose type is not in lists.repeats")
@@ -103,6 +110,21 @@ class Obstacles:
             yield Obstacle("had", 'had = "never", but they have had it')
         elif repeats == REPEAT_ONLY and item not in self._had:
             yield Obstacle("had", 'had = "only", but they have not had it')
+
+    def _of_types(self, item: str, rule: TypeRule, is_disliked: bool) -> Iterator[Obstacle]:
+        model = self._person.model
+        row = model.item_ids.row(item)
+        entries = joined_typed(model, self._person.parts) if self._person.parts else model.typed.of(self._person.row)
+        types = [name for each, name, _ in entries if each == row]
+        named = [name for name in types if name in rule.types or name in rule.unless]
+        if (is_disliked and rule.heeds_history) or not rule.barring.isdisjoint(types):
+            yield Obstacle("disliked", "they disliked it")
+        elif rule.types.isdisjoint(types):
+            yield Obstacle("had", f"had = {_shown(list(self._rules.had_types))}, but no such event of it is recorded")
+        elif named[-1] in rule.unless:
+            yield Obstacle("had", f"had: `unless` names {_shown(named[-1])}, and such an event of it came later")
+        elif row not in rule.items_of(entries):
+            yield Obstacle("had", "had: its event is older than all that are kept of a type in `unless`")
 
     def _of_market(self, item: str) -> Iterator[Obstacle]:
         for each in self._eligibility.market_filters(self._rules, self._market):

@@ -22,6 +22,7 @@ class Filter(NamedTuple):
     operator: str
     texts: frozenset[str] = frozenset()  # for `any` and `not`
     number: float = 0.0  # for the others; a time is in Unix seconds
+    share: float = 0.0  # for `within`: how far a value may be from `number`, as a share of that
 
 
 def any_of(field: str, texts: Iterable[str]) -> Filter:
@@ -32,8 +33,13 @@ def check_rules(rules: Rules, fields: Fields) -> None:
     """Raises RuleError, which names the first rule that cannot be applied."""
     for name in rules.grouping_fields:
         _type_of(name, fields, rules)
-    for where in rules.where, *(each.where for each in rules.reserve):
-        filters_of(where, fields, rules)
+    for name, _ in rules.within:
+        if fields[name].type != "number":
+            raise RuleError(
+                f"{_subject(rules)} has `within` for the field {name!r}, whose type is {fields[name].type} and not "
+                f"number. Correct the rule, or set catalogue.fields.{name}.type."
+            )
+    filters_of(rules.conditions, fields, rules)
 
 
 def filters_of(where: Iterable[Condition], fields: Fields, rules: Rules) -> tuple[Filter, ...]:
@@ -72,13 +78,17 @@ def _typed(value: Value, kind: str) -> str | float:
 def _type_of(field: str, fields: Fields, rules: Rules) -> str:
     if field in fields:
         return fields[field].type
+    raise RuleError(f"{_subject(rules)} names the field {field!r:.120}, which no item has. {advice_on(field, fields)}")
+
+
+def advice_on(field: str, fields: Fields) -> str:
+    """What to tell someone who has named a field that the catalogue lacks."""
     if not fields:
-        advice = "The catalogue is empty: load it first."
-    elif close := difflib.get_close_matches(field, fields, 1):
-        advice = f"Did you mean {close[0]!r}?"
-    else:
-        advice = f"The catalogue has {', '.join(map(repr, fields)):.300}."
-    raise RuleError(f"{_subject(rules)} names the field {field!r:.120}, which no item has. {advice}")
+        return "The catalogue is empty: load it first."
+    close = difflib.get_close_matches(field, fields, 1)
+    if close:
+        return f"Did you mean {close[0]!r}?"
+    return f"The catalogue has {', '.join(map(repr, fields)):.300}."
 
 
 def _subject(rules: Rules) -> str:

@@ -1,5 +1,6 @@
 """Decides whether an item may be listed. Scopes, queries, `evaluate` and `explain` all ask here."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -11,6 +12,8 @@ from bpr_stream.lists.conditions import DAY_SECONDS, Filter, any_of
 from bpr_stream.model.markets import NO_MARKET
 from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, Flags, Rows
+
+_ROUNDING = 1e-9  # so that 13 is within 30% of 10
 
 Test = Literal["hide", "catalogue.complete"] | Filter
 
@@ -72,9 +75,18 @@ class Eligibility:
         return (any_of(rules.match, [text] if text else []),)
 
     def same_filters(self, rules: Rules, item: int) -> tuple[Filter, ...]:
-        """The filters that `same` gives for lists about this item. A field that the item lacks gives none."""
-        values = {field: self.columns.tags(field).of(item) for field in rules.same}
-        return tuple(any_of(field, texts) for field, texts in values.items() if texts)
+        """What `same`, `differ` and `within` ask of lists about this item. A field that it lacks gives no filter."""
+        filters = []
+        for operator, fields in ("any", rules.same), ("not", rules.differ):
+            for field in fields:
+                texts = self.columns.tags(field).of(item)
+                if texts:
+                    filters.append(Filter(field, operator, frozenset(texts)))
+        for field, share in rules.within:
+            number = float(self.columns.numbers(field)[item])
+            if not math.isnan(number):
+                filters.append(Filter(field, "within", number=number, share=share))
+        return tuple(filters)
 
     def _pass_alone(self, rows: Rows, filters: Iterable[Filter], now: float) -> Flags:
         passes = np.ones(len(rows), np.bool_)
@@ -92,11 +104,13 @@ class Eligibility:
 
     def _passes_filter(self, condition: Filter, rows: Rows, now: float) -> Flags:
         """An item that lacks the field fails every condition but `not`."""
-        field, operator, texts, number = condition
+        field, operator, texts, number, share = condition
         if operator in ("any", "not"):
             found = self._is_named(rows, condition) if field == ITEM else self.columns.tags(field).has_any(rows, texts)
             return found if operator == "any" else ~found
         values = self.columns.numbers(field)[rows]
+        if operator == "within":
+            return np.abs(values - number) <= (share + _ROUNDING) * abs(number)
         if operator == "within_days":
             return (values <= now) & (now <= values + number * DAY_SECONDS)
         return values >= number if operator == "min" else values <= number

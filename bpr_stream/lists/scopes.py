@@ -191,5 +191,5 @@ class Scopes:
 
 def digest_of(filters: Iterable[Filter]) -> bytes:
     """The same for the same conditions in any order."""
-    texts = {repr((each.field, each.operator, sorted(each.texts), each.number)) for each in filters}
+    texts = {repr((each.field, each.operator, sorted(each.texts), each.number, each.share)) for each in filters}
     return blake2b("".join(sorted(texts)).encode(), digest_size=16).digest()

@@ -6,7 +6,7 @@ other, so nothing here knows a feature or a gate.
 """
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Protocol
 
 import numpy as np
@@ -24,6 +24,7 @@ from bpr_stream.model.history import FLAG_BITS, FORGOTTEN
 from bpr_stream.model.leaders import fill_boards
 from bpr_stream.model.model import Model
 from bpr_stream.model.trend import ITEM, as_of, pooled
+from bpr_stream.model.typed_history import Entry
 from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows, TrendReport
 
 _SPARE_NOMINEES = 20
@@ -77,7 +78,8 @@ def history_part(model: Model, user: int) -> HistoryPart:
     impressions = model.exposure.impression_counts(users).tolist()
     shown = [(tally, texts[item], count, time) for _, tally, item, count, time in impressions]
     items = [texts[i] for i in (entries >> FLAG_BITS).tolist()]
-    return HistoryPart(int(model.consumed_at.data[user]), items, flags, tuple(shown))
+    typed = [(texts[item], name, time) for item, name, time in model.typed.of(user)]
+    return HistoryPart(int(model.consumed_at.data[user]), items, flags, tuple(shown), tuple(typed))
 
 
 def joined_history(model: Model, parts: Iterable[HistoryPart]) -> Rows:
@@ -95,6 +97,14 @@ def joined_impressions(model: Model, parts: Iterable[HistoryPart]) -> Records:
     return np.array(
         [(0, tally, model.item_ids.row(item), count, time) for tally, item, count, time in shown], IMPRESSION_COUNT
     )
+
+
+def joined_typed(model: Model, parts: Iterable[HistoryPart]) -> list[Entry]:
+    """The parts' entries by type, in the order of their times. Items that the model lacks are left out."""
+    entries = [each for part in sorted(parts, key=attrgetter("consumed_at")) for each in part.typed]
+    rows = model.catalogue.variants.products(model.item_ids.find([item for item, _, _ in entries])).tolist()
+    known = [(row, name, time) for row, (_, name, time) in zip(rows, entries, strict=True) if row != NO_ROW]
+    return sorted(known, key=itemgetter(2))
 
 
 def report_on(model: Model, nominees: list[str], others_nominees: Iterable[str]) -> TrendReport:

@@ -14,6 +14,7 @@ A staple is bought with everything, so it says little about this cart. Among the
 twice its `commonness`, at most to the tenth place. `novelty` takes its share of the first three terms away.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,9 @@ class TogetherScorer(Scorer):
         if len(request.cart) and self.model.baskets.clock:
             # Each item that is excluded or listed may turn away as many as a cap lets in.
             n = lists.wanted + (lists.wanted + len(request.exclude)) * int(caps.limits.sum() or 1)
-            trending = self._ranker.trending(Request(n, request.rules, request.now, request.filters))
+            trending = self._ranker.trending(
+                Request(n, replace(request.rules, reserve=()), request.now, request.filters)
+            )
             extend_lists(lists.top, lists.rows, trending.top, caps, True)
 
     def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:

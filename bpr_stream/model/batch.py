@@ -12,6 +12,7 @@ from bpr_stream.model.enrolment import Joined
 from bpr_stream.model.exposure import Shown
 from bpr_stream.model.facts import EVENT
 from bpr_stream.model.plans import Plan
+from bpr_stream.model.typed_history import Typed
 from bpr_stream.records import Hashes, Longs, Records, Rows
 
 
@@ -63,6 +64,7 @@ class Batch:
     attributes: AttributeChange | None = None
     joined: Joined | None = None
     shown: Shown | None = None  # None while no list has `fatigue` or `explore`
+    typed: Typed | None = None  # None if it has no event of a type that a list's `had` names
     woken: Rows = field(default_factory=no_rows)  # accounts whose lists are to be refreshed; it changes no state
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 

@@ -14,6 +14,7 @@ from bpr_stream.model.exposure import Shown
 from bpr_stream.model.facts import EVENT
 from bpr_stream.model.table import named, packed, unpacked, within
 from bpr_stream.model.tally import IMPRESSION
+from bpr_stream.model.typed_history import TYPED_EVENT, Typed
 from bpr_stream.records import HAD_RULES, Arrays, Fatigue, Longs, Records
 
 _FACTOR_TABLES = (
@@ -64,6 +65,8 @@ class FeedEntry:
             arrays |= named("joined", batch.joined._asdict())
         if batch.shown:
             arrays |= named("shown", {"rules": packed(batch.shown.rules)} | _columns(batch.shown.impressions))
+        if batch.typed:
+            arrays |= named("typed", {"names": packed(batch.typed.names)} | _columns(batch.typed.events))
         if len(batch.woken):
             arrays["woken"] = batch.woken
         for table, rows in self.factors.items():
@@ -72,7 +75,7 @@ class FeedEntry:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        altered, joined, shown = (within(name, arrays) for name in ("attributes", "joined", "shown"))
+        altered, joined, shown, typed = (within(name, arrays) for name in ("attributes", "joined", "shown", "typed"))
         batch = Batch(
             _records(within("events", arrays), EVENT),
             attributes=AttributeChange(altered["rows"].copy(), _records(altered, ITEM_ATTRIBUTES)) if altered else None,
@@ -86,6 +89,7 @@ class FeedEntry:
             catalogue=unpacked(arrays["catalogue"], CatalogueChange) if "catalogue" in arrays else None,
             joined=Joined(**joined) if joined else None,
             shown=Shown(unpacked(shown["rules"], tuple[Fatigue, ...]), _records(shown, IMPRESSION)) if shown else None,
+            typed=Typed(unpacked(typed["names"], tuple[str, ...]), _records(typed, TYPED_EVENT)) if typed else None,
             woken=arrays.get("woken", no_rows()),
         )
         return cls(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from bpr_stream.model.admission import first_positions, had_rows, interleaved, with_events, with_typed
 from bpr_stream.model.aliases import Aliases
 from bpr_stream.model.attributes import Attributes
 from bpr_stream.model.baskets import Baskets
@@ -16,23 +17,25 @@ from bpr_stream.model.change_log import ChangeLog
 from bpr_stream.model.enrolment import Enrolment
 from bpr_stream.model.eviction import choose, flags_of, forget_items, forget_users
 from bpr_stream.model.exposure import Exposure, Shown
-from bpr_stream.model.facts import EVENT, TOTALS, Facts, observe_all
+from bpr_stream.model.facts import TOTALS, Facts, observe_all
 from bpr_stream.model.feed_entry import FeedEntry
 from bpr_stream.model.hidden import HiddenItems
 from bpr_stream.model.history import History, HistoryView
 from bpr_stream.model.ids import Ids
 from bpr_stream.model.late_variants import move_counts, move_histories
 from bpr_stream.model.leaders import LEADERS
-from bpr_stream.model.markets import Markets, hashes_of
+from bpr_stream.model.markets import Markets
 from bpr_stream.model.neighbours import NEIGHBOURS
 from bpr_stream.model.table import Part, SmallTable, SparseTable, Table
 from bpr_stream.model.tally import IMPRESSION
 from bpr_stream.model.trend import ITEM
+from bpr_stream.model.typed_history import TypedHistory
 from bpr_stream.records import (
     HAD_RULES,
     LINE_VALUES,
     NO_IMPRESSIONS,
     NO_ROW,
+    NO_TYPED_EVENTS,
     Arrays,
     Events,
     Flags,
@@ -40,6 +43,7 @@ from bpr_stream.records import (
     Longs,
     Records,
     Rows,
+    TypedEvents,
     row_type,
 )
 
@@ -83,6 +87,7 @@ class Model:
         self.exposure = Exposure(settings.lists.explores)
         self._ops = SmallTable(np.int64, 1)
         self.history = History(settings.history.capacity)
+        self.typed = TypedHistory(self.catalogue.variants)
         self.items = SparseTable(ITEM)
         self.streaks = Table(np.uint8)
         self.totals = SmallTable(TOTALS, 1)
@@ -117,6 +122,7 @@ class Model:
             "baskets": self.baskets,
             "enrolment": self.enrolment,
             "exposure": self.exposure,
+            "typed": self.typed,
         }
         self.factor_parts = {
             "item_factors": self.item_factors,
@@ -175,6 +181,11 @@ class Model:
         most = self._limits.max_items
         return max(most, self.catalogue.row_count + max(1, most // _UNCATALOGUED_PART))
 
+    def has_past(self, users: Rows) -> Flags:
+        """Which of these accounts have had an event that was learned, or one that was recorded for `had`."""
+        found: Flags = (users != NO_ROW) & (self.history.users.view.data["total"][users] > 0)
+        return found | self.typed.has_entries(users) if self.typed.names else found
+
     def product_of(self, item_id: str) -> str:
         """The id that lists have for this item: a variant's product, or else its own."""
         product = self.catalogue.variants.link_of(self.item_ids.row(item_id))
@@ -195,16 +206,18 @@ class Model:
                 return blend.weights
         return self.blend.weights
 
-    def admit(self, events: Events, consumed_at: int, shown: Impressions = NO_IMPRESSIONS) -> Iterator[Batch]:
+    def admit(
+        self,
+        events: Events,
+        consumed_at: int,
+        shown: Impressions = NO_IMPRESSIONS,
+        typed: TypedEvents = NO_TYPED_EVENTS,
+    ) -> Iterator[Batch]:
         """Give ids their rows. The caller must observe each batch before it takes the next.
 
         A batch ends before an event for which there is no room, so who is evicted never depends on batch sizes.
         Impressions make no rows: those of a user or an item that has none at that moment are left out.
         """
-        start = 0
-        gone = (no_rows(), no_rows())
-        limits = self._limits
-        size = min(_BATCH_EVENTS, 64 + min(limits.max_users, limits.max_items))  # spares lookups that are cut off
         shown = shown if self.settings.lists.fatigues else NO_IMPRESSIONS
         taken = int(shown.positions.searchsorted(0, "right")) if shown else 0
         if taken:  # before anyone is evicted
@@ -212,32 +225,49 @@ class Model:
             if batch.shown and len(batch.shown.impressions):
                 self.note_shown(batch)
                 yield batch
-        while start < len(events):
-            part = events[start : start + size]
-            users = self.user_ids.find(part.users)
-            items = self.item_ids.find(part.items)
-            fitting_users = self.user_ids.fitting(part.users, users, limits.max_users)
-            fitting_items = self.item_ids.fitting(part.items, items, self.item_limit)
+        start = 0
+        typed_start = 0
+        user_ids, item_ids, is_typed = interleaved(events, typed)
+        for batch, users, items in self._admit_ids(user_ids, item_ids):
+            if typed:
+                is_own = is_typed[start + typed_start :][: len(users)]
+                typed_stop = typed_start + int(np.count_nonzero(is_own))
+                batch = with_events(batch, events, start, users[~is_own], items[~is_own])
+                batch = with_typed(batch, typed.part(typed_start, typed_stop, start), users[is_own], items[is_own])
+                typed_start = typed_stop
+            else:
+                batch = with_events(batch, events, start, users, items)
+            stop = start + len(batch.events)
+            if self.nothing_shown():
+                first = taken
+                taken = int(shown.positions.searchsorted(stop, "right"))
+                batch = self._with_shown(batch, shown.part(first, taken, start))
+            self._prepare(batch, consumed_at)
+            yield batch
+            start = stop
+
+    def _admit_ids(self, user_ids: Sequence[str], item_ids: Sequence[str]) -> Iterator[tuple[Batch, Rows, Rows]]:
+        """Takes as many pairs at a time as fit. Gives the rows made and freed, and the pairs' accounts and products."""
+        start = 0
+        gone = (no_rows(), no_rows())
+        limits = self._limits
+        size = min(_BATCH_EVENTS, 64 + min(limits.max_users, limits.max_items))  # spares lookups that are cut off
+        while start < len(user_ids):
+            some_users = user_ids[start : start + size]
+            some_items = item_ids[start : start + size]
+            users = self.user_ids.find(some_users)
+            items = self.item_ids.find(some_items)
+            fitting_users = self.user_ids.fitting(some_users, users, limits.max_users)
+            fitting_items = self.item_ids.fitting(some_items, items, self.item_limit)
             count = min(fitting_users, fitting_items)
             if not count:
                 gone = self.make_room(not fitting_users, not fitting_items)
                 continue
-            new = self.user_ids.admit(part.users, users[:count]), self.item_ids.admit(part.items, items[:count])
-            rows = np.empty(count, EVENT)
-            rows["user"] = self.aliases.accounts(users[:count])
-            rows["item"] = self.catalogue.variants.products(items[:count])
-            rows["weight"] = part.weights[:count]
-            rows["repeatable"] = part.repeatable[:count]
-            markets = hashes_of(part.markets[:count] if any(part.markets) else ())
-            baskets = part.baskets[:count]
-            batch = Batch(rows, *new, *gone, markets=markets, baskets=baskets if baskets.any() else baskets[:0])
-            if self.nothing_shown():
-                first = taken
-                taken = int(shown.positions.searchsorted(start + count, "right"))
-                batch = self._with_shown(batch, shown.part(first, taken, start))
-            self._prepare(batch, consumed_at)
-            yield batch
-            start = start + count
+            new_users = self.user_ids.admit(some_users, users[:count])
+            new_items = self.item_ids.admit(some_items, items[:count])
+            batch = Batch(new_users=new_users, new_items=new_items, gone_users=gone[0], gone_items=gone[1])
+            yield batch, self.aliases.accounts(users[:count]), self.catalogue.variants.products(items[:count])
+            start += count
             gone = (no_rows(), no_rows())
 
     def nothing_shown(self) -> Shown | None:
@@ -250,7 +280,7 @@ class Model:
         if batch.shown:
             self.exposure.add(batch.shown, batch.events, self.items.data)
             if batch.new_items:
-                firsts = _first_places(batch.events["item"], batch.new_items) if len(batch.events) else 0
+                firsts = 0 if batch.catalogue else first_positions(batch, "item", batch.new_items)
                 self.exposure.note_arrivals(batch.new_items, self.clock + firsts)
 
     def describe(
@@ -338,6 +368,7 @@ class Model:
             is_gone = flags_of(items, self.items.size)
             forget_items(self.facts, self.history.users.size, is_gone)
             self.exposure.forget_items(is_gone)
+            self.typed.forget_items(is_gone)
             self.catalogue.forget_links(is_gone)
             self.item_ids.release(items)
             self.items.clear(items)
@@ -374,12 +405,14 @@ class Model:
         pair = np.array([account, alias], np.int32)
         self.aliases.join(account, alias)
         self.exposure.join(account, alias)
+        self.typed.join(account, alias)
+        self.typed.forget_users(pair[1:])
+        self.consumed_at.put(account, self.consumed_at.data[pair].max())
         join = None
         if users["total"][alias]:
             if self.tables.user_factors:
                 mean = np.average(self.user_factors.data["values"][pair], 0, users["total"][pair])
                 self.user_factors.put(account, (mean,))
-            self.consumed_at.put(account, self.consumed_at.data[pair].max())
             in_order = pair[np.argsort(users["last_seen"][pair], kind="stable")]
             self.markets.note(np.full(2, account, np.int32), self.markets.of(in_order))
             shifts = dict(zip(in_order.tolist(), self.history.join(account, in_order), strict=True))
@@ -398,14 +431,15 @@ class Model:
         self.markets.clear(users)
         self.enrolment.clear(users)
         self.exposure.forget_users(users)
+        self.typed.forget_users(users)
         self.baskets.forget_users(users)
         self.user_factors.clear(users if self.tables.user_factors else no_rows())
 
     def _with_shown(self, batch: Batch, shown: Impressions) -> Batch:
         users = self.user_ids.find(shown.users)
         items = self.item_ids.find(shown.items)
-        is_known = _had_rows(items, shown.positions, batch.events["item"], batch.new_items)
-        is_known &= _had_rows(users, shown.positions, batch.events["user"], batch.new_users)
+        is_known = had_rows(batch, "item", items, shown.positions)
+        is_known &= had_rows(batch, "user", users, shown.positions)
         kept = np.empty(np.count_nonzero(is_known), IMPRESSION)
         kept["user"] = self.aliases.accounts(users[is_known])
         kept["item"] = self.catalogue.variants.products(items[is_known])
@@ -425,19 +459,9 @@ class Model:
         if len(batch.baskets):
             self.baskets.grow(self.history.users.size, self.items.size)
             self.baskets.add(batch.events, batch.baskets)
+        if batch.typed:
+            self.typed.add(batch.typed, self.clock)
+            self.consumed_at.put(batch.typed.events["user"], consumed_at)
         self.item_events.add(items)
         self.item_changes.add(items[self.items.data["count"][items] == 0])
         self.note_shown(batch)
-
-
-def _first_places(rows: Rows, wanted: Sequence[int] | Rows) -> Longs:
-    distinct, firsts = np.unique(rows, return_index=True)
-    return firsts[distinct.searchsorted(wanted)]
-
-
-def _had_rows(rows: Rows, positions: Longs, of_events: Rows, new: Sequence[int]) -> Flags:
-    """Which impressions came after their id got its row. A `new` row is made by its first event."""
-    had: Flags = rows != NO_ROW
-    if new and (is_new := np.isin(rows, new)).any():
-        had[is_new] = positions[is_new] > _first_places(of_events, rows[is_new])
-    return had

@@ -14,7 +14,7 @@ MOST_ARMS = 8
 VALUE = "value"  # the goal that stands for `events.value`
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
-_ARM = re.compile(r"model|trending|popular|list:[A-Za-z0-9_-]{1,100}|model:[^{}\s]{1,200}")
+_ARM = re.compile(r"model|trending|popular|none|list:[A-Za-z0-9_-]{1,100}|model:[^{}\s]{1,200}")
 _LEAST_SHARE = 0.001
 
 
@@ -53,7 +53,8 @@ def check_arms(arms: Sequence[Arm]) -> tuple[Arm, ...]:
     names = [arm.name for arm in arms]
     for name, weight in arms:
         if not (_ARM.fullmatch(name) and name.isprintable()):
-            raise ValueError(f"The arm {name!r:.120} is none of model, trending, popular, list:NAME and model:NAME.")
+            kinds = "`model`, `trending`, `popular`, `none`, `list:NAME` and `model:NAME`"
+            raise ValueError(f"The arm {name!r:.120} is none of {kinds}.")
         if names.count(name) > 1:
             raise ValueError(f"The arm {name} is given twice. To compare a list with itself, add a list:NAME arm.")
         if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 < weight < 1e9:

@@ -63,8 +63,8 @@ class Keys:
     def similar(self, item_id: str, name: str = MAIN) -> str:
         return f"{self.prefix}:{_of_list(name)}similar:{item_id}"
 
-    def together(self, item_id: str) -> str:
-        return f"{self.prefix}:together:{item_id}"
+    def together(self, item_id: str, name: str = MAIN) -> str:
+        return f"{self.prefix}:{_of_list(name)}together:{item_id}"
 
     def trending_of(self, name: str, market: str | None = None, value: str | None = None) -> str:
         of_market = "" if market is None else f"market:{quote(market, safe='')}:"

@@ -271,7 +271,7 @@ def test_an_unknown_list_and_a_rule_with_no_catalogue_are_named():
         ({"named": {"a:b": {}}}, "lists.named.a:b"),
         ({"named": {"a": {"wher": {}}}}, r"Unknown setting lists.named.a.wher. Choose from: .*where.*for"),
         ({"named": {"a": {"where": {"x": {"above": 1}}}}}, r"lists.named.a.where .*takes not"),
-        ({"named": {"a": {"same": ["x"]}}}, 'has "similar" in `for`'),
+        ({"named": {"a": {"same": ["x"]}}}, 'has "similar" or "together" in `for`'),
         ({"match": {"a": "x", "b": "y"}}, "lists.match"),
         ({"match": {"a": "x"}, "named": {"b": {"match": {"a": "y"}}}}, "the same path, not x and y"),
         ({"max_per": {"family": 0}}, "lists.max_per.family"),

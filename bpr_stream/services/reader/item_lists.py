@@ -47,8 +47,14 @@ class ItemLists(ListSet, Task):
         """Which of these items the model knows enough of to make their list."""
 
     @abstractmethod
+    def _key_in(self, item_id: str, list_name: str) -> str: ...
+
+    def key(self, owner_id: str) -> str:
+        return self._key_in(owner_id, self.rules.name)
+
     def keys_of(self, item_id: str) -> list[str]:
         """The item's keys of this kind, under every list's name."""
+        return [self._key_in(item_id, name) for name in self._context.list_names]
 
     @property
     def due_at(self) -> float:
@@ -98,7 +104,7 @@ class ItemLists(ListSet, Task):
         self._written.clear(products)
 
     def note_regrouped(self, items: Rows) -> None:
-        if self.rules.same and len(items):
+        if self.rules.viewed_fields and len(items):
             self._written.grow(self._model.items.size)
             self._written.clear(items)
         self._settled_clock = -1  # any change to the catalogue may bring an item that has no list yet
@@ -152,11 +158,8 @@ class SimilarLists(ItemLists):
     BATCH = 128
     KIND = "similar"
 
-    def key(self, owner_id: str) -> str:
-        return self._context.keys.similar(owner_id, self.rules.name)
-
-    def keys_of(self, item_id: str) -> list[str]:
-        return [self._context.keys.similar(item_id, name) for name in self._context.list_names]
+    def _key_in(self, item_id: str, list_name: str) -> str:
+        return self._context.keys.similar(item_id, list_name)
 
     @property
     def _progress(self) -> tuple[int, Longs]:
@@ -172,16 +175,13 @@ class SimilarLists(ItemLists):
 
 
 class TogetherLists(ItemLists):
-    """Writes `bpr:together:<id>`."""
+    """Writes `bpr:together:<id>`, or a named list's keys for what is bought with an item."""
 
     BATCH = 32
     KIND = "together"
 
-    def key(self, owner_id: str) -> str:
-        return self._context.keys.together(owner_id)
-
-    def keys_of(self, item_id: str) -> list[str]:
-        return [self.key(item_id)]
+    def _key_in(self, item_id: str, list_name: str) -> str:
+        return self._context.keys.together(item_id, list_name)
 
     @property
     def _progress(self) -> tuple[int, Longs]:

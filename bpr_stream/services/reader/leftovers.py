@@ -27,7 +27,7 @@ class Leftovers(Task):
         self._is_first = not (keys.shard or keys.part.number)  # this reader writes the lists that belong to no user
         self._sets = {lists.key(""): lists for lists in sets if not isinstance(lists, ArmLists)}  # by a key's start
         self._user_starts = [keys.user("", name) for name in context.list_names]
-        self._item_starts = [keys.together(""), *(keys.similar("", name) for name in context.list_names)]
+        self._item_starts = [key("", name) for key in (keys.together, keys.similar) for name in context.list_names]
         trending = [name for name, rules in context.settings.lists.rules.items() if "trending" in rules.targets]
         self._gone_names = [name for name in context.list_names if name not in trending and not keys.part.number]
         self._position: ScanPosition | None = None

@@ -83,6 +83,8 @@ class ListSet(ABC):
         if len(owners):
             top, is_mended = holdings.without_ineligible(owners, ineligible_since)
             is_mended &= self._has_plain_list(owners)
+            if self.rules.had_types:  # it may hold an item that no scope has, as none of its events is learned
+                is_mended[:] = False
             self._write(owners[is_mended], Top(top.items[is_mended], top.scores[is_mended]))
             holdings.record_eligible(owners[is_mended], ineligible_since)
             others = owners[~is_mended]
