@@ -21,7 +21,7 @@ class CampaignSettings(Section):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    where: Where = Field(min_length=1)
+    where: Where
     boost: float | None = Field(default=None, ge=1 / MOST_BOOST, le=MOST_BOOST)
     pin: int | None = Field(default=None, ge=1, le=10_000)
     only: bool = False
@@ -39,6 +39,12 @@ class CampaignSettings(Section):
         if len(self._actions()) != 1:
             found = " and ".join(self._actions()) or "none"
             raise ValueError(f"a campaign has one of boost, pin, only and exclude, but this one has {found}")
+        return self
+
+    @model_validator(mode="after")
+    def _names_its_items(self) -> Self:
+        if not parse_where(self.where):
+            raise ValueError('`where` has no condition. Name the campaign\'s items, as in {brand = "Regency"}')
         return self
 
     @model_validator(mode="after")

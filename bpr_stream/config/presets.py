@@ -33,7 +33,6 @@ class Preset(NamedTuple):
     value: tuple[str, ...] = ()
     sales: tuple[str, ...] = ()
     refunds: tuple[str, ...] = ()
-    list: tuple[str, ...] = ()
     order_id: str | None = None  # the path in `id` that is read only for a sale, as other messages name the order too
     refund_values: Mapping[str, str] = {}  # where a refund has the amount that a sale has at this path
     lines: Mapping[str, Lines] = {}  # in the currency of the order's total at this path

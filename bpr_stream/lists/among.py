@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.learn.blend.features import fill_features
 from bpr_stream.learn.blend.workspace import ScoringView
@@ -10,7 +12,7 @@ from bpr_stream.lists.exact import is_excluded
 from bpr_stream.model.blend_schema import BlendWeights
 from bpr_stream.model.history import HistoryView, has_had
 from bpr_stream.model.trend import T3K, T30K
-from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Rows
+from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Flags, Floats, Longs, Rows
 
 _ADDED_TREND = 0.25
 
@@ -25,6 +27,14 @@ def weights_for_any_items(weights: BlendWeights) -> BlendWeights:
     corrected["stage"] = 0
     corrected["trends"][0, T3K : T30K + 1] += _ADDED_TREND
     return weights._replace(linear=corrected)
+
+
+def nearer_given_order(order: Longs, keep_order: float) -> Longs:
+    """Sorts items by a weighted mean of their given place and their place in `order`, which lists the given places."""
+    if not keep_order:
+        return order
+    means = keep_order * order + (1 - keep_order) * np.arange(len(order))
+    return order[np.argsort(means, kind="stable")]
 
 
 @kernel

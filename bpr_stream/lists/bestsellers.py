@@ -56,7 +56,7 @@ class SharedOrderScorer(Scorer):
         if abs(request.now - self._kept_since) > _KEPT_SECONDS:
             self._orders = {}
             self._kept_since = request.now
-        key = (n, request.filters)
+        key = (n, request.filters, request.boosts)
         if key not in self._orders:
             self._orders[key] = self._best(n, scope, request)
         return self._orders[key]
@@ -68,13 +68,16 @@ class PopularScorer(SharedOrderScorer):
     def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
         return self.model.items.data["count"][items].astype(np.float32)
 
+    def boosted(self, scores: Floats, items: Rows, request: Request) -> Floats:
+        """These scores are counts, and no logarithms."""
+        return scores * np.exp(request.boosts.logs[items]) if request.boosts else scores
+
     def _best(self, n: int, scope: Scope, request: Request) -> Top:
         rows = scope.rows
-        counts = self.model.items.data["count"]
-        if n < len(rows):
-            rows = rows[counts[rows] >= np.partition(counts[rows], -n)[-n]]
-        rows = rows[np.argsort(-counts[rows], kind="stable")[:n]]
-        return Top(rows[None], counts[rows].astype(np.float32)[None])
+        counts = self.boosted(self.model.items.data["count"][rows].astype(np.float32), rows, request)
+        best = np.flatnonzero(counts >= np.partition(counts, -n)[-n]) if n < len(rows) else np.arange(len(rows))
+        best = best[np.argsort(-counts[best], kind="stable")[:n]]
+        return Top(rows[best][None], counts[best][None])
 
 
 class TrendingScorer(SharedOrderScorer):
@@ -85,7 +88,7 @@ class TrendingScorer(SharedOrderScorer):
 
     def _best(self, n: int, scope: Scope, request: Request) -> Top:
         rules = Rules(novelty=request.rules.novelty)
-        return self._ranker.trending(Request(n, rules, request.now, request.filters)).top
+        return self._ranker.trending(Request(n, rules, request.now, request.filters, boosts=request.boosts)).top
 
 
 @kernel

@@ -7,7 +7,7 @@ from bpr_stream.compiled.lanes import Lanes, load
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.features import gated_weights
 from bpr_stream.learn.blend.layer import has_layer, layer_scores
-from bpr_stream.learn.blend.workspace import Candidates, ScoringView
+from bpr_stream.learn.blend.workspace import Candidates, ScoringView, log_boost
 from bpr_stream.lists.sameness import commonness, site_of
 from bpr_stream.model.blend_schema import FEATURES, BlendWeights
 from bpr_stream.model.trend import T3K, T30K, T300K
@@ -31,7 +31,7 @@ def blend_scores(weights: BlendWeights, scoring: ScoringView, count: int, novelt
     layer_scores(weights.layer, candidates, count, scores)
     mixed = _weights_with_novelty(weights.linear, candidates, scores[:count], novelty)
     for n in range(count):
-        scores[n] += dot(mixed, load(candidates.features, n))
+        scores[n] += dot(mixed, load(candidates.features, n)) + log_boost(scoring.boosted.logs, candidates.items[n])
     add_sameness(scoring, count, scores)
     return mixed
 

@@ -52,8 +52,8 @@ class BlendRanker:
     def rank(self, blends: Sequence[Blend], users: Rows, top: Top) -> None:
         """Fill the empty `top` with the best candidates: a row for each user by the first blend, then by the next.
 
-        The blends must have the same histories, wait and visit. It is quickest if those with the same rule on repeats
-        are together.
+        The blends must have the same histories, boosts, wait and visit. It is quickest if those with the same rule on
+        repeats are together.
         """
         scoring = blends[0].scoring
         count = len(blends) if len(users) >= _PACKING_USERS else 0
@@ -127,6 +127,7 @@ def _view_of(shared: ScoringView, blends: _Blends, number: int) -> ScoringView:
         shared.network,
         blends.modes[number].repeats,
         blends.allowed[number * items : (number + 1) * items],
+        shared.boosted,
         shared.wait,
         shared.visit,
         False,

@@ -22,6 +22,8 @@ class Filter(NamedTuple):
     operator: str
     texts: frozenset[str] = frozenset()  # for `any` and `not`
     number: float = 0.0  # for the others; a time is in Unix seconds
+    # A campaign's `only` or `exclude` is about the items that pass all of these. Its one text is then their digest.
+    parts: tuple["Filter", ...] = ()
     share: float = 0.0  # for `within`: how far a value may be from `number`, as a share of that
 
 

@@ -38,6 +38,14 @@ class Eligibility:
             passes &= ~self._model.hidden.flags[rows] & (variants.links(rows) == NO_ROW)
         return passes
 
+    def matches(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
+        """Which of these items pass the filters, hidden or not. A product does if one of its variants does."""
+        variants, places = self._model.catalogue.variants.of_all(rows)
+        matches = self._passes_all(filters, rows, now)
+        matches[places] = False
+        matches[places[self._passes_all(filters, variants, now)]] = True
+        return matches
+
     def failed_tests(self, item_id: str, filters: Sequence[Filter], now: float) -> list[Test]:
         """For a product, those of the variant that fails fewest. For a variant, its own.
 
@@ -102,9 +110,18 @@ class Eligibility:
         for each in filters:
             yield each, self._passes_filter(each, rows, now)
 
+    def _passes_all(self, filters: Iterable[Filter], rows: Rows, now: float) -> Flags:
+        passes = np.ones(len(rows), np.bool_)
+        for each in filters:
+            passes &= self._passes_filter(each, rows, now)
+        return passes
+
     def _passes_filter(self, condition: Filter, rows: Rows, now: float) -> Flags:
         """An item that lacks the field fails every condition but `not`."""
-        field, operator, texts, number, share = condition
+        field, operator, texts, number, parts, share = condition
+        if parts:
+            matches = self._passes_all(parts, rows, now)
+            return matches if operator == "only" else ~matches
         if operator in ("any", "not"):
             found = self._is_named(rows, condition) if field == ITEM else self.columns.tags(field).has_any(rows, texts)
             return found if operator == "any" else ~found
@@ -126,5 +143,7 @@ class Eligibility:
 
 
 def _unmet_item_passes(item_id: str, condition: Filter) -> bool:
+    if condition.parts:
+        return all(_unmet_item_passes(item_id, each) for each in condition.parts) == (condition.operator == "only")
     is_named = condition.field == ITEM and item_id in condition.texts
     return not is_named if condition.operator == "not" else is_named

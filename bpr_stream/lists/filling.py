@@ -12,13 +12,14 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.lanes import load
 from bpr_stream.compiled.top import Top, offer, sort_best_first
 from bpr_stream.compiled.vectors import dot
+from bpr_stream.learn.blend.workspace import log_boost
 from bpr_stream.lists.columns import Tags
 from bpr_stream.lists.exact import is_excluded
 from bpr_stream.lists.request import Ranking
 from bpr_stream.lists.scopes import Groups
 from bpr_stream.model.history import HistoryView, liked_item, span
 from bpr_stream.model.trend import trend_prior
-from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Longs, Records, Rows, Vectors
+from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Floats, Longs, Records, Rows, Vectors
 
 _PLACED = 2**30  # in place of the slot of a reserved item that stands in it
 
@@ -43,7 +44,7 @@ class Unfinished(NamedTuple):
 
 
 class FactorScores(NamedTuple):
-    """score = queries[k] . v[i] + popularity x trend prior of i, for the user `users[k]`."""
+    """score = queries[k] . v[i] + popularity x trend prior of i + boosts[i], for the user `users[k]`."""
 
     queries: Vectors
     v: Vectors
@@ -54,6 +55,7 @@ class FactorScores(NamedTuple):
     users: Rows
     repeats: int
     allowed: Flags
+    boosts: Floats  # as logarithms; empty if there are none
 
 
 @kernel
@@ -200,7 +202,7 @@ def _offer_own(listed: Rows, scores: FactorScores, k: int, caps: Caps, best: Top
 def _offer_item(listed: Rows, scores: FactorScores, k: int, i: Any, caps: Caps, best: Top) -> None:
     if _fits(caps, i):
         prior = scores.popularity * trend_prior(scores.items[i], scores.clock)
-        score = dot(load(scores.queries, k), load(scores.v, i)) + prior
+        score = dot(load(scores.queries, k), load(scores.v, i)) + prior + log_boost(scores.boosts, i)
         if score < best.scores[0, 0] or holds(listed, i):
             return
         if not is_excluded(scores.history, scores.users[k], i, scores.repeats):

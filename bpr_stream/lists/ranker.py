@@ -1,19 +1,21 @@
 """Ranks a model's items for its users, for newcomers and for histories from elsewhere. Ranking changes no state.
 
-Every list is made under some rules. They give it a scope, and it is filled from that scope in stages: reserved items,
-the scorer's candidates, and then the rest. Where a request names the items to choose among, those take the place of
-the last two stages. No stage takes an item that rests for the user. A list that explores is then filled once more, with
-its little-known items reserved too.
+Every list is made under some rules, to which the campaigns in force add their own. They give it a scope, and it is
+filled from that scope in stages: reserved items, the scorer's candidates, and then the rest. Where a request names the
+items to choose among, those take the place of the last two stages. No stage takes an item that rests for the user. A
+list that explores is then filled once more, with its little-known items reserved too.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bpr_stream.compiled.top import Top, new_top
-from bpr_stream.lists.among import mark_unwanted
+from bpr_stream.lists.among import mark_unwanted, nearer_given_order
+from bpr_stream.lists.campaigns import Campaigns, CheckedCampaign
 from bpr_stream.lists.columns import NO_TAGS
 from bpr_stream.lists.conditions import Filter, filters_of
 from bpr_stream.lists.explore import Explorers, choose_explored, explored_slots
@@ -32,6 +34,14 @@ _RARE_EVENTS = 20  # an item with this many events has a rarity of a half
 _RARITY_STEPS = 4
 
 
+class _Own(NamedTuple):
+    """What differs between the lists of one request. Lists that are equal in it are ranked together."""
+
+    filters: tuple[Filter, ...]
+    rarity: float = 0.0
+    campaigns: tuple[CheckedCampaign, ...] = ()
+
+
 class Ranker:
     """Applies a list's rules to one scorer's order. It raises RuleError for rules that do not suit the catalogue."""
 
@@ -40,19 +50,27 @@ class Ranker:
         self.model = model
         self.scorer = scorer or own_scorer(Scopes(model))
         self.scopes = self.scorer.scopes
+        self.campaigns = Campaigns(self.scopes)
         self._guests = History(max(2, model.history.capacity))
+
+    def checked(self, request: Request, target: str, viewed: Rows = NO_ROWS) -> Request:
+        """The request with the filters of its rules, and with what campaigns do to a list of this kind."""
+        campaigns = self.campaigns.in_force(request.rules, target, request.now, viewed)
+        return self.campaigns.applied(request.checked(self.model.catalogue.fields), campaigns)
 
     def personal(self, users: Rows, request: Request, markets: Hashes | None = None) -> Ranking:
         """`markets` take the place of those that the model has recorded for these users."""
         if markets is None and request.rules.match:
             markets = self.model.markets.of(users)
         audience = self._with_fatigue(self.scorer.audience_of(users, request), request)
-        return self._in_markets(audience, markets, request)
+        return self._in_markets(audience, markets, self.checked(request, "user"))
 
     def trending(self, request: Request, markets: Hashes | None = None) -> Ranking:
         """The list for a user of whom nothing is known, or one for each of these markets."""
         newcomers = NEWCOMER if markets is None else NEWCOMER.repeat(len(markets))
-        return self._in_markets(Audience(self.model.history.view, newcomers), markets, request)
+        return self._in_markets(
+            Audience(self.model.history.view, newcomers), markets, self.checked(request, "trending")
+        )
 
     def for_guests(
         self, lengths: Rows, entries: Rows, request: Request, markets: Hashes | None = None, dropped: int = 0
@@ -62,12 +80,13 @@ class Ranker:
         Each guest had `dropped` more events before those, and the impressions in `request.impressions`.
         """
         guests = self._as_guests(lengths, entries, dropped=dropped)
-        return self._in_markets(self._with_fatigue(guests, request), markets, request)
+        return self._in_markets(self._with_fatigue(guests, request), markets, self.checked(request, "user"))
 
     def for_cart(self, items: Rows, request: Request) -> Ranking:
         """One list for a cart, given oldest first. Its own items are left out."""
         cart = np.array(list(dict.fromkeys(items[::-1].tolist())), np.int32)
-        return self.trending(request._replace(cart=cart, exclude=np.union1d(request.exclude, cart)))
+        request = request._replace(cart=cart, exclude=np.union1d(request.exclude, cart))
+        return self._fill(Audience(self.model.history.view, NEWCOMER), self.checked(request, "together", cart))
 
     def similar(self, items: Rows, request: Request) -> Ranking:
         """The list of a guest who has had just that item. The fewer events it has, the more its attributes count."""
@@ -78,7 +97,8 @@ class Ranker:
             request = request._replace(rules=replace(request.rules, repeats=REPEAT_ALL))
         request = request.checked(self.model.catalogue.fields)
         filters = (self.scopes.eligibility.same_filters(request.rules, item) for item in items.tolist())
-        groups = zip(filters, self._rarities(items).tolist(), strict=True)
+        campaigns = self.campaigns.in_force_by_item(request.rules, "similar", request.now, items)
+        groups = map(_Own, filters, self._rarities(items).tolist(), campaigns)
         return self._in_groups(self.scorer.audience_like(guests, items), groups, request)
 
     def _rarities(self, items: Rows) -> Floats:
@@ -107,23 +127,19 @@ class Ranker:
         return audience._replace(fatigued=fatigued)
 
     def _in_markets(self, audience: Audience, markets: Hashes | None, request: Request) -> Ranking:
-        request = request.checked(self.model.catalogue.fields)
         if markets is None:
             return self._fill(audience, request)
         eligibility = self.scopes.eligibility
         filters = {market: eligibility.market_filters(request.rules, market) for market in set(markets.tolist())}
-        return self._in_groups(audience, ((filters[market], 0.0) for market in markets.tolist()), request)
+        return self._in_groups(audience, (_Own(filters[market]) for market in markets.tolist()), request)
 
-    def _in_groups(
-        self, audience: Audience, own: Iterable[tuple[tuple[Filter, ...], float]], request: Request
-    ) -> Ranking:
-        """Each list has further filters and a rarity of its own. Those that have the same are ranked together."""
+    def _in_groups(self, audience: Audience, own: Iterable[_Own], request: Request) -> Ranking:
         groups = defaultdict(list)
         for position, group in enumerate(own):
             groups[group].append(position)
         ranking = self._empty(audience, request)
-        for (filters, rarity), positions in groups.items():
-            narrowed = request.narrowed(*filters)._replace(rarity=rarity)
+        for (filters, rarity, campaigns), positions in groups.items():
+            narrowed = self.campaigns.applied(request.narrowed(*filters)._replace(rarity=rarity), campaigns)
             ranking.put(positions, self._fill(audience.at(np.array(positions)), narrowed))
         return ranking
 
@@ -187,11 +203,12 @@ class Ranker:
         ordered = new_top(len(audience.users), len(items))
         is_unwanted = np.empty(len(items), np.bool_)
         for row, user in enumerate(audience.users.tolist() if len(items) else ()):
-            scores = self.scorer.scores_of(items, audience.at(np.array([row])), request)
+            scores = self.scorer.scores_of(items, audience.at(np.array([row])), request._replace(boosts=None))
+            scores = self.scorer.boosted(scores, items, request)
             mark_unwanted(audience.history, user, items, request.rules.repeats, is_unwanted)
             if audience.fatigued:
                 is_unwanted |= np.isin(items, audience.fatigued.resting[row])
-            order = np.lexsort((-scores, is_unwanted))
+            order = nearer_given_order(np.lexsort((-scores, is_unwanted)), request.keep_order)
             ordered.items[row] = items[order]
             ordered.scores[row] = scores[order]
         extend_lists(ranking.top, np.arange(len(audience.users)), ordered, caps, False)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.config.rules import Rules
+from bpr_stream.lists.boosts import Boosts
 from bpr_stream.lists.conditions import Fields, Filter, check_rules, filters_of
 from bpr_stream.lists.fatigue import Fatigued
 from bpr_stream.model.history import HistoryView
@@ -30,11 +31,13 @@ class Request(NamedTuple):
     spare: int = 0  # lists may have this many items more, as far as those come at little cost
     rarity: float = 0.0  # for similar items: from 0 to 1, how far attributes must stand in for the item's events
     among: Rows | None = None  # distinct items, which are sorted whatever the user has had; ties keep this order
+    keep_order: float = 0.0  # from 0 to 1: how far the order of `among` counts beside the scorer's
     exclude: Rows = NO_ROWS  # in ascending order
     impressions: Records | None = None  # the users', where the model does not have them all, as for guests
     cart: Rows = NO_ROWS  # distinct items, newest first. They count towards the caps of `max_per`.
     session: float = 1.0  # for a list that will be read later: the blend's gate of that name after the further wait
     visit: Rows = NO_ROWS  # the last items of a guest's history, oldest first, as far as the model has not counted them
+    boosts: Boosts | None = None  # of the campaigns in force
 
     def narrowed(self, *filters: Filter) -> "Request":
         return self._replace(filters=self.filters + filters)

@@ -9,21 +9,26 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bpr_stream.lists.columns import TagColumn
 from bpr_stream.lists.conditions import DAY_SECONDS, Filter
 from bpr_stream.lists.eligibility import Eligibility
-from bpr_stream.model.leaders import LEADERS, fill_boards, promote_allowed
+from bpr_stream.model.leaders import LEADERS, NO_BOOSTS, fill_boards, promote_allowed
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import Table
-from bpr_stream.records import Flags, Records, Rows
+from bpr_stream.records import Flags, Floats, Records, Rows
+
+if TYPE_CHECKING:
+    from bpr_stream.lists.boosts import Boosts
 
 _KEPT_BYTES = 2**27  # of scopes; those that were used longest ago are made again when they are next needed
 _ALWAYS_KEPT = 8  # scopes, however large they are
 _versions = itertools.count(1)
+
+_Key = tuple[bytes, "Boosts | None"]
 
 
 class Groups(NamedTuple):
@@ -44,15 +49,18 @@ class Scope:
     _rows: Rows | None
     _groups: tuple[object, Groups] | None
 
-    def __init__(self, model: Model, eligibility: Eligibility) -> None:
+    def __init__(self, model: Model, eligibility: Eligibility, boosts: "Boosts | None" = None) -> None:
+        """With `boosts`, an item's counts are multiplied by its boost before it is given a place on the boards."""
         self._model = model
+        self._boosts = boosts
+        self._boosts_seen = boosts.changes.position if boosts else 0
         self._eligibility = eligibility
         self._columns = eligibility.columns
         self._allowed = Table(np.bool_)
         self._boards = np.zeros(1, LEADERS)
         self._changes_seen: int | None = None
         self._events_seen: int | None = None  # by the boards; None if they must be filled anew
-        self._times = (-math.inf, math.inf)  # between these, no item enters or leaves by `within_days`
+        self.times = (-math.inf, math.inf)  # between these, no item enters or leaves by `within_days`
         self._note_change()
         self._rows = np.zeros(0, np.int32)
 
@@ -76,10 +84,10 @@ class Scope:
     def refresh(self, filters: Sequence[Filter], now: float) -> None:
         model = self._model
         self._allowed.grow(model.items.size)
-        rows = model.item_changes.since(self._changes_seen) if self._times[0] < now < self._times[1] else None
+        rows = model.item_changes.since(self._changes_seen) if self.times[0] < now < self.times[1] else None
         if rows is None:
             rows = self._rows_to_test(filters)
-            self._times = (-math.inf, math.inf)
+            self.times = (-math.inf, math.inf)
             self._events_seen = None
         self._changes_seen = model.item_changes.position
         if not len(rows):
@@ -107,7 +115,7 @@ class Scope:
         passes = self._eligibility.passes(rows, filters, now)
         passes &= model.catalogue.flags[rows] | (model.items.data["count"][rows] > 0)  # or nothing can score it
         has_variants = model.catalogue.variants.is_used
-        for each in filters:
+        for each in (part for whole in filters for part in whole.parts or [whole]):
             if each.operator == "within_days":
                 dated = np.concatenate([rows, model.catalogue.variants.of_all(rows)[0]]) if has_variants else rows
                 self._narrow_times(self._columns.numbers(each.field)[dated], each.number * DAY_SECONDS, now)
@@ -117,11 +125,12 @@ class Scope:
         """Exactly the best of the scope's items that have had an event."""
         model = self._model
         items = self._model.items.data
+        self._follow_boosts()
         clicked = model.item_events.since(self._events_seen)
         if clicked is None:
-            fill_boards(self._boards, items, self.rows[items["count"][self.rows] > 0])
+            fill_boards(self._boards, items, self.rows[items["count"][self.rows] > 0], self._logs)
         elif len(clicked):
-            promote_allowed(self._boards, items, clicked, self.allowed)
+            promote_allowed(self._boards, items, clicked, self.allowed, self._logs)
         self._events_seen = model.item_events.position
         return self._boards
 
@@ -134,6 +143,21 @@ class Scope:
             self._groups = state, Groups(self.rows[order], np.append(starts, len(order)).astype(np.int32), distinct)
         return self._groups[1]
 
+    @property
+    def _logs(self) -> Floats:
+        return self._boosts.logs if self._boosts else NO_BOOSTS
+
+    def _follow_boosts(self) -> None:
+        """A member whose boost has changed may have to give its place to any other item."""
+        if not self._boosts or self._boosts.changes.position == self._boosts_seen:
+            return
+        rows = self._boosts.changes.since(self._boosts_seen)
+        self._boosts_seen = self._boosts.changes.position
+        if rows is None or np.isin(self._boards["members"][0] - 1, rows).any():
+            self._events_seen = None
+        else:
+            self._mend_boards(rows)
+
     def _note_change(self) -> None:
         self.version = next(_versions)  # no two states of any scopes share one
         self._rows = None
@@ -145,15 +169,15 @@ class Scope:
             return
         members = self._boards["members"][0]
         if self.allowed[members[members > 0] - 1].all():
-            promote_allowed(self._boards, self._model.items.data, rows, self.allowed)
+            promote_allowed(self._boards, self._model.items.data, rows, self.allowed, self._logs)
         else:
             self._events_seen = None
 
     def _narrow_times(self, times: Records, seconds: float, now: float) -> None:
         edges = np.concatenate([times, times + seconds])
-        before = edges[edges <= now].max(initial=self._times[0])
-        after = edges[edges >= now].min(initial=self._times[1])
-        self._times = float(before), float(after)
+        before = edges[edges <= now].max(initial=self.times[0])
+        after = edges[edges >= now].min(initial=self.times[1])
+        self.times = float(before), float(after)
 
 
 class Scopes:
@@ -163,23 +187,23 @@ class Scopes:
         self.model = model
         self.eligibility = Eligibility(model)
         self.columns = self.eligibility.columns
-        self._kept = OrderedDict[bytes, Scope]()
-        self._counted_bytes: dict[bytes, int] = {}
+        self._kept = OrderedDict[_Key, Scope]()
+        self._counted_bytes: dict[_Key, int] = {}
         self._total_bytes = 0
 
-    def get(self, filters: Sequence[Filter], now: float) -> Scope:
-        """Up to date, until the model next changes."""
+    def get(self, filters: Sequence[Filter], now: float, boosts: "Boosts | None" = None) -> Scope:
+        """Up to date, until the model next changes. The boosts must be up to date."""
         if self._kept:
             self._count(next(reversed(self._kept)))  # its user may have asked it for its rows or groups
-        key = digest_of(filters)
+        key = digest_of(filters), boosts
         if key not in self._kept:
-            self._kept[key] = Scope(self.model, self.eligibility)
+            self._kept[key] = Scope(self.model, self.eligibility, boosts)
         self._kept.move_to_end(key)
         scope = self._kept[key]
         scope.refresh(filters, now)
         return scope
 
-    def _count(self, key: bytes) -> None:
+    def _count(self, key: _Key) -> None:
         """Bring one scope's size up to date, and drop the least recently used ones that no longer fit."""
         size_bytes = self._kept[key].size_bytes
         self._total_bytes += size_bytes - self._counted_bytes.get(key, 0)

@@ -13,11 +13,17 @@ import numpy as np
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.compiled.lanes import store
 from bpr_stream.compiled.top import Top, new_top
-from bpr_stream.config.rules import Rules
 from bpr_stream.learn.blend.candidates import with_given_candidates
 from bpr_stream.learn.blend.features import SESSION_EVENTS
 from bpr_stream.learn.blend.visit import VisitCounter
-from bpr_stream.learn.blend.workspace import EVERY_ITEM, MOST_CANDIDATES, ScoringBuffers, ScoringView
+from bpr_stream.learn.blend.workspace import (
+    EVERY_ITEM,
+    MOST_CANDIDATES,
+    NONE_BOOSTED,
+    Boosted,
+    ScoringBuffers,
+    ScoringView,
+)
 from bpr_stream.lists.among import score_candidates, weights_for_any_items
 from bpr_stream.lists.blends import Blend, BlendRanker
 from bpr_stream.lists.exact import search
@@ -63,13 +69,20 @@ class Scorer(ABC):
 
     @abstractmethod
     def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
-        """The scores of any given items, for an audience of one."""
+        """The scores of any given items, for an audience of one. The request has no boosts."""
+
+    def boosted(self, scores: Floats, items: Rows, request: Request) -> Floats:
+        """These items' scores under the request's boosts."""
+        return scores + request.boosts.logs[items] if request.boosts else scores
+
+    def scope_of(self, request: Request) -> Scope:
+        return self.scopes.get(request.filters, request.now, request.boosts)
 
     def add_rest(self, lists: Unfinished, audience: Audience, request: Request, caps: Caps) -> None:
         """Fill the lists that the candidates have left short."""
         rules = request.rules
-        scope = self.scopes.get(request.filters, request.now)
-        scores = self._factor_scores(audience, rules, scope.allowed)
+        scope = self.scope_of(request)
+        scores = self._factor_scores(audience, request, scope.allowed)
         if rules.repeats == REPEAT_ONLY:
             self._scan(lists, scores, ungrouped(NO_ROWS), caps)
             return
@@ -89,8 +102,9 @@ class Scorer(ABC):
     def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:  # noqa: B027
         """Try to fill the lists from a few likely items of a large scope, if the scorer knows any."""
 
-    def _factor_scores(self, audience: Audience, rules: Rules, allowed: Flags) -> FactorScores:
+    def _factor_scores(self, audience: Audience, request: Request, allowed: Flags) -> FactorScores:
         model = self.model
+        rules = request.rules
         history = audience.history
         users = audience.users
         queries = audience.queries
@@ -101,8 +115,9 @@ class Scorer(ABC):
             popularity = 1 - rules.novelty
             _context_queries(history, v, model.network.data, users, np.zeros(CONTEXT_ITEMS, np.int32), queries)
         items = model.items.view.data
+        boosts = _boosted(request).logs
         return FactorScores(
-            queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed
+            queries, v, np.float32(popularity), items, model.clock, history, users, rules.repeats, allowed, boosts
         )
 
     def _scan(self, lists: Unfinished, scores: FactorScores, groups: Groups, caps: Caps) -> None:
@@ -113,6 +128,8 @@ class Scorer(ABC):
         bias = np.where(scores.allowed, np.float32(0), np.float32(-np.inf))
         more = new_top(len(lists.rows), n + caps.resting.shape[1])
         bias[caps.excluded] = -np.inf
+        if len(scores.boosts):
+            bias += scores.boosts
         if scores.popularity:
             _add_trend_priors(scores.items, scores.clock, scores.popularity, bias)
         search(scores.queries, scores.users, scores.v, bias, scores.history, scores.repeats, more)
@@ -132,13 +149,15 @@ class ContextScorer(Scorer):
 
     @contextmanager
     def sharing(self, users: Rows, requests: Sequence[Request]) -> Iterator[None]:
-        """It ranks every request's candidates now, with one read of each user's history."""
+        """It ranks every request's candidates now, with one read of each user's history for each set of boosts."""
         distinct = {_blend_key(each): each for each in sorted(requests, key=lambda each: each.rules.repeats)}
-        top = new_top(len(distinct) * len(users), MOST_CANDIDATES)
-        self._ranker.rank([self._blend(self.model.history.view, each) for each in distinct.values()], users, top)
-        parts = map(Top, np.split(top.items, len(distinct)), np.split(top.scores, len(distinct)))
         self._shared_users = users
-        self._shared = dict(zip(distinct, parts, strict=True))
+        for boosts in {each.boosts for each in requests}:
+            alike = {key: each for key, each in distinct.items() if each.boosts is boosts}
+            top = new_top(len(alike) * len(users), MOST_CANDIDATES)
+            self._ranker.rank([self._blend(self.model.history.view, each) for each in alike.values()], users, top)
+            parts = map(Top, np.split(top.items, len(alike)), np.split(top.scores, len(alike)))
+            self._shared |= zip(alike, parts, strict=True)
         try:
             yield
         finally:
@@ -155,13 +174,14 @@ class ContextScorer(Scorer):
         bars_some = model.hidden or model.settings.catalogue.complete or model.catalogue.variants.is_used
         boards = model.leaders.data
         allowed = EVERY_ITEM
-        if request.among is None and (request.filters or bars_some):
-            scope = self.scopes.get(request.filters, request.now)
+        if request.among is None and (request.filters or bars_some or request.boosts):
+            scope = self.scope_of(request)
             boards = scope.boards()
             allowed = scope.allowed
         facts = model.facts_with(history, boards)
         wait = SESSION_EVENTS * (1 / request.session - 1)
-        return self._buffers.view(facts, repeats, allowed, wait, self._visits.counted(facts, request.visit)), weights
+        visit = self._visits.counted(facts, request.visit)
+        return self._buffers.view(facts, repeats, allowed, wait, visit, _boosted(request)), weights
 
     def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         rules = request.rules
@@ -231,7 +251,7 @@ class MfScorer(Scorer):
         """`mf` has no candidate stage, so this adds nothing."""
 
     def scores_of(self, items: Rows, one: Audience, request: Request) -> Floats:
-        factors = self._factor_scores(one, request.rules, EVERY_ITEM)
+        factors = self._factor_scores(one, request, EVERY_ITEM)
         scores = np.zeros(len(items), np.float32)
         v = self._shortened(np.float32(0 if one.queries is None else request.rules.novelty), items)
         _add_trend_priors(factors.items[items], factors.clock, factors.popularity, scores)
@@ -258,7 +278,12 @@ def own_scorer(scopes: Scopes) -> Scorer:
 
 def _blend_key(request: Request) -> Hashable:
     """Requests that are equal in this have the same candidates and scores, at one moment."""
-    return frozenset(request.filters), request.rules.repeats, request.rules.novelty, request.session, request.rarity
+    rules = request.rules
+    return frozenset(request.filters), rules.repeats, rules.novelty, request.session, request.rarity, request.boosts
+
+
+def _boosted(request: Request) -> Boosted:
+    return Boosted(request.boosts.logs, request.boosts.raised) if request.boosts else NONE_BOOSTED
 
 
 @kernel

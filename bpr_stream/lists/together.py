@@ -28,7 +28,7 @@ from bpr_stream.errors import InputError
 from bpr_stream.learn.blend.taste import Taste, likeness_of, new_taste, open_taste
 from bpr_stream.lists.filling import Caps, Unfinished, extend_lists
 from bpr_stream.lists.ranker import Ranker
-from bpr_stream.lists.request import Audience, Request
+from bpr_stream.lists.request import NO_ROWS, Audience, Request
 from bpr_stream.lists.sameness import commonness, site_of
 from bpr_stream.lists.scorers import Scorer
 from bpr_stream.model.attributes import AttributesView
@@ -66,7 +66,9 @@ class TogetherScorer(Scorer):
 
     def add_candidates(self, top: Top, audience: Audience, request: Request, caps: Caps) -> None:
         if len(request.cart) and self.model.baskets.clock:
-            found = scored_candidates(self.model, request.cart[:CART_ITEMS], request.rules.novelty)
+            raised = request.boosts.raised if request.boosts else NO_ROWS
+            found = scored_candidates(self.model, request.cart[:CART_ITEMS], request.rules.novelty, raised)
+            found["score"] = self.boosted(found["score"], found["item"], request)
             found = found[self.scopes.get(request.filters, request.now).allowed[found["item"]]]
             scores = _with_staples_behind(found)
             order = np.argsort(-scores, kind="stable")
@@ -77,7 +79,7 @@ class TogetherScorer(Scorer):
             # Each item that is excluded or listed may turn away as many as a cap lets in.
             n = lists.wanted + (lists.wanted + len(request.exclude)) * int(caps.limits.sum() or 1)
             trending = self._ranker.trending(
-                Request(n, replace(request.rules, reserve=()), request.now, request.filters)
+                Request(n, replace(request.rules, reserve=()), request.now, request.filters, boosts=request.boosts)
             )
             extend_lists(lists.top, lists.rows, trending.top, caps, True)
 
@@ -94,13 +96,13 @@ def _with_staples_behind(candidates: Records) -> Floats:
     return np.where(scores >= last, np.maximum(lowered, last + np.float32(_KEPT_LEAD) * (scores - last)), scores)
 
 
-def scored_candidates(model: Model, cart: Rows, novelty: float) -> Records:
-    """The cart has 1 to CART_ITEMS distinct items, which are left out."""
-    most = len(cart) * (1 + SLOTS) + HEAD_START
+def scored_candidates(model: Model, cart: Rows, novelty: float, further: Rows = NO_ROWS) -> Records:
+    """The cart has 1 to CART_ITEMS distinct items, which are left out. The further items are candidates too."""
+    most = len(cart) * (1 + SLOTS) + HEAD_START + len(further)
     shares = np.full(len(cart), 1 / len(cart), np.float32)
     scratch = _Scratch(np.zeros(most, _CANDIDATE), np.zeros(4 * most + 1, np.int32), new_taste(len(cart)), shares)
     v = model.item_factors.view.data
-    count = _score(model.baskets.view, v, model.attributes.view, model.clock, cart, 1.0 - novelty, scratch)
+    count = _score(model.baskets.view, v, model.attributes.view, model.clock, cart, further, 1.0 - novelty, scratch)
     return scratch.candidates[len(cart) : count]
 
 
@@ -111,6 +113,7 @@ def _score(
     attributes: AttributesView,
     clock: int,
     cart: Rows,
+    further: Rows,
     popularity: float,
     scratch: _Scratch,
 ) -> Any:
@@ -123,6 +126,8 @@ def _score(
         x += load(v, i)
     for member in baskets.leaders[0].members[:HEAD_START]:
         count = max(count, 1 + _position(scratch, member - 1, count)) if member else count
+    for i in further:
+        count = max(count, 1 + _position(scratch, i, count))
     for i in cart:
         count = _add_partners(baskets, i, scratch, count)
     x *= len(cart) ** -0.75

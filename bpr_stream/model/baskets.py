@@ -171,7 +171,7 @@ def _add_line(baskets: BasketsView, event: Any, basket: int, size: int, influenc
     line.before = baskets.latest.data[u]
     baskets.latest.data[u] = number
     count_event(items.data[i], 1.0, influence, number, size, False)
-    promote(baskets.leaders[0], i, items.data[i])
+    promote(baskets.leaders[0], i, items.data[i], 0.0)
     baskets.lines.changed[number % _RING_LINES] = CHANGED
     baskets.latest.changed[u] = CHANGED
     items.changed[i] = CHANGED

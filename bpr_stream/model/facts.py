@@ -84,7 +84,7 @@ def observe(facts: Facts, event: Any, share: float) -> None:
         count_event(facts.items.data[i], event.weight, share, totals.clock, user.total, repeats > 0)
         facts.items.changed[i] = CHANGED
         if len(facts.leaders):
-            promote(facts.leaders[0], i, facts.items.data[i])
+            promote(facts.leaders[0], i, facts.items.data[i], 0.0)
             link_event(facts.neighbours, history, totals, u, i, share)
         count_attributes(facts.attributes, i, facts.items.data[i], share, totals.clock)
     append(history, u, i << FLAG_BITS | (DISLIKED if event.weight < 0 else REPEATABLE * event.repeatable))

@@ -13,13 +13,14 @@ from bpr_stream.compiled.jit import kernel, step
 from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.scan import SCAN_OVERRUN, find
 from bpr_stream.model.trend import RATES, T30K, T300
-from bpr_stream.records import Flags, Records, Rows
+from bpr_stream.records import Flags, Floats, Records, Rows
 
 # Each board's trend, and the places that it spans. The last is the head, which the factor model chooses from.
 _TRENDS = np.array([T300, T30K, T30K])
 _STARTS = np.cumsum([0, 16, 16, 1024])
 HEAD_START, HEAD_STOP = _STARTS[-2:].tolist()
 _KEY_BASE = 1000.0  # puts every key above an empty place's 0
+NO_BOOSTS = np.zeros(0, np.float32)  # in place of the logarithm of each item's boost
 
 LEADERS = np.dtype(
     [
@@ -31,11 +32,13 @@ LEADERS = np.dtype(
 )
 
 
-def fill_boards(leaders: Records, items: Records, rows: Rows) -> None:
+def fill_boards(leaders: Records, items: Records, rows: Rows, boosts: Floats = NO_BOOSTS) -> None:
     """Put the best of these items on the boards, in place of all that they held. Each must have had an event."""
     leaders[:] = 0
     keys = np.empty((len(_TRENDS), len(rows)))
     _fill_keys(items, rows, keys)
+    if len(boosts):
+        keys += boosts[rows]
     for board, (start, stop) in enumerate(pairwise(_STARTS.tolist())):
         count = min(stop - start, len(rows))
         best = np.argpartition(-keys[board], count - 1)[:count]
@@ -53,18 +56,18 @@ def _fill_keys(items: Records, rows: Rows, keys: Any) -> None:
 
 
 @kernel
-def promote_allowed(leaders: Records, items: Records, rows: Rows, allowed: Flags) -> None:
+def promote_allowed(leaders: Records, items: Records, rows: Rows, allowed: Flags, boosts: Floats) -> None:
     """Update boards that hold only allowed items, after any number of events of these items."""
     for i in rows:
         if allowed[i] and items[i].count:
-            promote(leaders[0], i, items[i])
+            promote(leaders[0], i, items[i], boosts[i] if len(boosts) else 0.0)
 
 
 @step
-def promote(leaders: Any, i: int, item: Any) -> None:
+def promote(leaders: Any, i: int, item: Any, boost: float) -> None:
     """Update the boards after an event of item i."""
     for board, trend in enumerate(_TRENDS):
-        key = _key(item, trend)
+        key = _key(item, trend) + boost
         if key > leaders.floors[board]:
             place = find(leaders.members, _STARTS[board], _STARTS[board + 1], i + 1, -1)
             if place < 0:

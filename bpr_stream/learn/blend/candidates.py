@@ -1,4 +1,7 @@
-"""Gathers a user's candidates. Each source adds to `scoring.candidates.items[count:]`, and returns the new count."""
+"""Gathers a user's candidates. Each source adds to `scoring.candidates.items[count:]`, and returns the new count.
+
+A source weighs each item by its boost, so a boosted item becomes a candidate first for the users whom it suits.
+"""
 
 from typing import Any
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from bpr_stream.compiled.jit import step
 from bpr_stream.compiled.lanes import as_lines, load, prefetch, store
-from bpr_stream.compiled.maths import ln
+from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.select_best import keep_best
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.packed_head import PackedHead, shortlist_head
@@ -20,16 +23,18 @@ from bpr_stream.learn.blend.workspace import (
     NEIGHBOUR_CANDIDATES,
     ScoringView,
     UserSummary,
+    log_boost,
     new_counts,
 )
 from bpr_stream.model.attributes import decay_since, has_attribute, row_of
 from bpr_stream.model.blend_schema import DETAILS, FEATURES
 from bpr_stream.model.history import liked_item, span
 from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
-from bpr_stream.model.trend import T3K, prior_of
+from bpr_stream.model.trend import T3K, prior_of, trend_prior
 from bpr_stream.records import NO_ROW, REPEAT_NONE, REPEAT_ONLY, Rows
 
 _STRONGEST_ATTRIBUTES = 6
+_RAISED_CANDIDATES = 32
 
 
 def with_given_candidates(scoring: ScoringView, items: Rows) -> ScoringView:
@@ -52,7 +57,8 @@ def gather(scoring: ScoringView, query: UserSummary, packed: PackedHead | None) 
     count = neighbours(scoring, query, count)
     count = head(scoring, query, count, packed)
     count = two_hops(scoring, query, count)
-    return alike(scoring, query, count)
+    count = alike(scoring, query, count)
+    return raised(scoring, query, count)
 
 
 @step
@@ -73,18 +79,14 @@ def habits(scoring: ScoringView, query: UserSummary, count: int) -> int:
     for place in range(start, stop):
         item = liked_item(scoring.facts.history.entries[place])
         if item != NO_ROW and scoring.scratch[item].own_age == stop - place and _is_allowed(scoring, item):
-            size = _offer(scoring, size, item, scoring.scratch[item].own_events + 25 / (10 + stop - place))
+            size = _offer_weight(scoring, size, item, scoring.scratch[item].own_events + 25 / (10 + stop - place))
     return _take_best(scoring, size, MOST_CANDIDATES if scoring.repeats == REPEAT_ONLY else HABIT_CANDIDATES, count)
 
 
 @step
 def neighbours(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The heaviest neighbours of the user's latest items. They reach the whole catalogue."""
-    size = 0
-    for item in scoring.reached[: query.reach.neighbours]:
-        scratch = scoring.scratch[np.uint32(item)]
-        if _is_allowed(scoring, item):
-            size = _offer(scoring, size, item, scratch.near + scratch.far)
+    size = _offer_reached(scoring, query.reach.neighbours, np.float32(0))
     return _take_best(scoring, size, NEIGHBOUR_CANDIDATES, count)
 
 
@@ -104,11 +106,7 @@ def head(scoring: ScoringView, query: UserSummary, count: int, packed: PackedHea
 @step
 def two_hops(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The heaviest of the other neighbours, and of the neighbours' neighbours."""
-    size = 0
-    for item in scoring.reached[: query.reach.reached]:
-        scratch = scoring.scratch[np.uint32(item)]
-        if _is_allowed(scoring, item):
-            size = _offer(scoring, size, item, scratch.near + scratch.far + 2 * scratch.hop)
+    size = _offer_reached(scoring, query.reach.reached, np.float32(2))
     return _take_best(scoring, size, HOP_CANDIDATES, count)
 
 
@@ -116,7 +114,7 @@ def two_hops(scoring: ScoringView, query: UserSummary, count: int) -> int:
 def alike(scoring: ScoringView, query: UserSummary, count: int) -> int:
     """The best items of the user's six strongest attributes, by their likeness plus ln(1 + their T30k).
 
-    It is the only source of items that have had no event.
+    Without a boost, it is the only source of items that have had no event.
     """
     attributes = scoring.facts.attributes
     taste = scoring.taste
@@ -143,7 +141,7 @@ def alike(scoring: ScoringView, query: UserSummary, count: int) -> int:
                 and _is_allowed(scoring, member - 1)
             ):
                 score = likeness_of(taste, attributes, member - 1) + ln(1 + decay * row.weights[k])
-                offered = _offer(scoring, size, member - 1, score)
+                offered = _offer(scoring, size, member - 1, score + log_boost(scoring.boosted.logs, member - 1))
                 scoring.scratch[member - 1].is_taken |= offered > size  # it may be on several of the boards
                 size = offered
     for item in scoring.pool.items[:size]:
@@ -152,10 +150,29 @@ def alike(scoring: ScoringView, query: UserSummary, count: int) -> int:
 
 
 @step
+def raised(scoring: ScoringView, query: UserSummary, count: int) -> int:
+    """Those of the most boosted items whose factor score, with the boost, is above the mean of the candidates'.
+
+    Such an item may be too new or too rare for any other source. They take the room that the others have left.
+    """
+    if not len(scoring.boosted.raised):
+        return count
+    total = 0.0
+    for item in scoring.candidates.items[:count]:
+        total += _factor_score(scoring, query, item)
+    size = 0
+    for item in scoring.boosted.raised:
+        score = _factor_score(scoring, query, item) + scoring.boosted.logs[item]
+        if score * count > total and _is_allowed(scoring, item):
+            size = _offer(scoring, size, item, score)
+    return _take_best(scoring, size, min(_RAISED_CANDIDATES, MOST_CANDIDATES - count), count)
+
+
+@step
 def open_head(scoring: ScoringView, popularity: float) -> None:
     """Work out the head's trend priors, in `head_trends[0]`, which all queries share until the next event.
 
-    `popularity` scales them, and is 1 unless a list asks for novelty.
+    `popularity` scales them, and is 1 unless a list asks for novelty. Each item's boost is then added.
     """
     members = scoring.facts.leaders[0].members[HEAD_START:HEAD_STOP]
     clock = scoring.facts.totals[0].clock
@@ -166,6 +183,8 @@ def open_head(scoring: ScoringView, popularity: float) -> None:
     lines, count = as_lines(scoring.head_trends)
     for k in range(count):
         store(lines, k, popularity * prior_of(load(lines, k), load(lines, count + k)))
+    for place in range(len(members) if len(scoring.boosted.logs) else 0):
+        scoring.head_trends[0].values[place] += scoring.boosted.logs[max(0, members[place] - 1)]
 
 
 @step
@@ -178,6 +197,27 @@ def _offer(scoring: ScoringView, size: int, item: int, score: float) -> int:
     scoring.pool.items[np.uint32(size)] = item
     scoring.pool.scores[np.uint32(size)] = score
     return size + (not scoring.scratch[np.uint32(item)].is_taken)
+
+
+@step
+def _offer_weight(scoring: ScoringView, size: int, item: int, weight: Any) -> int:
+    log = log_boost(scoring.boosted.logs, item)
+    return _offer(scoring, size, item, weight * exp(log) if log else weight)
+
+
+@step
+def _offer_reached(scoring: ScoringView, stop: int, hop_weight: Any) -> int:
+    size = 0
+    for item in scoring.reached[:stop]:
+        scratch = scoring.scratch[np.uint32(item)]
+        if _is_allowed(scoring, item):
+            size = _offer_weight(scoring, size, item, scratch.near + scratch.far + hop_weight * scratch.hop)
+    return size
+
+
+@step
+def _factor_score(scoring: ScoringView, query: UserSummary, item: int) -> Any:
+    return dot(query.x, load(scoring.v, item)) + trend_prior(scoring.facts.items.data[item], query.clock)
 
 
 @step

@@ -31,7 +31,7 @@ from bpr_stream.model.history import (
     recent_items,
     span,
 )
-from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
+from bpr_stream.model.leaders import HEAD_START, HEAD_STOP, NO_BOOSTS
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import SmallTable, Table
 from bpr_stream.model.trend import HALF_LIVES
@@ -96,6 +96,16 @@ def new_counts(candidates: int) -> Vectors:
     return np.zeros(candidates, row_type(len(HALF_LIVES)))
 
 
+class Boosted(NamedTuple):
+    """What campaigns add to the items' scores. Learning never sees it."""
+
+    logs: Floats  # by item, or empty if none is boosted
+    raised: Rows  # the most boosted items
+
+
+NONE_BOOSTED = Boosted(NO_BOOSTS, np.zeros(0, np.int32))
+
+
 class ScoringView(NamedTuple):
     """The model as the blend reads it, the candidates that it fills in, and scratch space."""
 
@@ -105,6 +115,7 @@ class ScoringView(NamedTuple):
     network: Vectors
     repeats: int
     allowed: Flags  # by item, or empty if all are. The leader boards in `facts` must hold only allowed items.
+    boosted: Boosted
     wait: float  # how many more events of others will pass until the list is read
     visit: Visit
     are_given: bool  # whether the candidates are filled in already, and not to be gathered
@@ -158,7 +169,13 @@ class ScoringBuffers:
         )
 
     def view(
-        self, facts: Facts, repeats: int, allowed: Flags = EVERY_ITEM, wait: float = 0.0, visit: Visit = NO_VISIT
+        self,
+        facts: Facts,
+        repeats: int,
+        allowed: Flags = EVERY_ITEM,
+        wait: float = 0.0,
+        visit: Visit = NO_VISIT,
+        boosted: Boosted = NONE_BOOSTED,
     ) -> ScoringView:
         self._item_scratch.grow(self._model.items.size)
         v = self._model.item_factors.view.data
@@ -170,6 +187,7 @@ class ScoringBuffers:
             self._model.network.data,
             repeats,
             allowed,
+            boosted,
             wait,
             visit,
             False,
@@ -178,6 +196,11 @@ class ScoringBuffers:
             scratch,
             *self._scratch,
         )
+
+
+@step
+def log_boost(logs: Floats, item: int) -> Any:
+    return logs[np.uint32(item)] if len(logs) else np.float32(0)
 
 
 @step

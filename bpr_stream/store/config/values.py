@@ -25,7 +25,15 @@ _LOCAL_SECTIONS = ("kafka", "redis", "registry", "files", "metrics", "logs", "se
 STORED_SECTIONS = tuple(name for name in Settings.model_fields if name not in _LOCAL_SECTIONS)
 
 # In a file of events, these name columns. On a topic, they name parts of a message.
-EVENT_PATHS = ("events.user", "events.item", "events.type", "events.timestamp", "events.value", "events.id")
+EVENT_PATHS = (
+    "events.user",
+    "events.item",
+    "events.type",
+    "events.timestamp",
+    "events.value",
+    "events.id",
+    "events.list",
+)
 
 _TABLES_BY_NAME = ("lists.named",)
 
