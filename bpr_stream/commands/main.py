@@ -42,6 +42,7 @@ COMMANDS = {
     "promote": ("promote", "Publish the model NAME from now on."),
     "publish": ("services", "Turn the model in Redis into lists in Redis."),
     "recommend": ("recommend", "Print the list that an application would read for USER."),
+    "report": ("report", "Say what each row of the site has earned, and which items are recommended."),
     "restore": ("backup", "Put a backup into Redis as a new model, which a trainer continues from its offsets."),
     "run": ("services", "Train and publish in one process."),
     "send": ("send", "Produce a file's events to the topic, in time order, keyed by user."),

@@ -12,6 +12,8 @@ erasures     drops the events of erased users
 overlap      drops the events that a backfill had
 duplicates   drops a message that is sent again
 revenue      reads the values of sales and refunds
+list_acts    finds the views and clicks that name a row, and the sales
+accounts     finds the account that an alias stands for
 mistyped     notices a weight whose type is misspelled
 selection    weighs events by type, and drops ignored ones
 items        finds an item's id and fields in a message

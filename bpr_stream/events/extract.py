@@ -11,6 +11,7 @@ import numpy as np
 
 from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import RejectedError
+from bpr_stream.events.list_acts import Found, ListActReader, list_paths
 from bpr_stream.events.paths import Column, Paths, first, parse
 from bpr_stream.events.revenue import read_values, refund_paths
 from bpr_stream.events.selection import NO_ITEM, Selection
@@ -36,10 +37,20 @@ class Join(NamedTuple):
         return ControlOp("merge", self.user, self.former, self.time_us)
 
 
-class EventExtractor:
-    """Reads messages by the `events` paths. It keeps nothing from one batch to the next."""
+class Extraction(NamedTuple):
+    """What some messages hold."""
 
-    def __init__(self, settings: Settings) -> None:
+    raw: RawEvents
+    owners: Longs  # for each event, the position of its message
+    found: list[Found]  # the views, clicks and sales among the events
+    is_only_counted: Flags  # which events are there for those alone
+
+
+class EventExtractor:
+    """Reads messages by the `events` paths."""
+
+    def __init__(self, settings: Settings, has_had_lists: bool = False) -> None:
+        """`has_had_lists` says that an earlier message has named a row, so that sales count for `report`."""
         self._events = settings.events
         self._selection = Selection(settings)
         self._preset = PRESETS[settings.events.preset]
@@ -50,7 +61,10 @@ class EventExtractor:
         paths["sale_id"] = settings.events.id
         paths["id"] = self._preset.message_ids(settings.events.id)
         self._has_sale_ids = paths["sale_id"] != paths["id"]
-        self.paths = Paths(paths, settings.events.placeholders)
+        of_lists = list_paths(settings.events)
+        optional = of_lists.keys() - {"list"} if settings.is_explicit("events.list") else of_lists.keys()
+        self.paths = Paths(paths | of_lists, settings.events.placeholders, optional)
+        self.list_acts = ListActReader(settings, self.paths, self._selection, has_had_lists)
 
     def candidates(self, messages: Column) -> Column:
         """The messages, with None for each that the preset knows to be no event."""
@@ -63,7 +77,7 @@ class EventExtractor:
 
     def events(
         self, messages: Column, times_us: Longs, failures: Failures, seen_types: set[str | None] | None = None
-    ) -> tuple[RawEvents, Longs]:
+    ) -> Extraction:
         """The events, and which message each is from. A message that is None, or that fails anywhere, gives none.
 
         `times_us` is for messages with no time of their own. A type that does not count needs no user or item.
@@ -80,25 +94,33 @@ class EventExtractor:
         wanted = self._selection.has_item(types)
         if self._events.value:
             wanted |= self._selection.is_order(types)
+        list_ids = self.list_acts.list_ids(rows)
+        is_only_counted = self.list_acts.is_counted(types, list_ids) & ~wanted
+        wanted |= is_only_counted
         wanted &= _fail_messages(failed, owners, failures)
         if None in messages:
             wanted &= np.array([message is not None for message in messages])[owners]
         owners = owners[wanted]
-        (rows, types) = _kept(wanted, rows, types)
+        is_only_counted = is_only_counted[wanted]
+        rows, types, list_ids = _kept(wanted, rows, types, list_ids)
 
         users, items = (self._ids(role, rows, failed) for role in ("user", "item"))
         times = self._times(rows, times_us[owners], failed)
+        unreadable = [row for row in failed if is_only_counted[row]]  # these are ignored for their type
+        for row in unreadable:
+            del failed[row]
         items, empty = self._excuse_missing_items(items, types, failed)
         wanted = _fail_messages(failed, owners, failures)
-        wanted[empty] = False
+        wanted[empty + unreadable] = False
         owners = owners[wanted]
-        rows, users, items, types = _kept(wanted, rows, users, items, types)
+        rows, users, items, types, list_ids = _kept(wanted, rows, users, items, types, list_ids)
         markets = optional_ids(self.paths.values("market", rows)) if self._market_paths else ()
         values = read_values(self.paths, self._selection, rows, owners, types, items) if self._events.value else ()
         ids = self._message_ids(rows, types) if self._events.id else ()
         for position in [position for position in failures if messages[position] == _WRAPPED_TOMBSTONE]:
             del failures[position]
-        return RawEvents(users, items, types, times[wanted], markets, values, ids), owners
+        raw = RawEvents(users, items, types, times[wanted], markets, values, ids)
+        return Extraction(raw, owners, self.list_acts.find(raw, rows, owners, list_ids), is_only_counted[wanted])
 
     def types(self, messages: Column) -> Sequence[str | None]:
         """The types that the messages have, whether they count or not."""

@@ -14,6 +14,7 @@ from bpr_stream.events.decoding import decode, decode_all
 from bpr_stream.events.duplicates import RecentMessages, compile_kernels
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.events.extract import EventExtractor, Join
+from bpr_stream.events.list_acts import Found, ListAct
 from bpr_stream.events.overlap import Overlap
 from bpr_stream.events.periods import IgnoredPeriods
 from bpr_stream.events.selection import Selection
@@ -46,6 +47,7 @@ class Extracted:
     failures: Failures  # by record
     seen_types: set[str | None]
     visitors: list[str]  # the users of the messages that gave no event
+    found: list[Found]
 
     @property
     def logins(self) -> list[ControlOp]:
@@ -71,6 +73,8 @@ class Mapped:
     shown_before_merges: Sequence[int]  # for each merge, how many of the impressions came before it
     payments: Sequence[Payment]
     paid_before_merges: Sequence[int]  # the same for the payments
+    list_acts: Sequence[ListAct]
+    acts_before_merges: Sequence[int]  # and for these
     traffic: Traffic
     seen_types: set[str | None]  # whether they count or not
     is_counted: Flags  # for each record, whether it gave an event or an impression
@@ -91,8 +95,9 @@ class Mapper:
         overlap: Overlap | None = None,
         erasures: Erasures | None = None,
         recent: RecentMessages | None = None,
+        has_had_lists: bool = False,
     ) -> None:
-        self._extractor = EventExtractor(settings)
+        self._extractor = EventExtractor(settings, has_had_lists)
         self._selection = Selection(settings)
         self._overlap = overlap or Overlap()
         self._erasures = erasures or Erasures()
@@ -131,6 +136,7 @@ class Mapper:
         failed: Failures = {}
         seen_types: set[str | None] = set()
         visitors: list[str] = []
+        found: list[Found] = []
         for start, stop in _parts(values):
             failures: Failures = {}
             if self._registry:
@@ -142,13 +148,17 @@ class Mapper:
                 for message in filter(None, messages):
                     decode_decimals(message)
             count = start + len(messages)
-            found = self._extractor.joins(messages, times_us[start:count], failures)
-            raw, owners = self._extractor.events(messages, times_us[start:count], failures, seen_types)
-            others = np.flatnonzero(np.bincount(owners, minlength=len(messages)) == 0).tolist()
+            logins = self._extractor.joins(messages, times_us[start:count], failures)
+            raw, owners, acts, is_only_counted = self._extractor.events(
+                messages, times_us[start:count], failures, seen_types
+            )
+            others = np.flatnonzero(np.bincount(owners[~is_only_counted], minlength=len(messages)) == 0).tolist()
             visitors += self._extractor.users([messages[position] for position in others]) if others else ()
+            earlier = sum(map(len, raws))
+            found += [Found(first + earlier, kind, list_id, lines) for first, kind, list_id, lines in acts]
             raws.append(raw)
             sources.append(owners + start)
-            joins += [join._replace(position=join.position + start) for join in found if join.position not in failures]
+            joins += [join._replace(position=join.position + start) for join in logins if join.position not in failures]
             failed |= {start + position: failures[position] for position in sorted(failures)}
             if has_time and (count < stop or sum(map(len, raws)) >= _ENOUGH_EVENTS or not has_time()):
                 break
@@ -165,6 +175,7 @@ class Mapper:
             failed,
             seen_types,
             visitors,
+            found,
         )
 
     def select(self, extracted: Extracted) -> Mapped:
@@ -205,6 +216,7 @@ class Mapper:
         )
         paying = self._paying(raw, wanted & ~kept)
         positions = kept.cumsum()[paying].tolist()
+        found = [each for each in extracted.found if wanted[each.first] and self._is_of_person(raw, each.first)]
         merging = [join.position for join in extracted.joins]
         merge_positions = owners[kept].searchsorted(merging).tolist()
         counts = np.bincount(outcomes).tolist()
@@ -225,6 +237,8 @@ class Mapper:
                 for position, row in zip(positions, paying, strict=True)
             ],
             paid_before_merges=owners[paying].searchsorted(merging).tolist(),
+            list_acts=_list_acts(found, raw, kept, earlier_us, times_ms),
+            acts_before_merges=owners[[each.first for each in found]].searchsorted(merging).tolist(),
             traffic=traffic,
             seen_types=extracted.seen_types,
             is_counted=outcomes == _OUTCOMES.index("counted"),
@@ -244,7 +258,10 @@ class Mapper:
     def _paying(self, raw: RawEvents, is_unlearned: Flags) -> list[int]:
         """The events that are not learned, but whose revenue counts."""
         rows = np.flatnonzero(is_unlearned).tolist() if raw.values else []
-        return [row for row in rows if raw.values[row] and self._selection.is_person(raw.users[row])]
+        return [row for row in rows if raw.values[row] and self._is_of_person(raw, row)]
+
+    def _is_of_person(self, raw: RawEvents, row: int) -> bool:
+        return self._selection.is_person(raw.users[row])
 
 
 def open_registry(settings: Settings, keeps_decimals: bool = False) -> "Registry | None":
@@ -255,6 +272,19 @@ def open_registry(settings: Settings, keeps_decimals: bool = False) -> "Registry
     except ImportError:
         raise SettingsError("registry.url needs an extra. Install bpr-stream[registry], or unset it.") from None
     return Registry(settings, keeps_decimals)
+
+
+def _list_acts(found: list[Found], raw: RawEvents, kept: Flags, times_us: Longs, times_ms: Longs) -> list[ListAct]:
+    if not found:
+        return []
+    firsts = [each.first for each in found]
+    positions = kept.cumsum() - kept
+    numbers = zip(positions[firsts].tolist(), times_us[firsts].tolist(), times_ms[firsts].tolist(), strict=True)
+    ids = raw.ids or [None] * len(raw)
+    return [
+        ListAct(position, kind, list_id, raw.users[k], raw.items[k], raw.types[k], time_us, time_ms, ids[k], lines)
+        for (k, kind, list_id, lines), (position, time_us, time_ms) in zip(found, numbers, strict=True)
+    ]
 
 
 def _outcomes(extracted: Extracted, of_events: dict[str, Flags]) -> Longs:

@@ -20,7 +20,7 @@ Scope = tuple[Steps, ...]  # the steps to each array on a path, starting from an
 
 _STEP = re.compile(r'(?:^|(?<=.)\.)([^.\[]+)|\["([^"]*)"\]|(?<=.)\[(\*|[0-9]{1,9})\]', re.DOTALL)
 _SETTINGS = {"market": "`match` under lists", "refund": "events.value", "sale_id": "events.id"}  # by role
-_ID_ROLES = ("user", "item", "id", "sale_id")
+_ID_ROLES = ("user", "item", "id", "sale_id", "list")
 
 
 class Path(NamedTuple):
@@ -85,7 +85,10 @@ def first_id(rows: Column, routes: Sequence[Steps], placeholders: Placeholders) 
 class Paths:
     """The paths of every role. The item's decide a message's rows; others in the same array read the same element."""
 
-    def __init__(self, texts: Mapping[str, Sequence[str]], placeholders: Placeholders) -> None:
+    def __init__(
+        self, texts: Mapping[str, Sequence[str]], placeholders: Placeholders, optional: Container[str] = ()
+    ) -> None:
+        """An `optional` role's path is left out if it does not go with the item's, as a preset's may not."""
         self._placeholders = placeholders
         keys = {role: _SETTINGS.get(role, f"events.{role}") for role in texts}
         paths = {role: [parse(text, keys[role]) for text in each] for role, each in texts.items()}
@@ -93,7 +96,7 @@ class Paths:
         scopes = {path.scope[:depth] for path in self._items for depth in range(len(path.scope) + 1)}
         for role, each in paths.items():
             stray = [text for text, path in zip(texts[role], each, strict=True) if path.scope not in scopes]
-            if stray:
+            if stray and role not in optional:
                 raise SettingsError(
                     f"{keys[role]} has {stray[0]!r}, but events.item does not go through that array, so an event "
                     "would have several values. Write [0] in place of [*] to take the first."
@@ -101,7 +104,9 @@ class Paths:
         # With no arrays a row is its message. With them, it maps each scope to the element that it stands for.
         self._has_arrays = len(scopes) > 1
         self._routes = {
-            role: [(path.scope, *path.steps) if self._has_arrays else path.steps for path in each]
+            role: [
+                (path.scope, *path.steps) if self._has_arrays else path.steps for path in each if path.scope in scopes
+            ]
             for role, each in paths.items()
         }
 
@@ -145,6 +150,10 @@ class Paths:
                     values[index] = value
                     given.add(id(rows[index][route[0]]))
         return values
+
+    def has_any(self, role: str, rows: Column) -> bool:
+        """Whether any row has a value. It is much quicker than `values`."""
+        return any(follow(rows, route).count(None) < len(rows) for route in self._routes[role])
 
     def values(self, role: str, rows: Column) -> Column:
         if role in _ID_ROLES:

@@ -64,7 +64,7 @@ class MessageFile:
             no_times = np.full(len(lines), _NO_TIME)
             seen_types: set[str | None] = set()
             joins = self._extractor.joins(messages, no_times, failures)
-            raw, owners = self._extractor.events(messages, no_times, failures, seen_types)
+            raw, owners, _, _ = self._extractor.events(messages, no_times, failures, seen_types)
             self._note_types(seen_types)
             for index in sorted(failures):
                 reject(lines[index], failures[index].reason, str(failures[index]))
@@ -122,14 +122,14 @@ def preset_advice(path: Path, settings: Settings) -> str:
             with suppress(SettingsError):  # the user's own paths may not go with this preset's
                 reader = EventExtractor(_without_revenue(settings).replace({"events.preset": name}))
                 for lines, messages, _ in islice(_messages(path, settings.files.encoding, reader), _SAMPLE_CHUNKS):
-                    found[name] += len(reader.events(messages, np.full(len(lines), _NO_TIME), {})[0])
+                    found[name] += len(reader.events(messages, np.full(len(lines), _NO_TIME), {}).raw)
     best = max(+found, key=found.__getitem__, default=None)
     return f"The lines fit the {best} preset: --set events.preset={best}." if best else ""
 
 
 def _without_revenue(settings: Settings) -> Settings:
-    """No experiment counts a file's events, so a refund with no weight gives nothing here."""
-    return settings.replace({"events.value": ()})
+    """No experiment or report counts a file's events, so a refund or a view with no weight gives nothing here."""
+    return settings.replace({"events.value": (), "events.list": ()})
 
 
 def _messages(path: Path, encoding: str, reader: EventExtractor) -> Iterator[tuple[list[int], list[Any], Failures]]:
@@ -138,7 +138,7 @@ def _messages(path: Path, encoding: str, reader: EventExtractor) -> Iterator[tup
 
     def have_events(values: list[Any]) -> bool:
         messages = [folders | value for value in values if isinstance(value, dict)]
-        return bool(messages and len(reader.events(messages, np.full(len(messages), _NO_TIME), {})[0]))
+        return bool(messages and len(reader.events(messages, np.full(len(messages), _NO_TIME), {}).raw))
 
     texts = json_texts(path, encoding, "event", have_events)
     numbered = ((line, text.strip()) for line, text in texts() if text.strip())

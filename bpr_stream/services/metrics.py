@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
+from bpr_stream.attribution.figures import MEASURES
 from bpr_stream.errors import IGNORE_REASONS, REJECT_REASONS
 from bpr_stream.events.control import ACTIONS
 from bpr_stream.events.surges import LIMITS
@@ -123,6 +124,10 @@ class TrainerMetrics(ServiceMetrics):
             "experiment_lift_ratio", "An arm's lift over the control; 0.1 is 10%", *arm, "bound"
         )
         self.wrong_split = self._gauge("experiment_wrong_split", "1 if the arms' sizes defy the plan", "experiment")
+        self.row_figures = [
+            self._gauge(f"row_{measure}", f"A busy row's {measure} in the last 7 days", "row") for measure in MEASURES
+        ]
+        self.open_clicks = self._gauge("open_clicks", "Clicks in rows that are kept for a sale that may follow")
         self.split_users = self._gauge("split_users_ratio", "Share of users with events on more than one shard")
         self.surge = self._gauge("surge_ratio", "The most that one id's share of events is above its usual", "of")
         for kind in LIMITS:

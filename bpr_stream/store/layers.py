@@ -10,7 +10,7 @@ from bpr_stream.model.table import MissingArrayError, Part, restore_parts
 from bpr_stream.records import Arrays
 from bpr_stream.store.codec import WrongChecksumError, checked, unpack
 from bpr_stream.store.formats import parts_added_after, upgrade
-from bpr_stream.store.manifest import CATALOGUE, FACTORS, FACTS, LEARNER, Layer, Manifest
+from bpr_stream.store.manifest import CATALOGUE, FACTORS, FACTS, LEARNER, ROWS, Layer, Manifest
 
 if TYPE_CHECKING:
     from bpr_stream.model.model import Model
@@ -53,6 +53,8 @@ class LayerStore(ABC):
         absent = parts_added_after(manifest.format)
         for layer in manifest.layers:
             for section, parts in _split(sections, catalogue_section(layer)).items():
+                if section == ROWS and ROWS not in layer.pages:
+                    continue
                 stored_parts = {name: part for name, part in parts.items() if name not in absent}
                 for arrays in self.dumps(layer, section):
                     try:

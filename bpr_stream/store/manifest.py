@@ -20,6 +20,7 @@ CATALOGUE = "catalogue"
 FACTS = "facts"
 FACTORS = "factors"
 LEARNER = "learner"
+ROWS = "rows"  # the figures of `report`, which reads nothing else for them. A model with no `events.list` lacks it.
 
 RESTORED = "The model was restored, and no trainer has yet applied the erasures that were made since its backup"
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bpr_stream.attribution.open_clicks import OpenClicks
 from bpr_stream.events.duplicates import RecentMessages
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.events.merges import Merges
@@ -22,9 +23,12 @@ class TrainerParts(NamedTuple):
     merges: Merges
     shows: Shows
     outside_items: OutsideItems
+    open_clicks: OpenClicks
 
     @staticmethod
     def empty(model: Model) -> "TrainerParts":
         erasures = Erasures()
         merges = Merges(model, erasures)
-        return TrainerParts(Overlap(), erasures, Ledgers(), RecentMessages(), merges, Shows(), OutsideItems())
+        return TrainerParts(
+            Overlap(), erasures, Ledgers(), RecentMessages(), merges, Shows(), OutsideItems(), OpenClicks()
+        )

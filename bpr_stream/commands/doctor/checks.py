@@ -11,6 +11,7 @@ from bpr_stream.commands.doctor.kafka_checks import Reached, check_source
 from bpr_stream.commands.doctor.mapping_checks import check_baskets, check_impressions
 from bpr_stream.commands.doctor.model_checks import StoredChecks
 from bpr_stream.commands.doctor.redis_checks import JUDGES, check_scripts, check_servers
+from bpr_stream.commands.doctor.row_checks import check_rows
 from bpr_stream.commands.doctor.rule_checks import check_lists, rules_in_use
 from bpr_stream.commands.doctor.serve_checks import check_serve
 from bpr_stream.commands.doctor.surge_checks import check_surges
@@ -53,6 +54,7 @@ def examine(given: Given) -> Iterator[Finding]:
     traffic = mapped.traffic if mapped else None
     yield from check_surges(stored.surges if stored else (), traffic, settings.events.placeholders)
     yield from check_impressions(settings, mapped)
+    yield from check_rows(settings, reached.records, mapped, StoredModel(client, settings) if stored else None)
     if settings.lists.together and events:
         yield check_baskets(events)
     yield from _check_catalogue(settings, stored, reached, events)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bpr_stream.attribution.open_clicks import Click, Order
 from bpr_stream.experiments.ledger import Participation
 from bpr_stream.explain.history import account_of, aliases_of, entries_of, history_of
 from bpr_stream.learn.reservoir import Reservoir
@@ -44,6 +45,8 @@ class ShardData:
     arm: str | None = None  # of the running experiment
     # Only the trainer has the rest, so they are as of its last checkpoint.
     experiments: list[Participation] = field(default_factory=list)
+    open_clicks: Entries = field(default_factory=list)  # in rows of the site, for `report`
+    recent_orders: Entries = field(default_factory=list)  # the same
     reservoir: Entries = field(default_factory=list)
     example_candidates: list[list[str | None]] = field(default_factory=list)  # while the blend learns from their run
     backfill_end_items: list[str] = field(default_factory=list)  # those of their events at a backfill's last moment
@@ -109,6 +112,15 @@ def _baskets(model: Model, user: int) -> Entries:
     return [{"basket": number, "items": items} for number, items in baskets.items()]
 
 
+def _click_entry(click: Click) -> dict[str, Any]:
+    return {"item": click.item, "row": click.list_id, "type": click.type, "at": click.at[0] / 1e6}
+
+
+def _order_entry(order: Order) -> dict[str, Any]:
+    lines = [{"item": line.item, "revenue": line.revenue, "row": line.list_id or None} for line in order.lines]
+    return {"order": order.id, "at": order.at[0] / 1e6, "lines": lines}
+
+
 def _text(ids: Ids, row: int) -> str | None:
     return None if row == NO_ROW else ids.texts[row] or None
 
@@ -135,6 +147,7 @@ class _Saved:
         self._reservoir = Reservoir(1)  # a capacity matters only to learning
         own = TrainerParts.empty(model)
         self._ledgers = own.ledgers
+        self._open_clicks = own.open_clicks
         self._erasures = own.erasures
         self._overlap = own.overlap
         self._merges = own.merges
@@ -154,6 +167,9 @@ class _Saved:
         ]
         ledgers = self._ledgers.by_name.values()
         data.experiments = [found for each in ledgers for id_ in data.ids if (found := each.participation(id_))]
+        for person in map(self._open_clicks.stored, data.ids):
+            data.open_clicks += map(_click_entry, person.clicks)
+            data.recent_orders += map(_order_entry, person.orders)
         data.example_candidates = list(self._candidates(rows.tolist()))
         data.merges = list(self._merges_of(data.ids))
         data.erased_at = {id_: self._erasures.time_us(id_) / 1e6 for id_ in self._erasures.among(data.ids)}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 from bpr_stream.model.batch import Batch, ControlEffects
-from bpr_stream.model.control import apply_ops
+from bpr_stream.model.control import apply_ops, ids_of_person
 from bpr_stream.records import ControlOp
 from bpr_stream.services.trainer.erasing import Erasing
 from bpr_stream.services.trainer.experiments import ExperimentCounter
@@ -28,9 +28,14 @@ class ControlApplier:
         state = self._state
         erasing = Erasing(state)
         for run in erasing.runs(ops):
-            self._experiments.erase(run)
+            # Before the model applies the ops, while it still knows each person's ids.
+            user_ids = [each for op in run if op.action == "erase" for each in ids_of_person(state.model, op.id)]
+            for keeper in state.kept_by_id if user_ids else ():
+                keeper.erase(user_ids)
             for batch in apply_ops(state.model, run):
                 state.learn(batch)
+                for pair in batch.effects.merged if batch.effects else ():
+                    state.row_counter.merge(*state.model.user_ids.at(pair))
                 self._send(self._experiments.follow_control(batch))
         if erasing.times_us:
             user_ids = list(erasing.user_times_us)
@@ -46,7 +51,7 @@ class ControlApplier:
         if not missed.times_us:
             return
         holders = [state.model.user_ids.texts, state.merges.user_ids, known_ids]
-        holders += [ledger.ids.texts for ledger in state.ledgers.by_name.values()]
+        holders += [keeper.ids.texts for keeper in state.kept_by_id]
         user_ids = sorted({user_id for ids in holders for user_id in missed.among(ids)})
         ops = [ControlOp("erase", user_id, time_us=missed.time_us(user_id)) for user_id in user_ids]
         self.apply(sorted(ops, key=lambda op: op.time_us))

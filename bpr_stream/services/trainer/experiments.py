@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from bpr_stream.events.accounts import account_ids
 from bpr_stream.events.mapper import Mapped
 from bpr_stream.experiments.ledger import Acts, Ledgers
 from bpr_stream.model.batch import Batch
-from bpr_stream.model.control import ids_of_person
 from bpr_stream.model.enrolment import Joined
 from bpr_stream.model.model import Model
-from bpr_stream.records import NO_ROW, ControlOp, Payment, Rows
+from bpr_stream.records import ControlOp, Payment, Rows
 
 _NO_ACTS = Acts((), np.empty(0, np.int64), np.empty(0, np.bool_), (), np.empty(0))
 
@@ -48,13 +48,6 @@ class ExperimentCounter:
         if earlier and self._ledgers.by_name:
             self._count(_NO_ACTS, earlier, start)
 
-    def erase(self, ops: Sequence[ControlOp]) -> None:
-        """Call it before the model applies the ops, while it still knows each person's ids."""
-        if self._ledgers.by_name:
-            people = [each for op in ops if op.action == "erase" for each in ids_of_person(self._model, op.id)]
-            for ledger in self._ledgers.by_name.values():
-                ledger.erase(people)
-
     def follow_control(self, batch: Batch) -> Batch:
         """Call it once the model has applied the batch. It is returned with those who have joined."""
         effects = batch.effects
@@ -85,9 +78,7 @@ class ExperimentCounter:
         """Each goes to its place among the events, so that the result does not depend on batch sizes."""
         positions, users, types, values, times_ms = zip(*payments, strict=True)
         places = np.array(positions) - start
-        ids = self._model.user_ids
-        accounts = self._model.aliases.accounts(ids.find(users)).tolist()
-        people = [user if row == NO_ROW else ids.texts[row] for user, row in zip(users, accounts, strict=True)]
+        people = account_ids(self._model, users)
         return Acts(
             np.insert(np.array(acts.people, object), places, np.array(people, object)).tolist(),
             np.insert(acts.times_ms, places, times_ms),

@@ -49,7 +49,9 @@ class TrainerInputs:
         self._merges = state.merges
         self._overlap = state.overlap
         self.erasure_topics = topics.erasures
-        self._mapper = Mapper(state.settings, state.overlap, state.erasures, state.recent_messages)
+        self._mapper = Mapper(
+            state.settings, state.overlap, state.erasures, state.recent_messages, state.figures.is_used
+        )
         self._catalogue = CatalogueInput(topics.catalogue, state, metrics, clock) if topics.catalogue else None
         self._events.seek(state.manifest.topics)
         self._control.seek(state.manifest.topics)

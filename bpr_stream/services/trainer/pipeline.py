@@ -72,7 +72,9 @@ class Pipeline:
         self._heartbeat.restart()
         merges = self._state.merges
         due_us = merges.next_due_us
-        for part, shown, payments in in_order(mapped, self._model, merges, self._control.apply, self._slice_events):
+        slices = in_order(mapped, self._model, merges, self._control.apply, self._slice_events)
+        for part, shown, payments, list_acts in slices:
+            self._state.row_counter.count(list_acts, self._clock.time())
             self._experiments.count_before(part.start, payments)
             consumed_at = int(self._clock.time())
             start = part.start

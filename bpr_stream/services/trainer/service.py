@@ -17,6 +17,7 @@ from bpr_stream.services.trainer.input_warnings import SplitWatch
 from bpr_stream.services.trainer.inputs import SAVING_RECORDS, Topics, TrainerInputs
 from bpr_stream.services.trainer.pipeline import Pipeline
 from bpr_stream.services.trainer.recovery import Recovery
+from bpr_stream.services.trainer.row_gauges import show_rows
 from bpr_stream.services.trainer.state import TrainerState
 from bpr_stream.services.warm_up import compile_for_trainer
 from bpr_stream.settings import Settings
@@ -365,6 +366,7 @@ class TrainerLoop:
             metrics.reservoir.set(len(self._state.learner.reservoir))
             metrics.reservoir_capacity.set(self._state.learner.replay_capacity)
             metrics.most_aliases.set(manifest.counts.most_aliases)
+            show_rows(self._state, metrics, self._clock.time())
             self._warn_of_aliases()
             self._announced = True
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bpr_stream.events.list_acts import ListAct
 from bpr_stream.events.mapper import Mapped
 from bpr_stream.events.merges import Merges
 from bpr_stream.model.control import is_merged
@@ -17,11 +18,12 @@ from bpr_stream.records import ControlOp, Impressions, Payment
 
 
 class Slice(NamedTuple):
-    """Some events, with the impressions and payments among them."""
+    """Some events, with the impressions, the payments and the acts in rows among them."""
 
     events: slice
     shown: Impressions
     payments: Sequence[Payment]
+    list_acts: Sequence[ListAct]
 
 
 class _Place(NamedTuple):
@@ -30,6 +32,7 @@ class _Place(NamedTuple):
     events: int = 0
     shown: int = 0
     payments: int = 0
+    list_acts: int = 0
 
 
 class _Login(NamedTuple):
@@ -45,12 +48,15 @@ def in_order(
 
     A login that the model already has ends no slice.
     """
-    counts = zip(mapped.merges, mapped.shown_before_merges, mapped.paid_before_merges, strict=True)
-    logins = deque(_Login(_Place(at, shown, paid), op, op.login_us or 0) for (at, op), shown, paid in counts)
+    counts = zip(mapped.shown_before_merges, mapped.paid_before_merges, mapped.acts_before_merges, strict=True)
+    logins = deque(
+        _Login(_Place(at, *others), op, op.login_us or 0)
+        for (at, op), others in zip(mapped.merges, counts, strict=True)
+    )
     # Of each event and those after it, so that one which is dated ahead does not bring a merge forward.
     earliest_ms = np.minimum.accumulate(mapped.record_times_ms[::-1])[::-1]
     start = _Place()
-    end = _Place(len(mapped.events), len(mapped.shown), len(mapped.payments))
+    end = _Place(len(mapped.events), len(mapped.shown), len(mapped.payments), len(mapped.list_acts))
     while True:
         here = []
         while logins and logins[0].place <= start:
@@ -93,12 +99,15 @@ def _changes_nothing(login: _Login, stop: _Place, model: Model, merges: Merges) 
 
 def _place_before(mapped: Mapped, event: int) -> _Place:
     shown = int(mapped.shown.positions.searchsorted(event, "right"))
-    return _Place(event, shown, bisect_right(mapped.payments, event, key=attrgetter("position")))
+    payments = bisect_right(mapped.payments, event, key=attrgetter("position"))
+    return _Place(event, shown, payments, bisect_right(mapped.list_acts, event, key=attrgetter("position")))
 
 
 def _between(mapped: Mapped, start: _Place, stop: _Place, most_events: int) -> Iterator[Slice]:
     while start < stop:
         last = min(_place_before(mapped, start.events + most_events), stop)
         impressions = mapped.shown.part(start.shown, last.shown, start.events)
-        yield Slice(slice(start.events, last.events), impressions, mapped.payments[start.payments : last.payments])
+        payments = mapped.payments[start.payments : last.payments]
+        list_acts = mapped.list_acts[start.list_acts : last.list_acts]
+        yield Slice(slice(start.events, last.events), impressions, payments, list_acts)
         start = last

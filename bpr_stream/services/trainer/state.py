@@ -4,7 +4,11 @@ import math
 import secrets
 from collections.abc import Callable
 
+from bpr_stream.attribution.counter import RowCounter
+from bpr_stream.attribution.figures import Figures
+from bpr_stream.attribution.open_clicks import OpenClicks
 from bpr_stream.errors import RejectedError
+from bpr_stream.experiments.ledger import Ledger
 from bpr_stream.learn.kinds import learner_of
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.model import Model
@@ -16,7 +20,7 @@ from bpr_stream.store.dead_letters import DeadLetters
 from bpr_stream.store.erased import read_erasures
 from bpr_stream.store.formats import is_newest, newest_format
 from bpr_stream.store.layers import sections_of
-from bpr_stream.store.manifest import Counts, Manifest, stored_settings
+from bpr_stream.store.manifest import ROWS, Counts, Manifest, stored_settings
 from bpr_stream.store.model_writer import ModelWriter
 from bpr_stream.store.shards import extend_user_sample
 from bpr_stream.store.trainer_parts import TrainerParts
@@ -41,13 +45,17 @@ class TrainerState:
         self.merges = own.merges
         self.shows = own.shows
         self.outside_items = own.outside_items
+        self.open_clicks = own.open_clicks
+        self.figures = Figures()
+        self.row_counter = RowCounter(self.model, self.figures, self.open_clicks)
         self._sections = sections_of(self.model, self.learner.parts | own._asdict())
+        self._row_sections = {ROWS: {"figures": self.figures}}
         self.manifest = manifest or Manifest(model_id=secrets.token_hex(8), settings={}, counts=Counts())
         self.dead_letters = DeadLetters(checkpoints.client, checkpoints.keys)
         self.holds_erased = self.manifest.settled_ops < self.manifest.counts.ops  # in old layers or the feed
         self._cutter: LayerCutter | None = None
         self._purged_ops: int | None = None  # if the checkpoint on its way purges: the control messages before it
-        checkpoints.load(self.manifest, self._sections)
+        checkpoints.load(self.manifest, {**self._sections, **self._row_sections})
         self.ledgers.follow(self.model.enrolment.plans)  # a model that was saved from Python has no ledgers
         self.overlap.ends = self.manifest.ends_after_backfill
         if manifest:
@@ -59,6 +67,11 @@ class TrainerState:
     def is_stored(self) -> bool:
         """Whether Redis holds this model under its present settings and format. If not, a snapshot comes next."""
         return is_newest(self.manifest.format) and self.manifest.settings == stored_settings(self.settings)
+
+    @property
+    def kept_by_id(self) -> list[Ledger | OpenClicks]:
+        """The parts that hold people under their ids, whether the model has them or not. An erasure must reach each."""
+        return [*self.ledgers.by_name.values(), self.open_clicks]
 
     def learn(self, batch: Batch) -> None:
         self.learner.learn(batch)
@@ -92,9 +105,11 @@ class TrainerState:
         self._purged_ops = self.model.ops if purge else None
         self.holds_erased = self.holds_erased and not purge
         is_snapshot = purge or self.is_saving or not (self.is_stored and writer.takes_delta())
-        self._cutter = LayerCutter(self._sections, is_snapshot)
+        may_have_rows = self.figures.is_used or self.settings.events.list
+        sections = {**self._sections, **self._row_sections} if may_have_rows else self._sections
+        self._cutter = LayerCutter(sections, is_snapshot)
         if not (is_snapshot or writer.takes_delta(self._cutter.pass_bytes)):
-            self._cutter = LayerCutter(self._sections, is_snapshot=True)
+            self._cutter = LayerCutter(sections, is_snapshot=True)
         writer.open_layer()
 
     def save_some(
