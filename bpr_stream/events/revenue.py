@@ -22,6 +22,11 @@ def refund_paths(events: EventSettings) -> tuple[str, ...]:
     return tuple(dict.fromkeys(paths))
 
 
+def has_order_totals(events: EventSettings) -> bool:
+    """Whether every value is a whole order's, as it lies outside the message's list of items."""
+    return any("[*]" in path for path in events.item) and not any("[*]" in path for path in events.value)
+
+
 def read_values(
     paths: Paths, selection: Selection, rows: Column, owners: Longs, types: Sequence[str | None], items: Sequence[str]
 ) -> list[float]:

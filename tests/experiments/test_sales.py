@@ -9,7 +9,7 @@ from bpr_stream.experiments.report import make_report
 from bpr_stream.experiments.sales import order_value
 from bpr_stream.settings import Settings
 from tests.experiments.test_report import outcomes_with, strict_json
-from tests.support.orders import ListTrainer, order, refund, view
+from tests.support.orders import NOW_MS, ListTrainer, order, refund, track, view
 
 
 def totals(outcomes):
@@ -90,3 +90,15 @@ def test_a_message_with_a_total_is_one_order_also_through_a_crash(redis_url):
     shop.restart()
     shop.send(order("ann", "o4", 5))
     assert totals(shop.outcomes()) == [85, 2, 4]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("weights", [{"Order Completed": 1}, {}])
+def test_priced_lines_are_one_order_whether_or_not_they_are_learned(redis_url, weights):
+    events = {"preset": "segment", "value": "properties.products[*].price", "weights": {"Product Viewed": 1} | weights}
+    shop = ListTrainer(redis_url, events)
+    shop.start_experiment()
+    lines = [{"product_id": item, "price": 10} for item in ("mug", "jam")]
+    shop.send(view("ann"), track("ann", "Order Completed", *lines))
+    shop.send(track("ann", "Order Completed", *lines), time_ms=NOW_MS + 60_000)
+    assert totals(shop.outcomes()) == [40, 1, 2]

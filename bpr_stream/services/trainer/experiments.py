@@ -7,6 +7,7 @@ import numpy as np
 
 from bpr_stream.events.accounts import account_ids
 from bpr_stream.events.mapper import Mapped
+from bpr_stream.events.revenue import has_order_totals
 from bpr_stream.experiments.ledger import Acts, Ledgers
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.enrolment import Joined
@@ -22,6 +23,7 @@ class ExperimentCounter:
     def __init__(self, model: Model, ledgers: Ledgers) -> None:
         self._model = model
         self._ledgers = ledgers
+        self._has_line_values = not has_order_totals(model.settings.events)
 
     def count(self, batch: Batch, mapped: Mapped, start: int, payments: Sequence[Payment] = ()) -> Batch:
         """The batch holds the mapped events from `start` on. It is returned with those who have joined.
@@ -38,6 +40,7 @@ class ExperimentCounter:
             batch.events["weight"] > 0,
             mapped.types[part],
             np.array(mapped.values[part]) if mapped.values else np.zeros(len(users)),
+            line_times_us=mapped.events.times_us[part] if self._has_line_values else None,
         )
         self._count(acts, [each for each in payments if part.start < each.position <= part.stop], start)
         return self._with_joined(batch, users)
@@ -79,6 +82,10 @@ class ExperimentCounter:
         positions, users, types, values, times_ms = zip(*payments, strict=True)
         places = np.array(positions) - start
         people = account_ids(self._model, users)
+        line_times_us = None
+        if self._has_line_values:
+            learned_us = np.empty(0, np.int64) if acts.line_times_us is None else acts.line_times_us
+            line_times_us = np.insert(learned_us, places, 1000 * np.array(times_ms))
         return Acts(
             np.insert(np.array(acts.people, object), places, np.array(people, object)).tolist(),
             np.insert(acts.times_ms, places, times_ms),
@@ -86,6 +93,7 @@ class ExperimentCounter:
             np.insert(np.array(acts.types, object), places, np.array(types, object)).tolist(),
             np.insert(acts.values, places, values),
             (places + np.arange(len(places))).tolist(),
+            line_times_us,
         )
 
     def _with_joined(self, batch: Batch, users: Rows) -> Batch:
