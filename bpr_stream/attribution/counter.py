@@ -8,6 +8,7 @@ from bpr_stream.attribution.open_clicks import Click, Moment, OpenClicks, Order,
 from bpr_stream.config.presets import PRESETS
 from bpr_stream.events.accounts import account_ids
 from bpr_stream.events.list_acts import ListAct
+from bpr_stream.events.revenue import has_order_totals
 from bpr_stream.model.model import Model
 
 WINDOW_DAYS = 7
@@ -24,6 +25,7 @@ class RowCounter:
         self._figures = figures
         self._open = open_clicks
         self._click_types = PRESETS[model.settings.events.preset].list_clicks
+        self._has_order_totals = has_order_totals(model.settings.events)
 
     def count(self, acts: Sequence[ListAct], now: float) -> None:
         """An act that is dated after `now` counts as of then, so that a wrong clock cannot expire everything."""
@@ -82,7 +84,7 @@ class RowCounter:
     def _add_order(self, person_id: str, order: Order) -> None:
         """An order may come as a message for each line."""
         person = self._open.get(person_id)
-        begun = next((each for each in person.orders if order.id and each.id == order.id), None)
+        begun = next((each for each in person.orders if self._is_part(order, each)), None)
         if begun:
             begun.lines += order.lines
         else:
@@ -91,6 +93,12 @@ class RowCounter:
         self._figures.add(ALL_SALES, _day_at(whole.at), REVENUE, sum(line.revenue for line in order.lines))
         self._credit([whole], person.clicks)
         self._keep(person_id, person)
+
+    def _is_part(self, order: Order, earlier: Order) -> bool:
+        """With no ids, lines of one time are one order, as they are in a basket and in an experiment."""
+        if order.id or earlier.id:
+            return order.id == earlier.id
+        return not self._has_order_totals and order.at[0] == earlier.at[0]
 
     def _credit(self, orders: Sequence[Order], clicks: Sequence[Click]) -> None:
         """Give each line to the last of these clicks that led to it, unless a later one has it."""

@@ -165,6 +165,13 @@ def test_with_no_preset():
         assert bool(report.warnings) == ("sales" not in events)
 
 
+def test_lines_with_no_id_are_one_order_if_they_have_one_time():
+    shop = Shop(preset=None, list="row", sales="buy", value="sum")
+    shop.send(*({"user": "ann", "event": "click", "item": item, "row": "home"} for item in ("mug", "jam")))
+    lines = [{"user": "ann", "event": "buy", "item": item, "sum": 2} for item in ("mug", "jam")]
+    assert shop.send(*lines).send(*lines, day=1).rows(day=1) == {"home": (0, 2, 2, 8)}
+
+
 def test_a_shop_with_no_rows_keeps_nothing():
     assert mapped(view("ann"), SALE, shown("ann", None)).list_acts == []
     shop = Shop().send(view("ann"), SALE)
