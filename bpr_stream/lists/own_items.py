@@ -1,12 +1,14 @@
-"""Finds the items of a list that goes by a user's own past: `had` with event types, and `order = "recent"`."""
+"""Finds and orders the items of a list that goes by a user's own past: `had` with event types, and `order = "recent"`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.config.rules import Rules
-from bpr_stream.lists.request import Audience
+from bpr_stream.lists.request import Audience, Request
+from bpr_stream.lists.scorers import Scorer
 from bpr_stream.model.history import DISLIKED, FLAG_BITS, HistoryView
 from bpr_stream.model.model import Model
 from bpr_stream.model.typed_history import MOST_ITEMS, Entry
@@ -63,6 +65,26 @@ def own_items(model: Model, audience: Audience, rules: Rules, of_guest: Sequence
             items = rule.items_of(model.typed.of(user))
         found.append(np.array([item for item in items if item not in disliked], np.int32))
     return found
+
+
+def ordered_own_items(scorer: Scorer, own: Sequence[Rows], audience: Audience, request: Request) -> Top:
+    """Of each user's own items, those that are eligible, best first. No boost changes an order by time."""
+    lengths = list(map(len, own))
+    is_eligible = scorer.scopes.eligibility.passes(np.concatenate(own), request.filters, request.now)
+    ordered = new_top(len(own), max(lengths))
+    for row, passes in enumerate(np.split(is_eligible, np.cumsum(lengths[:-1], dtype=np.int64))):
+        items = own[row][passes]
+        if request.rules.is_recent:
+            scores = recency_scores(items, own[row])
+        elif len(items):
+            scores = scorer.scores_of(items, audience.at(np.array([row])), request._replace(boosts=None))
+            scores = scorer.boosted(scores, items, request)
+        else:
+            continue
+        order = np.argsort(-scores, kind="stable")
+        ordered.items[row, : len(items)] = items[order]
+        ordered.scores[row, : len(items)] = scores[order]
+    return ordered
 
 
 def recency_scores(items: Rows, own: Rows) -> Floats:

@@ -76,10 +76,11 @@ class TogetherScorer(Scorer):
 
     def add_rest(self, lists: Unfinished, audience: Audience, request: Request, caps: Caps) -> None:
         if len(request.cart) and self.model.baskets.clock:
-            # Each item that is excluded or listed may turn away as many as a cap lets in.
-            n = lists.wanted + (lists.wanted + len(request.exclude)) * int(caps.limits.sum() or 1)
+            # Each item that is in the cart or listed may turn away as many as a cap lets in.
+            n = lists.wanted + (lists.wanted + len(request.cart)) * int(caps.limits.sum() or 1)
+            rules = replace(request.rules, reserve=())
             trending = self._ranker.trending(
-                Request(n, replace(request.rules, reserve=()), request.now, request.filters, boosts=request.boosts)
+                Request(n, rules, request.now, request.filters, exclude=request.exclude, boosts=request.boosts)
             )
             extend_lists(lists.top, lists.rows, trending.top, caps, True)
 

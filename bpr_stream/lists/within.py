@@ -51,10 +51,10 @@ def _widened(condition: Filter) -> Iterator[Filter]:
     if condition.operator != "within":
         yield condition
         return
-    field, _, _, number, share = condition
-    ratio = 1 + min(max(share, _NARROWEST_STEP), _WIDEST_STEP)
+    number = condition.number
+    ratio = 1 + min(max(condition.share, _NARROWEST_STEP), _WIDEST_STEP)
     first = math.copysign(ratio ** math.floor(math.log(abs(number), ratio)), number) if number else 0.0
-    reach = share + _MARGIN
+    reach = condition.share + _MARGIN
     ends = [value * factor for value in (first, first * ratio) for factor in (1 - reach, 1 + reach)]
-    yield Filter(field, "min", number=min(ends))
-    yield Filter(field, "max", number=max(ends))
+    yield Filter(condition.field, "min", number=min(ends))
+    yield Filter(condition.field, "max", number=max(ends))
