@@ -5,6 +5,7 @@ People are kept by id and not by the model's rows, so one who is evicted keeps t
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -47,7 +48,8 @@ class Acts(NamedTuple):
     line_times_us: Longs | None = None
 
 
-class Participation(msgspec.Struct, frozen=True, omit_defaults=True):
+@dataclass(frozen=True, slots=True)
+class Participation:
     """All that one shard's ledger keeps of one person."""
 
     experiment: str
@@ -55,8 +57,8 @@ class Participation(msgspec.Struct, frozen=True, omit_defaults=True):
     joined_at: float  # in Unix seconds
     events: dict[str, int]  # by type
     values: dict[str, float]
-    orders: int = 0
-    last_line_at: float | None = None  # in Unix seconds: the time of the last order, if it was counted by its lines
+    orders: int
+    last_line_at: float | None  # in Unix seconds: the time of the last order, if it was counted by its lines
 
 
 class _Header(msgspec.Struct):

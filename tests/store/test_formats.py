@@ -77,8 +77,9 @@ def assert_explained_as(client, version, expected):
         now = msgspec.to_builtins(explain_user(StoredModel.open(Settings(), client), user))
         for name in "known", "account", "aliases", "events", "last_event_at", "excluded", "hidden", "shard":
             assert now[name] == then[name], (user, name)
-        for name in "impressions", "experiments":
-            assert now[name] == then.get(name, []), (user, name)
+        assert now["impressions"] == then.get("impressions", []), user
+        no_orders = {"orders": 0, "last_line_at": None}  # in an experiment from before they were counted
+        assert now["experiments"] == [no_orders | each for each in then.get("experiments", [])], user
         assert [(e["item"], e["disliked"]) for e in now["history"]] == [tuple(e.values())[:2] for e in then["history"]]
         assert now["list"]["source"] == then["list"]["source"] == ("personal" if then["known"] else "trending")
         if not then["known"]:
