@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.common import print_table, real_catalogue, real_log
 from bpr_stream import Recommender
 from bpr_stream.evaluate.measures import interval_over_users
-from bpr_stream.lists.queries import MAX_QUERY_IDS
+from bpr_stream.lists.query_fields import MAX_QUERY_IDS
 from tests.support.protocol import CASES, Case
 
 LOGS = {"Beauty": CASES["Beauty"], "Complete Journey": CASES["Journey, repeats"]}

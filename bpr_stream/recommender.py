@@ -7,12 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import narwhals
 
 from bpr_stream.engine import Engine
 from bpr_stream.errors import InputError, ServerError
 from bpr_stream.learn.learner import Learner
-from bpr_stream.lists.queries import Id
+from bpr_stream.lists.item_fields import ItemFields
+from bpr_stream.lists.page import answer_page
+from bpr_stream.lists.queries import DEFAULT_COUNT, Time
+from bpr_stream.lists.query_fields import Id, to_field_names, to_page
 from bpr_stream.lists.vectors import IdsAndVectors, item_vectors, user_vectors
 from bpr_stream.settings import Settings
 from bpr_stream.store.layers import sections_of
@@ -92,6 +96,38 @@ class Recommender(Engine):
             items, notes = read_frame_items(items, self.settings, known)
             _warn(notes)
         super().update_items(items)
+
+    def page(
+        self,
+        user: Id | None = None,
+        *,
+        rows: Sequence[Mapping[str, Any]],
+        item: Id | None = None,
+        items: Iterable[Id] | None = None,
+        exclude: Iterable[Id] | None = None,
+        fields: Iterable[str] | None = None,
+        now: Time | None = None,
+    ) -> dict[str, Any]:
+        """Up to 20 rows with no item twice, as `POST /v1/page` gives them. An earlier row has the first choice.
+
+        A row has a `kind`, which is `user`, `trending`, `similar` or `together`, and may have `list`, `n` and `where`.
+        `item` is the viewed item. `items` is the cart of a `together` row, in place of `item`, and the visit of a
+        `user` row. No row lists those, or `exclude`. `fields` adds these fields of the catalogue, by item.
+
+        >>> page = model.page("bob", item="mug", rows=[{"kind": "similar", "n": 1}, {"kind": "user"}], fields=["price"])
+        >>> [row["items"] for row in page["rows"]], page["fields"]["pot"]
+        ([['tea'], ['pot']], {'price': 30})
+        """
+        from bpr_stream.store.lists import published  # here, as it brings the Redis client
+
+        time_now = self._time(now)
+        queries = to_page(rows, time_now, user=user, item=item, items=items, exclude=exclude, default_n=DEFAULT_COUNT)
+        answers = answer_page(queries, self._lists.answer)
+        page = {"rows": msgspec.to_builtins([published(answer, time_now) for answer in answers])}
+        if fields is not None:
+            listed = [each for answer in answers for each in answer.items]
+            page["fields"] = ItemFields(self._model, to_field_names(fields)).of(listed)
+        return page
 
     def item_vectors(self) -> IdsAndVectors:
         """Every item's id, and a copy of their vectors, one a row.

@@ -36,6 +36,16 @@ def list_options(command: Command) -> Command:
     return name(market(command))
 
 
+def fields_option(command: Command) -> Command:
+    """Give a command --fields, and pass it the names as `fields`."""
+    text = "Add these fields of the catalogue, such as title,price."
+    return click.option("--fields", metavar="NAMES", multiple=True, callback=_field_names, help=text)(command)
+
+
+def _field_names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
+
+
 def _list_name(context: click.Context, parameter: click.Parameter, name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{0,100}", name):
         raise click.BadParameter("a list's name has up to 100 letters, digits, - and _.")
@@ -61,14 +71,16 @@ def _where(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("--where", multiple=True, callback=_where, metavar="FIELD=VALUE", help="A further condition. Repeatable.")
 @click.option("--items", multiple=True, metavar="ID", help="A visit, oldest first, after the history. Repeatable.")
 @click.option("--among", multiple=True, metavar="ID", help="Sort exactly these items. Repeatable.")
+@click.option("--keep-order", type=float, metavar="SHARE", help="From 0, the model's order, to 1, that of --among.")
 @click.option("--exclude", multiple=True, metavar="ID", help="Leave this item out. Repeatable.")
+@fields_option
 @click.option("--titles/--no-titles", default=None, help="Add titles even from a large catalogue, or add none.")
 @with_given("redis", "prefix")
 def recommend(given: Given, user: str, name: str, market: str | None, titles: bool | None, **fields: Any) -> None:
     """Print the list that an application would read for USER. That is their own, or else the trending one.
 
-    With -n, --where, --items, --among or --exclude, it ranks the list afresh, as `serve` would. So it does under other
-    rules than the stored ones, as by --set. That is a preview, and changes nothing.
+    With -n, --where, --items, --among, --exclude or --fields, it ranks the list afresh, as `serve` would. So it does
+    under other rules than the stored ones, as by --set. That is a preview, and changes nothing.
     """
     user = to_id(user, "user")
     model = StoredModel.open(given)
@@ -89,10 +101,12 @@ def recommend(given: Given, user: str, name: str, market: str | None, titles: bo
 def _ranked(model: StoredModel, user: str, name: str, market: str | None, fields: dict[str, Any]) -> bytes:
     # Imported here, as ranking needs numba and reading a key does not.
     from bpr_stream.commands.preview import preview_list
-    from bpr_stream.lists.queries import to_query
+    from bpr_stream.lists.query_fields import to_query
 
     notes: list[str] = []
-    value = preview_list(model, to_query([user], "user", name, time.time(), **fields), market, notes)
+    names = fields.pop("fields", None)
+    query = to_query("user", time.time(), user=user, list=name, **fields)
+    value = preview_list(model, query, market, names, notes)
     for note in notes:
         _remark(note)
     return msgspec.json.encode(value)

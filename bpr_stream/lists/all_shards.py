@@ -45,7 +45,11 @@ class AllShards:
 
     def answer(self, query: Query) -> list[Answer]:
         """One answer for each owner, who must be given by id. Items' lists are shard 0's, which writes their keys."""
-        if len(self._lists) == 1 or query.kind != "user":
+        if len(self._lists) == 1:
+            return self.first.answer(query)
+        if query.user is not None:
+            query = self._lists[self._shard_of(query.user, ()) or 0].without_user(query)
+        if query.kind in ("similar", "together"):
             return self.first.answer(query)
         by_shard = defaultdict(list)
         for user_id in query.owners:
@@ -78,7 +82,8 @@ class AllShards:
         if state != self._trending_state:
             self._trending = {}
             self._trending_state = state
-        key = (query.list_name, query.n, query.filters, repr(query.where))  # as 1 and true are equal in Python
+        where = repr(query.where)  # as 1 and true are equal in Python
+        key = (query.kind, query.list_name, query.n, query.filters, where)
         if key not in self._trending:
             (self._trending[key],) = self.first.answer(query)
         return self._trending[key]

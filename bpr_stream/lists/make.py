@@ -4,14 +4,16 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Literal, NamedTuple
+from functools import partial
 
 import numpy as np
 
-from bpr_stream.config.rules import MAIN, Rules
-from bpr_stream.errors import InputError, RuleError
+from bpr_stream.config.rules import Rules
+from bpr_stream.errors import RuleError
 from bpr_stream.lists.arms import Arms
 from bpr_stream.lists.conditions import Filter, check_rules
+from bpr_stream.lists.groups import Group, People, Status, in_order
+from bpr_stream.lists.of_items import ListsOfItems
 from bpr_stream.lists.query import (
     SCORE_DECIMALS,
     Answer,
@@ -34,7 +36,8 @@ from bpr_stream.lists.shards import (
     joined_impressions,
     joint_model,
 )
-from bpr_stream.lists.together import TogetherScorer
+from bpr_stream.lists.unranked import UnrankedIds
+from bpr_stream.lists.viewer import narrowed_for
 from bpr_stream.model.change_log import ChangeLog
 from bpr_stream.model.enrolment import NO_ARM
 from bpr_stream.model.hidden import HiddenItems
@@ -45,26 +48,6 @@ from bpr_stream.records import NO_ROW, HistoryPart, Rows
 # Sharing copies each list's scope, which only a batch of users repays: this many, and more in a large catalogue.
 _SHARING_USERS = 8
 _ITEMS_PER_SHARING_USER = 20_000
-
-# How a ranker knows some people: by their rows, not at all, or by a history that it is handed.
-_Status = Literal["known", "newcomer", "guest"]
-
-
-class _People(NamedTuple):
-    """A query's users, as the published model knows them."""
-
-    accounts: Rows  # NO_ROW for one with no history
-    arms: Rows | None  # each one's position in the running experiment, if the query is subject to one
-    others_parts: dict[int, list[HistoryPart]]  # by place in the query
-
-
-class _Group(NamedTuple):
-    """People whose lists are ranked in one call."""
-
-    source: Source
-    status: _Status
-    places: Sequence[int]  # in the query
-    users: Rows  # in the source's model
 
 
 class Lists:
@@ -82,15 +65,17 @@ class Lists:
         self.scopes = self.ranker.scopes
         self.eligibility = self.scopes.eligibility
         self.arms = Arms(self.ranker, challengers)
-        self._together = Ranker(model, TogetherScorer(self.ranker))
+        self._of_items = ListsOfItems(self.ranker)
+        self._unranked = UnrankedIds(model, self.eligibility)
         self._challengers = challengers
         self._other_shards = other_shards
 
     def make(self, query: Query) -> Ranked:
         """One list for each of the query's owners."""
+        query = self.without_user(query)
         rules = query.rules or rules_of(self.model.settings.lists, query.list_name, query.kind)
         if query.kind in ("similar", "together"):
-            return self._of_items(query, rules)
+            return self._of_items.make(query, rules)
         people = self._resolve(query)  # 1. each one's account, arm, and history on other shards
         made = []
         unmet_ids: list[str] = []
@@ -99,7 +84,21 @@ class Lists:
             if group.source.model is not self.model:  # 4. it may lag behind a hide or a change of stock
                 ranking = self._under_own_rules(ranking, query, people, group, unmet_ids)
             made.append((group, ranking))
-        return _in_order(made, people, unmet_ids)  # 5. with the source of each list, and the stage of each item
+        return in_order(made, people, unmet_ids)  # 5. with the source of each list, and the stage of each item
+
+    def without_user(self, query: Query) -> Query:
+        """A query that any shard can answer, in place of one that has a `user` of this shard beside its owner."""
+        if query.user is None:
+            return query
+        own = Query([query.user], list_name=query.list_name, now=query.now)
+        people = self._resolve(own)
+        source = self._arm_of(people, query.list_name)
+        if source and source.is_holdout:
+            return own
+        if people.accounts[0] == NO_ROW:
+            return query._replace(user=None)
+        rules = rules_of(self.model.settings.lists, query.list_name, "user")
+        return narrowed_for(people.accounts, people.others_parts.get(0, ()), query, rules, self.ranker)
 
     def sharing_histories(self, query: Query, list_names: Sequence[str]) -> AbstractContextManager[None]:
         """Within it, these lists of the query's users share one read of each history. Its owners must be rows.
@@ -115,7 +114,7 @@ class Lists:
             rules = rules_of(model.settings.lists, name, "user")
             with suppress(RuleError):  # `make` raises it
                 if not rules.match:
-                    requests.append(query.request(rules, model).checked(model.catalogue.fields))
+                    requests.append(self.ranker.checked(query.request(rules, model), "user"))
         if len(requests) < 2:
             return nullcontext()
         return self.ranker.scorer.sharing(np.unique(model.aliases.accounts(np.asarray(query.owners))), requests)
@@ -123,10 +122,13 @@ class Lists:
     def with_ids(
         self, query: Query, ranked: Ranked, decimals: int | None = None
     ) -> Iterator[tuple[list[str], list[float]]]:
-        """Each list's ids and scores. Ids in `among` that the model has not met come last, if the rules allow them."""
-        for place, (items, scores) in enumerate(lists_of_ids(ranked.top, self.model, decimals, ranked.unmet_ids)):
+        """Each list's ids and scores. Ids in `among` that the model has not met are added, if the rules allow them."""
+        for place, (listed, scores) in enumerate(lists_of_ids(ranked.top, self.model, decimals, ranked.unmet_ids)):
+            items = listed
             if query.among:
-                items += self._unranked_among(query, ranked.sources[place], query.owners[place], items)
+                source = ranked.sources[place]
+                filters = partial(self._filters_among, query, source, query.owners[place])
+                items = self._unranked.added_to(listed, ranked.placements[place]["slot"], query, source, filters)
                 scores += (scores[-1:] or [0.0]) * (len(items) - len(scores))
             yield items, scores
 
@@ -141,8 +143,7 @@ class Lists:
 
     def source_of(self, user_id: str, list_name: str) -> Source | None:
         """The arm that makes this user's list, if there is one."""
-        people = self._resolve(Query([user_id], list_name=list_name))
-        return None if people.arms is None else self.arms.source(int(people.arms[0]))
+        return self._arm_of(self._resolve(Query([user_id], list_name=list_name)), list_name)
 
     def others_parts(self, accounts: Rows) -> dict[int, list[HistoryPart]]:
         """What other shards have of the histories of those accounts that are merged, by their place in `accounts`."""
@@ -154,9 +155,9 @@ class Lists:
         return {place: parts for place, parts in zip(merged, found, strict=True) if parts}
 
     def filters(self, request: Request, account: int) -> tuple[Filter, ...]:
-        """Every condition that an item must meet for this user: the request's, and that of their market."""
+        """Every condition that an item must meet for this user: of the request, campaigns and their market."""
         (market,) = self.model.markets.of(np.array([account], np.int32)).tolist()
-        checked = request.checked(self.model.catalogue.fields)
+        checked = self.ranker.checked(request, "trending" if account == NO_ROW else "user")
         return checked.filters + self.eligibility.market_filters(request.rules, market)
 
     def beside(self, other_shards: OtherShards) -> "Lists":
@@ -172,39 +173,42 @@ class Lists:
         view.settings = view.settings.replace({"catalogue.complete": False})
         return Lists(view, self._challengers, self._other_shards if keeps_shards else None)
 
-    def _resolve(self, query: Query) -> _People:
+    def _resolve(self, query: Query) -> People:
         model = self.model
         accounts = query.owners
         if not isinstance(accounts, np.ndarray):
             accounts = rows_with_history(model, accounts)
         arms = None
-        if model.enrolment.running and query.list_name == MAIN:
+        if self.arms.reach(query.list_name):
             arms = np.full(len(accounts), NO_ARM, np.int32)
             arms[accounts != NO_ROW] = self.arms.positions(accounts[accounts != NO_ROW])
-        return _People(accounts, arms, self.others_parts(accounts))
+        return People(accounts, arms, self.others_parts(accounts))
 
-    def _groups(self, query: Query, rules: Rules, people: _People) -> list[_Group]:
+    def _arm_of(self, one: People, list_name: str) -> Source | None:
+        return None if one.arms is None else self.arms.source(int(one.arms[0]), list_name)
+
+    def _groups(self, query: Query, rules: Rules, people: People) -> list[Group]:
         usual = Source(self.ranker, rules, "personal")
         accounts = people.accounts.tolist()
         if people.arms is None and not (people.others_parts or query.items or NO_ROW in accounts):
-            return [_Group(usual, "known", range(len(accounts)), people.accounts)]
+            return [Group(usual, "known", range(len(accounts)), people.accounts)]
         by_arm = defaultdict(list)
         for place, arm in enumerate([NO_ARM] * len(accounts) if people.arms is None else people.arms.tolist()):
             by_arm[arm].append(place)
-        groups: list[_Group] = []
+        groups: list[Group] = []
         for arm, places in by_arm.items():
-            source = self.arms.source(arm) or usual
+            source = self.arms.source(arm, query.list_name) or usual
             groups += self._groups_of_source(source._replace(rules=query.rules or source.rules), query, people, places)
         return groups
 
-    def _groups_of_source(self, source: Source, query: Query, people: _People, places: list[int]) -> Iterator[_Group]:
+    def _groups_of_source(self, source: Source, query: Query, people: People, places: list[int]) -> Iterator[Group]:
         """Someone whose events another model has not had yet is a newcomer there."""
         model = source.model
         users = people.accounts[places].tolist()
         if model is not self.model:
             users = rows_with_history(model, self.model.user_ids.at(users)).tolist()
         has_visit = len(known_rows(model, query.items)) > 0
-        by_status: dict[_Status, dict[int, int]] = defaultdict(dict)
+        by_status: dict[Status, dict[int, int]] = defaultdict(dict)
         for place, user in zip(places, users, strict=True):
             if has_visit or place in people.others_parts:
                 by_status["guest"][place] = user
@@ -212,15 +216,17 @@ class Lists:
                 by_status["newcomer" if user == NO_ROW else "known"][place] = user
         for status, rows in by_status.items():
             own = self._trending_source(query, source.rules) if status == "newcomer" and not source.arm else source
-            yield _Group(own, status, list(rows), np.array(list(rows.values()), np.int32))
+            yield Group(own, status, list(rows), np.array(list(rows.values()), np.int32))
 
     def _trending_source(self, query: Query, rules: Rules) -> Source:
         """With several shards, it is a small model that holds the counts of them all."""
         reports = self._other_shards.trend_reports(TrendSurvey(self.ranker, query, rules)) if self._other_shards else []
         return Source(Ranker(joint_model(self.model, reports)) if reports else self.ranker, rules, "trending")
 
-    def _rank(self, query: Query, people: _People, group: _Group) -> Ranking:
+    def _rank(self, query: Query, people: People, group: Group) -> Ranking:
         """A user's market is always the one that the published model has."""
+        if group.source.is_holdout:
+            return Ranking.empty(len(group.places), 0)
         ranker = group.source.ranker
         request = query.request(group.source.rules, ranker.model)
         if group.source.arm and ranker.model is not self.model:  # spare items replace those that this model bars
@@ -242,17 +248,15 @@ class Lists:
         return stacked(rankings)
 
     def _same_filters(self, query: Query) -> tuple[Filter, ...]:
-        """A named list for similar items keeps its `same` in a visit. It then refers to the visit's last item."""
+        """A named list for similar items keeps its `same`, `differ` and `within` in a visit, for the last item."""
         rules = self.model.settings.lists.rules.get(query.list_name)
         visit = known_rows(self.model, query.items)
-        if not (rules and rules.name and rules.same and "similar" in rules.targets and len(visit)):
+        if not (rules and rules.name and rules.viewed_fields and "similar" in rules.targets and len(visit)):
             return ()
         check_rules(rules.of_target("similar"), self.model.catalogue.fields)
         return self.eligibility.same_filters(rules, int(visit[-1]))
 
-    def _past(
-        self, model: Model, user: int, people: _People, place: int, request: Request
-    ) -> tuple[Rows, int, Request]:
+    def _past(self, model: Model, user: int, people: People, place: int, request: Request) -> tuple[Rows, int, Request]:
         """A guest's entries before the visit, how many earlier events those lack, and the request with impressions."""
         if place in people.others_parts:
             parts = [*people.others_parts[place], history_part(self.model, int(people.accounts[place]))]
@@ -265,7 +269,7 @@ class Lists:
         return entries, dropped, request._replace(impressions=model.exposure.impression_counts(users))
 
     def _under_own_rules(
-        self, ranking: Ranking, query: Query, people: _People, group: _Group, unmet_ids: list[str]
+        self, ranking: Ranking, query: Query, people: People, group: Group, unmet_ids: list[str]
     ) -> Ranking:
         """Another model's lists in the published model's rows, without the items that this one bars.
 
@@ -291,57 +295,7 @@ class Lists:
             kept.placements[number, : len(places)] = placements[position, places]
         return kept
 
-    def _of_items(self, query: Query, rules: Rules) -> Ranked:
-        """An owner that the model lacks gets an empty list. A cart in `items` takes the owners' place."""
-        model = self.model
-        request = query.request(rules, model)
-        rows = query.owners
-        if not isinstance(rows, np.ndarray):
-            rows = model.catalogue.variants.products(model.item_ids.find([item or "" for item in rows]))
-        if query.kind == "similar":
-            ranker = self.ranker
-            known = ranker.similar(rows[rows != NO_ROW], request)
-            ranking = Ranking.empty(len(rows), known.placements.shape[1])
-            ranking.put(np.flatnonzero(rows != NO_ROW), known)
-        else:
-            _check_baskets(model)
-            ranker = self._together
-            carts = [known_rows(model, query.items)] if query.items else [row[row != NO_ROW] for row in rows[:, None]]
-            ranking = stacked([ranker.for_cart(cart, request) for cart in carts])
-        return Ranked(*ranking, [Source(ranker, rules, query.kind)] * len(ranking.placements))
-
-    def _unranked_among(self, query: Query, source: Source, owner: object, listed: list[str]) -> list[str]:
-        """The eligible ids of `among` that the source or the published model has not met, as far as there is room."""
-        model = self.model
-        request = query.request(source.rules, model)
-        taken = {*map(model.product_of, query.exclude), *listed}
-        given = [item for item in dict.fromkeys(map(model.product_of, query.among or ())) if item not in taken]
-        unmet = [item for item in given if item not in source.model.item_ids or item not in model.item_ids]
-        if len(listed) >= request.n or not unmet:
-            return []
-        filters = self.filters(request, row_with_history(model, owner if isinstance(owner, str) else None))
-        filters += self._same_filters(query)
-        eligible = [item for item in unmet if not self.eligibility.failed_tests(item, filters, query.now)]
-        return eligible[: request.n - len(listed)]
-
-
-def _in_order(made: list[tuple[_Group, Ranking]], people: _People, unmet_ids: list[str]) -> Ranked:
-    """The groups' lists, each at its place in the query. A group's one list stands for all of its people."""
-    count = len(people.accounts)
-    if len(made) == 1 and len(made[0][1].placements) == count:
-        group, (top, placements) = made[0]
-        return Ranked(top, placements, [group.source] * count, people.others_parts, unmet_ids)
-    whole = Ranking.empty(count, max((ranking.placements.shape[1] for _, ranking in made), default=0))
-    sources: dict[int, Source] = {}
-    for group, ranking in made:
-        whole.put(group.places, ranking)
-        sources |= dict.fromkeys(group.places, group.source)
-    return Ranked(*whole, [sources[place] for place in range(count)], people.others_parts, unmet_ids)
-
-
-def _check_baskets(model: Model) -> None:
-    if not (model.settings.lists.together or model.baskets.clock):
-        raise InputError(
-            "lists.together is empty, so no baskets are learned. Set it to the event types that count as bought, "
-            'such as ["purchase"]. In Python, `learn` also takes `baskets`.'
-        )
+    def _filters_among(self, query: Query, source: Source, owner: object) -> tuple[Filter, ...]:
+        """Every condition that an item of `among` must meet in this owner's list."""
+        account = row_with_history(self.model, owner if isinstance(owner, str) else None)
+        return self.filters(query.request(source.rules, self.model), account) + self._same_filters(query)

@@ -40,6 +40,8 @@ class Query(NamedTuple):
     spare: int = 0  # a list may have this many items more, as far as they come at little cost
     rules: Rules | None = None  # in place of those that the settings give the list, or the owner's arm
     session: float = 1.0  # below 1 for a list that will be read later, when the visit may be over
+    keep_order: float = 0.0  # from 0 to 1: how far the order of `among` counts beside the model's
+    user: str | None = None  # who will see the one list of a kind other than `user`
 
     def request(self, rules: Rules, model: Model) -> Request:
         """What a ranker of that model needs, for a list with these rules."""
@@ -53,7 +55,8 @@ class Query(NamedTuple):
         among = None
         if self.among is not None:
             among = np.array(list(dict.fromkeys(known_rows(model, self.among).tolist())), np.int32)
-        return request._replace(among=among, exclude=np.sort(known_rows(model, self.exclude)))
+        exclude = np.sort(known_rows(model, self.exclude))
+        return request._replace(among=among, keep_order=self.keep_order, exclude=exclude)
 
 
 class Source(NamedTuple):
@@ -68,6 +71,11 @@ class Source(NamedTuple):
     @property
     def model(self) -> Model:
         return self.ranker.model
+
+    @property
+    def is_holdout(self) -> bool:
+        """Whether it is the arm `none`, whose lists are empty."""
+        return self.name == "none"
 
 
 class Ranked(NamedTuple):

@@ -96,6 +96,7 @@ def _answer_queries(kind: str, factors: int) -> None:
         shards.answer(query)
     model.item_events.add(model.item_ids.find(["0"]))
     shards.answer(user)
+    shards.answer(Query(["0"], "similar", where=_TAGGED, user="1"))
     list(apply_ops(model, [ControlOp("merge", "0", "1"), ControlOp("erase", "0")]))
     model.evict(model.user_ids.find([]), model.item_ids.find(["1"]))
 

@@ -27,6 +27,7 @@ from bpr_stream.services.server.answering import Answering
 from bpr_stream.services.server.bodies import Recommend
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.settings import Settings
+from bpr_stream.store.lists import published
 from tests.support.models import KINDS, stream
 from tests.support.processes import Process, wait_for
 from tests.support.proxy import Proxy
@@ -148,13 +149,14 @@ def test_queries_that_arrive_together_get_their_own_answers_and_errors(redis_url
 
     async def ask_all():
         answering = Answering(copies)
-        return await asyncio.gather(*(answering.answer(b, b.query(0)) for b in bodies), return_exceptions=True)
+        return await asyncio.gather(*(answering.answer(b, 0) for b in bodies), return_exceptions=True)
 
     for body, found in zip(bodies, asyncio.run(ask_all()), strict=True):
         if body.list == "absent":
             assert isinstance(found, InputError)
         else:
-            assert [found] == copies.shards.answer(body.query(0))
+            (alone,) = copies.shards.answer(body.queries(0)[0])
+            assert found == body.answer([published(alone, 0)], None)
             assert found.items
 
 

@@ -50,6 +50,10 @@ def server():
         ({"where": {"price": "cheap"}}, 422, "whose type is number"),
         ({"where": {"price": {"max": 10**400}}}, 422, "where"),
         ({"where": {"price": {"below": 1}}}, 422, "takes not, min"),
+        ({"among": ["i1"], "keep_order": 1.5}, 422, "$.keep_order"),
+        ({"keep_order": 0.5}, 422, "`among`, which is not given"),
+        ({"fields": ["prise"]}, 422, "Did you mean 'price'"),
+        ({"fields": "price"}, 422, "$.fields"),
         ({"items": "i1"}, 422, "$.items"),
         ({"among": ["i1", None]}, 422, "$.among[1]"),
         ({"among": ["i1"] * 10_001}, 422, "10000"),
@@ -117,9 +121,14 @@ def test_openapi_describes_the_bodies_and_the_answer(server):
         return set(document["components"]["schemas"][name]["properties"])
 
     recommend, together = (document["paths"][f"/v1/{name}"]["post"] for name in ("recommend", "together"))
-    assert fields(recommend["requestBody"]) == {"user", "n", "list", "where", "items", "among", "exclude"}
-    assert fields(together["requestBody"]) == {"items", "n", "list", "where"}
-    assert fields(recommend["responses"]["200"]) == {*server.ask(), "shard", "experiment", "arm"}
+    similar, page = (document["paths"][f"/v1/{name}"]["post"] for name in ("similar", "page"))
+    common = {"user", "n", "list", "where", "exclude", "fields"}
+    assert fields(recommend["requestBody"]) == common | {"items", "among", "keep_order"}
+    assert fields(together["requestBody"]) == common | {"items"}
+    assert fields(similar["requestBody"]) == common | {"item"}
+    assert fields(page["requestBody"]) == {"user", "item", "items", "rows", "exclude", "fields"}
+    assert fields(recommend["responses"]["200"]) == {*server.ask(fields=[]), "shard", "experiment", "arm"}
+    assert fields(page["responses"]["200"]) == {*server.ask("/v1/page", rows=[{}], fields=[])}
     assert fields(together["responses"]["422"]) == {"detail"}
     assert recommend["security"] == [{"token": []}]
     assert "security" not in document["paths"]["/readyz"]["get"]

@@ -4,11 +4,17 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec import Struct
+
 from bpr_stream.errors import BprError
 from bpr_stream.lists.all_shards import AllShards
+from bpr_stream.lists.item_fields import ItemFields
+from bpr_stream.lists.page import answer_page
 from bpr_stream.lists.query import Answer, Query
-from bpr_stream.services.server.bodies import Recommend, Together
+from bpr_stream.lists.query_fields import to_field_names
+from bpr_stream.services.server.bodies import Body
 from bpr_stream.services.server.copies import Copies
+from bpr_stream.store.lists import published
 
 _Batch = tuple[list[str | None], "asyncio.Future[list[Answer]]"]
 
@@ -27,11 +33,23 @@ class Answering:
         self._copies = copies
         self._batches = dict[tuple[str, int | None], _Batch]()
 
-    async def answer(self, body: Recommend | Together, query: Query) -> Answer:
-        """Plain queries for one list that have arrived together are ranked together. None waits for others to come."""
-        if isinstance(body, Together) or not body.is_plain:
+    async def answer(self, body: Body, now: float) -> Struct:
+        """The rows of a page are made under one hold of the lock, so they see one state of the model."""
+        queries = body.queries(now)
+        if body.is_plain:
+            answers = [await self._in_batch(queries[0])]
+        else:
             with self._shards() as shards:
-                return shards.answer(query)[0]
+                answers = answer_page(queries, shards.answer)
+        fields = None
+        if body.fields is not None:
+            listed = [item for answer in answers for item in answer.items]
+            with self._shards() as shards:  # each has the whole catalogue
+                fields = ItemFields(shards.first.model, to_field_names(body.fields)).of(listed)
+        return body.answer([published(answer, now) for answer in answers], fields)
+
+    async def _in_batch(self, query: Query) -> Answer:
+        """Plain queries for one list that have arrived together are ranked together. None waits for others to come."""
         key = (query.list_name, query.n)
         if key not in self._batches:
             loop = asyncio.get_running_loop()

@@ -15,11 +15,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bpr_stream.errors import BprError
 from bpr_stream.services.metrics import RequestMetrics
 from bpr_stream.services.server.answering import Answering, NoModelError
-from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Recommend, Together
+from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Body
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.services.server.openapi import describe
 from bpr_stream.settings import Settings
-from bpr_stream.store.lists import published
 
 _OPEN_ROUTES = frozenset({"/healthz", "/readyz"})  # probes carry no token
 _encode = msgspec.json.Encoder().encode
@@ -52,22 +51,21 @@ def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) ->
     @app.exception_handler(404)
     @app.exception_handler(405)
     async def name_the_routes(_: Request, error: HTTPException) -> Response:
-        routes = f"POST {' and '.join(ROUTES)}, and GET /openapi.json, /metrics, /healthz and /readyz"
+        routes = f"POST {', '.join(ROUTES)}, and GET /openapi.json, /metrics, /healthz and /readyz"
         return JSONResponse({"detail": f"The routes are {routes}."}, error.status_code, error.headers)
 
     document = describe(app, _OPEN_ROUTES if token else None)
     return _measured(_behind_token(app, token) if token else app, RequestMetrics(registry))
 
 
-def _query_route(body: type[Recommend | Together], answering: Answering) -> Callable[[Request], Awaitable[Response]]:
+def _query_route(body: type[Body], answering: Answering) -> Callable[[Request], Awaitable[Response]]:
     decode = msgspec.json.Decoder(body).decode
 
     async def route(request: Request) -> Response:
         """Whatever its Content-Type, the body is read as JSON."""
         try:
             asked = decode(await _body_of(request))
-            now = time.time()
-            answer = await answering.answer(asked, asked.query(now))
+            answer = await answering.answer(asked, time.time())
         except NoModelError as error:
             raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
         except (msgspec.ValidationError, BprError) as error:
@@ -76,7 +74,7 @@ def _query_route(body: type[Recommend | Together], answering: Answering) -> Call
             raise HTTPException(400, f"The body must be a JSON object in UTF-8, such as {{}}: {error}") from None
         except RecursionError:
             raise HTTPException(422, "The body is nested too deeply.") from None
-        return Response(_encode(published(answer, now)), media_type="application/json")
+        return Response(_encode(answer), media_type="application/json")
 
     return route
 

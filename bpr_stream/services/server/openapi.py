@@ -8,7 +8,6 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Refusal
-from bpr_stream.store.lists import PublishedList
 
 _REFUSALS = {
     400: "The body is not JSON.",
@@ -23,16 +22,15 @@ _REFUSALS = {
 def describe(app: FastAPI, open_routes: frozenset[str] | None) -> dict[str, Any]:
     """`open_routes` are those that need no token, or None if none does."""
     document = get_openapi(title="bpr-stream", version=version("bpr-stream"), routes=app.routes)
-    types = [PublishedList, Refusal, *ROUTES.values()]
-    (answer, refusal, *bodies), schemas = msgspec.json.schema_components(
-        types, ref_template="#/components/schemas/{name}"
-    )
+    types = [Refusal, *ROUTES.values(), *(kind.ANSWER for kind in ROUTES.values())]
+    references, schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    contents = {kind: _json(reference) for kind, reference in zip(types, references, strict=True)}
     document["components"] = {"schemas": schemas}
-    responses = {"200": {"description": "The list, best first."} | _json(answer)}
-    responses |= {str(status): {"description": text} | _json(refusal) for status, text in _REFUSALS.items()}
-    for (path, kind), body in zip(ROUTES.items(), bodies, strict=True):
+    refusals = {str(status): {"description": text} | contents[Refusal] for status, text in _REFUSALS.items()}
+    for path, kind in ROUTES.items():
+        responses = {"200": {"description": kind.ANSWER.__doc__} | contents[kind.ANSWER]} | refusals
         names = {"operationId": kind.__name__.lower(), "summary": kind.__doc__}
-        operation = names | {"requestBody": {"required": True} | _json(body), "responses": responses}
+        operation = names | {"requestBody": {"required": True} | contents[kind], "responses": responses}
         document["paths"][path] = {"post": operation}
     if open_routes is not None:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
