@@ -8,7 +8,7 @@ import click
 
 from bpr_stream.commands.control_delivery import ControlProgress, check_target, dated
 from bpr_stream.commands.options import FILE, Command, with_settings
-from bpr_stream.errors import ServerError
+from bpr_stream.errors import InputError, ServerError
 from bpr_stream.events.control import checked
 from bpr_stream.events.values import to_id
 from bpr_stream.files.id_lists import read_ids
@@ -80,9 +80,12 @@ def _ids(settings: Settings, arguments: Sequence[str], file: Path | None, role: 
 
     if not arguments and not file:
         raise click.UsageError(f"Name at least one {role}, or give --file.")
-    return [
-        *dict.fromkeys([*(to_id(each, role) for each in arguments), *(read_ids(file, role, settings) if file else ())])
-    ]
+    ids = [to_id(each, role) for each in arguments]
+    try:
+        ids += read_ids(file, role, settings) if file else ()
+    except InputError as error:
+        raise InputError(f"{error} No control message was sent.") from None
+    return list(dict.fromkeys(ids))
 
 
 def _send(settings: Settings, action: str, ids: Sequence[str], wait: bool, timeout: float, alias: str = "") -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Event
 
@@ -11,13 +12,18 @@ import numpy as np
 from bpr_stream.commands.loading import load_lists
 from bpr_stream.commands.options import with_model
 from bpr_stream.commands.people import People, temporary_people
+from bpr_stream.commands.recommend import fields_option
 from bpr_stream.commands.terminal import interruptible, status_line
 from bpr_stream.config.rules import MAIN, Rules
 from bpr_stream.errors import InputError
+from bpr_stream.files.field_columns import column_names
+from bpr_stream.files.id_lists import read_ids
 from bpr_stream.files.list_files import ListWriter, writer_for
 from bpr_stream.files.table import Progress
+from bpr_stream.lists.item_fields import ItemFields
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import SCORE_DECIMALS, Query, rows_with_history, rules_of
+from bpr_stream.lists.query_fields import to_field_names
 from bpr_stream.lists.shards import OtherShards
 from bpr_stream.lists.vectors import known_users
 from bpr_stream.model.model import Model
@@ -34,29 +40,55 @@ _BATCH_ROWS = 2**16  # at most
 @click.command("export-lists")
 @click.argument("out", type=click.Path(dir_okay=False, writable=True, path_type=Path))
 @click.option("--list", "name", metavar="NAME", help="A named list, in place of the main one.")
+@fields_option
+@click.option(
+    "--users",
+    "users_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Only the users in this file: one id a line, or a table.",
+)
 @with_model
-def export_lists(model: StoredModel, out: Path, name: str | None) -> None:
+def export_lists(model: StoredModel, out: Path, name: str | None, fields: list[str], users_file: Path | None) -> None:
     """Write a fresh list for every known user to a file.
 
-    OUT ends in .parquet, .csv or .jsonl, and gets the columns user, rank, item and score. In a CSV file, an id
-    that a spreadsheet would change or run has an apostrophe in front.
+    OUT ends in .parquet, .csv or .jsonl, and gets the columns user, rank, item and score, and one for each of
+    --fields. In a CSV file, a text that a spreadsheet would change or run has an apostrophe in front.
     """
     with interruptible(Event()), status_line("Starting") as progress:
-        job = ListExport(model, out, name, progress)
+        if users_file and out.exists() and out.samefile(users_file):
+            raise InputError(f"The export would replace {users_file}, the file of --users. Choose another name for it.")
+        user_ids = read_ids(users_file, "user", model.settings) if users_file else None
+        job = ListExport(model, out, name, progress, fields, user_ids)
         job.run()
     for warning in job.warnings:
         click.echo(f"Warning: {warning}", err=True)
-    empty = f" No item is left for {job.empty:,} more." if job.empty else ""
-    click.echo(f"Wrote {job.rows:,} rows for {job.users:,} users to {out}.{empty}")
+    sentences = [f"Wrote {job.rows:,} rows for {job.users:,} users to {out}."]
+    if job.empty:
+        sentences.append(f"No item is left for {job.empty:,} more.")
+    if job.held_out:
+        sentences.append(f"The experiment's arm `none` holds out {job.held_out:,} more.")
+    if job.unknown:
+        sentences.append(f"The model has no event of {job.unknown:,} of the ids in {users_file}.")
+    click.echo(" ".join(sentences))
 
 
 class ListExport:
     """Ranks every known user afresh, one shard at a time, and writes their lists to a file. It only reads Redis.
 
-    After `run`, `users` and `rows` count what was written, and `empty` the users whom no item was left for.
+    With `user_ids` it ranks only those, and each list is under the id that was given, even if that is an alias.
+    After `run`, `users` and `rows` count what was written, `empty` the users whom no item was left for, `held_out`
+    those of the arm `none`, and `unknown` the given ids that have no history.
     """
 
-    def __init__(self, model: StoredModel, out: Path, name: str | None, progress: Progress = lambda _: None) -> None:
+    def __init__(
+        self,
+        model: StoredModel,
+        out: Path,
+        name: str | None,
+        progress: Progress = lambda _: None,
+        fields: Sequence[str] = (),
+        user_ids: Sequence[str] | None = None,
+    ) -> None:
         rules = _rules_of(model.settings, name)
         self._stored = model
         self._out = out
@@ -64,15 +96,28 @@ class ListExport:
         self._progress = progress
         self._query = Query(list_name=rules.name, now=time.time())
         self._batch = min(_BATCH_USERS, _BATCH_ROWS // rules.size)
+        self._fields = to_field_names(fields)
+        self._columns = column_names(self._fields)
+        self._user_ids = None if user_ids is None else list(dict.fromkeys(user_ids))
+        self._given: dict[int, list[str]] = {}  # those ids, by their accounts on the shard that is loaded
         self.users = 0
         self.rows = 0
         self.empty = 0
+        self.held_out = 0
         self._total = 0
         self.warnings: list[str] = []
 
+    @property
+    def unknown(self) -> int:
+        return 0 if self._user_ids is None else len(self._user_ids) - self._done
+
+    @property
+    def _done(self) -> int:
+        return self.users + self.empty + self.held_out
+
     def run(self) -> None:
         shards = self._stored.shards()
-        with replacing(self._out) as draft, self._open_writer(draft) as writer:
+        with replacing(self._out) as draft, self._open_writer(draft, self._columns) as writer:
             if len(shards) == 1:
                 self._export_only_shard(shards[0], writer)
             else:
@@ -82,8 +127,9 @@ class ListExport:
 
     def _export_only_shard(self, shard: Checkpoints, writer: ListWriter) -> None:
         lists = self._lists(shard, writer, None)
-        users = _by_latest_item(lists.model, known_users(lists.model))
-        self._total = len(users)
+        users = known_users(lists.model) if self._user_ids is None else np.array(list(self._given), np.int32)
+        users = _by_latest_item(lists.model, users)
+        self._total = len(users if self._user_ids is None else self._user_ids)
         for start in range(0, len(users), self._batch):
             self._write(writer, lists, users[start : start + self._batch])
 
@@ -96,7 +142,7 @@ class ListExport:
         with temporary_people() as people:
             for shard in started:
                 people.add(shard.keys.shard, self._load(shard))
-            self._total = len(people)
+            self._total = len(people if self._user_ids is None else self._user_ids)
             for shard in started:
                 self._export_shard(shard, people, writer)
 
@@ -106,11 +152,13 @@ class ListExport:
         for user_ids in people.of_shard(shard.keys.shard, self._batch):
             users = rows_with_history(lists.model, user_ids)
             self._write(writer, lists, users[users != NO_ROW])
+        writer.release()
 
     def _lists(self, shard: Checkpoints, writer: ListWriter, others: OtherShards | None) -> Lists:
         self._begin_loading(shard)
         lists = load_lists(self._stored, shard.keys.shard, self._query.list_name, self.warnings, others)
-        writer.name_items(lists.model.item_ids.texts)
+        writer.name_items(lists.model.item_ids.texts, ItemFields(lists.model, self._fields))
+        self._given = _by_account(lists.model, self._user_ids or ())
         return lists
 
     def _load(self, shard: Checkpoints) -> Model:
@@ -122,14 +170,33 @@ class ListExport:
         gc.collect()  # the shard before this one must have left memory
 
     def _write(self, writer: ListWriter, lists: Lists, users: Rows) -> None:
-        top = lists.make(self._query._replace(owners=users)).top
-        writer.add(lists.model.user_ids.at(users.tolist()), top.items, top.scores.astype(float).round(SCORE_DECIMALS))
+        accounts = users.tolist()
+        user_ids = lists.model.user_ids.at(accounts)
+        if self._user_ids is not None:
+            user_ids = [user_id for account in accounts for user_id in self._given.get(account, ())]
+            users = users.repeat([len(self._given.get(account, ())) for account in accounts])
+        if not user_ids:
+            return
+        ranked = lists.make(self._query._replace(owners=users))
+        top = ranked.top
+        writer.add(user_ids, top.items, top.scores.astype(float).round(SCORE_DECIMALS))
         lengths = (top.items != NO_ROW).sum(axis=1)
         listed = int(np.count_nonzero(lengths))
-        self.users = self.users + listed
-        self.empty = self.empty + len(lengths) - listed
+        held_out = sum(source.is_holdout for source in ranked.sources) if listed < len(lengths) else 0
+        self.users += listed
+        self.held_out += held_out
+        self.empty += len(lengths) - listed - held_out
         self.rows += int(lengths.sum())
-        self._progress(f"Ranking: {self.users + self.empty:,} of {self._total:,} users")
+        self._progress(f"Ranking: {self._done:,} of {self._total:,} users")
+
+
+def _by_account(model: Model, user_ids: Sequence[str]) -> dict[int, list[str]]:
+    """Those of the ids that have a history."""
+    found: dict[int, list[str]] = {}
+    for user_id, account in zip(user_ids, rows_with_history(model, user_ids).tolist(), strict=True):
+        if account != NO_ROW:
+            found.setdefault(account, []).append(user_id)
+    return found
 
 
 def _by_latest_item(model: Model, users: Rows) -> Rows:
