@@ -1,20 +1,23 @@
-"""The `explain` command shows why each item is in a user's list."""
+"""The `explain` command shows why each item is in a user's list, or in a product's."""
 
 import json
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 from bpr_stream.commands.explain.explanation import Explanation, ListedItem, explain_user
 from bpr_stream.commands.explain.personal_data import personal_data
+from bpr_stream.commands.explain.product import ProductExplanation, explain_product
 from bpr_stream.commands.options import with_given
 from bpr_stream.commands.recommend import list_options
 from bpr_stream.commands.tables import ago, print_table
 from bpr_stream.events.values import to_id
 from bpr_stream.explain.kept_out import ItemStatus
 from bpr_stream.explain.obstacles import Obstacle
+from bpr_stream.explain.of_item import Link
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.stored_model import StoredModel
 from bpr_stream.text.counts import counted
@@ -30,32 +33,74 @@ _UNSCORED = {
     "unknown": "is not in the model now",
 }
 
+_Titled = Explanation | ProductExplanation
+
 
 @click.command()
-@click.argument("user")
+@click.argument("user", required=False)
+@click.option(
+    "--product", metavar="ID", help="In place of USER: explain this item's similar and bought-together lists."
+)
 @list_options
 @click.option("--item", "items", metavar="ID", multiple=True, help="Say why this item is in the list or not.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with all that is kept of the user.")
 @with_given("redis", "prefix")
-def explain(given: Given, user: str, name: str, market: str | None, items: tuple[str, ...], as_json: bool) -> None:
+def explain(given: Given, user: str | None, product: str | None, **options: Any) -> None:
     """Print USER's history and exclusions, and why each item is in their list or not."""
+    asked = [to_id(item, "item") for item in options.pop("items")]
+    if user is not None and product is None:
+        _explain_user(given, to_id(user, "user"), asked, **options)
+    elif product is not None and user is None:
+        if options.pop("market"):
+            raise click.UsageError("An item's lists are the same in every market. Leave --market out.")
+        _explain_product(given, to_id(product, "item"), asked, **options)
+    else:
+        raise click.UsageError("Give either USER or --product ID.")
 
-    user = to_id(user, "user")
-    asked = [to_id(item, "item") for item in items]
+
+def _explain_user(given: Given, user: str, asked: list[str], name: str, market: str | None, as_json: bool) -> None:
     model = StoredModel.open(given)
-
     explanation = explain_user(model, user, name, market, asked, follows_list=not given.names_a_model)
     if as_json:
         click.echo(json.dumps(asdict(explanation) | {"stored": asdict(personal_data(model, user))}))
         return
     print_table(_summary(explanation))
-    if explanation.list:
+    if explanation.list and explanation.list.items:
         click.echo()
         is_mf = any(each.basis == "mf" for each in explanation.list.items)
         heading = ["#", "ITEM", "WHY", "SCORE", "NOW", "MOST LIKE" if is_mf else "BECAUSE OF", "SHARES"]
         rows = ([str(rank), *_cells(explanation, each)] for rank, each in enumerate(explanation.list.items, 1))
         print_table([heading, *rows])
-    for title, statuses in ("KEPT OUT", explanation.kept_out), ("ASKED", explanation.asked):
+    _print_statuses(explanation, explanation.kept_out, explanation.asked)
+
+
+def _explain_product(given: Given, item: str, asked: list[str], name: str, as_json: bool) -> None:
+    explanation = explain_product(StoredModel.open(given), item, name, asked)
+    if as_json:
+        click.echo(json.dumps(asdict(explanation)))
+        return
+    hidden = ", hidden from other lists" if explanation.hidden else ""
+    rows = [("product", f"{_named(explanation, explanation.product)}: {counted(explanation.events, 'event')}{hidden}")]
+    rows += [("variant", item)] if item != explanation.product else []
+    print_table([*rows, ("model", explanation.model), *(("note", note) for note in explanation.notes)])
+    for kind, shown in explanation.lists.items():
+        origin = f"made now, as Redis has no {shown.key}"
+        if shown.updated_at is not None:
+            origin = f"written {ago(time.time() - shown.updated_at)} to {shown.key}"
+        click.echo()
+        print_table([(kind, origin)])
+        cells = ([str(rank), *_link_cells(explanation, link)] for rank, link in enumerate(shown.items, 1))
+        print_table([["#", "ITEM", "PLACE NOW", "WHY"], *cells])
+        _print_statuses(explanation, shown.kept_out, shown.asked)
+
+
+def _link_cells(explanation: ProductExplanation, link: Link) -> list[str]:
+    why = f"it is left out now: {_joined(link.obstacles)}" if link.obstacles else link.phrase
+    return [_named(explanation, link.item), str(link.place_now or ""), why]
+
+
+def _print_statuses(explanation: _Titled, kept_out: list[ItemStatus], asked: list[ItemStatus]) -> None:
+    for title, statuses in ("KEPT OUT", kept_out), ("ASKED", asked):
         if statuses:
             click.echo()
             print_table([[title, "WITH NO RULES", "WHY"], *(_status(explanation, each) for each in statuses)])
@@ -99,7 +144,7 @@ def _some(items: list[str]) -> str:
     return (", ".join(items[:_SHOWN_ITEMS]) or "nothing") + (f" and {more:,} more" if more > 0 else "")
 
 
-def _named(explanation: Explanation, item: str) -> str:
+def _named(explanation: _Titled, item: str) -> str:
     return f"{shortened(explanation.titles[item])} [{item}]" if item in explanation.titles else item
 
 
@@ -117,7 +162,7 @@ def _cells(explanation: Explanation, listed: ListedItem) -> list[str]:
     return [name, listed.phrase or "", f"{listed.score:.2f}", f"{listed.score_now:.2f}", because, shares]
 
 
-def _status(explanation: Explanation, status: ItemStatus) -> list[str]:
+def _status(explanation: _Titled, status: ItemStatus) -> list[str]:
     why = _joined(status.obstacles)
     place = status.place_without_rules
     if status.place:

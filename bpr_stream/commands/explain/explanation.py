@@ -24,6 +24,7 @@ from bpr_stream.explain.history import (
 )
 from bpr_stream.explain.impressions import ShownItem, shown_items
 from bpr_stream.explain.kept_out import ItemStatus, KeptOut
+from bpr_stream.explain.obstacles import Obstacle
 from bpr_stream.explain.reasons import Explainer, Reason, explainer_of
 from bpr_stream.lists.conditions import check_rules
 from bpr_stream.lists.make import Lists
@@ -141,6 +142,7 @@ def explain_user(
     explained = _explained(explainer, read) if read else None
     listed = read.list.items if read else ()
     kept_out = explainer.kept_out()
+    is_held_out = source is not None and source.is_holdout and not listed
     if name in stored.settings.lists.rules:
         notes += _breaches(kept_out, listed)
     explanation = Explanation(
@@ -162,13 +164,13 @@ def explain_user(
         list_name=rules.name or None,
         market=market,
         kept_out=kept_out.by_rules(listed),
-        asked=[kept_out.status_of(item, listed) for item in asked],
+        asked=[_held_out(item) if is_held_out else kept_out.status_of(item, listed) for item in asked],
         titles={},
         list=explained,
     )
     others = [each.item for each in explanation.kept_out] + [each.item for each in explanation.history if each.item]
     others += [each.item for each in explanation.impressions]
-    return replace(explanation, titles=_titles(lists.model, [*listed, *asked, *others, *explanation.hidden]))
+    return replace(explanation, titles=titles_of(lists.model, [*listed, *asked, *others, *explanation.hidden]))
 
 
 def _read(stored: StoredModel, user_id: str, name: str, market: str | None) -> Read | None:
@@ -271,6 +273,10 @@ def _explained(explainer: Explainer, read: Read) -> ExplainedList:
     )
 
 
+def _held_out(item: str) -> ItemStatus:
+    return ItemStatus(item, None, None, [Obstacle("experiment", "they are in the arm `none`, whose lists are empty")])
+
+
 def _breaches(kept_out: KeptOut, listed: Sequence[str]) -> list[str]:
     breaches = list(kept_out.breaches(listed))
     if not breaches:
@@ -283,7 +289,7 @@ def _breaches(kept_out: KeptOut, listed: Sequence[str]) -> list[str]:
     ]
 
 
-def _titles(model: Model, items: Iterable[str]) -> dict[str, str]:
+def titles_of(model: Model, items: Iterable[str]) -> dict[str, str]:
     return {item: title for item in dict.fromkeys(items) if (title := title_in(model.catalogue.item(item)))}
 
 
@@ -297,7 +303,9 @@ def _remarks(published: PublishedList | None, model: str, rules: Rules, has_hist
     remarks = []
     if published.model != model:
         remarks.append(f"The model {published.model!r} made this list, but the reasons are those of {model!r}.")
-    if published.arm and published.source != "personal":
+    if published.source == "none":
+        remarks.append(f"The experiment {published.experiment} holds this user out, so all of their lists are empty.")
+    elif published.arm and published.source != "personal":
         remarks.append(f"The arm {published.arm} lists bestsellers. The reasons say how the model would score them.")
     if has_history and not _is_users_own(published) and "user" in rules.targets:
         remarks.append(
