@@ -122,7 +122,7 @@ class Recommender(Engine):
 
         time_now = self._time(now)
         queries = to_page(rows, time_now, user=user, item=item, items=items, exclude=exclude, default_n=DEFAULT_COUNT)
-        answers = answer_page(queries, self._lists.answer)
+        answers = answer_page(queries, self._lists)
         page = {"rows": msgspec.to_builtins([published(answer, time_now) for answer in answers])}
         if fields is not None:
             listed = [each for answer in answers for each in answer.items]

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from bpr_stream.lists.joint_trends import trending_state
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import Answer, Query, known_rows, row_with_history
 from bpr_stream.lists.shards import TrendSurvey, history_part, report_on
+from bpr_stream.lists.viewer import Viewer
 from bpr_stream.records import NO_ROW, HistoryPart, TrendReport
-
-_TRENDING_SECONDS = 0.25  # a joint trending list takes milliseconds to make, so it is kept for this long
 
 
 class _ShardsInMemory:
@@ -48,7 +48,7 @@ class AllShards:
         if len(self._lists) == 1:
             return self.first.answer(query)
         if query.user is not None:
-            query = self._lists[self._shard_of(query.user, ()) or 0].without_user(query)
+            query = self.viewer(query.user, query.list_name).narrowed(query)
         if query.kind in ("similar", "together"):
             return self.first.answer(query)
         by_shard = defaultdict(list)
@@ -62,6 +62,10 @@ class AllShards:
                 answers = self._lists[shard].answer(query._replace(owners=user_ids))
                 found |= {user_id: each._replace(shard=shard) for user_id, each in zip(user_ids, answers, strict=True)}
         return [found[user_id] for user_id in query.owners]
+
+    def viewer(self, user_id: str, list_name: str) -> Viewer:
+        shard = self._shard_of(user_id, ()) if len(self._lists) > 1 else 0
+        return self._lists[shard or 0].viewer(user_id, list_name)
 
     def _shard_of(self, user_id: str | None, visit: Sequence[str]) -> int | None:
         """The shard that had the user's latest event, or else the one that knows most of the visit."""
@@ -77,8 +81,7 @@ class AllShards:
         """A recent answer is used again, unless a control message or the catalogue has changed something since."""
         if query.among is not None or query.exclude:
             return self.first.answer(query)[0]
-        model = self.first.model
-        state = (query.now // _TRENDING_SECONDS, model.ops, model.catalogue.changes.position)
+        state = trending_state(self.first.model, query.now)
         if state != self._trending_state:
             self._trending = {}
             self._trending_state = state

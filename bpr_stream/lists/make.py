@@ -13,6 +13,7 @@ from bpr_stream.errors import RuleError
 from bpr_stream.lists.arms import Arms
 from bpr_stream.lists.conditions import Filter, check_rules
 from bpr_stream.lists.groups import Group, People, Status, in_order
+from bpr_stream.lists.joint_trends import JointTrends
 from bpr_stream.lists.of_items import ListsOfItems
 from bpr_stream.lists.query import (
     SCORE_DECIMALS,
@@ -30,14 +31,12 @@ from bpr_stream.lists.ranker import Ranker
 from bpr_stream.lists.request import NO_ROWS, Ranking, Request, stacked
 from bpr_stream.lists.shards import (
     OtherShards,
-    TrendSurvey,
     history_part,
     joined_history,
     joined_impressions,
-    joint_model,
 )
 from bpr_stream.lists.unranked import UnrankedIds
-from bpr_stream.lists.viewer import narrowed_for
+from bpr_stream.lists.viewer import Viewer, viewer_with_history
 from bpr_stream.model.change_log import ChangeLog
 from bpr_stream.model.enrolment import NO_ARM
 from bpr_stream.model.hidden import HiddenItems
@@ -69,10 +68,12 @@ class Lists:
         self._unranked = UnrankedIds(model, self.eligibility)
         self._challengers = challengers
         self._other_shards = other_shards
+        self._joint_trends = JointTrends(self.ranker, other_shards)
 
     def make(self, query: Query) -> Ranked:
         """One list for each of the query's owners."""
-        query = self.without_user(query)
+        if query.user is not None:
+            query = self.viewer(query.user, query.list_name).narrowed(query)
         rules = query.rules or rules_of(self.model.settings.lists, query.list_name, query.kind)
         if query.kind in ("similar", "together"):
             return self._of_items.make(query, rules)
@@ -86,19 +87,16 @@ class Lists:
             made.append((group, ranking))
         return in_order(made, people, unmet_ids)  # 5. with the source of each list, and the stage of each item
 
-    def without_user(self, query: Query) -> Query:
-        """A query that any shard can answer, in place of one that has a `user` of this shard beside its owner."""
-        if query.user is None:
-            return query
-        own = Query([query.user], list_name=query.list_name, now=query.now)
-        people = self._resolve(own)
-        source = self._arm_of(people, query.list_name)
+    def viewer(self, user_id: str, list_name: str) -> Viewer:
+        """What a user of this shard keeps out of a list that belongs to no user: what their own list would lack."""
+        rules = rules_of(self.model.settings.lists, list_name, "user")
+        people = self._resolve(Query([user_id], list_name=list_name))
+        source = self._arm_of(people, list_name)
         if source and source.is_holdout:
-            return own
+            return Viewer(user_id, is_held_out=True)
         if people.accounts[0] == NO_ROW:
-            return query._replace(user=None)
-        rules = rules_of(self.model.settings.lists, query.list_name, "user")
-        return narrowed_for(people.accounts, people.others_parts.get(0, ()), query, rules, self.ranker)
+            return Viewer(user_id)
+        return viewer_with_history(user_id, people.accounts, people.others_parts.get(0, ()), rules, self.ranker)
 
     def sharing_histories(self, query: Query, list_names: Sequence[str]) -> AbstractContextManager[None]:
         """Within it, these lists of the query's users share one read of each history. Its owners must be rows.
@@ -164,6 +162,7 @@ class Lists:
         """The same shard's lists, made with what these other shards know."""
         lists = copy.copy(self)
         lists._other_shards = other_shards
+        lists._joint_trends = JointTrends(self.ranker, other_shards)
         return lists
 
     def without_hides(self, keeps_shards: bool = True) -> "Lists":
@@ -219,9 +218,7 @@ class Lists:
             yield Group(own, status, list(rows), np.array(list(rows.values()), np.int32))
 
     def _trending_source(self, query: Query, rules: Rules) -> Source:
-        """With several shards, it is a small model that holds the counts of them all."""
-        reports = self._other_shards.trend_reports(TrendSurvey(self.ranker, query, rules)) if self._other_shards else []
-        return Source(Ranker(joint_model(self.model, reports)) if reports else self.ranker, rules, "trending")
+        return Source(self._joint_trends.ranker_for(query, rules), rules, "trending")
 
     def _rank(self, query: Query, people: People, group: Group) -> Ranking:
         """A user's market is always the one that the published model has."""

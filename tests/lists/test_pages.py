@@ -130,13 +130,17 @@ def test_with_shards_a_page_leaves_out_what_the_user_has_had_on_any():
         model.merge("u2", "u3")
     shards = AllShards({k: Lists(model._model) for k, model in enumerate(models)})
     for user, own in ("u1", had("u1")), ("u3", had("u2") | had("u3")), ("stranger", set()):
-        answers = answer_page(to_page(ROWS, NOW, user=user, item="i5"), shards.answer)
+        answers = answer_page(to_page(ROWS, NOW, user=user, item="i5"), shards)
         shown = [item for answer in answers for item in answer.items]
         assert len(set(shown)) == 24
         assert own.isdisjoint(shown)
         assert answers[0].items == ids(models[0].together(["i5"], 6, exclude=own))
     (sorted_for_newcomer,) = shards.answer(to_query("user", NOW, among=GIVEN, keep_order=1))
     assert sorted_for_newcomer.items == GIVEN
+    first = answers[-1].items[0]
+    for model in models:
+        model.hide(first)
+    assert first not in answer_page(to_page(ROWS, NOW, item="i5"), shards)[-1].items  # although the time is the same
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -40,7 +40,7 @@ class Answering:
             answers = [await self._in_batch(queries[0])]
         else:
             with self._shards() as shards:
-                answers = answer_page(queries, shards.answer)
+                answers = answer_page(queries, shards)
         fields = None
         if body.fields is not None:
             listed = [item for answer in answers for item in answer.items]
