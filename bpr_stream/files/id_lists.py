@@ -27,7 +27,7 @@ def read_ids(path: Path, role: str, settings: Settings) -> list[str]:
     """Raises InputError at the first row that cannot be read."""
 
     def refuse(line: int, reason: str, detail: str) -> NoReturn:
-        raise InputError(f"{path}, line {line}: {detail} No control message was sent.")
+        raise InputError(f"{path}, line {line}: {detail}")
 
     encoding = settings.files.encoding
     is_csv = format_of(path, encoding) == "csv"
