@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 from bpr_stream.attribution.figures import ALL_SALES, CLICKS, DAY_SECONDS, DROPPED, REVENUE, VIEWS, Figures, day_of
-from bpr_stream.attribution.open_clicks import Click, Moment, OpenClicks, Order, Person, SoldLine
+from bpr_stream.attribution.open_clicks import MOST_OWN_CLICKS, Click, Moment, OpenClicks, Order, Person, SoldLine
 from bpr_stream.config.presets import PRESETS
 from bpr_stream.events.accounts import account_ids
 from bpr_stream.events.list_acts import ListAct
@@ -33,23 +34,18 @@ class RowCounter:
             acts = acts[next((k for k, act in enumerate(acts) if act.list_id), len(acts)) :]
         if not acts:
             return
+        people = account_ids(self._model, [act.user for act in acts])
+        numbered = zip(acts, people, self._open.take_numbers(len(acts)), strict=True)
         now_us = int(now * 10**6)
         today = self._open.today
-        people = account_ids(self._model, [act.user for act in acts])
-        for act, person_id, number in zip(acts, people, self._open.take_numbers(len(acts)), strict=True):
-            arrival_day = max(1, day_of(min(act.record_time_ms / 1000, now)))
+        # One message may have thousands of clicks, so its person is decoded and encoded once for all of them.
+        for (person_id, record_time_ms), run in groupby(numbered, lambda each: (each[1], each[0].record_time_ms)):
+            arrival_day = max(1, day_of(min(record_time_ms / 1000, now)))
             if arrival_day > today:
                 today = arrival_day
                 self._open.begin_day(today)
                 self._figures.make_room(today)
-            at = (min(act.time_us, now_us), number)
-            if act.kind == "view":
-                self._figures.add(act.list_id, _day_at(at), VIEWS)
-            elif act.kind == "click":
-                self._add_click(person_id, Click(at, today + WINDOW_DAYS + _LATE_DAYS, act.item, act.list_id, act.type))
-            else:
-                lines = [SoldLine(*line) for line in act.lines]
-                self._add_order(person_id, Order(at, today + _LATE_DAYS, act.order_id, lines))
+            self._count_run(person_id, [(act, (min(act.time_us, now_us), number)) for act, _, number in run], today)
 
     def merge(self, account_id: str, alias_id: str) -> None:
         """A click under either id may have led to an order under the other."""
@@ -63,27 +59,39 @@ class RowCounter:
         self._credit(orders, clicks)
         self._keep(account_id, Person(clicks, orders))
 
-    def _add_click(self, person_id: str, click: Click) -> None:
-        person = self._open.get(person_id)
-        if any(self._continues(click, earlier) for earlier in person.clicks if earlier.list_id == click.list_id):
-            return
+    def _count_run(self, person_id: str, acts: Sequence[tuple[ListAct, Moment]], today: int) -> None:
+        person = None
+        for act, at in acts:
+            if act.kind == "view":
+                self._figures.add(act.list_id, _day_at(at), VIEWS)
+                continue
+            person = person or self._open.get(person_id)
+            if act.kind == "click":
+                self._add_click(person, Click(at, today + WINDOW_DAYS + _LATE_DAYS, act.item, act.list_id, act.type))
+            else:
+                lines = [SoldLine(*line) for line in act.lines]
+                self._add_order(person, Order(at, today + _LATE_DAYS, act.order_id, lines))
+        if person:
+            self._keep(person_id, person)
+
+    def _add_click(self, person: Person, click: Click) -> None:
+        for earlier in person.clicks[-MOST_OWN_CLICKS:]:
+            if earlier.type != click.type and earlier.list_id == click.list_id and self._continues(click, earlier):
+                return
         self._figures.add(click.list_id, _day_at(click.at), CLICKS)
         person.clicks.append(click)
-        self._credit([order for order in person.orders if order.at > click.at], [click])
-        self._keep(person_id, person)
+        if person.orders:
+            self._credit([order for order in person.orders if order.at > click.at], [click])
 
     def _continues(self, click: Click, earlier: Click) -> bool:
         """A site may pass the row's id on from the click to the item's page and to the cart. That is one click."""
-        if click.type == earlier.type:
-            return False
         is_passed_on = earlier.type in self._click_types and click.type not in self._click_types
         if abs(click.at[0] - earlier.at[0]) > (_WINDOW_US if is_passed_on else _VISIT_US):
             return False
         return self._model.product_of(click.item) == self._model.product_of(earlier.item)
 
-    def _add_order(self, person_id: str, order: Order) -> None:
+    def _add_order(self, person: Person, order: Order) -> None:
         """An order may come as a message for each line."""
-        person = self._open.get(person_id)
         begun = next((each for each in person.orders if self._is_part(order, each)), None)
         if begun:
             begun.lines += order.lines
@@ -91,8 +99,7 @@ class RowCounter:
             person.orders.append(order)
         whole = begun or order
         self._figures.add(ALL_SALES, _day_at(whole.at), REVENUE, sum(line.revenue for line in order.lines))
-        self._credit([whole], person.clicks)
-        self._keep(person_id, person)
+        self._credit([whole], person.clicks[-MOST_OWN_CLICKS:])
 
     def _is_part(self, order: Order, earlier: Order) -> bool:
         """With no ids, lines of one time are one order, as they are in a basket and in an experiment."""

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from bpr_stream.model.ids import Ids
-from bpr_stream.model.table import Choice, Part, SmallTable, Table, dump_parts, packed, restore_parts, unpacked
+from bpr_stream.model.table import Choice, Part, Table, dump_parts, packed, restore_parts, unpacked
 from bpr_stream.records import NO_ROW, Arrays, Longs, Rows
 
 MOST_ENTRIES = 1_000_000  # clicks and lines of orders
@@ -20,7 +20,6 @@ _FREED_PART = 16  # of the limit, at a time
 Moment = tuple[int, int]  # a time in Unix microseconds, and a number that keeps the order of arrival at one time
 
 _PERSON = np.dtype([("clicks", np.int32), ("lines", np.int32), ("last_number", np.int64), ("last_day", np.int64)])
-_TOTALS = np.dtype([("number", np.int64), ("today", np.int64), ("entries", np.int64)])
 
 
 class Click(msgspec.Struct, array_like=True, gc=False):
@@ -58,6 +57,12 @@ class Person(msgspec.Struct, array_like=True, gc=False):
     orders: list[Order] = []
 
 
+class _Totals(msgspec.Struct):
+    last_number: int = 0
+    today: int = 0
+    entries: int = 0
+
+
 _decode = msgspec.msgpack.Decoder(Person).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -69,13 +74,13 @@ class OpenClicks:
         self._most_entries = most_entries
         self.ids = Ids()
         self._people = _People()
-        self._totals = SmallTable(_TOTALS, 1)
-        self._parts: dict[str, Part] = {"ids": self.ids, "people": self._people, "totals": self._totals}
+        self._totals = _Totals()
+        self._parts: dict[str, Part] = {"ids": self.ids, "people": self._people}
 
     @property
     def today(self) -> int:
         """The latest day that `begin_day` was given."""
-        return int(self._totals.data["today"][0])
+        return self._totals.today
 
     @property
     def click_count(self) -> int:
@@ -83,8 +88,8 @@ class OpenClicks:
 
     def take_numbers(self, count: int) -> range:
         """For the moments of the next acts."""
-        first = int(self._totals.data["number"][0]) + 1
-        self._totals.data["number"] += count
+        first = self._totals.last_number + 1
+        self._totals.last_number += count
         return range(first, first + count)
 
     def stored(self, person_id: str) -> Person:
@@ -102,7 +107,7 @@ class OpenClicks:
     def put(self, person_id: str, person: Person) -> int:
         """Returns how many clicks, of anyone, the limits have closed for it."""
         clicks = person.clicks[-MOST_OWN_CLICKS:]
-        orders = _latest_orders(person.orders)
+        orders = _latest_orders(person.orders) if person.orders else []
         newest: list[Click | Order] = [*clicks[-1:], *orders[-1:]]
         if not newest:
             self.erase([person_id])
@@ -114,17 +119,17 @@ class OpenClicks:
         sizes = self._people.sizes
         lines = sum(len(order.lines) for order in orders)
         earlier_clicks, earlier_lines, _, _ = sizes.view.data[row].item()
-        last_number = max(each.at[1] for each in newest)
-        sizes.put(row, (len(clicks), lines, last_number, max(each.last_day for each in newest)))
+        last_number = max(newest[0].at[1], newest[-1].at[1])
+        last_day = max(newest[0].last_day, newest[-1].last_day)
+        sizes.put(row, (len(clicks), lines, last_number, last_day))
         self._people.encoded[row] = _encode(Person(clicks, orders))
-        entries = self._totals.view.data["entries"]
-        entries[0] += len(clicks) + lines - earlier_clicks - earlier_lines
+        self._totals.entries += len(clicks) + lines - earlier_clicks - earlier_lines
         dropped = len(person.clicks) - len(clicks)
-        return dropped + self._make_room() if entries[0] > self._most_entries else dropped
+        return dropped + self._make_room() if self._totals.entries > self._most_entries else dropped
 
     def begin_day(self, day: int) -> None:
         """Forget the people of whom nothing is to be kept so long."""
-        self._totals.data["today"] = day
+        self._totals.today = day
         rows = self.ids.used_rows()
         self._release(rows[self._people.sizes.data["last_day"][rows] < day])
 
@@ -133,10 +138,11 @@ class OpenClicks:
         self._release(rows[rows != NO_ROW])
 
     def dump(self, choice: Choice) -> Arrays:
-        return dump_parts(self._parts, choice) if self.today else {}
+        return {"totals": packed(self._totals)} | dump_parts(self._parts, choice) if self.today else {}
 
     def restore(self, arrays: Arrays) -> None:
         if arrays:  # there are none until a message has named a row
+            self._totals = unpacked(arrays["totals"], _Totals)
             restore_parts(self._parts, arrays)
 
     def _make_room(self) -> int:
@@ -144,7 +150,7 @@ class OpenClicks:
         sizes = self._people.sizes.data
         rows = self.ids.used_rows()
         rows = rows[np.argsort(sizes["last_number"][rows])]
-        excess = self._totals.data["entries"][0] - self._most_entries + self._most_entries // _FREED_PART
+        excess = self._totals.entries - self._most_entries + self._most_entries // _FREED_PART
         rows = rows[: self._entries(rows).cumsum().searchsorted(excess) + 1]
         clicks = int(sizes["clicks"][rows].sum())
         self._release(rows)
@@ -157,7 +163,7 @@ class OpenClicks:
 
     def _release(self, rows: Rows) -> None:
         if len(rows):
-            self._totals.data["entries"] -= self._entries(rows).sum()
+            self._totals.entries -= int(self._entries(rows).sum())
             self.ids.release(rows)
             self._people.clear(rows)
 

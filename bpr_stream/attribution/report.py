@@ -80,8 +80,8 @@ class RowReport:
             return "No view or click has named a row in this period."
         if self.revenue <= 0:
             return "No revenue has followed a click in a row in this period."
-        share = f", which is {self.revenue / self.all_revenue:.1%} of all sales" if self.all_revenue > 0 else ""
-        return f"Items that were clicked in a row brought in {self.revenue:,.2f}{share}."
+        share = f". That is {self.revenue / self.all_revenue:.1%} of all sales" if self.all_revenue > 0 else ""
+        return f"People spent {self.revenue:,.2f} on items that they had clicked in a row{share}."
 
     def as_json(self) -> dict[str, object]:
         return {

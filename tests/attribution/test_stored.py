@@ -177,8 +177,9 @@ SEEN = {"user": "ann", "event": "seen", "items": ["mug", "jam"], "row": "home"}
     ("events", "messages", "status", "text"),
     [
         (SEGMENT, [view("ann")], None, ""),
-        (SEGMENT, [shown("ann", "home"), click("ann", "home")], "ok", "1 views and 1 clicks"),
-        (SEGMENT, [shown("ann", "home"), view("ann")], "warning", "with clicks too"),
+        (SEGMENT, [shown("ann", "home"), click("ann", "home")], "ok", "1 view and 1 click"),
+        (SEGMENT, [shown("ann", "home"), view("ann")], "ok", "with clicks too"),
+        (OWN | {"impressions": "seen"}, [SEEN], "warning", "with clicks too"),
         (OWN | {"list": "rwo"}, [SEEN], "warning", "Check events.list"),
         (OWN, [SEEN], "warning", "counts as a click on each of its items"),
         (OWN | {"weights": {"click": 1}}, [SEEN], "warning", "'seen' names a row, and counts as nothing"),

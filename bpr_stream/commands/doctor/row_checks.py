@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from bpr_stream.attribution.counter import WINDOW_DAYS
 from bpr_stream.commands.doctor.findings import Finding
 from bpr_stream.errors import BprError
 from bpr_stream.events.extract import EventExtractor
@@ -15,6 +14,7 @@ from bpr_stream.settings import Settings
 from bpr_stream.store.connection import REDIS_ERRORS
 from bpr_stream.store.row_figures import read_row_report
 from bpr_stream.store.stored_model import StoredModel
+from bpr_stream.text.counts import counted
 
 _EXAMPLES = 5
 
@@ -34,19 +34,20 @@ def check_rows(
         return
     kinds = Counter(act.kind for act in mapped.list_acts)
     rows = Counter(act.list_id for act in mapped.list_acts if act.list_id)
-    text = (
-        f"The latest messages name {len(rows):,} rows, with {kinds['view']:,} views and {kinds['click']:,} clicks, "
-        f"and have {kinds['sale']:,} sales."
-    )
+    views, clicks, sales = (counted(kinds[kind], kind) for kind in ("view", "click", "sale"))
+    text = f"The latest messages name {counted(len(rows), 'row')}, with {views} and {clicks}, and have {sales}."
     warnings = list(_unnamed_impressions(settings, most_items))
+    has_clicks = kinds["click"] > 0
     if model:
         with suppress(BprError, *REDIS_ERRORS):  # the check `model` has reported it
-            stored = read_row_report(model, WINDOW_DAYS)
+            stored = read_row_report(model)
             warnings += stored.warnings if stored.rows else []
-    if not (kinds["click"] or warnings):
+            has_clicks |= any(earnings.clicks for earnings in stored.rows.values())
+    if not (has_clicks or warnings):
         warnings.append(f"A sale is credited only after a click. Send the row's name at {paths} with clicks too.")
+    is_in_use = has_clicks or settings.is_explicit("events.list")  # a preset's views name their lists anyway
     examples = tuple(f"row {name[:80]!r} ({count:,})" for name, count in rows.most_common(_EXAMPLES))
-    yield Finding("rows", "warning" if warnings else "ok", " ".join([text, *warnings]), examples)
+    yield Finding("rows", "warning" if warnings and is_in_use else "ok", " ".join([text, *warnings]), examples)
 
 
 def _types_with_rows(settings: Settings, records: Sequence[Record]) -> Counter[str | None]:
@@ -69,6 +70,6 @@ def _unnamed_impressions(settings: Settings, most_items: Counter[str | None]) ->
     for name, count in most_items.most_common(_EXAMPLES):
         kind = kind_of(name)
         if name not in settings.events.refunds and (kind is None or (kind == "click" and count > 1)):
-            counted = "a click on each of its items" if kind else "nothing"
+            meaning = "a click on each of its items" if kind else "nothing"
             advice = "If it is a view, add it to events.impressions."
-            yield f"The type {name!r:.80} names a row, and counts as {counted}. {advice}"
+            yield f"The type {name!r:.80} names a row, and counts as {meaning}. {advice}"
