@@ -101,6 +101,7 @@ class TrainerMetrics(ServiceMetrics):
             self.ignored_reasons.labels(reason)
         self.shown = events.labels("shown")  # messages and not items, as alerts compare the sum with the lag
         self.wake_ups = self._counter("wake_ups_total", "Users whose lists were refreshed for a message with no event")
+        self.recorded = self._counter("recorded_events_total", "Events of the types that lists' `had` names")
         self.kept_impressions = self._counter("kept_impressions_total", "Impressions that lists' rules count")
         self.most_aliases = self._gauge("most_aliases", "The most ids that were merged into one account")
         self.trials = self._counter("served_trials_total", "Live events that were scored against the lists in Redis")

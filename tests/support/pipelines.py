@@ -94,9 +94,10 @@ class Partition:
 class Training(Stored):
     """Takes over one shard of the model of this name, or starts it."""
 
-    def __init__(self, url, kafka, name="default", prefix="bpr", shard=0, batch_records=1000):
+    def __init__(self, url, kafka, name="default", prefix="bpr", shard=0, batch_records=1000, sections=None):
         shards = len(kafka.events)
-        super().__init__(url, {"model": {"name": name}, "events": SEGMENT, "scale": {"shards": shards}}, prefix, shard)
+        settings = {"model": {"name": name}, "events": SEGMENT, "scale": {"shards": shards}} | (sections or {})
+        super().__init__(url, settings, prefix, shard)
         self._kafka = kafka
         self._events = Partition("events", kafka.events[shard], shard, batch_records)
         self._control = Partition("events.control", kafka.control, 0, batch_records)

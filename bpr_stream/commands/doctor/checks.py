@@ -12,7 +12,7 @@ from bpr_stream.commands.doctor.mapping_checks import check_baskets, check_impre
 from bpr_stream.commands.doctor.model_checks import StoredChecks
 from bpr_stream.commands.doctor.redis_checks import JUDGES, check_scripts, check_servers
 from bpr_stream.commands.doctor.row_checks import check_rows
-from bpr_stream.commands.doctor.rule_checks import check_lists, rules_in_use
+from bpr_stream.commands.doctor.rule_checks import check_had_types, check_lists, check_named_together, rules_in_use
 from bpr_stream.commands.doctor.serve_checks import check_serve
 from bpr_stream.commands.doctor.surge_checks import check_surges
 from bpr_stream.errors import BprError
@@ -57,6 +57,8 @@ def examine(given: Given) -> Iterator[Finding]:
     yield from check_rows(settings, reached.records, mapped, StoredModel(client, settings) if stored else None)
     if settings.lists.together and events:
         yield check_baskets(events)
+    yield from check_named_together(settings)
+    yield from check_had_types(settings, StoredModel(client, settings) if stored and stored.is_known else None, mapped)
     yield from _check_catalogue(settings, stored, reached, events)
     if stored:
         yield from check_experiment(StoredModel(client, settings))

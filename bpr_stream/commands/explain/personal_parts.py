@@ -38,6 +38,7 @@ class ShardData:
     clock_at_last_event: int = 0  # how many of everyone's events the shard had then
     load: float = 0.0  # see `model.influence`
     history: Entries = field(default_factory=list)  # newest first
+    events_by_type: Entries = field(default_factory=list)  # of the types that `had` names, newest first
     market: dict[str, Any] | None = None  # only a hash is kept, so its text is known only if an item has it
     baskets: Entries = field(default_factory=list)  # newest first
     vector: list[float] | None = None  # only in an `mf` model
@@ -84,6 +85,10 @@ def _add_facts(data: ShardData, model: Model, user: int) -> None:
     data.history = [
         {"item": event.item, "disliked": event.disliked, "repeatable": entry != FORGOTTEN and bool(entry & REPEATABLE)}
         for event, entry in zip(history_of(model, user), entries_of(model, user).tolist(), strict=True)
+    ]
+    data.events_by_type = [
+        {"item": _text(model.item_ids, item), "type": name, "at": time}
+        for item, name, time in model.typed.of(user)[::-1]
     ]
     market = int(model.markets.of(users)[0])
     if market:

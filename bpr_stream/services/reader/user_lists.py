@@ -92,11 +92,18 @@ class UserLists(ListSet):
 
     def _is_shared(self, row: int) -> bool:
         """Whether publishing this user replaces their part."""
-        return bool(self._model.aliases.of(row) and self._model.history.users.data["total"][row])
+        return bool(self._model.aliases.of(row) and self._model.has_past(np.array([row], np.int32))[0])
+
+    def _has_past(self, users: Rows) -> Flags:
+        """An event that is only recorded gives its user no list but those that go by types."""
+        if self.rules.had_types:
+            return self._model.has_past(users)
+        has_history: Flags = self._model.history.users.data["total"][users] > 0
+        return has_history
 
     def _is_active(self, users: Rows) -> Flags:
         is_recent = self._model.consumed_at.data[users] > self._context.clock.time() - self._ttl_seconds
-        is_active: Flags = is_recent & (self._model.history.users.data["total"][users] > 0)
+        is_active: Flags = is_recent & self._has_past(users)
         is_active &= ~self._placeholders.flags(self.ids.at(users.tolist()))
         return is_active
 
