@@ -21,7 +21,17 @@ from bpr_stream.model.control import apply_ops, update_items
 from bpr_stream.model.markets import hashes_of
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import Part, Since, dump_parts, restore_parts
-from bpr_stream.records import NO_IMPRESSIONS, ControlOp, Events, Impressions, ItemUpdate, Longs, RawEvents
+from bpr_stream.records import (
+    NO_IMPRESSIONS,
+    NO_TYPED_EVENTS,
+    ControlOp,
+    Events,
+    Impressions,
+    ItemUpdate,
+    Longs,
+    RawEvents,
+    TypedEvents,
+)
 from bpr_stream.settings import Settings
 from bpr_stream.text.counts import counted
 
@@ -48,7 +58,7 @@ class Engine(Queries):
         markets: Iterable[Id | None] | None = None,
         baskets: Iterable[Id | None] | None = None,
     ) -> None:
-        """Learn events, oldest first. `types` are what `events.weights` and `lists.repeats` refer to.
+        """Learn events, oldest first. `types` are what `events.weights`, `lists.repeats` and `had` refer to.
 
         `markets` are the users' values for `lists.match`; None leaves one as it was. `baskets` are order ids, or
         None for an event of no order; where `lists.together` is set, only its types count.
@@ -106,12 +116,13 @@ class Engine(Queries):
         if self._selection.shown_types:
             shown_at_us = self._times_us(len(raw)) if shown_at_us is None else shown_at_us
             shown, _ = self._selection.impressions(raw, kept, shown_at_us)
+        typed, _ = self._selection.typed(raw, kept, times_us)
         mistakes = self._weights.note(names)
-        if names and not (events or shown):
+        if names and not (events or shown or typed):
             mistakes = self._unlisted_warnings(Counter(names)) or mistakes
         for mistake in mistakes:
             warnings.warn(mistake, stacklevel=3)  # past Recommender.learn
-        self.learn_events(events, shown)
+        self.learn_events(events, shown, typed)
 
     def _unlisted_warnings(self, seen: Counter[str | None]) -> list[str]:
         """Once the model has learned, a batch of unlisted types is taken to be left out on purpose."""
@@ -123,9 +134,11 @@ class Engine(Queries):
             ]
         return []
 
-    def learn_events(self, events: Events, shown: Impressions = NO_IMPRESSIONS) -> None:
+    def learn_events(
+        self, events: Events, shown: Impressions = NO_IMPRESSIONS, typed: TypedEvents = NO_TYPED_EVENTS
+    ) -> None:
         """As `learn`, for events that are already checked and weighed."""
-        for batch in self._model.admit(events, 0, shown):
+        for batch in self._model.admit(events, 0, shown, typed):
             self._learner.learn(batch)
 
     def replay(self, steps: int) -> None:

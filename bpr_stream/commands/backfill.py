@@ -192,7 +192,8 @@ class Backfill:
         times_us = raw.times_us if has_times else np.full(len(raw), time.time_ns() // 1000)
         events, kept = self._selection.apply(raw, wanted)
         shown, _ = self._selection.impressions(raw, kept, times_us, wanted)
-        for batch in state.model.admit(events, int(time.time()), shown):
+        typed, _ = self._selection.typed(raw, kept, np.minimum(raw.times_us, int(self._started_at * 10**6)), wanted)
+        for batch in state.model.admit(events, int(time.time()), shown, typed):
             state.learn(batch)
         state.manifest.counts.impressions += len(shown)
         state.manifest.counts.ignored += int(np.count_nonzero(is_own)) - len(events) - len(shown)

@@ -91,7 +91,7 @@ class EventExtractor:
         types = checked_types(self.paths.values("type", rows), failed)
         if seen_types is not None:
             seen_types.update(types)
-        wanted = self._selection.has_item(types)
+        wanted = self._selection.has_item(types) | self._selection.is_recorded(types)
         if self._events.value:
             wanted |= self._selection.is_order(types)
         list_ids = self.list_acts.list_ids(rows)

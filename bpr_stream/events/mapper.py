@@ -20,7 +20,18 @@ from bpr_stream.events.periods import IgnoredPeriods
 from bpr_stream.events.selection import Selection
 from bpr_stream.events.surges import Traffic
 from bpr_stream.events.values import Failures, each
-from bpr_stream.records import ControlOp, Events, Flags, Impressions, Longs, Payment, RawEvents, Record, TopicOffsets
+from bpr_stream.records import (
+    ControlOp,
+    Events,
+    Flags,
+    Impressions,
+    Longs,
+    Payment,
+    RawEvents,
+    Record,
+    TopicOffsets,
+    TypedEvents,
+)
 from bpr_stream.settings import Settings
 
 if TYPE_CHECKING:
@@ -75,6 +86,8 @@ class Mapped:
     paid_before_merges: Sequence[int]  # the same for the payments
     list_acts: Sequence[ListAct]
     acts_before_merges: Sequence[int]  # and for these
+    typed: TypedEvents
+    typed_before_merges: Sequence[int]  # and for these
     traffic: Traffic
     seen_types: set[str | None]  # whether they count or not
     is_counted: Flags  # for each record, whether it gave an event or an impression
@@ -196,6 +209,7 @@ class Mapper:
         baskets = raw.times_us[owners.searchsorted(owners)] if self._has_baskets else None
         events, kept = self._selection.apply(raw, wanted, baskets)
         shown, is_shown = self._selection.impressions(raw, kept, earlier_us, wanted)
+        typed, is_typed = self._selection.typed(raw, kept, earlier_us, wanted)
         is_counted = kept | is_shown
         traffic = Traffic(events.users, events.items, times_ms[kept])
         is_left_out = wanted & ~is_counted
@@ -239,6 +253,8 @@ class Mapper:
             paid_before_merges=owners[paying].searchsorted(merging).tolist(),
             list_acts=_list_acts(found, raw, kept, earlier_us, times_ms),
             acts_before_merges=owners[[each.first for each in found]].searchsorted(merging).tolist(),
+            typed=typed,
+            typed_before_merges=owners[is_typed].searchsorted(merging).tolist(),
             traffic=traffic,
             seen_types=extracted.seen_types,
             is_counted=outcomes == _OUTCOMES.index("counted"),

@@ -8,7 +8,18 @@ import numpy as np
 
 from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import InputError
-from bpr_stream.records import NO_BASKET, NO_IMPRESSIONS, Events, Flags, Floats, Impressions, Longs, RawEvents
+from bpr_stream.records import (
+    NO_BASKET,
+    NO_IMPRESSIONS,
+    NO_TYPED_EVENTS,
+    Events,
+    Flags,
+    Floats,
+    Impressions,
+    Longs,
+    RawEvents,
+    TypedEvents,
+)
 from bpr_stream.settings import Settings
 
 # Weights saturate at these sizes, so that none overflows float32 in a kernel or vanishes in it.
@@ -38,6 +49,7 @@ class Selection:
         self._refunds = frozenset(settings.events.refunds)
         repeats = settings.lists.repeats
         self._repeatable = frozenset(() if isinstance(repeats, bool) else repeats)
+        self.recorded_types = settings.lists.recorded_types(settings.events.weights)
         self._bought = settings.lists.together
 
     def weigh(self, types: Sequence[str | None]) -> Floats:
@@ -48,6 +60,10 @@ class Selection:
     def is_shown(self, types: Sequence[str | None]) -> Flags:
         """Which of these types are those of impressions."""
         return _is_in(types, self.shown_types)
+
+    def is_recorded(self, types: Sequence[str | None]) -> Flags:
+        """Which of these types the model keeps for the lists' `had`, with a weight or with none."""
+        return _is_in(types, frozenset(self.recorded_types))
 
     def has_item(self, types: Sequence[str | None]) -> Flags:
         """Which of these types are about an item: those that are learned, and impressions."""
@@ -86,6 +102,19 @@ class Selection:
         is_shown = self._without_ignored(raw, self.is_shown(raw.types), wanted)
         users, items = (list(compress(ids, is_shown.tolist())) for ids in (raw.users, raw.items))
         return Impressions(users, items, times_us[is_shown], kept.cumsum()[is_shown]), is_shown
+
+    def typed(
+        self, raw: RawEvents, kept: Flags, times_us: Longs, wanted: Flags | None = None
+    ) -> tuple[TypedEvents, Flags]:
+        """As `impressions`, for the events of the recorded types."""
+        if not self.recorded_types:
+            return NO_TYPED_EVENTS, np.zeros(len(raw), bool)
+        is_typed = self._without_ignored(raw, self.is_recorded(raw.types), wanted)
+        is_typed &= ~_is_in(raw.items, frozenset([NO_ITEM]))
+        users, items = (list(compress(ids, is_typed.tolist())) for ids in (raw.users, raw.items))
+        types = np.fromiter(map(self.recorded_types.index, compress(raw.types, is_typed.tolist())), np.int64)
+        positions = kept.cumsum()[is_typed]
+        return TypedEvents(self.recorded_types, users, items, types, times_us[is_typed], positions), is_typed
 
     def apply(self, raw: RawEvents, wanted: Flags | None = None, baskets: Longs | None = None) -> tuple[Events, Flags]:
         """The events to learn, and which of `raw` they are. Events outside `wanted` are left out too.

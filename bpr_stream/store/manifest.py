@@ -122,6 +122,7 @@ class TrainedWith(msgspec.Struct, frozen=True):
     fatigues: tuple[Fatigue, ...] = ()  # the rules by which impressions are counted
     explores: bool = False
     has_impressions: bool = False
+    had_types: tuple[str, ...] = ()  # those that are recorded
 
     @staticmethod
     def of(settings: Settings) -> "TrainedWith":
@@ -129,11 +130,20 @@ class TrainedWith(msgspec.Struct, frozen=True):
         repeats, together = (
             each is True or tuple(sorted({*(each or ())})) or False for each in (lists.repeats, lists.together)
         )
+        had = lists.had_rule.mode if lists.had_rule else None
         had_modes = tuple(lists.had_modes)
         catalogue = CatalogueMapping.of(settings)
         shown = lists.fatigues, lists.explores, bool(settings.events.impressions)
         return TrainedWith(
-            settings.kafka.topic, repeats, lists.had, had_modes, lists.market_path, catalogue, together, *shown
+            settings.kafka.topic,
+            repeats,
+            had,
+            had_modes,
+            lists.market_path,
+            catalogue,
+            together,
+            *shown,
+            lists.had_types,
         )
 
 

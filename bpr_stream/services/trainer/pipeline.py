@@ -73,18 +73,20 @@ class Pipeline:
         merges = self._state.merges
         due_us = merges.next_due_us
         slices = in_order(mapped, self._model, merges, self._control.apply, self._slice_events)
-        for part, shown, payments, list_acts in slices:
+        for part, shown, payments, list_acts, typed in slices:
             self._state.row_counter.count(list_acts, self._clock.time())
             self._experiments.count_before(part.start, payments)
             consumed_at = int(self._clock.time())
             start = part.start
-            for batch in self._model.admit(mapped.events[part], consumed_at, shown):  # ids become rows
+            for batch in self._model.admit(mapped.events[part], consumed_at, shown, typed):  # ids become rows
                 times_ms = mapped.record_times_ms[start : start + len(batch.events)]
                 self._state.learn(batch)  # the facts, the reservoir, and the gradient steps
                 self._scoreboard.score(batch.events, times_ms)
                 catalogue = self._model.catalogue
                 if len(catalogue):
                     self._metrics.catalogued.inc(int(catalogue.flags[batch.events["item"]].sum()))
+                if batch.typed:
+                    self._metrics.recorded.inc(len(batch.typed.events))
                 if batch.shown:
                     self._metrics.kept_impressions.inc(len(batch.shown.impressions))
                 if len(batch.events):

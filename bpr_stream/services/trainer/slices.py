@@ -14,16 +14,17 @@ from bpr_stream.events.mapper import Mapped
 from bpr_stream.events.merges import Merges
 from bpr_stream.model.control import is_merged
 from bpr_stream.model.model import Model
-from bpr_stream.records import ControlOp, Impressions, Payment
+from bpr_stream.records import ControlOp, Impressions, Payment, TypedEvents
 
 
 class Slice(NamedTuple):
-    """Some events, with the impressions, the payments and the acts in rows among them."""
+    """Some events, with the impressions, the payments, the acts in rows and the recorded events among them."""
 
     events: slice
     shown: Impressions
     payments: Sequence[Payment]
     list_acts: Sequence[ListAct]
+    typed: TypedEvents
 
 
 class _Place(NamedTuple):
@@ -33,6 +34,7 @@ class _Place(NamedTuple):
     shown: int = 0
     payments: int = 0
     list_acts: int = 0
+    typed: int = 0
 
 
 class _Login(NamedTuple):
@@ -48,7 +50,13 @@ def in_order(
 
     A login that the model already has ends no slice.
     """
-    counts = zip(mapped.shown_before_merges, mapped.paid_before_merges, mapped.acts_before_merges, strict=True)
+    counts = zip(
+        mapped.shown_before_merges,
+        mapped.paid_before_merges,
+        mapped.acts_before_merges,
+        mapped.typed_before_merges,
+        strict=True,
+    )
     logins = deque(
         _Login(_Place(at, *others), op, op.login_us or 0)
         for (at, op), others in zip(mapped.merges, counts, strict=True)
@@ -56,7 +64,7 @@ def in_order(
     # Of each event and those after it, so that one which is dated ahead does not bring a merge forward.
     earliest_ms = np.minimum.accumulate(mapped.record_times_ms[::-1])[::-1]
     start = _Place()
-    end = _Place(len(mapped.events), len(mapped.shown), len(mapped.payments), len(mapped.list_acts))
+    end = _Place(len(mapped.events), len(mapped.shown), len(mapped.payments), len(mapped.list_acts), len(mapped.typed))
     while True:
         here = []
         while logins and logins[0].place <= start:
@@ -100,7 +108,8 @@ def _changes_nothing(login: _Login, stop: _Place, model: Model, merges: Merges) 
 def _place_before(mapped: Mapped, event: int) -> _Place:
     shown = int(mapped.shown.positions.searchsorted(event, "right"))
     payments = bisect_right(mapped.payments, event, key=attrgetter("position"))
-    return _Place(event, shown, payments, bisect_right(mapped.list_acts, event, key=attrgetter("position")))
+    list_acts = bisect_right(mapped.list_acts, event, key=attrgetter("position"))
+    return _Place(event, shown, payments, list_acts, int(mapped.typed.positions.searchsorted(event, "right")))
 
 
 def _between(mapped: Mapped, start: _Place, stop: _Place, most_events: int) -> Iterator[Slice]:
@@ -109,5 +118,6 @@ def _between(mapped: Mapped, start: _Place, stop: _Place, most_events: int) -> I
         impressions = mapped.shown.part(start.shown, last.shown, start.events)
         payments = mapped.payments[start.payments : last.payments]
         list_acts = mapped.list_acts[start.list_acts : last.list_acts]
-        yield Slice(slice(start.events, last.events), impressions, payments, list_acts)
+        typed = mapped.typed.part(start.typed, last.typed, start.events)
+        yield Slice(slice(start.events, last.events), impressions, payments, list_acts, typed)
         start = last
