@@ -16,7 +16,8 @@ from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.selection import Selection, compare_types
 from bpr_stream.events.values import to_id, to_type
 from bpr_stream.learn.kinds import learner_of
-from bpr_stream.lists.queries import Id, Queries, Time, to_count, to_ids
+from bpr_stream.lists.queries import Queries, Time
+from bpr_stream.lists.query_fields import Id, to_count, to_ids
 from bpr_stream.model.control import apply_ops, update_items
 from bpr_stream.model.markets import hashes_of
 from bpr_stream.model.model import Model

@@ -6,10 +6,8 @@ from datetime import datetime
 from bpr_stream.events.fields import to_seconds
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import Query
-from bpr_stream.lists.query_fields import Id, Where, to_count, to_ids, to_query
+from bpr_stream.lists.query_fields import Id, Where, to_ids, to_query
 from bpr_stream.model.model import Model
-
-__all__ = ["DEFAULT_COUNT", "Id", "Queries", "Time", "to_count", "to_ids"]
 
 Scored = list[tuple[str, float]]
 Time = datetime | float | str

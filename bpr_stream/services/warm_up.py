@@ -18,6 +18,8 @@ from bpr_stream.model.control import apply_ops, update_items
 from bpr_stream.model.enrolment import Joined
 from bpr_stream.model.facts import observe_all
 from bpr_stream.model.model import Model
+from bpr_stream.model.typed_history import TYPED_EVENT, Typed, TypedHistory
+from bpr_stream.model.variants import Variants
 from bpr_stream.records import Arm, ControlOp, Events, ItemUpdate
 from bpr_stream.settings import Settings
 from bpr_stream.store.list_encoder import ListEncoder
@@ -34,13 +36,17 @@ def compile_for_trainer(settings: Settings, learner_of: Callable[[Model], "Learn
     """The learners are handed in, so that a process that only publishes never imports them."""
     lists = settings.lists
     _learn(learner_of, settings.model.kind, settings.model.factors, bool(lists.together), bool(lists.fatigues))
+    if lists.had_types:
+        _record_types()
 
 
 def compile_for_reader(settings: Settings) -> None:
     """It compiles only what these settings need."""
     lists = settings.lists
-    has_rules = any(rules.needs_catalogue for rules in lists.rules.values())
+    has_rules = any(rules.names_fields for rules in lists.rules.values())
     _make_keys(settings.model.kind, settings.model.factors, has_rules, bool(lists.together), bool(lists.fatigues))
+    if any(rules.picks_own_items for rules in lists.rules.values()):
+        _sort_own_items(settings.model.kind, settings.model.factors)
 
 
 def compile_for_server(settings: Settings) -> None:
@@ -84,10 +90,22 @@ def _make_keys(kind: str, factors: int, has_rules: bool, has_baskets: bool, has_
     lists.make(whole)
 
 
+def _record_types() -> None:
+    TypedHistory(Variants()).add(Typed(("toy",), np.zeros(1, TYPED_EVENT)), 0)
+
+
+@cache
+def _sort_own_items(kind: str, factors: int) -> None:
+    """They are scored as those of `among` are."""
+    _record_types()
+    Lists(_observed(_toy_model(kind, factors, False), False)).make(Query(["0"], among=["0"]))
+
+
 @cache
 def _answer_queries(kind: str, factors: int) -> None:
     """Adds each kind of query, and each change that the feed may bring, to what a reader needs."""
     _make_keys(kind, factors, True, True, True)
+    _record_types()
     model = _observed(_toy_model(kind, factors, False), False)
     shards = AllShards({0: Lists(model), 1: Lists(model)})
     newcomer = Query(n=2, where=_TAGGED)

@@ -249,7 +249,7 @@ def _market_of(lists: Lists, account: int, rules: Rules, notes: list[str]) -> st
 def _length(read: Read | None, rules: Rules) -> int:
     """How long the list was to be. Rules may leave it short, and what it holds then depends on that."""
     length = len(read.list.items) if read else 0
-    may_be_short = rules.needs_catalogue or rules.fatigue or rules.repeats == REPEAT_ONLY
+    may_be_short = rules.names_fields or rules.fatigue or rules.repeats == REPEAT_ONLY
     return max(length, rules.size) if may_be_short else length or rules.size
 
 
