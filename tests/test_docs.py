@@ -84,7 +84,12 @@ def test_the_reference_has_every_metric():
 def test_the_manual_has_every_key():
     keys = Keys(Settings.parse({"model": {"name": "NAME"}}))
     names = {value for name, value in vars(keys).items() if name not in ("private", "models", "_shared")}
-    names |= {keys.person("*"), keys.together("*"), keys.page("*", "", "").removesuffix("::")}
+    names |= {
+        keys.person("*"),
+        keys.together("*"),
+        keys.together("*", "NAME"),
+        keys.page("*", "", "").removesuffix("::"),
+    }
     names |= {keys.reader_of("I"), keys.trend_reports("*").replace(f":{newest_format()}:", ":FORMAT:")}
     for name in "", "NAME":
         names |= {keys.user("*", name), keys.similar("*", name), keys.trending_of(name), keys.trending_of(name, "_")}

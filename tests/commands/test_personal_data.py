@@ -30,7 +30,7 @@ PERSONAL_PARTS = {"user_ids": "ids", "aliases": "ids", "history": "history", "co
 PERSONAL_PARTS |= {"markets": "market", "baskets": "baskets", "enrolment": "arm", "exposure": "impressions"}
 PERSONAL_PARTS |= {"user_factors": "vector", "reservoir": "reservoir", "ledgers": "experiments"}
 PERSONAL_PARTS |= {"erasures": "erased_at", "merges": "merges", "overlap": "backfill_end_items"}
-PERSONAL_PARTS |= {"open_clicks": "open_clicks"}
+PERSONAL_PARTS |= {"open_clicks": "open_clicks", "typed": "events_by_type"}
 PERSONAL_PARTS |= dict.fromkeys(("lesson", "candidates", "had_blends"), "example_candidates")
 # These are about items, or everyone at once. The blend's inputs are computed from a history that is shown.
 OTHER_PARTS = {
