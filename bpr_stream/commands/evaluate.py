@@ -12,12 +12,13 @@ from bpr_stream.commands.terminal import progress_bar
 from bpr_stream.errors import InputError
 from bpr_stream.evaluate import data_warnings
 from bpr_stream.evaluate.comparison import Summary, compare
-from bpr_stream.evaluate.list_rules import check_against_items, check_list, check_times
+from bpr_stream.evaluate.list_rules import check_against_items, check_list, check_times, choose_campaigns
 from bpr_stream.evaluate.log import read_log
 from bpr_stream.evaluate.report import render
 from bpr_stream.files.coverage import Coverage
 from bpr_stream.settings import Settings
 from bpr_stream.store.atomic import replacing
+from bpr_stream.text.safe import printable
 
 
 @click.command()
@@ -52,6 +53,8 @@ def evaluate(
     if coverage:
         description.append(coverage.sentence)
         warnings += filter(None, [coverage.warning()])
+    _, unscored = choose_campaigns(settings, list_name, items.types if items else None, log.has_times)
+    warnings += unscored
     click.echo("\n".join(description), err=as_json)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
@@ -86,6 +89,7 @@ def _print_tables(summary: Summary) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
+    from rich.text import Text
 
     def new_table(*headings: str) -> Table:
         columns = (Column(heading, justify="right") for heading in headings)
@@ -99,7 +103,16 @@ def _print_tables(summary: Summary) -> None:
         cells = (f"{100 * value:.1f} [dim]({100 * low:.1f}-{100 * high:.1f})[/]" for value, (low, high) in values)
         figures.add_row(name, *cells, f"{100 * method.head_share:.0f}")
         splits.add_row(name, *(f"{100 * method.by_known_events[k]:.1f}" if counts[k] else "-" for k in counts))
-    Console(highlight=False).print(figures, splits)
+    types = new_table("Trials", *(f"Recall,\n{name}" for name in summary.methods))
+    for event_type, count in summary.trials_by_event_type.items():
+        recalls = (f"{100 * method.by_event_type[event_type]:.1f}" for method in summary.methods.values())
+        types.add_row(Text(printable(event_type), overflow="fold"), f"{count:,}", *recalls)
+    Console(highlight=False).print(figures, splits, *([types] if types.row_count > 1 else []))
+    for name, meaning in summary.baselines.items():
+        click.echo(f"{name}: {meaning}")
+    click.echo()
     click.echo(f"{summary.verdict.sentence}\n{summary.served.sentence}\n{summary.over_bestsellers.sentence}")
     if summary.rules:
         click.echo(summary.rules.sentence)
+    for cost in summary.campaigns.values():
+        click.echo(cost.sentence)

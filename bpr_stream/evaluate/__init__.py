@@ -4,7 +4,9 @@ comparison     runs the whole evaluation
 log            holds the events as arrays
 trials         chooses the events to score
 replay         makes the model's lists
-list_rules     chooses and checks the rules to apply
+campaign_lists makes each campaign's lists
+list_rules     chooses and checks the rules and campaigns to apply
+costs          the recall that rules and campaigns cost
 baselines      makes the baselines' lists
 item_knn       the item-kNN baseline
 sequences      indexes the log for the baselines

@@ -19,6 +19,13 @@ from bpr_stream.evaluate.sequences import Sequences, new_sequences
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.records import Flags, Floats, Longs, Rows, Vectors, as_vectors, row_type
 
+MEANINGS = {
+    "popular": "The all-time bestsellers: the items with the most events so far.",
+    "trending": "The items with the most events lately.",
+    "item-knn": '"People who chose this also chose that", from the user\'s latest items.',
+    "own-items": "The items that this user has chosen most often.",
+}
+
 _HALF_LIVES = (math.inf, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
 _CHUNK_MOMENTS = 200
 # Multiplied by an item's trend count and added to its score, so that trending items fill up a short list.

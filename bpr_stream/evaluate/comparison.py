@@ -1,19 +1,26 @@
 """Compares the model with the baselines on a log, and gives every method's figures and a verdict."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from threading import Event
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from bpr_stream.config.rules import MAIN
-from bpr_stream.evaluate.baselines import baseline_lists
+from bpr_stream.evaluate.baselines import MEANINGS, baseline_lists
+from bpr_stream.evaluate.costs import CampaignCost, RuleCost, campaign_cost, rule_cost
+from bpr_stream.evaluate.list_rules import choose_campaigns
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.measures import Interval, Measures, mean
-from bpr_stream.evaluate.replay import Items, Served, replay
+from bpr_stream.evaluate.replay import Items, Replayed, Served, replay
 from bpr_stream.evaluate.served import sweep_allowance
 from bpr_stream.evaluate.trials import Trials, choose_trials
+from bpr_stream.experiments.outcomes import NO_TYPE, OTHER_TYPES
 from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Rows
 from bpr_stream.settings import Settings
 
@@ -23,8 +30,12 @@ WITH_RULES = "with rules"
 _BESTSELLERS = "popular"  # the baseline that most shops would replace
 _KNOWN_EVENTS = {"0": (0, 0), "1-4": (1, 4), "5+": (5, np.inf)}
 _PERIODS = 10
+_MOST_TYPES = 10  # that are scored apart; the rarer ones are scored together
 _OUTCOME_WORDS = {"wins": "wins against", "ties": "ties with", "loses": "loses to"}
 _FEWEST_USERS = 20  # a bootstrap over fewer says little
+
+_Advance = Callable[[int], None]
+_Baselines = dict[str, dict[str, Rows]]
 
 
 class Method(msgspec.Struct):
@@ -36,6 +47,7 @@ class Method(msgspec.Struct):
     head_share: float = msgspec.field(name="top_1_percent_share")
     intervals: dict[str, Interval]
     by_known_events: dict[str, float]
+    by_event_type: dict[str, float]
     by_period: list[float]
     setting: str
 
@@ -55,18 +67,6 @@ class Lead(msgspec.Struct):
 
     difference: float  # in recall@10, paired
     interval: Interval
-    sentence: str
-
-
-class RuleCost(msgspec.Struct):
-    """The recall that a list's rules cost."""
-
-    list: str  # empty for the main one
-    recall: float = msgspec.field(name="recall@10")
-    recall_without: float = msgspec.field(name="recall@10_without_rules")
-    difference: float  # paired
-    interval: Interval
-    excluded_share: float  # of the trials: those whose item the rules keep out of any list for that user then
     sentence: str
 
 
@@ -95,11 +95,14 @@ class Summary(msgspec.Struct, omit_defaults=True):
     scorable: int
     trials: int
     trials_by_known_events: dict[str, int]
+    trials_by_event_type: dict[str, int]
     methods: dict[str, Method]
+    baselines: dict[str, str]  # what each one lists, in a line
     verdict: Verdict
     over_bestsellers: Lead
     served: AsServed
     rules: RuleCost | None = None
+    campaigns: dict[str, CampaignCost] = {}
     catalogue_share: float | None = None  # of the events: those on the catalogue's items and products
 
 
@@ -118,7 +121,7 @@ def compare(
     log: Log,
     settings: Settings,
     reasons: Mapping[str, int],
-    advance: Callable[[int], None],
+    advance: _Advance,
     start: int | None = None,
     list_name: str = MAIN,
     items: Items | None = None,
@@ -126,30 +129,32 @@ def compare(
     """`reasons` count the rejected rows. `advance` is told how far the work is, in events of the log.
 
     The baselines obey only the list's rule on repeats, so the model that is compared with them obeys no other. If
-    the list has other rules, the model also makes a list under them, on the same trials.
+    the list has other rules, the model also makes a list under them, on the same trials, and one for each campaign.
     """
     excluding = log.excluding(settings, list_name)
     only_had = settings.lists.rules[list_name].repeats == REPEAT_ONLY
     trials = choose_trials(log, excluding, start, only_had=only_had)
-
-    def in_pass(number: int) -> Callable[[int], None]:
-        return lambda done: advance((number * len(log) + done) // 2)
-
-    replayed = replay(log, trials, settings, in_pass(0), list_name, items, sweep_allowance(log, settings))
+    campaigns, _ = choose_campaigns(settings, list_name, items.types if items else None, log.has_times)
+    allowance = sweep_allowance(log, settings)
+    replayed, baselines = _side_by_side(
+        lambda tell: replay(log, trials, settings, tell, list_name, items, allowance, campaigns),
+        lambda tell: baseline_lists(log, trials, excluding, settings.history.capacity, tell, only_had=only_had),
+        advance,
+    )
     ours = {OURS: replayed.plain}
     if replayed.under_rules is not None:
         ours[WITH_RULES] = replayed.under_rules
-    baselines = baseline_lists(log, trials, excluding, settings.history.capacity, in_pass(1), only_had=only_had)
 
     measures = Measures(log, trials)
     splits = {name: (trials.known >= low) & (trials.known <= high) for name, (low, high) in _KNOWN_EVENTS.items()}
+    types = _by_event_type(log, trials)
     periods = np.array_split(np.arange(len(trials.events)), max(1, min(_PERIODS, len(trials.events))))
     lists = {}
     methods = {}
     for name, candidates in ({name: {settings.model.kind: own} for name, own in ours.items()} | baselines).items():
         # Each baseline gets its best setting in hindsight, which can only favour it.
         setting, lists[name] = max(candidates.items(), key=lambda pair: mean(measures.hits(pair[1])))
-        methods[name] = _measure(measures, lists[name], setting, splits, periods)
+        methods[name] = _measure(measures, lists[name], setting, splits, types, periods)
     best = max(baselines, key=lambda name: methods[name].recall)
     verdict = _judge(measures, measures.hits(lists[OURS]), measures.hits(lists[best]), best)
     assert replayed.served
@@ -163,18 +168,60 @@ def compare(
         scorable=trials.scorable,
         trials=len(trials.events),
         trials_by_known_events={name: int(split.sum()) for name, split in splits.items()},
+        trials_by_event_type={name: int(split.sum()) for name, split in types.items()},
         methods=methods,
+        baselines={name: MEANINGS[name] for name in baselines},
         verdict=verdict,
         served=_as_served(measures, replayed.served, lists[OURS], lists[best], verdict),
         over_bestsellers=_lead(measures, measures.hits(lists[OURS]), measures.hits(lists[_BESTSELLERS])),
     )
     if WITH_RULES in ours:
-        hits = measures.hits(lists[WITH_RULES])
-        summary.rules = _cost(measures, hits, measures.hits(lists[OURS]), replayed.is_excluded, list_name)
+        summary.rules = rule_cost(measures, lists[WITH_RULES], lists[OURS], replayed.is_excluded, list_name)
+    without = ours.get(WITH_RULES, ours[OURS])
+    summary.campaigns = {
+        name: campaign_cost(measures, name, made, without) for name, made in replayed.campaigns.items()
+    }
     return Comparison(log, trials, lists, periods, summary)
 
 
-def _measure(measures: Measures, lists: Rows, setting: str, splits: Mapping[str, Flags], periods: list[Any]) -> Method:
+def _side_by_side(
+    ours: Callable[[_Advance], Replayed], theirs: Callable[[_Advance], _Baselines], advance: _Advance
+) -> tuple[Replayed, _Baselines]:
+    """The baselines' kernel releases the GIL, so it runs on another core. It stops early if the replay is cut short."""
+    done = [0, 0]
+    is_over = Event()
+
+    def tell(side: int, events: int) -> None:
+        if is_over.is_set():
+            raise CancelledError
+        done[side] = events
+        advance(sum(done) // 2)
+
+    with ThreadPoolExecutor(1) as pool:
+        baselines = pool.submit(theirs, partial(tell, 1))
+        try:
+            return ours(partial(tell, 0)), baselines.result()
+        finally:
+            is_over.set()
+
+
+def _by_event_type(log: Log, trials: Trials) -> dict[str, Flags]:
+    """Each type's trials, the commonest type first."""
+    names = [(log.types[event] if log.types else None) or NO_TYPE for event in trials.events.tolist()]
+    common = dict(Counter(sorted(names)).most_common(_MOST_TYPES))
+    groups = np.array([name if name in common else OTHER_TYPES for name in names], object)
+    splits = {name: groups == name for name in [*common, OTHER_TYPES]}
+    return {name: split for name, split in splits.items() if split.any()}
+
+
+def _measure(
+    measures: Measures,
+    lists: Rows,
+    setting: str,
+    splits: Mapping[str, Flags],
+    types: Mapping[str, Flags],
+    periods: list[Any],
+) -> Method:
     hits = measures.hits(lists)
     gains = measures.gains(lists)
     coverage, coverage_interval = measures.coverage(lists)
@@ -189,22 +236,14 @@ def _measure(measures: Measures, lists: Rows, setting: str, splits: Mapping[str,
             "coverage": coverage_interval,
         },
         by_known_events={name: mean(hits[split]) for name, split in splits.items()},
+        by_event_type={name: mean(hits[split]) for name, split in types.items()},
         by_period=[mean(hits[period]) for period in periods],
         setting=setting,
     )
 
 
-def _paired(measures: Measures, ours: Flags, theirs: Flags) -> tuple[float, Interval, str]:
-    """The difference in recall@10, its interval, and both in words."""
-    differences = ours.astype(int) - theirs
-    interval = measures.interval(differences)
-    low, high = interval
-    words = f"{100 * mean(differences):+.1f} points; 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
-    return mean(differences), interval, words
-
-
 def _lead(measures: Measures, ours: Flags, theirs: Flags) -> Lead:
-    difference, interval, margin = _paired(measures, ours, theirs)
+    difference, interval, margin = measures.paired(ours, theirs)
     if measures.users < _FEWEST_USERS:
         return Lead(difference, interval, "That is also too few to compare it with a bestseller list.")
     ratio = f", or {mean(ours) / mean(theirs):,.2f} times as often" if mean(theirs) else ""
@@ -214,21 +253,10 @@ def _lead(measures: Measures, ours: Flags, theirs: Flags) -> Lead:
     return Lead(difference, interval, sentence)
 
 
-def _cost(measures: Measures, ruled: Flags, free: Flags, excluded: Flags, list_name: str) -> RuleCost:
-    difference, interval, margin = _paired(measures, ruled, free)
-    sentence = (
-        f"With the rules of {f'the list {list_name!r}' if list_name else '[lists]'}, the next item was in the top ten "
-        f"{mean(ruled):.1%} of the time, against {mean(free):.1%} with none ({margin}). They exclude the item of "
-        f"{mean(excluded):.1%} of the scored events. The verdict compares {OURS} with the baselines, all without these "
-        "rules."
-    )
-    return RuleCost(list_name, mean(ruled), mean(free), difference, interval, mean(excluded), sentence)
-
-
 def _as_served(measures: Measures, served: Served, fresh: Rows, baseline: Rows, verdict: Verdict) -> AsServed:
     hits = measures.hits(served.lists)
     fresh_hits = measures.hits(fresh)
-    difference, interval, margin = _paired(measures, hits, fresh_hits)
+    difference, interval, margin = measures.paired(hits, fresh_hits)
     share = round(mean(hits) / mean(fresh_hits), 5) if mean(fresh_hits) else 1.0
     outcome = _judge(measures, hits, measures.hits(baseline), verdict.baseline).outcome
     sentence = f"As served from Redis, where a list is older when it is read, it was {mean(hits):.1%}"
@@ -244,7 +272,7 @@ def _as_served(measures: Measures, served: Served, fresh: Rows, baseline: Rows, 
 
 
 def _judge(measures: Measures, ours: Flags, theirs: Flags, baseline: str) -> Verdict:
-    difference, interval, margin = _paired(measures, ours, theirs)
+    difference, interval, margin = measures.paired(ours, theirs)
     low, high = interval
     if measures.users < _FEWEST_USERS:
         sentence = f"No verdict: only {measures.users} users had an event to score, and it takes {_FEWEST_USERS}."

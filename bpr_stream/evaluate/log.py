@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Log:
     has_times: bool
     ignored: int
     positive_types: Counter[str | None]
+    types: Sequence[str | None] = ()  # by event; empty in a log that was not read from files
     markets: Sequence[str | None] = ()  # by event; empty if the files have none
     placeholders: Mapping[str, Counter[str]] = field(default_factory=dict)  # the ignored events' ids, by role
 
@@ -64,6 +66,7 @@ def read_log(
     items = Ids()
     parts = []
     types = Counter[str | None]()
+    event_types: list[str | None] = []
     seen = Counter[str | None]()
     markets: list[str | None] = []
     placeholders = {"user": Counter[str](), "item": Counter[str]()}
@@ -80,11 +83,13 @@ def read_log(
             for role, ids in ("user", raw.users), ("item", raw.items):
                 placeholders[role].update(filter(settings.events.placeholders.__contains__, map(ids.__getitem__, lost)))
         ignored += len(raw) - len(events)
-        types.update(np.array(raw.types, object)[kept][events.weights > 0].tolist())
+        names = [name and sys.intern(name) for name in compress(raw.types, kept.tolist())]
+        event_types += names
+        types.update(compress(names, (events.weights > 0).tolist()))
         if not types:
             seen.update(raw.types)
     if not types:
         raise InputError(left_out_message(seen, settings))
     user_rows, item_rows, weights, repeatable, times_us = map(np.concatenate, zip(*parts, strict=True))
     columns = user_rows, item_rows, weights, repeatable, times_us
-    return Log(users.texts, items.texts, *columns, has_times, ignored, types, markets, placeholders)
+    return Log(users.texts, items.texts, *columns, has_times, ignored, types, event_types, markets, placeholders)

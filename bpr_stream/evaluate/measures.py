@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
-from bpr_stream.records import NO_ROW, Flags, Rows
+from bpr_stream.records import NO_ROW, Flags, Longs, Rows
 
 Interval = tuple[float, float]
 
@@ -25,6 +25,7 @@ class Measures:
     """Scores any method's lists on one log's trials."""
 
     def __init__(self, log: Log, trials: Trials) -> None:
+        self._log = log
         self._trials = trials
         self._targets = log.items[trials.events]
         self._items = len(log.item_ids)
@@ -33,6 +34,10 @@ class Measures:
         self._is_head = np.zeros(self._items, bool)
         by_events = np.argsort(-np.bincount(log.items[log.weights > 0], minlength=self._items), kind="stable")
         self._is_head[by_events[: max(1, self._items // 100)]] = True
+
+    def at_moments(self, numbers: Longs) -> "Measures":
+        """For lists that were made at only these of the moments."""
+        return self if len(numbers) == len(self._trials.moments) else Measures(self._log, self._trials.at(numbers))
 
     def hits(self, lists: Rows) -> Flags:
         return np.asarray(self._matches(lists).any(axis=1))
@@ -50,6 +55,17 @@ class Measures:
     def interval(self, values: NDArray[Any]) -> Interval:
         """The 95% interval for the mean of one value per trial. Every call uses the same resamples."""
         return interval_over_users(self._user_of, values)
+
+    def paired(self, ours: Flags, theirs: Flags) -> tuple[float, Interval, str]:
+        """The difference in recall@10 between two methods' hits, its interval, and both in words."""
+        differences = ours.astype(int) - theirs
+        low, high = self.interval(differences)
+        words = f"{100 * mean(differences):+.1f} points; 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
+        return mean(differences), (low, high), words
+
+    def changed_share(self, lists: Rows, others: Rows) -> float:
+        """The share of the trials in which the two lists differ."""
+        return mean(np.asarray((lists != others).any(axis=1))[self._trials.moment_of])
 
     def coverage(self, lists: Rows) -> tuple[float, Interval]:
         """The share of the log's items that were in any list."""

@@ -1,17 +1,19 @@
 """Replays a log through the production model, making each trial's list before its event is learned."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bpr_stream.config.rules import MAIN
+from bpr_stream.config.rules import MAIN, Campaign
 from bpr_stream.engine import Engine
-from bpr_stream.evaluate.list_rules import has_rules
+from bpr_stream.evaluate.campaign_lists import CampaignLists, CampaignReplay
+from bpr_stream.evaluate.list_rules import has_rules, own_rules
 from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.served import NO_KEY, ReaderSimulation, Writes
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
-from bpr_stream.lists.query import Query, rules_of
+from bpr_stream.lists.make import Lists
+from bpr_stream.lists.query import Query, rows_with_history
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.control import update_items
 from bpr_stream.model.history import FLAG_BITS
@@ -41,9 +43,10 @@ class Replayed(NamedTuple):
     """One list of the log's item rows for each moment. An item that the log lacks keeps its place as NO_ROW."""
 
     plain: Rows  # with no rule but `had`
-    under_rules: Rows | None  # None if the list has no other rule
+    under_rules: Rows | None  # None if the list has no other rule; with no campaign
     is_excluded: Flags  # for each trial: whether `where`, `match` or `catalogue.complete` bars its item
     served: Served | None
+    campaigns: dict[str, CampaignLists]  # by name
 
 
 class _Replay(Engine):
@@ -55,7 +58,7 @@ class _Replay(Engine):
             for batch in update_items(self._model, updates, items.types if items else {}):
                 self._learner.learn(batch)
         self._log = log
-        self._rules = rules_of(settings.lists, list_name, "user")
+        self._rules = own_rules(settings, list_name)
         self._plain_lists = self._lists.without_hides()
         self._item_rows = {item: row for row, item in enumerate(log.item_ids)}
 
@@ -64,7 +67,9 @@ class _Replay(Engine):
         reader = ReaderSimulation(self._log, self._plain_lists, self._rules, self._learn_batches, allowance)
         return reader.run(trials.moments, advance)
 
-    def run(self, trials: Trials, writes: Writes | None, advance: Callable[[int], None]) -> Replayed:
+    def run(
+        self, trials: Trials, writes: Writes | None, campaigns: Sequence[Campaign], advance: Callable[[int], None]
+    ) -> Replayed:
         log = self._log
         plain = np.full((len(trials.moments), LIST_ITEMS), NO_ROW, np.int32)
         under_rules = plain.copy() if has_rules(self.settings, self._rules.name) else None
@@ -74,28 +79,36 @@ class _Replay(Engine):
         order = np.argsort(trials.moment_of)
         baskets = np.split(order, np.flatnonzero(np.diff(trials.moment_of[order])) + 1)
         plain_rules = self._rules.plain()
+        plain_lists = self._plain_lists
+        with_campaigns = CampaignReplay(self._model, self._rules, campaigns, len(trials.moments))
 
         for number, is_write in self._stops(trials, writes, advance):
             moment = trials.moments[number]
             user = log.user_ids[log.users[moment]]
-            query = Query([user], "user", self._rules.name, LIST_ITEMS, now=int(log.times_us[moment]) / 1e6)
+            now = int(log.times_us[moment]) / 1e6
+            account = rows_with_history(self._model, [user])
+            query = Query(account, "user", self._rules.name, LIST_ITEMS, now=now, rules=self._rules)
             plain_query = query._replace(rules=plain_rules)
             if writes and is_write:
-                self._record(served[number], plain_query._replace(session=float(writes.sessions[number])))
+                self._record(served[number], plain_lists, plain_query._replace(session=float(writes.sessions[number])))
                 continue
-            self._record(plain[number], plain_query)
+            self._record(plain[number], plain_lists, plain_query)
             if writes and writes.moments[number] == NO_KEY and not trials.known[baskets[number][0]]:
                 served[number] = plain[number]
             elif writes and writes.moments[number] == NO_KEY and self._has_fallback:
-                had_items += self._count_had(user, self._record(served[number], plain_query._replace(owners=(None,))))
+                trending = self._record(served[number], plain_lists, plain_query._replace(owners=(None,)))
+                had_items += self._count_had(user, trending)
+            for maker, rules, out in with_campaigns.due(number):
+                self._record(out, maker, query._replace(rules=rules))
             if under_rules is not None:
-                self._record(under_rules[number], query)
+                self._record(under_rules[number], self._lists, query)
                 filters = self._lists.filters(query.request(self._rules, self._model), self._model.user_ids.row(user))
                 for trial in baskets[number].tolist():
                     item = log.item_ids[log.items[trials.events[trial]]]
                     is_excluded[trial] = bool(self._lists.eligibility.failed_tests(item, filters, query.now))
         advance(len(log))
-        return Replayed(plain, under_rules, is_excluded, writes and Served(served, had_items, writes.per_event))
+        as_served = writes and Served(served, had_items, writes.per_event)
+        return Replayed(plain, under_rules, is_excluded, as_served, with_campaigns.by_name)
 
     @property
     def _has_fallback(self) -> bool:
@@ -121,9 +134,9 @@ class _Replay(Engine):
             self._learner.learn(batch)
             yield batch
 
-    def _record(self, out: Rows, query: Query) -> list[str]:
-        lists = self._plain_lists if query.rules else self._lists
-        ((items, _),) = lists.with_ids(query, lists.make(query))
+    def _record(self, out: Rows, lists: Lists, query: Query) -> list[str]:
+        rows = lists.make(query).top.items[0].tolist()
+        items = self._model.item_ids.at([row for row in rows if row != NO_ROW])
         out[: len(items)] = [self._item_rows.get(item, NO_ROW) for item in items]
         return items
 
@@ -141,6 +154,7 @@ def replay(
     list_name: str = MAIN,
     items: Items | None = None,
     allowance: Floats | None = None,
+    campaigns: Sequence[Campaign] = (),
 ) -> Replayed:
     """`advance` is told how far the work is, in events of the log.
 
@@ -148,8 +162,8 @@ def replay(
     model of its own.
     """
     if allowance is None:
-        return _Replay(log, settings, list_name, items).run(trials, None, advance)
+        return _Replay(log, settings, list_name, items).run(trials, None, campaigns, advance)
     writes = _Replay(log, settings, list_name, items).find_writes(trials, allowance, lambda done: advance(done // 3))
     return _Replay(log, settings, list_name, items).run(
-        trials, writes, lambda done: advance((len(log) + 2 * done) // 3)
+        trials, writes, campaigns, lambda done: advance((len(log) + 2 * done) // 3)
     )

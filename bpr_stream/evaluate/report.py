@@ -1,6 +1,6 @@
 """Renders a comparison as one self-contained HTML page."""
 
-import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -8,14 +8,19 @@ from itertools import chain
 import numpy as np
 
 from bpr_stream.evaluate.comparison import OURS, WITH_RULES, Comparison
-from bpr_stream.evaluate.data_warnings import moment_text
 from bpr_stream.evaluate.replay import Items
 from bpr_stream.records import NO_ROW
 from bpr_stream.text.pages import render_page
+from bpr_stream.text.pages.charts import Chart, Series, line_chart, short_number, short_percent, time_labels
 from bpr_stream.text.titles import title_in
 
 _EXAMPLE_USERS = 4
 _HISTORY_ITEMS = 10
+_COLOURS = {OURS: 0, "popular": 1, "item-knn": 2, "trending": 3, "own-items": 4, WITH_RULES: 5}
+_OWN_MEANINGS = {
+    OURS: "The model's personal list, with no rules.",
+    WITH_RULES: "The same model, under your list's rules.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +29,7 @@ class Example:
 
     user: str
     known: int
-    history: list[str]  # newest first
+    history: list[str]  # newest first, with no dislike and no item twice
     chosen: str
     lists: dict[str, list[str]]
 
@@ -37,20 +42,22 @@ def render(
     parent: str | None = None,
 ) -> str:
     examples = list(_examples(comparison))
-    methods = comparison.summary.methods.values()
-    highest = max(max(*method.by_period, method.intervals["recall@10"][1]) for method in methods)
+    summary = comparison.summary
+    titles = _titles(examples, items, parent) if items else {}
     return render_page(
         __package__,
         "report.html.jinja",
-        summary=comparison.summary,
+        summary=summary,
         ours=OURS,
-        with_rules=WITH_RULES,
+        colours=_COLOURS,
+        meanings=_OWN_MEANINGS | summary.baselines,
         description=description,
         warnings=warnings,
-        ticks=_ticks(highest),
-        periods=list(_period_labels(comparison)),
+        highest=max(method.recall for method in summary.methods.values()) or 1,
+        chart=_chart(comparison) if len(comparison.periods) > 1 else None,
         examples=examples,
-        titles=_titles(examples, items, parent) if items else {},
+        titles=titles,
+        title_counts=Counter(titles.values()),
     )
 
 
@@ -65,20 +72,18 @@ def _titles(examples: list[Example], items: Items, parent: str | None) -> dict[s
         if title:
             own[item] = title
             inherited.setdefault(product or item, title)
-    return inherited | own
+    return {item: title for item, title in (inherited | own).items() if item in shown}
 
 
-def _ticks(highest: float) -> list[float]:
-    """Round values from 0 to at least `highest`."""
-    spacing = next(each for each in (0.01, 0.02, 0.05, 0.1, 0.2) if 6 * each >= highest)
-    return [spacing * k for k in range(max(1, math.ceil(highest / spacing)) + 1)]
-
-
-def _period_labels(comparison: Comparison) -> Iterator[str]:
+def _chart(comparison: Comparison) -> Chart:
+    """Each period has equally many trials, and is named by its middle one."""
     log = comparison.log
-    for period in filter(len, comparison.periods):
-        event = comparison.trials.events[period[len(period) // 2]]
-        yield moment_text(log.times_us[event]) if log.has_times else f"event {event:,}"
+    events = comparison.trials.events[[period[len(period) // 2] for period in comparison.periods]]
+    labels = [f"event\n{short_number(event)}" for event in events.tolist()]
+    if log.has_times:
+        labels = time_labels((log.times_us[events] / 1e6).tolist())
+    series = [Series(name, method.by_period, _COLOURS[name]) for name, method in comparison.summary.methods.items()]
+    return line_chart("Recall over time", labels, series, short_percent)
 
 
 def _examples(comparison: Comparison) -> Iterator[Example]:
@@ -90,7 +95,8 @@ def _examples(comparison: Comparison) -> Iterator[Example]:
         event = trials.events[trial]
         number = trials.moment_of[trial]
         before = slice(trials.moments[number])
-        history = log.items[before][log.users[before] == log.users[event]][::-1][:_HISTORY_ITEMS]
+        is_own = (log.users[before] == log.users[event]) & (log.weights[before] > 0)
+        history = list(dict.fromkeys(log.items[before][is_own][::-1].tolist()))[:_HISTORY_ITEMS]
         yield Example(
             user=log.user_ids[log.users[event]],
             known=int(trials.known[trial]),

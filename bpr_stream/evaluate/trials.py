@@ -23,6 +23,12 @@ class Trials:
     known: Longs  # for each trial, how many of its user's events came before its moment
     scorable: int  # how many events the trials were drawn from
 
+    def at(self, numbers: Longs) -> "Trials":
+        """The trials of just these moments, which are given by their rising places in `moments`."""
+        is_kept = np.isin(self.moment_of, numbers)
+        moment_of = numbers.searchsorted(self.moment_of[is_kept])
+        return Trials(self.events[is_kept], self.moments[numbers], moment_of, self.known[is_kept], self.scorable)
+
 
 def choose_trials(
     log: Log, excluding: Flags, start: int | None = None, most: int = MOST_TRIALS, only_had: bool = False

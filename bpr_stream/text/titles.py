@@ -16,3 +16,8 @@ def title_in(fields: Mapping[str, Any]) -> str | None:
 
 def shortened(title: str) -> str:
     return title if len(title) <= _SHOWN_CHARACTERS else title[: _SHOWN_CHARACTERS - 3].rstrip() + "..."
+
+
+def readable(title: str) -> str:
+    """On one line, without the invisible characters that shops' titles often have, such as soft hyphens."""
+    return "".join(filter(str.isprintable, " ".join(title.split())))

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import html
 import json
 import re
 from datetime import UTC, datetime
@@ -89,7 +90,10 @@ def test_the_table_and_the_report_give_each_methods_share_of_slots_to_the_top_it
     for name, method in methods.items():
         share = method["top_1_percent_share"]
         assert re.search(rf"^ {name} .*\) +{100 * share:.0f} $", table, re.MULTILINE)
-        assert f"<td>{share:.1%}</td>" in re.search(rf"</i>{name}</th>.*?</tr>", page, re.DOTALL)[0]
+        assert (
+            f"<td>{share:.1%}</td>"
+            in re.search(rf">{name}</bdi></th>.*?</tr>", page.partition("Further measures")[2], re.DOTALL)[0]
+        )
 
 
 def test_a_report_that_cannot_be_written_is_refused_before_the_replay(tmp_path, clean):
@@ -97,3 +101,23 @@ def test_a_report_that_cannot_be_written_is_refused_before_the_replay(tmp_path, 
         evaluate(clean, "--report", clean)
     with pytest.raises(InputError, match="Cannot write"):
         evaluate(clean, "--report", tmp_path / "absent" / "report.html")
+
+
+@pytest.mark.long
+def test_each_type_of_event_is_scored_and_each_baseline_explained(tmp_path):
+    """Everyone buys the one item that they have just viewed, which a list with repeats finds."""
+    views = [(f"u{k}", f"i{k}", "view [bold]") for k in range(200)]
+    rows = [row for user, item, name in views for row in [(user, item, name), (user, item, "buy")]]
+    arguments = write(tmp_path / "log.csv", [("user", "item", "event"), *rows]), "--set=lists.repeats=true"
+    summary = json.loads(evaluate(*arguments, "--json").stdout)
+    assert summary["trials_by_event_type"] == {"buy": 160, "view [bold]": 160}
+    assert summary["methods"]["own-items"]["by_event_type"] == {"buy": 1, "view [bold]": 0}
+    for method in summary["methods"].values():
+        assert sum(method["by_event_type"].values()) / 2 == pytest.approx(method["recall@10"], abs=1e-4)
+    assert list(summary["baselines"]) == list(summary["methods"])[1:]
+
+    table = evaluate(*arguments, "--report", tmp_path / "report.html").stdout
+    page = html.unescape((tmp_path / "report.html").read_text("utf-8"))
+    assert re.search(r"^ buy +160 .* 100\.0 $\n view \[bold\] +160 .* 0\.0 $", table, re.MULTILINE)
+    assert "<bdi>view [bold]</bdi>" in page
+    assert all(f"{name}: {line}" in table and line in page for name, line in summary["baselines"].items())

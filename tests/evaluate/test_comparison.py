@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -193,3 +194,20 @@ def test_as_served_is_near_the_fresh_figure_until_the_keys_expire():
 def test_a_busy_log_allows_the_sweep_few_writes():
     log = log_of(*stream(4000), times=np.arange(4000) // 2000)
     assert sweep_allowance(log, DEFAULTS).tolist() == [1] * 4000
+
+
+def test_rare_types_are_scored_together():
+    counts = summary_of(log_of(*stream(300), types=[f"t{k % 30}" for k in range(300)])).trials_by_event_type
+    assert (len(counts), list(counts)[-1]) == (11, "(other types)")
+    assert min(counts.values()) > 0
+
+
+def test_a_replay_that_is_interrupted_does_not_wait_for_the_baselines(monkeypatch):
+    def endless(log, trials, excluding, capacity, advance, only_had):
+        while True:
+            advance(0)
+
+    monkeypatch.setattr("bpr_stream.evaluate.comparison.baseline_lists", endless)
+    monkeypatch.setattr("bpr_stream.evaluate.comparison.replay", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        summary_of(log_of(*stream(100)))

@@ -13,6 +13,7 @@ from importlib.resources import files
 import jinja2
 
 from bpr_stream.text.safe import printable
+from bpr_stream.text.titles import readable
 
 
 def render_page(package: str, template: str, /, **variables: object) -> str:
@@ -25,7 +26,7 @@ def render_page(package: str, template: str, /, **variables: object) -> str:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
+    environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format, "readable": readable}
     style = stylesheet()
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     return environment.get_template(template).render(variables, stylesheet=style, stylesheet_digest=digest)
