@@ -91,9 +91,9 @@ def _print_tables(summary: Summary) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    def new_table(*headings: str) -> Table:
-        columns = (Column(heading, justify="right") for heading in headings)
-        return Table("Percent", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    def new_table(*headings: str, corner: str = "Percent") -> Table:
+        columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+        return Table(corner, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
     counts = summary.trials_by_known_events
     figures = new_table("Recall@10", "nDCG@10", "Coverage", "Slots to\nthe top 1%")
@@ -103,7 +103,7 @@ def _print_tables(summary: Summary) -> None:
         cells = (f"{100 * value:.1f} [dim]({100 * low:.1f}-{100 * high:.1f})[/]" for value, (low, high) in values)
         figures.add_row(name, *cells, f"{100 * method.head_share:.0f}")
         splits.add_row(name, *(f"{100 * method.by_known_events[k]:.1f}" if counts[k] else "-" for k in counts))
-    types = new_table("Trials", *(f"Recall,\n{name}" for name in summary.methods))
+    types = new_table("Trials", *summary.methods, corner="Recall by\nevent type")
     for event_type, count in summary.trials_by_event_type.items():
         recalls = (f"{100 * method.by_event_type[event_type]:.1f}" for method in summary.methods.values())
         types.add_row(Text(printable(event_type), overflow="fold"), f"{count:,}", *recalls)

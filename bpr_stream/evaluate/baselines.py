@@ -20,7 +20,7 @@ from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.records import Flags, Floats, Longs, Rows, Vectors, as_vectors, row_type
 
 MEANINGS = {
-    "popular": "The all-time bestsellers: the items with the most events so far.",
+    "popular": "The all-time bestsellers, or the items with the most events so far.",
     "trending": "The items with the most events lately.",
     "item-knn": '"People who chose this also chose that", from the user\'s latest items.',
     "own-items": "The items that this user has chosen most often.",

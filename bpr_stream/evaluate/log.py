@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -12,7 +12,18 @@ from bpr_stream.config.rules import MAIN
 from bpr_stream.errors import InputError
 from bpr_stream.events.selection import Selection, left_out_message
 from bpr_stream.model.ids import Ids
-from bpr_stream.records import REPEAT_BY_TYPE, REPEAT_NONE, Events, Flags, Floats, Longs, RawEvents, Rows
+from bpr_stream.records import (
+    NO_TYPED_EVENTS,
+    REPEAT_BY_TYPE,
+    REPEAT_NONE,
+    Events,
+    Flags,
+    Floats,
+    Longs,
+    RawEvents,
+    Rows,
+    TypedEvents,
+)
 from bpr_stream.settings import Settings
 
 
@@ -33,6 +44,7 @@ class Log:
     types: Sequence[str | None] = ()  # by event; empty in a log that was not read from files
     markets: Sequence[str | None] = ()  # by event; empty if the files have none
     placeholders: Mapping[str, Counter[str]] = field(default_factory=dict)  # the ignored events' ids, by role
+    typed: TypedEvents = NO_TYPED_EVENTS  # those of the types that `had` names, learned or not
 
     def __len__(self) -> int:
         return len(self.users)
@@ -42,6 +54,11 @@ class Log:
         items = [self.item_ids[row] for row in self.items[start:stop].tolist()]
         part = slice(start, stop)
         return Events(users, items, self.weights[part], self.repeatable[part], self.times_us[part], self.markets[part])
+
+    def typed_events(self, start: int, stop: int) -> TypedEvents:
+        """Those that come with `events(start, stop)`, or between its last event and the next."""
+        first, last = self.typed.positions.searchsorted([start, stop], "right").tolist()
+        return self.typed.part(first if start else 0, last, start)
 
     def item_counts(self) -> dict[str, int]:
         return dict(zip(self.item_ids, np.bincount(self.items).tolist(), strict=True))
@@ -65,6 +82,8 @@ def read_log(
     users = Ids()
     items = Ids()
     parts = []
+    typed_parts = []
+    learned = 0
     types = Counter[str | None]()
     event_types: list[str | None] = []
     seen = Counter[str | None]()
@@ -77,6 +96,9 @@ def read_log(
         users.admit(events.users, rows[0])
         items.admit(item_ids, rows[1])
         parts.append((*rows, events.weights, events.repeatable, events.times_us))
+        typed, _ = selection.typed(raw, kept, raw.times_us)
+        typed_parts.append(_compact(typed, learned))
+        learned += len(events)
         markets += (market and sys.intern(market) for market in events.markets)
         if not kept.all():
             lost = np.flatnonzero(selection.with_placeholders(raw, ~kept)).tolist()
@@ -92,4 +114,22 @@ def read_log(
         raise InputError(left_out_message(seen, settings))
     user_rows, item_rows, weights, repeatable, times_us = map(np.concatenate, zip(*parts, strict=True))
     columns = user_rows, item_rows, weights, repeatable, times_us
-    return Log(users.texts, items.texts, *columns, has_times, ignored, types, event_types, markets, placeholders)
+    typed = _joined(typed_parts)
+    return Log(users.texts, items.texts, *columns, has_times, ignored, types, event_types, markets, placeholders, typed)
+
+
+def _compact(typed: TypedEvents, learned: int) -> TypedEvents:
+    """With one copy of each id, and with positions in a log that has `learned` events before them."""
+    users, items = (list(map(sys.intern, ids)) for ids in (typed.users, typed.items))
+    return replace(typed, users=users, items=items, positions=typed.positions + learned)
+
+
+def _joined(parts: Sequence[TypedEvents]) -> TypedEvents:
+    return TypedEvents(
+        parts[0].names,
+        [user for part in parts for user in part.users],
+        [item for part in parts for item in part.items],
+        np.concatenate([part.types for part in parts]),
+        np.concatenate([part.times_us for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+    )

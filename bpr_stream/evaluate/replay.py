@@ -13,6 +13,7 @@ from bpr_stream.evaluate.log import Log
 from bpr_stream.evaluate.served import NO_KEY, ReaderSimulation, Writes
 from bpr_stream.evaluate.trials import LIST_ITEMS, Trials
 from bpr_stream.lists.make import Lists
+from bpr_stream.lists.own_items import TypeRule
 from bpr_stream.lists.query import Query, rows_with_history
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.control import update_items
@@ -44,7 +45,7 @@ class Replayed(NamedTuple):
 
     plain: Rows  # with no rule but `had`
     under_rules: Rows | None  # None if the list has no other rule; with no campaign
-    is_excluded: Flags  # for each trial: whether `where`, `match` or `catalogue.complete` bars its item
+    is_excluded: Flags  # for each trial: whether `where`, `match`, `had` or `catalogue.complete` bars its item
     served: Served | None
     campaigns: dict[str, CampaignLists]  # by name
 
@@ -105,7 +106,8 @@ class _Replay(Engine):
                 filters = self._lists.filters(query.request(self._rules, self._model), self._model.user_ids.row(user))
                 for trial in baskets[number].tolist():
                     item = log.item_ids[log.items[trials.events[trial]]]
-                    is_excluded[trial] = bool(self._lists.eligibility.failed_tests(item, filters, query.now))
+                    failed = self._lists.eligibility.failed_tests(item, filters, query.now)
+                    is_excluded[trial] = bool(failed) or self._is_barred_by_types(user, item)
         advance(len(log))
         as_served = writes and Served(served, had_items, writes.per_event)
         return Replayed(plain, under_rules, is_excluded, as_served, with_campaigns.by_name)
@@ -113,6 +115,13 @@ class _Replay(Engine):
     @property
     def _has_fallback(self) -> bool:
         return "trending" in self._rules.targets
+
+    def _is_barred_by_types(self, user: str, item: str) -> bool:
+        if not self._rules.had_types:
+            return False
+        model = self._model
+        rule = TypeRule(self._rules, self.settings.events.weights)
+        return model.item_ids.row(item) not in rule.items_of(model.typed.of(model.user_ids.row(user)))
 
     def _stops(
         self, trials: Trials, writes: Writes | None, advance: Callable[[int], None]
@@ -124,7 +133,8 @@ class _Replay(Engine):
         learned = 0
         for stop, number, is_write in sorted(stops):
             for start in range(learned, stop, _CHUNK_EVENTS):
-                self.learn_events(self._log.events(start, min(start + _CHUNK_EVENTS, stop)))
+                end = min(start + _CHUNK_EVENTS, stop)
+                self.learn_events(self._log.events(start, end), typed=self._log.typed_events(start, end))
                 advance(start)
             learned = stop
             yield number, is_write
