@@ -16,7 +16,7 @@ from bpr_stream.text.titles import title_in
 
 _EXAMPLE_USERS = 4
 _HISTORY_ITEMS = 10
-_COLOURS = {OURS: 0, "popular": 1, "item-knn": 2, "trending": 3, "own-items": 4, WITH_RULES: 5}
+_COLOURS = {OURS: 0, "popular": 1, "item-knn": 2, "trending": 3, "own-items": 4, WITH_RULES: 7}
 _OWN_MEANINGS = {
     OURS: "The model's personal list, with no rules.",
     WITH_RULES: "The same model, under your list's rules.",

@@ -13,6 +13,7 @@ from bpr_stream.experiments.measures import Measure, amount_text, figures_of, pe
 from bpr_stream.experiments.outcomes import Outcomes
 from bpr_stream.model.plans import VALUE
 from bpr_stream.records import Doubles, Flags, Rows
+from bpr_stream.text.counts import counted
 
 
 class Sales(NamedTuple):
@@ -57,11 +58,16 @@ def order_value(arms: Rows, spent: Doubles, orders: Doubles, count_of_arms: int)
     arms = arms[is_buyer]
     whole = orders[is_buyer]
     counts = capped(whole)
-    amounts = counts * capped(spent[is_buyer] / whole)
+    means = spent[is_buyer] / whole
+    capped_means = capped(means)
+    amounts = counts * capped_means
     arms_counts = np.bincount(arms, counts)[arms]
     ratio = np.bincount(arms, amounts)[arms] / arms_counts
     compared = ratio + (amounts - ratio * counts) * np.bincount(arms)[arms] / arms_counts
     meaning = "Order value is the mean amount of an order, before refunds."
+    extremes = int(np.count_nonzero((counts != whole) | (capped_means != means)))
+    if extremes:
+        meaning += f" It caps the orders of {counted(extremes, 'buyer')}, which were far larger or more than usual."
     figures = figures_of(arms, whole, compared, count_of_arms)
     return Measure("Order value", figures, amount_text, "Orders", "Per order", meaning)
 

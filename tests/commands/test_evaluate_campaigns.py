@@ -97,3 +97,10 @@ def test_the_page_in_a_browser(files, browser, tmp_path):
     assert max(map(len, titles)) == 100
     for each in page, browser.open(tmp_path / "page.html"):
         assert min(box.bounding_box()["width"] for box in each.locator(".items").all()) > 280
+
+
+@pytest.mark.parametrize("events", [[("a", "x"), ("a", "x")], [("a", "x"), ("b", "x"), ("c", "y")]])
+def test_a_log_with_next_to_nothing_to_score_has_a_page(tmp_path, events):
+    log = write(tmp_path / "log.csv", [("user", "item"), *events[:1] * 5, *events])
+    evaluate(log, "--set=campaigns.one.where.item=x", "--set=campaigns.one.pin=1", "--report", tmp_path / "page.html")
+    assert "No verdict" in (tmp_path / "page.html").read_text("utf-8")

@@ -57,6 +57,7 @@ def test_one_buyer_does_not_decide_the_order_value(spent, orders):
     amounts = np.random.default_rng(0).uniform(20, 60, 4000)
     measure = order_value(np.arange(4001) % 2, np.append(amounts, spent), np.append(np.ones(4000), orders), 2)
     assert measure.figures[1].lift.estimate == pytest.approx(0, abs=0.02)
+    assert "caps the orders of 1 buyer," in measure.meaning
 
 
 @pytest.mark.long

@@ -76,7 +76,7 @@ def scrolling_tables(page):
 
 
 @contextmanager
-def _launched():
+def launched():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -87,7 +87,7 @@ def _launched():
 def _chromium():
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
-    with _launched() as chromium:
+    with launched() as chromium:
         yield chromium
 
 
@@ -100,7 +100,7 @@ def browser(_chromium):
 
 
 if __name__ == "__main__":
-    with _launched() as launched:
+    with launched() as chromium:
         for path in map(Path, sys.argv[1:]):
             for name in WIDTHS:
-                Browser(launched).open(path, name).screenshot(path=path.with_suffix(f".{name}.png"), full_page=True)
+                Browser(chromium).open(path, name).screenshot(path=path.with_suffix(f".{name}.png"), full_page=True)
