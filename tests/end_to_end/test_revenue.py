@@ -45,6 +45,8 @@ def test_two_shards_count_each_order_once_through_a_kill(shop):
     send([*orders, *refunds])
     arms = json.loads(shop.run("experiment report", "trial", "--json").stdout)["arms"]
     assert sum(arm["value"] for arm in arms.values()) == 20 * 50 - 5 * 20
+    assert sum(arm["order_value"]["orders"] for arm in arms.values()) == 20
+    assert {(arm["conversion"]["rate"], arm["order_value"]["per_order"]) for arm in arms.values()} == {(1, 50)}
     assert status()["ignored_reasons"] == {"event_type": 5, "duplicate": 25}
 
 
