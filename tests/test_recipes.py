@@ -64,9 +64,9 @@ def new_arrivals(shop, user, market, listed):
     assert shop.is_full_of(user, listed, lambda item: 0 <= shop.now - item["created_at"] <= 14 * DAY)
 
 
-def buy_again(shop, user, market, listed):
-    assert set(listed) <= shop.had(user)
-    assert len(listed) == min(SIZE, len(shop.had(user)))
+def recently_viewed(shop, user, market, listed):
+    own = [item for who, item in zip(shop.users, shop.events, strict=True) if who == user]
+    assert listed == list(dict.fromkeys(own[::-1]))[:SIZE]
 
 
 def one_market(shop, user, market, listed):
@@ -88,12 +88,13 @@ PROMISES = {
     "Home page": home_page,
     "Category row": category_row,
     "New arrivals": new_arrivals,
-    "Buy again": buy_again,
+    "Recently viewed": recently_viewed,
     "One market": one_market,
     "A promotion": a_promotion,
     "Two shops": two_shops,
 }
 ASKED = {"A product page", "Search", "An email"}  # these read no key, and have a test each
+BY_TYPE = {"Buy again", "An abandoned cart"}  # tests/services/test_had_types.py sends them the presets' messages
 
 
 def block(title, language):
@@ -101,7 +102,7 @@ def block(title, language):
     return re.search(rf"```{language}\n(.*?)```", RECIPES[title], re.DOTALL)[1].replace("sku-", "i")
 
 
-@pytest.mark.parametrize("title", sorted({*RECIPES, *PROMISES} - ASKED))
+@pytest.mark.parametrize("title", sorted({*RECIPES, *PROMISES} - ASKED - BY_TYPE))
 def test_a_recipe_keeps_its_promise(title, redis_url):
     settings = tomllib.loads(block(title, "toml"))
     patterns = re.findall(r"`(bpr:[^`]+)`", RECIPES[title].partition("\nRead ")[2])

@@ -111,6 +111,7 @@ class KeptOut:
             Obstacle("explore", "explore: a little-known item takes its place"): replace(rules, explore=0),
             Obstacle("novelty", f"novelty = {rules.novelty:g} ranks others above it"): replace(rules, novelty=0.0),
             Obstacle("had", "this list's `had` ranks others above it"): replace(rules, repeats=self._no_rules.repeats),
+            Obstacle("order", 'order = "recent" puts later items above it'): replace(rules, is_recent=False),
         }
         return [(why, self._lister(each, self._n)) for why, each in others.items() if each != rules]
 

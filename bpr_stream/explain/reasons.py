@@ -32,7 +32,8 @@ _LEAST_SHIFT = 1e-5  # less is rounding
 class Reason:
     """Why one item is in a list."""
 
-    # `blend`, `factors`, `mf` or `counts`; or, where nothing scores it, `hidden`, `excluded`, `filtered` or `unknown`
+    # `blend`, `factors`, `mf`, `counts` or `recent`; or, where nothing scores it, `hidden`, `excluded`, `filtered`
+    # or `unknown`
     basis: str
     place_now: int | None = None  # from 1, in a list of the same length made now
     score_now: float | None = None
@@ -91,6 +92,8 @@ class Explainer(ABC):
             obstacles = self._obstacles.of(text)
             basis = _why_unscored(obstacles) or ("unknown" if row == NO_ROW else self._basis(place, row))
             reasons.append(Reason(basis, places_now.get(row), slot=self._slots.get(row), obstacles=obstacles))
+            if self._rules.is_recent and not obstacles:
+                self._fill_recent(reasons[-1], row)
         for basis, splitter in self._splitters().items():
             places = [place for place, reason in enumerate(reasons) if reason.basis == basis]
             if places:
@@ -121,6 +124,13 @@ class Explainer(ABC):
 
     def _list(self, rules: Rules, n: int) -> list[str]:
         return self._lists.answer(self._query._replace(rules=rules, n=n))[0].items
+
+    def _fill_recent(self, reason: Reason, row: int) -> None:
+        """An item that is further back than the list is long has no score."""
+        reason.basis = "recent"
+        reason.score_now = self._now.get(row, 0.0)
+        reason.shares = {"recency": reason.score_now}
+        reason.phrase = f"reserved for slot {reason.slot}" if reason.slot else "one of their latest items"
 
     def _fill(self, reason: Reason, row: int, split: Split, n: int) -> None:
         shares = {name: float(column[n]) for name, column in split.shares.items()}

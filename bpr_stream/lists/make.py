@@ -34,6 +34,7 @@ from bpr_stream.lists.shards import (
     history_part,
     joined_history,
     joined_impressions,
+    joined_typed,
 )
 from bpr_stream.lists.unranked import UnrankedIds
 from bpr_stream.lists.viewer import Viewer, viewer_with_history
@@ -189,7 +190,7 @@ class Lists:
     def _groups(self, query: Query, rules: Rules, people: People) -> list[Group]:
         usual = Source(self.ranker, rules, "personal")
         accounts = people.accounts.tolist()
-        if people.arms is None and not (people.others_parts or query.items or NO_ROW in accounts):
+        if people.arms is None and not (people.others_parts or query.items or self._has_newcomers(accounts)):
             return [Group(usual, "known", range(len(accounts)), people.accounts)]
         by_arm = defaultdict(list)
         for place, arm in enumerate([NO_ARM] * len(accounts) if people.arms is None else people.arms.tolist()):
@@ -199,6 +200,11 @@ class Lists:
             source = self.arms.source(arm, query.list_name) or usual
             groups += self._groups_of_source(source._replace(rules=query.rules or source.rules), query, people, places)
         return groups
+
+    def _has_newcomers(self, accounts: list[int]) -> bool:
+        """An account whose events are all recorded for `had`, and not learned, has no history."""
+        model = self.model
+        return NO_ROW in accounts or bool(model.typed.names and 0 in model.history.users.data["total"][accounts])
 
     def _groups_of_source(self, source: Source, query: Query, people: People, places: list[int]) -> Iterator[Group]:
         """Someone whose events another model has not had yet is a newcomer there."""
@@ -212,7 +218,8 @@ class Lists:
             if has_visit or place in people.others_parts:
                 by_status["guest"][place] = user
             else:
-                by_status["newcomer" if user == NO_ROW else "known"][place] = user
+                is_known = user != NO_ROW and (source.rules.had_types or model.history.users.data["total"][user])
+                by_status["known" if is_known else "newcomer"][place] = user
         for status, rows in by_status.items():
             own = self._trending_source(query, source.rules) if status == "newcomer" and not source.arm else source
             yield Group(own, status, list(rows), np.array(list(rows.values()), np.int32))
@@ -257,13 +264,15 @@ class Lists:
         """A guest's entries before the visit, how many earlier events those lack, and the request with impressions."""
         if place in people.others_parts:
             parts = [*people.others_parts[place], history_part(self.model, int(people.accounts[place]))]
-            return joined_history(model, parts), 0, request._replace(impressions=joined_impressions(model, parts))
+            request = request._replace(impressions=joined_impressions(model, parts), typed=joined_typed(model, parts))
+            return joined_history(model, parts), 0, request
         if user == NO_ROW:
             return NO_ROWS, 0, request
         users = np.array([user], np.int32)
         _, entries = model.history.read(users)
         dropped = int(model.history.users.data["total"][user]) - len(entries)
-        return entries, dropped, request._replace(impressions=model.exposure.impression_counts(users))
+        request = request._replace(impressions=model.exposure.impression_counts(users), typed=model.typed.of(user))
+        return entries, dropped, request
 
     def _under_own_rules(
         self, ranking: Ranking, query: Query, people: People, group: Group, unmet_ids: list[str]

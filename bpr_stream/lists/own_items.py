@@ -1,13 +1,14 @@
-"""Finds and orders the items of a list that goes by a user's own past: `had` with event types, and `order = "recent"`."""
+"""Finds and orders a user's own items, for `had` with event types and for `order = "recent"`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from bpr_stream.compiled.top import Top, new_top
 from bpr_stream.config.rules import Rules
-from bpr_stream.lists.request import Audience, Request
+from bpr_stream.lists.request import NO_ROWS, Audience, Request
 from bpr_stream.lists.scorers import Scorer
 from bpr_stream.model.history import DISLIKED, FLAG_BITS, HistoryView
 from bpr_stream.model.model import Model
@@ -46,12 +47,9 @@ class TypeRule:
         return [item for item, is_kept in kept.items() if is_kept and item not in barred]
 
 
-def own_items(model: Model, audience: Audience, rules: Rules, of_guest: Sequence[Entry]) -> list[Rows]:
-    """For each user, the distinct items that the list's `had` lets in, newest first.
-
-    The model has no entries by type for a guest, so `of_guest` gives them.
-    """
-    rule = TypeRule(rules, model.settings.events.weights)
+def own_items(model: Model, audience: Audience, request: Request) -> list[Rows]:
+    """For each user, the distinct items that the list's `had` lets in, newest first."""
+    rule = TypeRule(request.rules, model.settings.events.weights)
     found = []
     for user in audience.users.tolist():
         entries = _entries_of(audience.history, user)
@@ -60,20 +58,21 @@ def own_items(model: Model, audience: Audience, rules: Rules, of_guest: Sequence
         if not rule.types:
             items = list(dict.fromkeys((entries[~is_dislike] >> FLAG_BITS)[::-1].tolist()))
         elif audience.are_guests:
-            items = rule.items_of(of_guest)
+            items = rule.items_of(request.typed)
         else:
             items = rule.items_of(model.typed.of(user))
         found.append(np.array([item for item in items if item not in disliked], np.int32))
     return found
 
 
-def ordered_own_items(scorer: Scorer, own: Sequence[Rows], audience: Audience, request: Request) -> Top:
+def ordered_own_items(scorer: Scorer, audience: Audience, request: Request) -> Top:
     """Of each user's own items, those that are eligible, best first. No boost changes an order by time."""
+    own = own_items(scorer.model, audience, request)
     lengths = list(map(len, own))
-    is_eligible = scorer.scopes.eligibility.passes(np.concatenate(own), request.filters, request.now)
-    ordered = new_top(len(own), max(lengths))
-    for row, passes in enumerate(np.split(is_eligible, np.cumsum(lengths[:-1], dtype=np.int64))):
-        items = own[row][passes]
+    is_eligible = scorer.scopes.eligibility.passes(np.concatenate([NO_ROWS, *own]), request.filters, request.now)
+    ordered = new_top(len(own), max(lengths, default=0))
+    for row, (start, stop) in enumerate(pairwise(accumulate(lengths, initial=0))):
+        items = own[row][is_eligible[start:stop]]
         if request.rules.is_recent:
             scores = recency_scores(items, own[row])
         elif len(items):

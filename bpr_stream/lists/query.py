@@ -126,7 +126,7 @@ def rows_with_history(model: Model, user_ids: Sequence[str | None]) -> Rows:
     totals = model.history.users.view.data["total"]
     if 0 in totals[rows].tolist():  # as every alias has
         accounts = model.aliases.accounts(rows)
-        rows = np.where(totals[accounts] > 0, accounts, NO_ROW).astype(np.int32)
+        rows = np.where(model.has_past(accounts), accounts, NO_ROW).astype(np.int32)
     return rows
 
 

@@ -9,6 +9,7 @@ list that explores is then filled once more, with its little-known items reserve
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ from bpr_stream.lists.conditions import Filter, filters_of
 from bpr_stream.lists.explore import Explorers, choose_explored, explored_slots
 from bpr_stream.lists.fatigue import fatigued_items
 from bpr_stream.lists.filling import Caps, Unfinished, copy_stages, extend_lists, place_reserved, reserve_items
+from bpr_stream.lists.own_items import ordered_own_items, own_items, recency_scores
 from bpr_stream.lists.request import EXPLORED, GIVEN, NO_ROWS, REST, Audience, Ranking, Request
 from bpr_stream.lists.scopes import Scopes
 from bpr_stream.lists.scorers import CAPPED_SEARCH, Scorer, own_scorer
+from bpr_stream.lists.within import fill_within, has_within
 from bpr_stream.model.history import DISLIKED, FLAG_BITS, History
 from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, REPEAT_ALL, REPEAT_ONLY, Floats, Hashes, Rows
@@ -86,7 +89,10 @@ class Ranker:
         """One list for a cart, given oldest first. Its own items are left out."""
         cart = np.array(list(dict.fromkeys(items[::-1].tolist())), np.int32)
         request = request._replace(cart=cart, exclude=np.union1d(request.exclude, cart))
-        return self._fill(Audience(self.model.history.view, NEWCOMER), self.checked(request, "together", cart))
+        request = self.checked(request, "together", cart)
+        if len(cart) and request.rules.viewed_fields:  # the item that was added last counts as the viewed one
+            request = request.narrowed(*self.scopes.eligibility.same_filters(request.rules, int(cart[0])))
+        return self._fill(Audience(self.model.history.view, NEWCOMER), request)
 
     def similar(self, items: Rows, request: Request) -> Ranking:
         """The list of a guest who has had just that item. The fewer events it has, the more its attributes count."""
@@ -148,6 +154,8 @@ class Ranker:
 
     def _fill(self, audience: Audience, request: Request) -> Ranking:
         """Runs the stages, for lists that have the same filters."""
+        if has_within(request):
+            return fill_within(partial(self._fill, audience), self.scopes, request)
         rules = request.rules
         ranking = self._empty(audience, request)
         if not ranking.placements.size:
@@ -158,6 +166,9 @@ class Ranker:
             self._add_reserved(ranking, audience, request, caps)
         if request.among is not None:
             self._add_given(ranking, request.among, audience, request, caps)
+        elif rules.picks_own_items:
+            ordered = ordered_own_items(self.scorer, audience, request)
+            extend_lists(ranking.top, np.arange(len(audience.users)), ordered, caps, False)
         else:
             self.scorer.add_candidates(ranking.top, audience, request, caps)
             self._add_rest(ranking, audience, request, caps)
@@ -202,10 +213,15 @@ class Ranker:
         items = among[self.scopes.eligibility.passes(among, request.filters, request.now)]
         ordered = new_top(len(audience.users), len(items))
         is_unwanted = np.empty(len(items), np.bool_)
+        own = own_items(self.model, audience, request) if request.rules.picks_own_items else None
         for row, user in enumerate(audience.users.tolist() if len(items) else ()):
             scores = self.scorer.scores_of(items, audience.at(np.array([row])), request._replace(boosts=None))
             scores = self.scorer.boosted(scores, items, request)
-            mark_unwanted(audience.history, user, items, request.rules.repeats, is_unwanted)
+            if own is None:
+                mark_unwanted(audience.history, user, items, request.rules.repeats, is_unwanted)
+            else:
+                is_unwanted = ~np.isin(items, own[row])
+                scores = recency_scores(items, own[row]) if request.rules.is_recent else scores
             if audience.fatigued:
                 is_unwanted |= np.isin(items, audience.fatigued.resting[row])
             order = nearer_given_order(np.lexsort((-scores, is_unwanted)), request.keep_order)

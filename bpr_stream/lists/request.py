@@ -11,6 +11,7 @@ from bpr_stream.lists.boosts import Boosts
 from bpr_stream.lists.conditions import Fields, Filter, check_rules, filters_of
 from bpr_stream.lists.fatigue import Fatigued
 from bpr_stream.model.history import HistoryView
+from bpr_stream.model.typed_history import Entry
 from bpr_stream.records import Longs, Records, Rows, Vectors
 
 NO_ROWS = np.zeros(0, np.int32)
@@ -34,6 +35,7 @@ class Request(NamedTuple):
     keep_order: float = 0.0  # from 0 to 1: how far the order of `among` counts beside the scorer's
     exclude: Rows = NO_ROWS  # in ascending order
     impressions: Records | None = None  # the users', where the model does not have them all, as for guests
+    typed: Sequence[Entry] = ()  # a guest's events of the types that `had` names
     cart: Rows = NO_ROWS  # distinct items, newest first. They count towards the caps of `max_per`.
     session: float = 1.0  # for a list that will be read later: the blend's gate of that name after the further wait
     visit: Rows = NO_ROWS  # the last items of a guest's history, oldest first, as far as the model has not counted them

@@ -27,14 +27,15 @@ def item_vectors(model: Model) -> IdsAndVectors:
 
 
 def known_users(model: Model) -> Rows:
-    """Those who have a history, which leaves out aliases. A placeholder is no user."""
-    rows = np.flatnonzero(model.history.users.data["total"]).astype(np.int32)
+    """Those who have a past, which leaves out aliases. A placeholder is no user."""
+    rows = np.flatnonzero(model.has_past(np.arange(model.history.users.size, dtype=np.int32))).astype(np.int32)
     return rows[~model.placeholders.flags(model.user_ids.at(rows.tolist()))]
 
 
 def user_vectors(model: Model) -> IdsAndVectors:
     """The vectors that lists multiply with the items'. A model that stores none derives them from the histories."""
     rows = known_users(model)
+    rows = rows[model.history.users.data["total"][rows] > 0]
     v = model.item_factors.view.data
     if model.tables.user_factors:
         vectors = model.user_factors.data[rows]

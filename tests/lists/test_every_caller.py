@@ -4,6 +4,7 @@ import json
 import random
 import time
 from collections import defaultdict
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -16,16 +17,18 @@ from bpr_stream.commands.experiment import check_start
 from bpr_stream.commands.main import cli
 from bpr_stream.errors import InputError
 from bpr_stream.evaluate.list_rules import has_rules
+from bpr_stream.events.selection import Selection
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.enrolment import Joined
-from bpr_stream.records import Arm, ControlOp
+from bpr_stream.records import Arm, ControlOp, RawEvents
 from bpr_stream.services.metrics import ReaderMetrics
 from bpr_stream.services.reader.service import Reader
 from bpr_stream.settings import Settings
 from tests.support.models import stream
 from tests.support.processes import wait_for
-from tests.support.published import learn, stock
+from tests.support.published import learn, publish, stock
 from tests.support.server import serving
+from tests.support.shop import ids
 from tests.support.stored import Stored
 
 ARMS = ["model", "popular", "list:small", "model:v2"]
@@ -174,6 +177,75 @@ def test_every_caller_gives_a_person_the_same_list_under_the_same_rules(redis_ur
             copy = Recommender.from_redis(redis_url, settings={"lists": LISTS})
             assert [item for item, _ in copy.recommend(user, len(served[user]))] == served[user]
             assert [item for item, _ in copy.recommend(user, among=among)] == sorted_by_server[user]
+
+
+OWN_RULES = {
+    "together": ["buy"],
+    "where": {"item": {"not": "i5"}},
+    "named": {
+        "again": {"had": ["buy"], "where": {"tags": {"all": ["gift", "eco"]}}},
+        "cart": {"had": {"types": ["add"], "unless": ["remove", "buy"]}, "order": "recent"},
+        "extras": {"for": ["similar", "together"], "differ": ["brand"], "within": {"price": 0.3}},
+    },
+}
+
+
+@pytest.mark.long
+def test_every_caller_obeys_the_rules_on_a_users_past_and_on_the_viewed_item(redis_url, tmp_path):
+    chance = random.Random(0)
+    users, items = stream(1200, users=8, items=60)
+    types = chance.choices(["add", "remove", "buy"], k=len(users))
+    shop = {f"i{k}": {"item": f"i{k}", "brand": "abc"[k % 3], "price": 10 + k} for k in range(60)}
+    for item in shop.values():
+        item["tags"] = chance.sample(["gift", "eco", "new"], 2)
+    stored = Stored(redis_url, {"lists": OWN_RULES, "events": {"weights": {"add": 1, "buy": 1}}})
+    stored.store_settings()
+    stock(stored, shop.values())
+    now = int(time.time())
+    raw = RawEvents(users, items, types, 10**6 * (now - 100 + np.arange(len(users)) // 20))
+    selection = Selection(stored.settings)
+    events, kept = selection.apply(raw)
+    stored.pass_on(stored.state.model.admit(events, now, typed=selection.typed(raw, kept, raw.times_us)[0]), now)
+    starts = [f"bpr:list:extras:{kind}:" for kind in ("similar", "together")]
+    viewed = ["i0", "i7", "i20"]
+    own_keys = [f"bpr:list:{name}:user:{user}" for name in ("again", "cart") for user in set(users)]
+    publish(stored, own_keys + [start + item for start in starts for item in viewed])
+    copy = Recommender.from_redis(redis_url)
+
+    def run(*arguments):
+        return CliRunner().invoke(cli, [*arguments, "--redis", redis_url], catch_exceptions=False).stdout
+
+    def key(name):
+        return json.loads(stored.client.get(name))["items"]
+
+    with serving(stored.settings, redis_url) as server:
+        for name in "again", "cart":
+            run("export-lists", str(tmp_path / "out.jsonl"), f"--list={name}")
+            rows = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+            for user in "u0", "u1":
+                past = [(item, act) for who, item, act in zip(users, items, types, strict=True) if who == user]
+                listed = server.items(user=user, list=name)
+                if name == "cart":
+                    newest = dict.fromkeys(item for item, _ in past[::-1] if dict(past)[item] == "add" and item != "i5")
+                    assert listed == list(newest)[:20]
+                else:
+                    bought = {item for item, act in past if act == "buy" and "new" not in shop[item]["tags"]}
+                    assert set(listed) == bought - {"i5"}
+                assert listed == ids(copy.recommend(user, 20, list=name))
+                assert listed == [row["item"] for row in rows if row["user"] == user]
+                assert set(listed) == set(key(f"bpr:list:{name}:user:{user}"))  # a key is ranked for a later visit
+                explained = json.loads(run("explain", user, f"--list={name}", "--json"))["list"]["items"]
+                assert [each["item"] for each in sorted(explained, key=itemgetter("place_now"))] == listed
+        for item in viewed:
+            similar = ids(copy.similar(item, 20, list="extras"))
+            together = ids(copy.together([item], 20, list="extras"))
+            assert [key(start + item) for start in starts] == [similar, together]
+            assert server.ask("/v1/together", items=[item], list="extras")["items"] == together
+            brand, price = shop[item]["brand"], shop[item]["price"]
+            eligible = {
+                k for k, each in shop.items() if each["brand"] != brand and abs(each["price"] - price) <= 0.3 * price
+            }
+            assert set(similar) == set(together) == eligible - {"i5"}
 
 
 def test_an_arm_needs_a_list_that_has_keys_for_users(redis_url):

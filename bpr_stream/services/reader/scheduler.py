@@ -87,7 +87,9 @@ class ListScheduler:
         if has_missed_ops:
             self._note_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
         for refresh in self._refreshes:  # the catalogue or the rules may have changed while no reader was at work
-            is_optional = refresh.lists.rules.name or isinstance(refresh.lists, ArmLists)
+            is_optional = (
+                refresh.lists.rules.name or refresh.lists.rules.had_types or isinstance(refresh.lists, ArmLists)
+            )
             may_be_outdated = len(self._model.catalogue) or self._model.hidden.has_placeholders
             if may_be_outdated or is_optional or (has_missed_ops and clock > 0):
                 refresh.start_over()
@@ -233,7 +235,8 @@ def _list_sets(
         SimilarLists(context, each, settings.similar_cpu_share / len(similar)) for each in similar
     ]
     if settings.together:
-        of_items.append(TogetherLists(context, settings.main, _TOGETHER_CPU_SHARE))
+        together = [rules for rules in every if not rules.name or "together" in rules.targets]
+        of_items += [TogetherLists(context, each, _TOGETHER_CPU_SHARE / len(together)) for each in together]
     for rules in every:
         if not _has_slices(rules):  # it may have had some under its earlier rules
             delete_slices(context, rules.name, context.store.slices(rules.name))
