@@ -15,7 +15,8 @@ from bpr_stream.settings import Settings
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.config.model_settings import StoredSettings
-from bpr_stream.store.config.values import EVENT_PATHS, TOPIC, stored_values, without
+from bpr_stream.store.config.records import Records
+from bpr_stream.store.config.values import CAMPAIGNS, EVENT_PATHS, TOPIC, stored_values, without
 from bpr_stream.store.connection import Client, connect
 from bpr_stream.store.formats import stores_settings
 from bpr_stream.store.manifest import Manifest
@@ -111,7 +112,14 @@ def _store_settings(client: Client, settings: Settings, file: ModelFile) -> None
     values = stored_values(settings_in(file))
     values = values if TOPIC in values else without(values, EVENT_PATHS)
     model = StoredSettings(client, Given.of(settings))
-    model.store.update(lambda record: model.changed(record, values, f"restore {file.path.name}", time.time()))
+
+    def restored(records: Records) -> Records:
+        """Campaigns belong to the prefix, so the file's count only where there are none."""
+        present = records.campaigns.values if records.campaigns else {}
+        own = without(values, [CAMPAIGNS]) | present if present else values
+        return model.changed(records, own, f"restore {file.path.name}", time.time())
+
+    model.store.update(restored)
 
 
 def _copy_shard(store: Checkpoints, file: ModelFileWriter) -> Manifest:

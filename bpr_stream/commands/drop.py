@@ -26,7 +26,7 @@ def drop(given: Given, name: str, lists: bool, yes: bool) -> None:
     client = connect(settings)
     what = f"model {name!r} under the prefix {settings.redis.prefix!r}"
     shards = private_keys(client, settings).get(name, {})
-    has_settings = bool(SettingsStore(client, settings).digests().digest)
+    has_settings = bool(SettingsStore(client, settings).digests().digests[0])
     if not (shards or has_settings or lists):
         raise StoredModelError(f"Redis at {address(client)} holds no {what}. `bpr-stream models` lists those it has.")
     if not yes:

@@ -160,6 +160,11 @@ class ListSettings(RuleSettings):
         return {MAIN: self._rules(MAIN, None)} | {name: self._rules(name, own) for name, own in self.named.items()}
 
     @property
+    def campaigns(self) -> tuple[Campaign, ...]:
+        """All of them, by name."""
+        return self._campaigns
+
+    @property
     def main(self) -> Rules:
         return self.rules[MAIN]
 

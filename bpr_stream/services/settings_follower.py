@@ -8,7 +8,7 @@ from bpr_stream.services.service import Clock, Timer
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.config.model_settings import TRAIN, Role, StoredSettings
-from bpr_stream.store.config.record import Record
+from bpr_stream.store.config.records import Records
 from bpr_stream.store.config.service_reports import Report, send_report
 from bpr_stream.store.config.settings_store import KEPT_DROPS, SettingsStore, digest_of
 from bpr_stream.store.config.values import check_paths, combined, is_under, with_values
@@ -41,20 +41,20 @@ class SettingsFollower:
         self.is_started = False
         self._is_stored = not role.stores  # whether what it was given is in the record
         self._promotion: Promotion | None = None
-        self._record: Record | None = None  # the latest that it has seen
-        self._digest = ""  # of that record
-        self._followed: Record | None = None  # the last one that this process could use
+        self._records = Records()  # the latest that it has seen
+        self._digests: tuple[str, ...] = ()  # of those records
+        self._followed = Records()  # the last that this process could use
         self.settings = self._given.settings
         self.dropped_ids: set[str] = set()
         self.is_dropped = False  # whether a model of this name was dropped while the process ran
 
     @property
     def version(self) -> int:
-        return self._followed.version if self._followed else 0
+        return self._followed.version
 
     @property
     def record_id(self) -> str:
-        return self._record.id if self._record else ""
+        return self._records.model.id if self._records.model else ""
 
     def note_model(self) -> None:
         """A model of this name exists again, so an earlier drop no longer counts."""
@@ -63,8 +63,8 @@ class SettingsFollower:
     def preview_start(self, client: Client) -> None:
         """Set `settings` as the first `refresh` will, and raise what that would raise. It stores nothing."""
         model = StoredSettings(client, self._given)
-        record = model.started(model.store.read(), self._role, self._clock.time())
-        self.settings = with_values(model.given.settings, record.values)
+        records = model.started(model.store.read(), self._role, self._clock.time())
+        self.settings = with_values(model.given.settings, records.values)
 
     def refresh(self, client: Client, at_once: bool = False) -> None:
         """Look at Redis, unless that was done a moment ago."""
@@ -97,26 +97,26 @@ class SettingsFollower:
         if self.is_started and self._role.stores:
             stored = StoredSettings(client, given).values()
             lacking = given.only(lambda key: not is_under(key, stored))
-            self._store_start(StoredSettings(client, Given(given.settings, lacking.values)), None)
+            self._store_start(StoredSettings(client, Given(given.settings, lacking.values)), Records())
         self.settings = given.settings
-        self._keep(None)
-        self._followed = None
+        self._forget_model()
+        self._followed = Records()
         self._report.expire()
         self.is_dropped = False
 
     def _follow_record(self, client: Client) -> None:
         store = SettingsStore(client, self.settings)
-        digest, dropped_ids = store.digests()
+        digests, dropped_ids = store.digests()
         self._follow_drops(store, dropped_ids)
-        if self.is_started and digest == self._digest:
+        if self.is_started and digests == self._digests:
             return
-        record = store.update(self._latest) if self._role.stores else self._latest(store.read())
+        records = store.update(self._latest) if self._role.stores else self._latest(store.read())
         if not self._is_stored:
             model = StoredSettings(client, self._given.for_model(self.settings.model.name))
-            record = self._store_start(model, record)
-        if record:
-            self._adopt(record)
-        self._keep(record)
+            records = self._store_start(model, records)
+        if records:
+            self._adopt(records)
+        self._keep(records)
 
     def _follow_drops(self, store: SettingsStore, found: set[str]) -> None:
         lost = self.dropped_ids - found if len(found) < KEPT_DROPS else set()
@@ -124,56 +124,57 @@ class SettingsFollower:
             store.note_dropped(record_id)
         self.dropped_ids = found | lost
         if self.record_id in self.dropped_ids:
-            self._keep(None)
+            self._forget_model()
             self.is_dropped = True
 
-    def _keep(self, record: Record | None) -> None:
-        self._record = record
-        self._digest = digest_of(record)
+    def _keep(self, records: Records) -> None:
+        self._records = records
+        self._digests = tuple(map(digest_of, records))
 
-    def _latest(self, found: Record | None) -> Record | None:
-        if found and self._record:
-            return self._record.joined(found, self._clock.time())
-        return found or self._record
+    def _forget_model(self) -> None:
+        self._keep(Records(None, self._records.campaigns))
 
-    def _store_start(self, model: StoredSettings, known: Record | None) -> Record | None:
-        """A reader goes by its own settings until a trainer has stored some. `known` is the record as last read."""
+    def _latest(self, found: Records) -> Records:
+        return self._records.joined(found, self._clock.time())
 
-        def start(found: Record | None) -> Record | None:
-            record = found or known
-            return model.started(record, self._role, self._clock.time()) if record or self._role is TRAIN else None
+    def _store_start(self, model: StoredSettings, known: Records) -> Records:
+        """A reader goes by its own settings until a trainer has stored some. `known` is what was last read."""
+
+        def start(found: Records) -> Records:
+            records = Records(found.model or known.model, found.campaigns or known.campaigns)
+            return model.started(records, self._role, self._clock.time()) if records or self._role is TRAIN else found
 
         stored = model.store.update(start)
-        self._is_stored = stored is not None
+        self._is_stored = bool(stored)
         return stored
 
-    def _adopt(self, record: Record) -> None:
+    def _adopt(self, records: Records) -> None:
         before = self._followed
-        if before and (before.version, before.values) == (record.version, record.values):
+        if before and (before.version, before.values) == (records.version, records.values):
             return
         own = {} if self._role.stores else self._given.values
         try:
-            settings = with_values(self.settings, record.values, own)
+            settings = with_values(self.settings, records.values, own)
             check_paths(settings)
         except SettingsError as error:
             if not self.is_started:
                 raise SettingsError(f"The stored settings do not suit this process. {error}") from None
-            log.warning("`%s` cannot follow version %d of the settings. %s", self._role.name, record.version, error)
+            log.warning("`%s` cannot follow version %d of the settings. %s", self._role.name, records.version, error)
             return
         if before:
-            change = before.change_to(record.values)
+            change = before.change_to(records.values)
             changes = printable("; ".join(change.lines(_LOGGED_CHARACTERS))) or "no value differs"
-            log.info("`%s` follows version %d of the settings: %s.", self._role.name, record.version, changes)
+            log.info("`%s` follows version %d of the settings: %s.", self._role.name, records.version, changes)
         elif self.is_started:
-            log.info("`%s` follows version %d of the stored settings.", self._role.name, record.version)
+            log.info("`%s` follows version %d of the stored settings.", self._role.name, records.version)
         self.settings = settings
-        self._followed = record
+        self._followed = records
         self._report.expire()
 
     def _send_report(self, client: Client) -> None:
         if not self._report.is_due:
             return
-        stored = self._followed.values if self._followed else {}
+        stored = self._followed.values
         own = stored if self._role.stores else combined(stored, self._given.values)
         own_keys = sorted(key for key in stored | own if stored.get(key) != own.get(key))
         report = Report(self.settings.redis.prefix, self.settings.model.name, self._role.name, self.version, own_keys)

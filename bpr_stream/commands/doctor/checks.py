@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from bpr_stream.commands.doctor.campaign_checks import check_campaigns
 from bpr_stream.commands.doctor.catalogue_checks import CatalogueChecks
 from bpr_stream.commands.doctor.erasure_checks import check_erasures
 from bpr_stream.commands.doctor.experiment_checks import check_experiment
@@ -60,6 +61,8 @@ def examine(given: Given) -> Iterator[Finding]:
     yield from check_named_together(settings)
     yield from check_had_types(settings, StoredModel(client, settings) if stored and stored.is_known else None, mapped)
     yield from _check_catalogue(settings, stored, reached, events)
+    if stored and settings.campaigns:
+        yield check_campaigns(settings, stored.items)
     if stored:
         yield from check_experiment(StoredModel(client, settings))
         yield from check_erasures(client, settings)

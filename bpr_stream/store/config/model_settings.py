@@ -8,8 +8,10 @@ from bpr_stream.settings import FIXED, Settings
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.config.record import Record
+from bpr_stream.store.config.records import Records, Undone
 from bpr_stream.store.config.settings_store import SettingsStore
 from bpr_stream.store.config.values import (
+    CAMPAIGNS,
     EVENT_PATHS,
     STORED_SECTIONS,
     TOPIC,
@@ -40,7 +42,7 @@ class Role(NamedTuple):
 
 
 TRAIN = Role("train", (*STORED_SECTIONS, TOPIC))
-PUBLISH = Role("publish", ("lists", "catalogue.complete"))
+PUBLISH = Role("publish", ("lists", CAMPAIGNS, "catalogue.complete"))
 BACKFILL = Role("backfill", STORED_SECTIONS, but_for=EVENT_PATHS)
 SERVE = Role("serve", ())
 
@@ -59,54 +61,44 @@ class StoredSettings:
     def values(self) -> Values:
         return self.values_of(self.store.read())
 
-    def values_of(self, record: Record | None) -> Values:
-        """With no record, a new model has the published one's values, and a model of format 5 or earlier has none."""
-        if record:
-            return record.values
-        if self._promoted is None or self._promoted == self.name:
-            return {}
-        manifest = self.checkpoints.head().manifest
-        if manifest and not manifest.is_restored:
-            return {}
-        published = SettingsStore(self._client, self.given.for_model(self._promoted).settings).read()
-        values = published.values if published else {}
-        return {key: value for key, value in values.items() if not is_under(key, _OWN_SECTIONS)}
+    def values_of(self, records: Records) -> Values:
+        return self.or_unstored(records, 0.0).values
 
-    def or_unstored(self, record: Record | None, now: float) -> Record:
-        """The record, or else one of version 0 with the values that the model has without it."""
-        return record or Record("", now, now, values=self.values_of(None))
+    def or_unstored(self, records: Records, now: float) -> Records:
+        """A model with no record is given one of version 0, with the values that it has without it."""
+        return records or Records(Record("", now, now, values=self._unstored_values()), records.campaigns)
 
     def changed(
-        self, record: Record | None, values: Values, source: str, now: float, undoes: int | None = None
-    ) -> Record:
-        """The record with these values, once they are checked. It is not stored yet."""
+        self, records: Records, values: Values, source: str, now: float, undone: Undone | None = None
+    ) -> Records:
+        """The records with these values, once they are checked. They are not stored yet."""
         settings = with_values(self.given.settings, values)
         check_paths(settings)
         values = {key: value for key, value in values.items() if value is not None}  # which is their default
-        if record and TOPIC in record.values:
-            values = {TOPIC: record.values[TOPIC]} | values
+        if TOPIC in records.values:
+            values = {TOPIC: records.values[TOPIC]} | values
         manifest = self.checkpoints.head().manifest
         if manifest:
             fixed = manifest.for_training(settings)
             values = {key: fixed.value(key) for key in FIXED if fixed.value(key) != _DEFAULTS.value(key)} | values
-        return (record or Record.new(now)).changed(values, f"{source} on {socket.gethostname()}", now, undoes)
+        return records.changed(values, f"{source} on {socket.gethostname()}", now, undone)
 
-    def started(self, record: Record | None, role: Role, now: float) -> Record:
-        """The record once a process of this role has started with the given settings. It is not stored yet."""
+    def started(self, records: Records, role: Role, now: float) -> Records:
+        """The records once a process of this role has started with the given settings. They are not stored yet."""
         given = role.share_of(self.given)
-        before = self.or_unstored(record, now)
+        before = self.or_unstored(records, now)
         values = before.values_after_start(role.name, given)
         if TOPIC in role.stores:
             values = {TOPIC: list(_DEFAULTS.kafka.topics)} | values
             self.refuse_another_topic(before, (values | given.values)[TOPIC][0])
-        return self.changed(record, values, role.name, now).with_start(role.name, given, now)
+        return self.changed(records, values, role.name, now).with_start(role.name, given, now)
 
-    def refuse_another_topic(self, record: Record, topic: str) -> None:
+    def refuse_another_topic(self, records: Records, topic: str) -> None:
         """Raise SettingsError if a trainer may not start with this as its first topic."""
         manifest = self.checkpoints.head().manifest
         own = manifest.first_topics if manifest else []
-        if TOPIC in record.values and (own or TRAIN.name in record.starts):
-            own = record.values[TOPIC][:1]
+        if TOPIC in records.values and (own or (records.model and TRAIN.name in records.model.starts)):
+            own = records.values[TOPIC][:1]
         if not own or topic in own or (manifest and self._has_not_found(manifest, own[0])):
             return
         raise SettingsError(
@@ -114,6 +106,17 @@ class StoredSettings:
             f"this process has {topic}. Nothing was changed. Give --topic {own[0]}, or give another shop its own "
             "--prefix. To move the model to another topic, set kafka.topic with `bpr-stream config apply`."
         )
+
+    def _unstored_values(self) -> Values:
+        """A new model has the published one's values, and a model of format 5 or earlier has none."""
+        if self._promoted is None or self._promoted == self.name:
+            return {}
+        manifest = self.checkpoints.head().manifest
+        if manifest and not manifest.is_restored:
+            return {}
+        published = SettingsStore(self._client, self.given.for_model(self._promoted).settings).read().model
+        values = published.values if published else {}
+        return {key: value for key, value in values.items() if not is_under(key, _OWN_SECTIONS)}
 
     def _has_not_found(self, manifest: Manifest, topic: str) -> bool:
         """Whether the last trainer has stopped without ever finding the topic, whose name may have been mistyped."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from bpr_stream.errors import SettingsError
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.config.values import TOPIC, Values, combined, is_under, without
 
@@ -32,7 +31,7 @@ class Change(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, frozen=True):
-    """The settings of one model. `version` counts their changes, and is 0 until the first."""
+    """The settings of one model, or the campaigns of all. `version` counts their changes, from 1."""
 
     id: str  # random: tells it from the record of a dropped model that had the same name
     created_at: float
@@ -47,16 +46,9 @@ class Record(msgspec.Struct, frozen=True):
     def new(now: float) -> "Record":
         return Record(secrets.token_hex(8), created_at=now, saved_at=now)
 
-    def change_to(self, values: Values) -> Change:
-        """Values are compared as JSON, since Python takes true and 1 for equal."""
-        keys = [key for key in self.values | values if _shown(self.values, key) != _shown(values, key)]
-        before = {key: self.values[key] for key in keys if key in self.values}
-        after = {key: values[key] for key in keys if key in values}
-        return Change(self.version + 1, self.saved_at, "", before, after)
-
     def changed(self, values: Values, source: str, now: float, undoes: int | None = None) -> "Record":
         """The next version, or this one if it has these values already."""
-        change = replace(self.change_to(values), time=now, source=source, undoes=undoes)
+        change = Change(self.version + 1, now, source, *difference(self.values, values), undoes)
         if self.version and not (change.before or change.after or undoes):
             return self
         history = [*self.history, change][-KEPT_CHANGES:]
@@ -76,17 +68,6 @@ class Record(msgspec.Struct, frozen=True):
         if start == self.starts.get(role):
             return self
         return replace(self, starts=self.starts | {role: start}, saved_at=self._after(now))
-
-    def last_standing_change(self) -> Change:
-        """The latest change that can be undone. So each `config undo` goes one step further back."""
-        undone = {change.undoes for change in self.history}
-        for change in reversed(self.history):
-            if change.version > 1 and not change.undoes and change.version not in undone:
-                return change
-        raise SettingsError("There is no change to undo. `bpr-stream config show --history` lists those that are kept.")
-
-    def values_before(self, change: Change) -> Values:
-        return combined(without(self.values, change.after), change.before)
 
     def joined(self, other: "Record", now: float) -> "Record":
         """Of two records of one model, which Redis has held at different times, the one that should count.
@@ -110,6 +91,12 @@ class Record(msgspec.Struct, frozen=True):
     def _after(self, now: float) -> float:
         """Machines' clocks differ, and a later write must still have a later time."""
         return max(now, self.saved_at + _TICK_SECONDS)
+
+
+def difference(old: Values, new: Values) -> tuple[Values, Values]:
+    """The values that differ, before and after. They are compared as JSON, since Python takes true and 1 for equal."""
+    keys = [key for key in old | new if _shown(old, key) != _shown(new, key)]
+    return {key: old[key] for key in keys if key in old}, {key: new[key] for key in keys if key in new}
 
 
 def _gone(last: Values, given: Given) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keeps each model's record of settings in one Redis hash, with the ids of the records that were dropped."""
+"""Keeps each model's record of settings in one Redis hash, with the campaigns and the ids of dropped records."""
 
 import hashlib
 from collections.abc import Callable
@@ -9,21 +9,29 @@ import msgspec
 from bpr_stream.errors import StoredModelError
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.record import Record
+from bpr_stream.store.config.records import Records
 from bpr_stream.store.connection import Client
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.scripts import run_script
 
-_DROPPED = "dropped records"  # a model's name has no space, so this cannot be one
+# A model's name has no space, so these fields cannot be one.
+_DROPPED = "dropped records"
+_CAMPAIGNS = "all campaigns"
 KEPT_DROPS = 100
 
-# ARGV: the name, its digest's field, the digest that was read, the new digest, and the new record.
+# ARGV, for each record: its field, its digest's field, the digest that was read, the new digest, and the new record.
 # A write that timed out may have landed. Deleting first lets it run on a full Redis.
 _REPLACE = """
-local digest = redis.call('HGET', KEYS[1], ARGV[2]) or ''
-if digest == ARGV[4] then return 1 end
-if digest ~= ARGV[3] then return 0 end
-redis.call('HDEL', KEYS[1], ARGV[2])
-redis.call('HSET', KEYS[1], ARGV[1], ARGV[5], ARGV[2], ARGV[4])
+for k = 0, #ARGV - 1, 5 do
+  local digest = redis.call('HGET', KEYS[1], ARGV[k + 2]) or ''
+  if digest ~= ARGV[k + 3] and digest ~= ARGV[k + 4] then return 0 end
+end
+for k = 0, #ARGV - 1, 5 do
+  if ARGV[k + 3] ~= ARGV[k + 4] then
+    redis.call('HDEL', KEYS[1], ARGV[k + 2])
+    redis.call('HSET', KEYS[1], ARGV[k + 1], ARGV[k + 5], ARGV[k + 2], ARGV[k + 4])
+  end
+end
 return 1
 """
 
@@ -39,7 +47,7 @@ redis.call('HSET', KEYS[1], ARGV[1], string.sub(ids, -{KEPT_DROPS} * (#ARGV[2] +
 class Digests(NamedTuple):
     """The little that a service keeps reading, to learn whether anything has changed."""
 
-    digest: str  # of the record; empty if there is none
+    digests: tuple[str, ...]  # of the model's record and of the campaigns'; empty for one that does not exist
     dropped_ids: set[str]
 
 
@@ -48,57 +56,65 @@ def digest_of(record: Record | None) -> str:
 
 
 class SettingsStore:
-    """The stored settings of the model that `settings` name."""
+    """The stored settings of the model that `settings` name, with the campaigns of its prefix."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client = client
         self._key = Keys(settings).settings
         self._name = settings.model.name
-        self._digest_field = f"digest of {self._name}"
+        self._fields = self._name, _CAMPAIGNS
+        self._digest_fields = [f"digest of {field}" for field in self._fields]
 
     def digests(self) -> Digests:
-        digest, dropped = self._client.hmget(self._key, self._digest_field, _DROPPED)
-        return Digests((digest or b"").decode(), set((dropped or b"").decode().split()))
+        model, campaigns, dropped = map(_text, self._client.hmget(self._key, *self._digest_fields, _DROPPED))
+        return Digests((model, campaigns), set(dropped.split()))
 
-    def read(self) -> Record | None:
+    def read(self) -> Records:
         return self._read()[0]
 
-    def update(self, edit: Callable[[Record | None], Record | None]) -> Record | None:
-        """Store what `edit` makes of the record, and return it. If another write comes between, `edit` runs again."""
+    def update(self, edit: Callable[[Records], Records]) -> Records:
+        """Store what `edit` makes of the records, and return it. If another write comes between, `edit` runs again."""
         while True:
-            old, old_digest = self._read()
+            old, old_digests = self._read()
             new = edit(old)
-            if new is None or new == old:
+            if new == old:
                 return new
-            arguments = self._name, self._digest_field, old_digest, digest_of(new), msgspec.json.encode(new)
+            arguments: list[str | bytes] = []
+            for k, (before, after) in enumerate(zip(old, new, strict=True)):
+                digest = old_digests[k] if after == before else digest_of(after)
+                arguments += self._fields[k], self._digest_fields[k], old_digests[k], digest, msgspec.json.encode(after)
             if run_script(self._client, _REPLACE, [self._key], *arguments):
                 return new
 
     def drop(self) -> None:
-        """Delete the record, and leave its id, so that no service takes it for lost and writes it back."""
+        """Delete the model's record, and leave its id, so that no service takes it for lost and writes it back."""
         try:
-            record = self.read()
+            record = self.read().model
         except StoredModelError:
-            self._client.hdel(self._key, self._name, self._digest_field)
+            self._client.hdel(self._key, self._name, self._digest_fields[0])
             return
         if record:
             for record_id in record.joined_ids:
                 self.note_dropped(record_id)
-            run_script(self._client, _DROP, [self._key], _DROPPED, record.id, self._name, self._digest_field)
+            run_script(self._client, _DROP, [self._key], _DROPPED, record.id, self._name, self._digest_fields[0])
 
     def note_dropped(self, record_id: str) -> None:
         run_script(self._client, _DROP, [self._key], _DROPPED, record_id)
 
-    def _read(self) -> tuple[Record | None, str]:
+    def _read(self) -> tuple[Records, list[str]]:
         """A process that missed a drop may have written the record back, so the dropped ids are read too."""
-        encoded, digest, dropped = self._client.hmget(self._key, self._name, self._digest_field, _DROPPED)
+        own, shared, *digests, dropped = self._client.hmget(self._key, *self._fields, *self._digest_fields, _DROPPED)
         try:
-            record = None if encoded is None else msgspec.json.decode(encoded, type=Record)
+            model, campaigns = (each and msgspec.json.decode(each, type=Record) for each in (own, shared))
         except msgspec.DecodeError as error:
             raise StoredModelError(
                 f"The stored settings of the model {self._name!r} are damaged: {error}. Delete the key {self._key}. "
                 "Running services write their settings back; with none running, `config apply` your file."
             ) from None
-        if record and record.id.encode() in (dropped or b""):
-            record = None
-        return record, (digest or b"").decode()
+        if model and model.id in _text(dropped):
+            model = None
+        return Records(model or None, campaigns or None), [*map(_text, digests)]
+
+
+def _text(value: bytes | None) -> str:
+    return (value or b"").decode()

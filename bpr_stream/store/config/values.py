@@ -1,6 +1,7 @@
 """Holds stored settings as plain values by key, and turns them into `Settings` and back.
 
-A key is `SECTION.NAME`, or `lists.named.NAME` for a named list. A longer key names a part of one of those.
+A key is `SECTION.NAME`, as a campaign's is too, or `lists.named.NAME` for a named list. A longer key names a part of
+one of those.
 """
 
 import copy
@@ -19,6 +20,7 @@ from bpr_stream.settings import Settings
 Values = dict[str, Any]
 
 TOPIC = "kafka.topic"
+CAMPAIGNS = "campaigns"
 
 # These sections describe one process or the way to a server, and they hold every secret.
 _LOCAL_SECTIONS = ("kafka", "redis", "registry", "files", "metrics", "logs", "serve", "console")
