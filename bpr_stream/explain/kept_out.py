@@ -99,7 +99,8 @@ class KeptOut:
     @cached_property
     def _order(self) -> dict[str, int]:
         """Each item's place with no caps and no reserved slots."""
-        rules = replace(self._rules, max_per=(), reserve=(), explore=0)
+        unpinned = tuple(each for each in self._rules.campaigns if each.action != "pin")
+        rules = replace(self._rules, max_per=(), reserve=(), explore=0, campaigns=unpinned)
         return {item: place for place, item in enumerate(self._lister(rules, _ORDERED_ITEMS), 1)}
 
     @cached_property
@@ -113,6 +114,9 @@ class KeptOut:
             Obstacle("had", "this list's `had` ranks others above it"): replace(rules, repeats=self._no_rules.repeats),
             Obstacle("order", 'order = "recent" puts later items above it'): replace(rules, is_recent=False),
         }
+        for campaign in self._obstacles.campaigns.moving:
+            why = Obstacle(campaign.title, f"the campaign {campaign.name!r} ranks others above it")
+            others[why] = replace(rules, campaigns=tuple(each for each in rules.campaigns if each is not campaign))
         return [(why, self._lister(each, self._n)) for why, each in others.items() if each != rules]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bpr_stream.config.rules import ITEM, Condition, Rules
 from bpr_stream.events.fields import for_people
+from bpr_stream.explain.campaigns import CampaignEffects, barred_text
 from bpr_stream.explain.history import Person, exclusions_of, times_had
 from bpr_stream.explain.impressions import rest_text, shown_items
 from bpr_stream.lists.conditions import filters_of
@@ -42,6 +43,8 @@ class Obstacles:
         self._rules = rules
         self._now = now
         self._market = market
+        campaigns = lists.ranker.campaigns.in_force(rules, "trending" if person.row == NO_ROW else "user", now)
+        self.campaigns = CampaignEffects(campaigns, lists.eligibility, now)
         self._excluded = exclusions_of(person.model, person.row, rules.repeats)
         self._had = times_had(person.model, person.row)
         self._type_rule = TypeRule(rules, self._model.settings.events.weights) if rules.had_types else None
@@ -71,6 +74,7 @@ class Obstacles:
         if "catalogue.complete" in failed:
             return [*found, Obstacle("catalogue.complete", "catalogue.complete: the catalogue lacks it")]
         found += [*self.of_conditions(item, self._rules.where), *self._of_market(item)]
+        found += [Obstacle(each.title, barred_text(each)) for each in self.campaigns.barring(item)]
         filters = filters_of(self._rules.where, model.catalogue.fields, self._rules)
         filters += self._eligibility.market_filters(self._rules, self._market)
         if not found and self._eligibility.failed_tests(item, filters, self._now):

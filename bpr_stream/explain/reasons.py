@@ -10,6 +10,7 @@ import numpy as np
 
 from bpr_stream.config.lists import ListSettings
 from bpr_stream.config.rules import Rules
+from bpr_stream.explain.campaigns import effect_text
 from bpr_stream.explain.history import entries_of, person_in
 from bpr_stream.explain.impressions import explored_text
 from bpr_stream.explain.kept_out import KeptOut
@@ -42,6 +43,7 @@ class Reason:
     phrase: str | None = None  # the main reason, in a merchandiser's words
     slot: int | None = None  # the one that is reserved for it now
     explored: bool = False  # whether that is by `explore`
+    campaigns: list[str] = field(default_factory=list)  # those that pin, boost or bury it now, or allow it alone
     obstacles: list[Obstacle] = field(default_factory=list)  # what would keep it out of a list made now
 
 
@@ -78,7 +80,11 @@ class Explainer(ABC):
         request = query.request(source.rules, self._model)
         self._n = request.n
         filters = lists.filters(request, row_with_history(lists.model, user_id))
-        self._terms = Terms(self._model, self._user, request._replace(filters=filters))
+        checked = source.ranker.checked(request, "trending" if self._user == NO_ROW else "user")
+        by_name = {each.name: each for each in source.rules.campaigns}
+        self._pins = {each.slots[0]: by_name[each.campaign] for each in checked.rules.reserve if each.campaign}
+        self._boosts = checked.boosts
+        self._terms = Terms(self._model, self._user, request._replace(filters=filters, boosts=checked.boosts))
         self._obstacles = Obstacles(lists, person, source.rules, query.now, market)
         recent = map(liked_item, entries_of(self._model, self._user)[:CONTEXT_ITEMS].tolist())
         self._recent = [item for item in dict.fromkeys(recent) if item != NO_ROW]
@@ -98,6 +104,7 @@ class Explainer(ABC):
             places = [place for place, reason in enumerate(reasons) if reason.basis == basis]
             if places:
                 split = splitter(rows[places])
+                split.shares["campaigns"] = self._boosts_of(rows[places])
                 for n, place in enumerate(places):
                     self._fill(reasons[place], int(rows[place]), split, n)
         return reasons
@@ -122,6 +129,9 @@ class Explainer(ABC):
     def _splitters(self) -> dict[str, Callable[[Rows], Split]]:
         """For each basis, what splits its scores into shares."""
 
+    def _boosts_of(self, items: Rows) -> Floats:
+        return self._boosts.logs[items] if self._boosts else np.zeros(len(items), np.float32)
+
     def _list(self, rules: Rules, n: int) -> list[str]:
         return self._lists.answer(self._query._replace(rules=rules, n=n))[0].items
 
@@ -142,9 +152,13 @@ class Explainer(ABC):
             reason.phrase = "; ".join(filter(None, phrases))
         elif reason.slot:  # it has its neighbour's score
             shares["reserved"] = self._now[row] - sum(shares.values())
-            reason.phrase = f"reserved for slot {reason.slot}"
+            reason.phrase = None if reason.slot in self._pins else f"reserved for slot {reason.slot}"
         else:
             reason.phrase = self._phrases.of(row, shares, split.usual, pulls)
+        campaigns = [self._pins[reason.slot]] if reason.slot in self._pins else []
+        campaigns += self._obstacles.campaigns.acting_on(self._model.item_ids.texts[row])
+        reason.campaigns = [each.name for each in campaigns]
+        reason.phrase = "; ".join(filter(None, [reason.phrase, *map(effect_text, campaigns)]))
         reason.score_now = sum(shares.values())
         reason.shares = {name: share for name, share in shares.items() if share}
         totals = np.sum(list(pulls.values()), axis=0)
@@ -184,7 +198,8 @@ class ContextExplainer(Explainer):
         split = self._split(self._terms.of_factors, self._candidates, items)
         past = [row for row, stage in self._stages.items() if stage == REST and row not in self._slots]
         if past:
-            own = self._terms.of_factors(np.array(past, np.int32)).sum(axis=1).tolist()
+            rows = np.array(past, np.int32)
+            own = (self._terms.of_factors(rows).sum(axis=1) + self._boosts_of(rows)).tolist()
             by_item = {row: self._now[row] - score for row, score in zip(past, own, strict=True)}
             shifts = np.array([by_item.get(row, by_item[past[0]]) for row in items.tolist()], np.float32)
             shifts[(np.abs(shifts) < _LEAST_SHIFT) | np.isin(items, list(self._slots))] = 0

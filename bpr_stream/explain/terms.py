@@ -93,7 +93,7 @@ class Terms:
         """An `mf` model's whole scores: p . q, as novelty leaves the two."""
         scorer = MfScorer(Scopes(self._model))
         audience = scorer.audience_of(np.array([self._user], np.int32), self._request)
-        return scorer.scores_of(items, audience, self._request)
+        return scorer.scores_of(items, audience, self._request._replace(boosts=None))
 
     def without(self, own_item: int, terms_of: TermsOf, items: Rows) -> Floats:
         """The terms if the user's events of `own_item` had been of the blank item, and all else were the same."""

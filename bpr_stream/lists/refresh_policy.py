@@ -183,7 +183,9 @@ class RefreshPolicy:
 
 def _may_see_trending(model: Model, users: Rows, rules: Rules, trending: Rows) -> Flags:
     """The trending list is not filtered for the user, so it must not take the place of a list that keeps a promise."""
-    if rules.name or rules.fatigue or rules.explore or rules.repeats == REPEAT_ONLY or not len(trending):
+    has_own_campaign = any("user" in each.targets and "trending" not in each.targets for each in rules.campaigns)
+    has_own_rule = rules.name or rules.fatigue or rules.explore or rules.repeats == REPEAT_ONLY
+    if has_own_campaign or has_own_rule or not len(trending):
         return np.zeros(len(users), np.bool_)
     lengths, entries = model.history.read(users)
     is_promise = np.isin(entries >> FLAG_BITS, trending) | (entries & DISLIKED > 0)

@@ -186,6 +186,7 @@ class ReaderMetrics(ServiceMetrics):
         self.ranked = self._counter("ranked_lists_total", "Lists of users that were ranked and written", "list")
         self.short = self._counter("short_lists_total", "Of those, lists with fewer items than their size", "list")
         self.blocked = self._gauge("lists_blocked", "1 while a list's rules do not suit the catalogue", "list")
+        self.campaign_live = self._gauge("campaign_live", "1 while a campaign acts on lists", "campaign")
         self.arm_blocked = self._gauge(
             "experiment_arm_blocked", "1 while an arm's users get the main list instead", "experiment", "arm"
         )

@@ -1,5 +1,6 @@
 """How stored settings change, with no Redis."""
 
+import itertools
 from typing import get_args
 
 import pytest
@@ -10,9 +11,11 @@ from bpr_stream.errors import SettingsError
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
 from bpr_stream.store.config.record import KEPT_CHANGES, Record
+from bpr_stream.store.config.records import Records
 from bpr_stream.store.config.values import is_stored, stored_values, with_values, without
 
 RULES = {"lists": {"size": 5, "where": {"in_stock": True}, "named": {"home": {"size": 3, "novelty": 0.5}}}}
+KEYS = ["lists.size", "lists.explore", "campaigns.a", "campaigns.b"]
 
 
 def started(record, file=None, flags=(), role="train"):
@@ -108,20 +111,22 @@ def test_true_is_not_one(record):
     assert applied(record, {"lists.where": {"in_stock": 1}}).version == record.version + 1
 
 
-@for_any(st.lists(st.dictionaries(st.sampled_from(["lists.size", "lists.explore"]), st.integers(1, 3)), max_size=8))
+@for_any(st.lists(st.dictionaries(st.sampled_from(KEYS), st.integers(1, 3)), max_size=8))
 def test_each_undo_goes_one_change_further_back_but_never_before_the_first(steps):
-    record = started(Record.new(0), RULES)
+    record = started(Records(), RULES)
     past = []
+    clock = itertools.count(2)
     for values in steps:
-        after = record.changed(values, "config apply", 1)
-        past += [record.values] if after is not record else []
+        after = record.changed(values, "config apply", next(clock))
+        past += [record] if after != record else []
         record = after
-    for values in reversed(past):
-        change = record.last_standing_change()
-        record = record.changed(record.values_before(change), "config undo", 1, change.version)
-        assert record.values == values
+    assert [change.version for change in record.history] == [each.version for each in (*past, record)]
+    for earlier, later in reversed(list(itertools.pairwise([*past, record]))):
+        values, undone = record.before_last_change()
+        record = record.changed(values, "config undo", next(clock), undone)
+        assert (record.values, record.history[-1].undoes) == (earlier.values, later.version)
     with pytest.raises(SettingsError, match="no change to undo"):
-        record.last_standing_change()
+        record.before_last_change()
 
 
 def test_the_history_is_bounded(record):

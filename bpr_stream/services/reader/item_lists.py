@@ -104,7 +104,7 @@ class ItemLists(ListSet, Task):
         self._written.clear(products)
 
     def note_regrouped(self, items: Rows) -> None:
-        if self.rules.viewed_fields and len(items):
+        if (self.rules.viewed_fields or self.watch.campaigns.viewed_fields) and len(items):
             self._written.grow(self._model.items.size)
             self._written.clear(items)
         self._settled_clock = -1  # any change to the catalogue may bring an item that has no list yet

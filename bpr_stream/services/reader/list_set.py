@@ -34,10 +34,11 @@ class ListSet(ABC):
         self._model = context.model
         self.rules = rules
         self.ids = ids
-        self.watch = RuleWatch(context, rules)
+        self.watch = RuleWatch(context, rules, self.KIND)
         self._holdings: Holdings | None = None  # not kept until something first needs it
-        # Moving items up would move reserved and explored ones.
-        self._spare = 0 if rules.reserve or rules.explore else min(rules.size, _MOST_SPARE)
+        # Moving items up would move reserved, pinned and explored ones.
+        has_pins = any(each.action == "pin" for each in self.watch.campaigns.unfinished)
+        self._spare = 0 if rules.reserve or rules.explore or has_pins else min(rules.size, _MOST_SPARE)
 
     @abstractmethod
     def key(self, owner_id: str) -> str: ...

@@ -93,8 +93,10 @@ class AddReturned(Round):
     CPU_SHARE = _RESTING_SHARE
 
     def _step(self, row: int) -> int:
-        stop = min(row + max(1, self._lists.BATCH // 4), len(self._lists.ids.texts))
-        self._lists.publish(np.arange(row, stop, dtype=np.int32), select=self._lists.is_improved)
+        size = self._lists.BATCH if self.cpu_share == 1 else max(1, self._lists.BATCH // 4)
+        stop = min(row + size, len(self._lists.ids.texts))
+        is_old = self._lists.holdings.ranked_at[row:stop] < self._lists.watch.improvable_before
+        self._lists.publish(row + np.flatnonzero(is_old).astype(np.int32), select=self._lists.is_improved)
         return stop
 
 
@@ -125,9 +127,9 @@ class Refresh:
         self._returned.hurry()
 
     def check(self) -> None:
-        was_blocked = self.lists.watch.problem
+        outdated_before = self.lists.watch.outdated_before
         has_left, has_returned = self.lists.watch.check()
-        if was_blocked and not self.lists.watch.problem:
+        if self.lists.watch.outdated_before != outdated_before:
             self._returned.hurry()
         if has_left:
             self.lists.holdings.note_common(self.lists.watch.ineligible_since)

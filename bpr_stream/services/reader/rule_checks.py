@@ -37,6 +37,8 @@ class RuleChecks(Task):
         self._problems: dict[str, str] = {}
         for name in context.settings.lists.rules:
             context.metrics.blocked.labels(name).set(0)
+        context.metrics.campaign_live.clear()
+        self._live: set[str] | None = None
         blocked_hides.follow(self._blocked_names)
 
     @property
@@ -65,6 +67,16 @@ class RuleChecks(Task):
                 refresh.check()
         self._blocked_hides.follow(self._blocked_names)
         self._report({watch.rules.name: watch.problem for watch in self._watches if watch.problem})
+        self._report_campaigns({name for watch in self._watches for name in watch.campaigns.names})
+
+    def _report_campaigns(self, live: set[str]) -> None:
+        if live == self._live:
+            return
+        for name in self._context.settings.campaigns:
+            self._context.metrics.campaign_live.labels(name).set(name in live)
+        for name in sorted(live ^ (self._live or set())):
+            log.info("The campaign %s %s.", name, "is live" if name in live else "is no longer live")
+        self._live = live
 
     def _report(self, problems: dict[str, str]) -> None:
         for name in problems.keys() | self._problems.keys():

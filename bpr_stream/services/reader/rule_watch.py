@@ -1,4 +1,4 @@
-"""Follows what the catalogue, hides and the passing days do to one list's rules."""
+"""Follows what the catalogue, hides, campaigns and the passing days do to one list's rules."""
 
 import math
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from bpr_stream.lists.request import NO_ROWS
 from bpr_stream.lists.scopes import Scope
 from bpr_stream.model.table import Table
 from bpr_stream.records import Flags, Rows
+from bpr_stream.services.reader.campaign_watch import CampaignWatch
 from bpr_stream.services.reader.context import ListContext
 
 FOR_EVER = np.iinfo(np.uint32).max
@@ -29,18 +30,20 @@ class RuleWatch:
     items has a later `ineligible_since`, and might improve if some item has a later `returned_at`.
     """
 
-    def __init__(self, context: ListContext, rules: Rules) -> None:
+    def __init__(self, context: ListContext, rules: Rules, target: str) -> None:
         self._context = context
         self._model = context.model
         self.rules = rules
         self.version = FIRST_VERSION
         self.outdated_before = 0
+        self.improvable_before = 0  # a list that was ranked at this version or later has nothing to gain
+        self.campaigns = CampaignWatch(context, rules, target)
+        self.grouping_fields = [*rules.grouping_fields, *self.campaigns.viewed_fields]
         self._ineligible_since, self._returned_at, self._touched_at = (Table(np.uint32) for _ in range(3))
         self._is_out = [Table(np.bool_) for _ in range(1 + len(rules.reserve))]  # of the list, and of each reservation
         self._touched = list[Rows]()
         self._arrived = list[Rows]()
-        conditions = (*rules.where, *(each for reservation in rules.reserve for each in reservation.where))
-        self._has_clock = any(each.operator == "within_days" for each in conditions)
+        self._has_clock = any(each.operator == "within_days" for each in rules.conditions)
         self.problem = self._rule_problem()  # while there is one, the lists are left as they are
         self._checked_at = 0.0
         self._loaded_at = 0.0
@@ -77,7 +80,7 @@ class RuleWatch:
     def note_items(self, rows: Rows, changed_fields: Mapping[str, Flags]) -> Rows:
         """These items have changed in the catalogue. Returns those that now fall into other caps, markets or rows."""
         is_regrouped = np.zeros(len(rows), np.bool_)
-        for name in changed_fields.keys() & self.rules.grouping_fields:
+        for name in changed_fields.keys() & self.grouping_fields:
             is_regrouped |= changed_fields[name]
         touched = rows[is_regrouped]
         self._touched.append(touched)
@@ -98,17 +101,21 @@ class RuleWatch:
             self.due_at = self._loaded_at
             return False, False
         self._checked_at = now
-        self.due_at = now + _CLOCK_SECONDS if self._has_clock else math.inf
+        wait_seconds = self.campaigns.seconds_to_next_change()  # first, so that no change falls between the two
+        has_other_campaigns = self.campaigns.follow()
+        has_clock = self._has_clock or self.campaigns.has_clock
+        self.due_at = now + min(wait_seconds, _CLOCK_SECONDS if has_clock else math.inf)
         self.problem = self._rule_problem()
         if self.problem:
             self._touched = []
             self._arrived = []  # every list will be written anew
             return False, False
         self.version += 1
-        if had_problem:
+        if had_problem or has_other_campaigns:
             self.outdate_all()
         own, *reserved = self._scopes()
-        touched = np.concatenate([NO_ROWS, *self._touched, *map(self._changed, reserved, self._is_out[1:])])
+        in_reserved = map(self._changed, reserved, self._is_out[1:])
+        touched = np.concatenate([self.campaigns.changed_items(), *self._touched, *in_reserved])
         changed = self._changed(own, self._is_out[0])
         is_first = not self._has_checked
         arrived = np.concatenate([NO_ROWS, *self._arrived])
@@ -121,17 +128,20 @@ class RuleWatch:
         self.ineligible_since[rows] = np.where(own.allowed[rows], self._touched_at.data[rows], FOR_EVER)
         returned = rows[own.allowed[rows]]
         self.returned_at[returned] = self.version
+        if len(returned):
+            self.improvable_before = self.version
         # An item's first event lets it in too, but that alone is no reason to rank every list again.
-        is_news: Flags = self._model.catalogue.flags[returned]
-        return bool(is_first or len(returned) < len(rows) or len(touched)), bool(is_news.any())
+        is_news = has_other_campaigns or self._model.catalogue.flags[returned].any()
+        return bool(is_first or len(returned) < len(rows) or len(touched)), bool(is_news)
 
     def outdate_all(self) -> None:
         self.outdated_before = self.version
+        self.improvable_before = self.version
 
     def _scopes(self) -> list[Scope]:
         """The list's own scope, and then that of each reservation."""
         fields = self._model.catalogue.fields
-        own = filters_of(self.rules.where, fields, self.rules)
+        own = filters_of(self.rules.where, fields, self.rules) + self.campaigns.bars
         reserved = [own + filters_of(each.where, fields, self.rules) for each in self.rules.reserve]
         now = self._context.clock.time()
         return [self._context.lists.scopes.get(filters, now) for filters in (own, *reserved)]

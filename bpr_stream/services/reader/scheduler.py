@@ -86,10 +86,9 @@ class ListScheduler:
         self._unpublished_ops: deque[tuple[int, int]] = deque()  # a clock, and the ops before it
         if has_missed_ops:
             self._note_ops(min(ops, self._model.ops), bool(len(self._model.hidden.ids)), has_shown=clock > 0)
-        for refresh in self._refreshes:  # the catalogue or the rules may have changed while no reader was at work
-            is_optional = (
-                refresh.lists.rules.name or refresh.lists.rules.had_types or isinstance(refresh.lists, ArmLists)
-            )
+        for refresh in self._refreshes:  # rules, campaigns or the catalogue may have changed with no reader at work
+            rules = refresh.lists.rules
+            is_optional = rules.name or rules.had_types or rules.campaigns or isinstance(refresh.lists, ArmLists)
             may_be_outdated = len(self._model.catalogue) or self._model.hidden.has_placeholders
             if may_be_outdated or is_optional or (has_missed_ops and clock > 0):
                 refresh.start_over()
@@ -181,7 +180,7 @@ class ListScheduler:
             refresh.lists.watch.note_evicted(items)
 
     def _note_catalogue(self, change: CatalogueChange, earlier_entries: Sequence[bytes]) -> None:
-        grouping = {name for watch in self._watches for name in watch.rules.grouping_fields}
+        grouping = {name for watch in self._watches for name in watch.grouping_fields}
         names = tuple(filter(grouping.__contains__, change.fields))
         changed = changed_fields(earlier_entries, change.entries, names)
         is_new = ~np.fromiter(map(bool, earlier_entries), np.bool_, len(earlier_entries))

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from bpr_stream.config.rules import Rules
 from bpr_stream.lists.refresh_policy import WRITES_PER_EVENT, RefreshPolicy
 from bpr_stream.records import NO_ROW, Flags, Rows
 from bpr_stream.services.reader.agenda import Priority, Task
@@ -62,7 +64,7 @@ class Sweep(Task):
 
     def _catch_up(self) -> None:
         """A key can give way without being ranked, which costs a fraction. A burst of events leaves many such keys."""
-        users = self._policy.give_way_unranked(_MOST_UNRANKED, self._main.rules, self._published_trending())
+        users = self._policy.give_way_unranked(_MOST_UNRANKED, self._rules_now(), self._published_trending())
         self._is_behind = len(users) > _MOST_UNRANKED / 2
         users = self._with_keys(users)
         self._withdraw(users)
@@ -88,11 +90,14 @@ class Sweep(Task):
 
     def _unless_giving_way(self, users: Rows, fresh: Rows) -> Flags:
         trending = self._published_trending()
-        gives_way = self._policy.give_way(users, self._main.rules, trending)
+        gives_way = self._policy.give_way(users, self._rules_now(), trending)
         self._policy.compare(users, fresh, trending)
         self._withdraw(users[gives_way])
         self._is_behind = gives_way.sum() > self._batch / 2
         return ~gives_way
+
+    def _rules_now(self) -> Rules:
+        return replace(self._main.rules, campaigns=tuple(each.campaign for each in self._main.watch.campaigns.live))
 
     def _withdraw(self, users: Rows) -> None:
         self._main.withdraw(users)

@@ -25,7 +25,7 @@ class TrendingLists(Task):
             for rules in context.settings.lists.rules.values()
             if "trending" in rules.targets and not context.keys.part.number
         ]
-        self.watches = [RuleWatch(context, rules) for rules in every]
+        self.watches = [RuleWatch(context, rules, "trending") for rules in every]
         self._is_joint = bool(context.exchange and every)
         self._next_at = 0.0
         self.is_stale = True
@@ -46,7 +46,8 @@ class TrendingLists(Task):
         names = [watch.rules.name for watch in self.watches if not watch.problem]
         lists = [(context.keys.trending_of(name), self._value(name), None) for name in names]
         # A model that is being rebuilt leaves the old list until it has one.
-        if not (len(model.catalogue) or (model.clock and model.hidden)):
+        bars_some = model.hidden or any(watch.campaigns.bars for watch in self.watches)
+        if not (len(model.catalogue) or (model.clock and bars_some)):
             lists = [each for each in lists if each[1].items]
         context.store.write(lists)
         context.metrics.published.inc(len(lists))
