@@ -194,6 +194,7 @@ class PartitionEnd(NamedTuple):
 
 
 ArmKind = Literal["model", "trending", "popular", "list", "none"]
+HOLDOUT = "none"  # the kind of the arm whose lists are empty, which is also its name and their source
 
 
 class Arm(NamedTuple):

@@ -4,15 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bpr_stream.model.plans import Plan
-from bpr_stream.records import Arm
+from bpr_stream.records import HOLDOUT, Arm
 from bpr_stream.settings import Settings
 
-_HOLDOUT = "none"
 _BY_KIND = {
     "model": "The usual personal recommendations.",
     "popular": "The all-time bestsellers.",
     "trending": "The items that are trending, as a newcomer gets them.",
-    _HOLDOUT: "No recommendations: every list of theirs was empty.",
+    HOLDOUT: "No recommendations: every list of theirs was empty.",
 }
 
 
@@ -29,8 +28,8 @@ def compared_lists(plan: Plan, settings: Settings) -> ComparedLists:
     shared = ["the trending list that newcomers get", "similar items"]
     if settings.lists.together:
         shared.append("items bought together")
-    if _HOLDOUT in arms:
-        differed = f"All of a user's own lists differed between {_HOLDOUT} and the rest."
+    if HOLDOUT in arms:
+        differed = f"All of a user's own lists differed between {HOLDOUT} and the rest."
         if len(arms) > 2:
             differed += " Among the other arms, only the main list did."
         same = f"These belong to no user, so they differed only where the application hid them: {'; '.join(shared)}."

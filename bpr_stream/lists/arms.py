@@ -12,7 +12,7 @@ from bpr_stream.lists.ranker import Ranker
 from bpr_stream.model.enrolment import NO_ARM
 from bpr_stream.model.model import Model
 from bpr_stream.model.plans import Plan
-from bpr_stream.records import Arm, Rows
+from bpr_stream.records import HOLDOUT, Arm, Rows
 
 
 def challenger_names(plan: Plan | None, published: str) -> set[str]:
@@ -52,7 +52,7 @@ class Arms:
     def reach(self, list_name: str) -> bool:
         """Whether some arm makes that list. A holdout empties every list, and other arms make only the main one."""
         plan = self._model.enrolment.running
-        return plan is not None and (list_name == MAIN or any(arm.kind == "none" for arm in plan.arms))
+        return plan is not None and (list_name == MAIN or any(arm.kind == HOLDOUT for arm in plan.arms))
 
     def positions(self, users: Rows) -> Rows:
         return arm_positions(self._model, users)
@@ -69,7 +69,7 @@ class Arms:
             return None
         arm = plan.arms[position]
         lists = self._model.settings.lists
-        if arm.kind == "none":
+        if arm.kind == HOLDOUT:
             own = lists.rules.get(list_name, lists.main)  # `explain` takes a list that has left the settings
             return Source(self._ranker, own.of_target("user"), arm.kind, plan.name, arm.name)
         ranker = self._ranker_of(arm)

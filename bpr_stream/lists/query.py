@@ -13,7 +13,7 @@ from bpr_stream.lists.conditions import Filter
 from bpr_stream.lists.ranker import Ranker
 from bpr_stream.lists.request import NO_ROWS, Request
 from bpr_stream.model.model import Model
-from bpr_stream.records import NO_ROW, HistoryPart, Records, Rows
+from bpr_stream.records import HOLDOUT, NO_ROW, HistoryPart, Records, Rows
 
 SCORE_DECIMALS = 4  # wherever a list leaves Python
 
@@ -75,7 +75,7 @@ class Source(NamedTuple):
     @property
     def is_holdout(self) -> bool:
         """Whether it is the arm `none`, whose lists are empty."""
-        return self.name == "none"
+        return self.name == HOLDOUT
 
 
 class Ranked(NamedTuple):

@@ -46,7 +46,9 @@ class ListEncoder:
         self._numbers = Table(np.int32)  # by item: its place among a batch's distinct items
 
     def encode(self, top: Top, shared: PublishedList) -> list[str]:
-        """Each list's JSON, or "" for an empty one. `shared` has no items or scores, and gives the other fields."""
+        """Each list as `encoded` gives it. `shared` has no items or scores, and gives the other fields."""
+        if not top.items.size:
+            return [encoded(shared)] * len(top.items)
         values = self.encode_in_bulk(top, shared) if len(top.items) >= _FEWEST_LISTS else None
         if values is not None:
             return values

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from bpr_stream.config.rules import MAIN
+from bpr_stream.records import HOLDOUT
 from bpr_stream.store.connection import Client, get_many
 from bpr_stream.store.key_scan import ScanPosition, scan_step
 from bpr_stream.store.keys import Keys
@@ -40,8 +41,8 @@ _decode = msgspec.json.Decoder(PublishedList).decode
 
 
 def encoded(value: PublishedList) -> str:
-    """The value of the list's key. It is "" for an empty list, which has no key."""
-    return _encode(value).decode() if value.items else ""
+    """The value of the list's key. It is "" for an empty list, which has no key unless it is a holdout's."""
+    return _encode(value).decode() if value.items or value.source == HOLDOUT else ""
 
 
 def maker_of(value: bytes | None) -> str | None:

@@ -25,8 +25,8 @@ from tests.support.stored import Stored
 class Site:
     """The user `u0` has the control, and `u1` the arm that is given."""
 
-    def __init__(self, url, arm):
-        self.stored, self.registry = Stored(url), CollectorRegistry()
+    def __init__(self, url, arm, settings=None):
+        self.stored, self.registry = Stored(url, settings or {}), CollectorRegistry()
         self.stored.learn(*stream(300))
         self.stored.commit()
         self.stored.apply(ControlOp("start_experiment", "e", arms=(Arm("model", 1), Arm(arm, 1))))
@@ -90,6 +90,28 @@ def test_a_stop_reaches_the_lists_although_the_reader_is_killed_on_reading_it(re
     site.stored.commit()
     site.restart()
     site.wait_for(u0=("default", None), u1=("default", None))
+
+
+def test_a_holdout_has_an_empty_key_for_every_list_until_the_experiment_stops(redis_url):
+    site = Site(redis_url, "none", {"lists": {"named": {"other": {}}}})
+
+    def lists(user):
+        site.reader.step()
+        values = site.stored.client.mget(f"bpr:user:{user}", f"bpr:list:other:user:{user}")
+        return [
+            (len(each["items"]) > 0, each["source"], each.get("arm")) for each in map(json.loads, filter(None, values))
+        ]
+
+    held_out = [(False, "none", "none")] * 2
+    wait_for(lambda: lists("u1") == held_out, describe=lambda: lists("u1"), pause=0)
+    wait_for(lambda: lists("u0") == [(True, "personal", "model"), (True, "personal", None)], pause=0)
+    before = site.stored.client.get("bpr:list:other:user:u1")
+    site.stored.feed(["u1"], ["i1"])
+    wait_for(lambda: lists("u1") and site.stored.client.get("bpr:list:other:user:u1") != before, pause=0)
+    assert lists("u1") == held_out
+    site.stored.apply(ControlOp("stop_experiment", "e"))
+    site.stored.commit()
+    wait_for(lambda: lists("u1") == [(True, "personal", None)] * 2, describe=lambda: lists("u1"), pause=0)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -21,14 +21,14 @@ def items_by_key(site):
 def test_a_campaign_starts_and_ends_by_itself_in_idle_users_keys(redis_url, action):
     campaign = {"where": {"item": "i399"}, "lists": ["main"]} | action | HOUR
     site = Site(redis_url, {"named": {"other": {}}}, campaigns={"launch": campaign})
-    before, others, similar = items_by_key(site), site.lists("bpr:list:other:"), site.lists("bpr:similar:")
+    before, others, similar = items_by_key(site), site.lists("bpr:list:other:user:"), site.lists("bpr:similar:")
     assert "i399" not in firsts(site)
     assert site.metric("bpr_campaign_live", campaign="launch") == 0
     site.seconds = 3600
     site.settle()
     assert firsts(site) == firsts(site, "bpr:trending") == {"i399"}
     assert site.metric("bpr_campaign_live", campaign="launch") == 1
-    assert not rewritten(others, site.lists("bpr:list:other:"))
+    assert not rewritten(others, site.lists("bpr:list:other:user:"))
     assert not rewritten(similar, site.lists("bpr:similar:"))
     site.seconds = 7200
     site.settle()

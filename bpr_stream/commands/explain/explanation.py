@@ -31,7 +31,7 @@ from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import Query
 from bpr_stream.model.markets import NO_MARKET, hash_of
 from bpr_stream.model.model import Model
-from bpr_stream.records import NO_ROW, REPEAT_ONLY
+from bpr_stream.records import HOLDOUT, NO_ROW, REPEAT_ONLY
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.experiments import read_participations
 from bpr_stream.store.lists import ListStore, PublishedList, trending_maker
@@ -303,7 +303,7 @@ def _remarks(published: PublishedList | None, model: str, rules: Rules, has_hist
     remarks = []
     if published.model != model:
         remarks.append(f"The model {published.model!r} made this list, but the reasons are those of {model!r}.")
-    if published.source == "none":
+    if published.source == HOLDOUT:
         remarks.append(f"The experiment {published.experiment} holds this user out, so all of their lists are empty.")
     elif published.arm and published.source != "personal":
         remarks.append(f"The arm {published.arm} lists bestsellers. The reasons say how the model would score them.")

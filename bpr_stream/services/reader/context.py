@@ -53,7 +53,11 @@ class ListContext:
             ttl_seconds = self.settings.lists.ttl_seconds
             self.exchange = FencedShardExchange(replica.checkpoints.client, self.keys, store.ownership, ttl_seconds)
         self.lists = Lists(self.model, challengers, self.exchange)
-        self.served_arms = self.lists.arms.sources()  # when they change, the reader makes a new context
+        # By the name of a list for users. When they change, the reader makes a new context.
+        self.served_arms = {name: self.lists.arms.sources(name) for name in self._user_list_names()}
+
+    def _user_list_names(self) -> list[str]:
+        return [name for name, rules in self.settings.lists.rules.items() if "user" in rules.targets]
 
     def in_part(self, users: Rows) -> Flags:
         """Which of these accounts have a key that this reader writes: their own, or an alias's."""
@@ -72,8 +76,8 @@ class ListContext:
 
     def sharing_histories(self, users: Rows, session: float = 1.0) -> AbstractContextManager[None]:
         """Publish all the lists of these users within it, so that each history is read once."""
-        names = [name for name, rules in self.settings.lists.rules.items() if "user" in rules.targets]
-        return self.lists.sharing_histories(Query(users, now=self.clock.time(), session=session), names)
+        query = Query(users, now=self.clock.time(), session=session)
+        return self.lists.sharing_histories(query, self._user_list_names())
 
     def is_ours(self, value: PublishedList) -> bool:
         """Whether this shard answers for the list. An earlier model may have had more shards."""

@@ -33,6 +33,7 @@ class ListSet(ABC):
         self._context = context
         self._model = context.model
         self.rules = rules
+        self.name = rules.name  # of the list whose keys it writes
         self.ids = ids
         self.watch = RuleWatch(context, rules, self.KIND)
         self._holdings: Holdings | None = None  # not kept until something first needs it
@@ -116,7 +117,7 @@ class ListSet(ABC):
         return self._holdings
 
     def _query(self, owners: Rows, session: float) -> Query:
-        return Query(owners, self.KIND, self.rules.name, now=self._context.clock.time(), session=session)
+        return Query(owners, self.KIND, self.name, now=self._context.clock.time(), session=session)
 
     def _rank(self, query: Query) -> Top:
         return self._context.lists.make(query).top

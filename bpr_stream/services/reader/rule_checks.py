@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from bpr_stream.config.rules import MAIN
 from bpr_stream.services.reader.agenda import Priority, Task
-from bpr_stream.services.reader.arm_lists import ArmLists
 from bpr_stream.services.reader.blocked_hides import BlockedHides
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.refresh import Refresh
@@ -49,8 +47,7 @@ class RuleChecks(Task):
     def _blocked_names(self) -> set[str]:
         """The lists whose keys cannot be written. An arm's list is under the main key."""
         names = {watch.rules.name for watch in self._watches if watch.problem}
-        sets = (refresh.lists for refresh in self._refreshes)
-        return names | {MAIN for lists in sets if isinstance(lists, ArmLists) and lists.watch.problem}
+        return names | {refresh.lists.name for refresh in self._refreshes if refresh.lists.watch.problem}
 
     def mark_trends_stale(self) -> None:
         self._trending.is_stale = True

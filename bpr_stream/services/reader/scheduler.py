@@ -223,7 +223,8 @@ def _list_sets(
     settings = context.settings.lists
     every = list(context.settings.lists.rules.values())
     users = [UserLists(context, policy, rules) for rules in every if "user" in rules.targets]
-    users += [ArmLists(context, policy, position, arm) for position, arm in context.served_arms.items()]
+    for name, arms in context.served_arms.items():
+        users += [ArmLists(context, policy, name, position, arm) for position, arm in arms.items()]
     if context.keys.part.number:
         return users, [], []
     sliced = [SlicedLists(context, rules) for rules in every if _has_slices(rules)]

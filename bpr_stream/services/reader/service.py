@@ -10,6 +10,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry
 
+from bpr_stream.config.rules import MAIN
 from bpr_stream.records import Shard
 from bpr_stream.services.challengers import Challengers
 from bpr_stream.services.metrics import ReaderMetrics
@@ -198,8 +199,8 @@ class ReaderLoop:
         plan = replica.model.enrolment.running
         if plan:
             for position, arm in enumerate(plan.arms):
-                self._metrics.arm_blocked.labels(plan.name, arm.name).set(position not in context.served_arms)
-                if position not in context.served_arms and arm.kind == "list":
+                self._metrics.arm_blocked.labels(plan.name, arm.name).set(position not in context.served_arms[MAIN])
+                if position not in context.served_arms[MAIN] and arm.kind == "list":
                     log.warning("The settings lack the arm %s, so its users get the main list.", printable(arm.name))
 
     def _next_check(self, replica: Replica) -> Timer:

@@ -32,7 +32,7 @@ class UserLists(ListSet):
         self._short = metrics.short.labels(rules.name)
 
     def key(self, owner_id: str) -> str:
-        return self._context.keys.user(owner_id, self.rules.name)
+        return self._context.keys.user(owner_id, self.name)
 
     def publish(self, owners: Rows, *, select: Select | None = None, session: float = 1.0) -> int:
         """An alias stands for its account."""
@@ -109,13 +109,11 @@ class UserLists(ListSet):
 
     def _is_alive(self, users: Rows) -> Flags:
         is_alive = self.has_keys(users)
-        return is_alive & self._is_ours(users) if self._context.served_arms else is_alive
+        return is_alive & self._is_ours(users) if self._context.served_arms[self.name] else is_alive
 
     def _is_ours(self, users: Rows) -> Flags:
-        """The main key of a user in an experiment is left to their arm."""
-        return ~np.isin(
-            self._context.lists.arms.positions(users), [] if self.rules.name else [*self._context.served_arms]
-        )
+        """The key of a user in an experiment is left to their arm, if it makes this list."""
+        return ~np.isin(self._context.lists.arms.positions(users), [*self._context.served_arms[self.name]])
 
     def _is_joined(self, users: Rows) -> Flags:
         """Which may have history on other shards too."""
@@ -168,7 +166,10 @@ class UserLists(ListSet):
         context.store.write_encoded(zip(keys, values, expiries, strict=True))
         context.gauges.note_listed(top.items)
         context.metrics.published.inc(len(owners))
-        self._ranked.inc(len(owners))
+        self._note_lengths(top)
+
+    def _note_lengths(self, top: Top) -> None:
+        self._ranked.inc(len(top.items))
         self._short.inc(int(np.count_nonzero((top.items != NO_ROW).sum(axis=1) < self.rules.size)))
 
     def _keys_of(self, accounts: Rows) -> tuple[list[str], Sequence[int]]:

@@ -11,7 +11,7 @@ import numpy as np
 from bpr_stream.compiled.jit import kernel
 from bpr_stream.model.history import FLAG_BITS, HistoryView, excludes, has_old_dislike, span
 from bpr_stream.model.model import Model
-from bpr_stream.records import Flags, Longs, Records
+from bpr_stream.records import HOLDOUT, Flags, Longs, Records
 from bpr_stream.services.metrics import TrainerMetrics
 from bpr_stream.services.service import Clock, Timer
 from bpr_stream.settings import Settings
@@ -68,7 +68,7 @@ class Scoreboard:
             return  # the batch must still reach the feed, whose write reports an outage
         if trending and trending.model != self._settings.model.name:
             return  # another model is being published, and its own trainer keeps its score
-        has_list = [shown is None or shown.arm != "none" for shown in served]  # a holdout is shown nothing on purpose
+        has_list = [shown is None or shown.arm != HOLDOUT for shown in served]  # a holdout is shown nothing on purpose
         served = list(compress(served, has_list))
         items = [item_ids[item] for item in compress(trials["item"].tolist(), has_list)]
         self._metrics.trials.inc(len(items))
