@@ -54,7 +54,7 @@ def test_the_reference_has_every_command_and_its_options():
 
 def test_the_reference_has_every_setting_with_its_default():
     rows = by_name("Settings", "Key")
-    assert rows.keys() == set(SETTINGS)
+    assert rows.keys() == {*SETTINGS, "campaigns"}
     assert {key for key, row in rows.items() if "Fixed." in row[2]} == set(FIXED)
     for key in SETTINGS:
         default = Settings().value(key)

@@ -6,6 +6,7 @@ import re
 import shlex
 import time
 import tomllib
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.support.models import stream
 from tests.support.published import learn, publish, stock
 from tests.support.server import serving
 from tests.support.shop import COUNTRIES, DAY, NOW, catalogue, ids, within_caps
+from tests.support.site import Site
 from tests.support.stored import Stored
 
 PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text()
@@ -93,7 +95,7 @@ PROMISES = {
     "A promotion": a_promotion,
     "Two shops": two_shops,
 }
-ASKED = {"A product page", "Search", "An email"}  # these read no key, and have a test each
+ASKED = {"A product page", "Search", "An email", "A weekend's boost"}  # these have a test each
 BY_TYPE = {"Buy again", "An abandoned cart"}  # tests/services/test_had_types.py sends them the presets' messages
 
 
@@ -130,6 +132,22 @@ def test_a_recipe_keeps_its_promise(title, redis_url):
     for user, market in MARKETS.items():
         promise(shop, user, market, ids(model.recommend(user, SIZE, list=name)))
     promise(shop, "newcomer", None, ids(model.recommend("newcomer", SIZE, list=name)))
+
+
+def test_a_weekends_boost_comes_and_goes_in_the_keys(redis_url):
+    campaigns = tomllib.loads(block("A weekend's boost", "toml"))["campaigns"]
+    site = Site(redis_url, {}, campaigns=campaigns)
+    site.update(*Shop().items.values())
+
+    def mugs_at(moment):
+        site.seconds = moment.timestamp() - NOW
+        site.settle()
+        return sum("mugs" in site.items[item]["category"] for each in site.lists().values() for item in each["items"])
+
+    start = campaigns["weekend"]["from"]
+    before = mugs_at(start - timedelta(minutes=1))
+    assert 1.3 * before < mugs_at(start) < SIZE * len(site.lists())
+    assert mugs_at(campaigns["weekend"]["until"]) == before
 
 
 def stored_shop(title, redis_url):

@@ -3,13 +3,12 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 
 from bpr_stream.config.rules import Rules
-from bpr_stream.errors import RuleError
 from bpr_stream.lists.arms import Arms
 from bpr_stream.lists.conditions import Filter, check_rules
 from bpr_stream.lists.groups import Group, People, Status, in_order
@@ -108,15 +107,9 @@ class Lists:
         model = self.model
         if len(list_names) < 2 or len(query.owners) < _SHARING_USERS + model.items.size // _ITEMS_PER_SHARING_USER:
             return nullcontext()
-        requests = []
-        for name in list_names:
-            rules = rules_of(model.settings.lists, name, "user")
-            with suppress(RuleError):  # `make` raises it
-                if not rules.match:
-                    requests.append(self.ranker.checked(query.request(rules, model), "user"))
-        if len(requests) < 2:
-            return nullcontext()
-        return self.ranker.scorer.sharing(np.unique(model.aliases.accounts(np.asarray(query.owners))), requests)
+        every = [rules_of(model.settings.lists, name, "user") for name in list_names]
+        requests = [query.request(rules, model) for rules in every if not rules.match]
+        return self.ranker.sharing(model.aliases.accounts(np.asarray(query.owners)), requests)
 
     def with_ids(
         self, query: Query, ranked: Ranked, decimals: int | None = None

@@ -7,7 +7,8 @@ list that explores is then filled once more, with its little-known items reserve
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -15,15 +16,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bpr_stream.compiled.top import Top, new_top
+from bpr_stream.errors import RuleError
 from bpr_stream.lists.among import mark_unwanted, nearer_given_order
 from bpr_stream.lists.campaigns import Campaigns, CheckedCampaign
 from bpr_stream.lists.columns import NO_TAGS
-from bpr_stream.lists.conditions import Filter, filters_of
+from bpr_stream.lists.conditions import Filter
 from bpr_stream.lists.explore import Explorers, choose_explored, explored_slots
 from bpr_stream.lists.fatigue import fatigued_items
 from bpr_stream.lists.filling import Caps, Unfinished, copy_stages, extend_lists, place_reserved, reserve_items
 from bpr_stream.lists.own_items import ordered_own_items, own_items, recency_scores
 from bpr_stream.lists.request import EXPLORED, GIVEN, NO_ROWS, REST, Audience, Ranking, Request
+from bpr_stream.lists.reservations import Reservations, Reserved, offer_to_all
 from bpr_stream.lists.scopes import Scopes
 from bpr_stream.lists.scorers import CAPPED_SEARCH, Scorer, own_scorer
 from bpr_stream.lists.within import fill_within, has_within
@@ -54,12 +57,22 @@ class Ranker:
         self.scorer = scorer or own_scorer(Scopes(model))
         self.scopes = self.scorer.scopes
         self.campaigns = Campaigns(self.scopes)
+        self._reservations = Reservations(self.scopes)
         self._guests = History(max(2, model.history.capacity))
 
     def checked(self, request: Request, target: str, viewed: Rows = NO_ROWS) -> Request:
         """The request with the filters of its rules, and with what campaigns do to a list of this kind."""
         campaigns = self.campaigns.in_force(request.rules, target, request.now, viewed)
         return self.campaigns.applied(request.checked(self.model.catalogue.fields), campaigns)
+
+    def sharing(self, users: Rows, requests: Sequence[Request]) -> AbstractContextManager[None]:
+        """Within it, `personal` reads each of these users' history once for all of these requests."""
+        ranked = []
+        for request in requests:
+            with suppress(RuleError):  # `personal` raises it
+                checked = self.checked(request, "user")
+                ranked += self._reservations.to_rank(checked, self._reservations.of(checked))
+        return self.scorer.sharing(Audience(self.model.history.view, users), ranked)
 
     def personal(self, users: Rows, request: Request, markets: Hashes | None = None) -> Ranking:
         """`markets` take the place of those that the model has recorded for these users."""
@@ -156,14 +169,21 @@ class Ranker:
         """Runs the stages, for lists that have the same filters."""
         if has_within(request):
             return fill_within(partial(self._fill, audience), self.scopes, request)
+        if not request.rules.reserve:
+            return self._run_stages(audience, request, [])
+        reserved = self._reservations.of(request)
+        with self.scorer.sharing(audience, self._reservations.to_rank(request, reserved)):
+            return self._run_stages(audience, request, reserved)
+
+    def _run_stages(self, audience: Audience, request: Request, reserved: Sequence[Reserved]) -> Ranking:
         rules = request.rules
         ranking = self._empty(audience, request)
         if not ranking.placements.size:
             return ranking
         caps = self._caps(audience, request)
         explores = rules.explore and audience.fatigued and request.among is None and rules.repeats != REPEAT_ONLY
-        if rules.reserve:
-            self._add_reserved(ranking, audience, request, caps)
+        for each in reserved:
+            self._add_reserved(ranking, audience, each, caps)
         if request.among is not None:
             self._add_given(ranking, request.among, audience, request, caps)
         elif rules.picks_own_items:
@@ -193,20 +213,17 @@ class Ranker:
             caps = caps._replace(resting=audience.fatigued.resting, row=np.zeros(1, np.int64))
         return caps
 
-    def _add_reserved(self, ranking: Ranking, audience: Audience, request: Request, caps: Caps) -> None:
-        """Each reservation takes the best items of a list of its own."""
-        rules = request.rules
-        width = ranking.placements.shape[1]
-        count = 0
-        for reservation in rules.reserve:
-            slots = np.array([slot for slot in reservation.slots if slot <= request.n][: width - count], np.int32)
-            count += len(slots)
-            if len(slots):
-                own = request.narrowed(*filters_of(reservation.where, self.model.catalogue.fields, rules))
-                # Earlier reservations may have taken some of the best, or filled their caps.
-                n = count if count == len(slots) else CAPPED_SEARCH * count
-                best = self._fill(audience, own._replace(n=n, rules=replace(rules, reserve=(), explore=0)))
-                reserve_items(ranking, best, slots, caps)
+    def _add_reserved(self, ranking: Ranking, audience: Audience, reserved: Reserved, caps: Caps) -> None:
+        """A reservation takes the best items of a list of its own. If it names one item, there is nothing to rank."""
+        request = reserved.request
+        if reserved.only_items is None:
+            best = self._fill(audience, request)
+        else:
+            best = Ranking.empty(len(audience.users), 1)
+            best.placements["stage"] = REST
+            for item in reserved.only_items.tolist():
+                offer_to_all(audience.history, audience.users, item, request.rules.repeats, best.top.items[:, 0])
+        reserve_items(ranking, best, reserved.slots, caps)
 
     def _add_given(self, ranking: Ranking, among: Rows, audience: Audience, request: Request, caps: Caps) -> None:
         """Adds the eligible items of `among`, best first. Those that the user does not want come after the others."""

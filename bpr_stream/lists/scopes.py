@@ -7,7 +7,8 @@ model's change logs when they are used, and nothing of them is stored.
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -195,7 +196,7 @@ class Scopes:
         """Up to date, until the model next changes. The boosts must be up to date."""
         if self._kept:
             self._count(next(reversed(self._kept)))  # its user may have asked it for its rows or groups
-        key = digest_of(filters), boosts
+        key = digest_of(tuple(filters)), boosts
         if key not in self._kept:
             self._kept[key] = Scope(self.model, self.eligibility, boosts)
         self._kept.move_to_end(key)
@@ -213,7 +214,8 @@ class Scopes:
             self._total_bytes -= self._counted_bytes.pop(oldest)
 
 
-def digest_of(filters: Iterable[Filter]) -> bytes:
+@lru_cache(_ALWAYS_KEPT)
+def digest_of(filters: tuple[Filter, ...]) -> bytes:
     """The same for the same conditions in any order."""
     texts = {repr((each.field, each.operator, sorted(each.texts), each.number, each.share)) for each in filters}
     return blake2b("".join(sorted(texts)).encode(), digest_size=16).digest()

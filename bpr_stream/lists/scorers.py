@@ -5,7 +5,7 @@ scope by the factors alone.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -59,8 +59,8 @@ class Scorer(ABC):
         return guests
 
     @contextmanager
-    def sharing(self, users: Rows, requests: Sequence[Request]) -> Iterator[None]:
-        """Within it, the lists of these requests may share work. `users` are distinct, in ascending order."""
+    def sharing(self, audience: Audience, requests: Sequence[Request]) -> Iterator[None]:
+        """Within it, the lists of these requests for this audience may share work."""
         yield
 
     @abstractmethod
@@ -144,24 +144,34 @@ class ContextScorer(Scorer):
         self._buffers = ScoringBuffers(self.model)
         self._visits = VisitCounter()
         self._ranker = BlendRanker(self.model.item_factors.view.data)
-        self._shared_users = NO_ROWS
-        self._shared: dict[Hashable, Top] = {}  # all of those users' candidates, best first
+        self._shared: dict[Hashable, tuple[Rows, Top]] = {}  # some users in ascending order, and their candidates
 
     @contextmanager
-    def sharing(self, users: Rows, requests: Sequence[Request]) -> Iterator[None]:
+    def sharing(self, audience: Audience, requests: Sequence[Request]) -> Iterator[None]:
         """It ranks every request's candidates now, with one read of each user's history for each set of boosts."""
-        distinct = {_blend_key(each): each for each in sorted(requests, key=lambda each: each.rules.repeats)}
-        self._shared_users = users
-        for boosts in {each.boosts for each in requests}:
-            alike = {key: each for key, each in distinct.items() if each.boosts is boosts}
-            top = new_top(len(alike) * len(users), MOST_CANDIDATES)
-            self._ranker.rank([self._blend(self.model.history.view, each) for each in alike.values()], users, top)
-            parts = map(Top, np.split(top.items, len(alike)), np.split(top.scores, len(alike)))
-            self._shared |= zip(alike, parts, strict=True)
+        before = self._shared
+        by_repeats = sorted(requests, key=lambda each: each.rules.repeats)
+        distinct = {key: each for each in by_repeats if (key := _blend_key(audience, each)) not in before}
+        if len(distinct) > 1:
+            self._shared = before | self._rank_together(audience, distinct)
         try:
             yield
         finally:
-            self._shared = {}
+            self._shared = before
+
+    def _rank_together(
+        self, audience: Audience, requests: Mapping[Hashable, Request]
+    ) -> dict[Hashable, tuple[Rows, Top]]:
+        users = np.unique(audience.users) if len(audience.users) > 1 else audience.users
+        ranked = {}
+        for boosts in {each.boosts for each in requests.values()}:
+            alike = {key: each for key, each in requests.items() if each.boosts is boosts}
+            top = new_top(len(alike) * len(users), MOST_CANDIDATES)
+            self._ranker.rank([self._blend(audience.history, each) for each in alike.values()], users, top)
+            for number, key in enumerate(alike):
+                own = slice(number * len(users), (number + 1) * len(users))
+                ranked[key] = users, Top(top.items[own], top.scores[own])
+        return ranked
 
     def blend_of(self, history: HistoryView, request: Request) -> tuple[ScoringView, BlendWeights]:
         """What the blend reads for this request, and its weights."""
@@ -213,11 +223,12 @@ class ContextScorer(Scorer):
 
     def _copy_shared(self, top: Top, audience: Audience, request: Request) -> bool:
         """Fill `top` from what `sharing` has ranked. Returns False if that lacks the request or one of the users."""
-        shared = self._shared.get(_blend_key(request)) if self._shared and not audience.are_guests else None
-        if shared is None:
+        found = self._shared.get(_blend_key(audience, request)) if self._shared else None
+        if found is None:
             return False
-        rows = self._shared_users[:-1].searchsorted(audience.users)
-        if (self._shared_users[rows] != audience.users).any():
+        users, shared = found
+        rows = users[:-1].searchsorted(audience.users)
+        if (users[rows] != audience.users).any():
             return False
         width = min(top.items.shape[1], MOST_CANDIDATES)
         top.items[:, :width] = shared.items[rows, :width]
@@ -276,10 +287,11 @@ def own_scorer(scopes: Scopes) -> Scorer:
     return _SCORERS[scopes.model.settings.model.kind](scopes)
 
 
-def _blend_key(request: Request) -> Hashable:
-    """Requests that are equal in this have the same candidates and scores, at one moment."""
+def _blend_key(audience: Audience, request: Request) -> Hashable:
+    """Requests that are equal in this have the same candidates and scores for a user, at one moment."""
     rules = request.rules
-    return frozenset(request.filters), rules.repeats, rules.novelty, request.session, request.rarity, request.boosts
+    scores = rules.novelty, request.session, request.rarity, request.boosts
+    return audience.are_guests, frozenset(request.filters), rules.repeats, scores
 
 
 def _boosted(request: Request) -> Boosted:

@@ -43,6 +43,15 @@ LISTS = {
 }
 
 
+CAMPAIGNS = {
+    "a": {"where": {"brand": "b"}, "boost": 3},
+    "b": {"where": {"item": "i6"}, "exclude": True},
+    "c": {"where": {"brand": "c"}, "pin": 2, "lists": ["main"]},
+    "over": {"where": {"brand": "a"}, "only": True, "until": "2020-01-01T00:00:00Z"},
+}
+SETTINGS = {"lists": LISTS, "campaigns": CAMPAIGNS}
+
+
 class Shop:
     """A published model in an experiment, and a challenger that has missed a hide, a sell-out and some users."""
 
@@ -73,7 +82,7 @@ class Shop:
             self._go_on(stored)
 
     def _model(self, name, events, shard, shards):
-        settings = {"model": {"name": name}, "lists": LISTS, "scale": {"shards": shards}}
+        settings = SETTINGS | {"model": {"name": name}, "scale": {"shards": shards}}
         stored = Stored(self.url, settings, shard=shard)
         stock(stored, self.items.values())
         users, items = zip(*(event for event in events if int(event[0][1:]) % shards == shard), strict=True)
@@ -99,7 +108,7 @@ class Shop:
         return ARMS[self.arms[self.aliases.get(user, user)]]
 
     def run(self, folder, *arguments):
-        (config := folder / "shop.toml").write_text(tomlkit.dumps({"lists": LISTS}))
+        (config := folder / "shop.toml").write_text(tomlkit.dumps(SETTINGS))
         result = CliRunner().invoke(
             cli, [*arguments, "--redis", self.url, f"--config={config}"], catch_exceptions=False
         )
@@ -125,14 +134,16 @@ def test_every_caller_gives_a_person_the_same_list_under_the_same_rules(redis_ur
         Reader(each.settings, each.client, ReaderMetrics(CollectorRegistry()), shard=each.keys.shard)
         for each in shop.shards
     ]
-    with serving(Settings.parse({"lists": LISTS}), redis_url) as server:
+    with serving(Settings.parse(SETTINGS), redis_url) as server:
         wait_for(lambda: all(server.ask(user=user).get("arm") == shop.arm_of(user) for user in shop.users))
         served = {user: server.ask(user=user)["items"] for user in shop.users}
         for user, items in served.items():
             assert items
-            assert shop.hidden.isdisjoint(items), user
+            assert {*shop.hidden, "i6"}.isdisjoint(items), user
             assert all(shop.items[item]["in_stock"] for item in items), user
             assert all(shop.items[item]["countries"] == [shop.markets[user]] for item in items), user
+            if shop.arm_of(user) == "model":
+                assert shop.items[items[1]]["brand"] == "c", user
             if shop.arm_of(user) == "list:small":
                 assert [len(server.items(user=user, n=n)) for n in (None, SIZE - 1, SIZE)] == [5, SIZE - 1, SIZE]
 
@@ -174,7 +185,7 @@ def test_every_caller_gives_a_person_the_same_list_under_the_same_rules(redis_ur
 
     for user in shop.users if shards == 1 else ():
         if shop.arm_of(user) != "model:v2":  # a copy of one model cannot rank for another
-            copy = Recommender.from_redis(redis_url, settings={"lists": LISTS})
+            copy = Recommender.from_redis(redis_url, settings=SETTINGS)
             assert [item for item, _ in copy.recommend(user, len(served[user]))] == served[user]
             assert [item for item, _ in copy.recommend(user, among=among)] == sorted_by_server[user]
 

@@ -9,7 +9,7 @@ import pytest
 
 from bpr_stream.learn.blend import candidates as sources
 from bpr_stream.learn.blend.features import fill_features
-from bpr_stream.learn.blend.workspace import MOST_CANDIDATES
+from bpr_stream.learn.blend.workspace import MOST_CANDIDATES, Boosted
 from bpr_stream.model.blend_schema import DETAILS, FEATURES, GATES, TRAITS
 from bpr_stream.model.user_vector import NETWORK_ROWS
 from bpr_stream.records import NO_ROW
@@ -84,7 +84,29 @@ def test_every_source_feature_and_gate_has_a_twin():
     assert [name for name in (*FEATURES.names, *DETAILS.names, *GATES, *TRAITS.names) if not hasattr(twins, name)] == []
     gather = inspect.unwrap(sources.gather)
     called = [name for name in gather.__code__.co_names if callable(getattr(sources, name, None))]
-    assert called == [source.__name__ for source in twins.SOURCES]
+    assert called == [source.__name__ for source in (*twins.SOURCES, twins.raised)]
+
+
+def test_boosted_items_fill_the_room_that_the_other_sources_leave():
+    recommender, past = learned(mixed_events(4000, 300, 2500, seed=4), 1000, False, ())
+    model, ranker = recommender._model, recommender._lists.ranker
+    counts = {item: past.trend_counts(item) for item in past.clicks}
+    v, network = (table.data["values"].astype(float) for table in (model.item_factors, model.network))
+    boosts = dict.fromkeys(list(counts)[-100:], 20.0)
+    logs = np.zeros(model.items.size, np.float32)
+    logs[list(boosts)] = np.log(20)
+    for user in range(5):
+        scoring, _ = ranker.scorer.blend_of(model.history.view, main_request(model, LIST_LENGTH))
+        found = []
+        for named in [], list(boosts):
+            count = features_for(scoring._replace(boosted=Boosted(logs, np.array(named, np.int32))), user)
+            found.append(scoring.candidates.items[:count].tolist())
+        others, every = found
+        query = twins.Query(past, counts, v, network, user, False)
+        offers, wanted = twins.raised(query, boosts, others)
+        offers = {item: score for item, score in offers.items() if item not in {*others, *query.excluded}}
+        assert offers
+        assert_best(every[len(others) :], offers, wanted)
 
 
 def test_each_source_adds_its_best_items_that_are_neither_excluded_nor_taken(cases):

@@ -112,6 +112,13 @@ def alike(query):
     return {item: summed_lift(query, item) + np.log1p(weight) for item, weight in members.items()}, 16
 
 
+def raised(query, boosts, candidates):
+    """It follows the others, and only under a campaign."""
+    usual = np.mean([factor_score(query, item) for item in candidates])
+    scores = {item: factor_score(query, item) + np.log(factor) for item, factor in boosts.items()}
+    return {item: score for item, score in scores.items() if score > usual}, 32
+
+
 SOURCES = (leaders, habits, neighbours, head, two_hops, alike)
 
 
