@@ -145,6 +145,9 @@ def test_a_weekends_boost_comes_and_goes_in_the_keys(redis_url):
         return sum("mugs" in site.items[item]["category"] for each in site.lists().values() for item in each["items"])
 
     start = campaigns["weekend"]["from"]
+    site.reader.finish()
+    site.seconds = start.timestamp() - NOW - 3600
+    site.start_reader()
     before = mugs_at(start - timedelta(minutes=1))
     assert 1.3 * before < mugs_at(start) < SIZE * len(site.lists())
     assert mugs_at(campaigns["weekend"]["until"]) == before

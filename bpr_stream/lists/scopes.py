@@ -7,8 +7,7 @@ model's change logs when they are used, and nothing of them is stored.
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -196,7 +195,7 @@ class Scopes:
         """Up to date, until the model next changes. The boosts must be up to date."""
         if self._kept:
             self._count(next(reversed(self._kept)))  # its user may have asked it for its rows or groups
-        key = digest_of(tuple(filters)), boosts
+        key = digest_of(filters), boosts
         if key not in self._kept:
             self._kept[key] = Scope(self.model, self.eligibility, boosts)
         self._kept.move_to_end(key)
@@ -214,8 +213,7 @@ class Scopes:
             self._total_bytes -= self._counted_bytes.pop(oldest)
 
 
-@lru_cache(_ALWAYS_KEPT)
-def digest_of(filters: tuple[Filter, ...]) -> bytes:
+def digest_of(filters: Iterable[Filter]) -> bytes:
     """The same for the same conditions in any order."""
     texts = {repr((each.field, each.operator, sorted(each.texts), each.number, each.share)) for each in filters}
     return blake2b("".join(sorted(texts)).encode(), digest_size=16).digest()
