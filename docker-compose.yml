@@ -3,6 +3,7 @@
 #   docker compose up -d                    Grafana is then at http://localhost:3000
 #   docker compose --profile demo up -d     the same, with invented traffic
 #   docker compose --profile serve up -d    with queries over HTTP; put BPR_SERVE__TOKEN in deploy/common.env first
+#   docker compose --profile console up -d  with the console; put BPR_CONSOLE__TOKEN in deploy/common.env first
 #
 # deploy/settings.env goes to the trainer, which stores it in Redis for the others. deploy/common.env goes to every
 # service, and is for what is not stored, such as BPR_LOGS__FORMAT and BPR_REDIS__PREFIX.
@@ -121,6 +122,19 @@ services:
       <<: *addresses
       BPR_SERVE__HOST: 0.0.0.0
       BPR_SERVE__PORT: "8000"
+    healthcheck: *ready
+    depends_on:
+      redis: { condition: service_healthy }
+
+  console:
+    <<: *bpr-stream
+    profiles: [console]
+    command: [console]
+    ports: ["127.0.0.1:${CONSOLE_PORT:-8080}:8080"]
+    environment:
+      <<: *addresses
+      BPR_CONSOLE__HOST: 0.0.0.0
+      BPR_CONSOLE__PORT: "8080"
     healthcheck: *ready
     depends_on:
       redis: { condition: service_healthy }

@@ -1,6 +1,7 @@
-"""Makes the manual's pictures of the two reports, from made-up data. It needs `chromium` on PATH."""
+"""Makes the manual's pictures of the two reports and the console, from made-up data. It needs `chromium` on PATH."""
 
 import csv
+import re
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from bpr_stream.model.plans import Plan
 from bpr_stream.records import Arm
 from bpr_stream.settings import Settings
 from tests.support.browser import Browser, launched
+from tests.support.processes import Process
 
 START_SECONDS = 1_772_323_200
 DAY_SECONDS = 86_400
@@ -54,6 +56,20 @@ def write_experiment(page: Path) -> None:
     page.write_text(render(report, outcomes), "utf-8")
 
 
+def picture_console(chromium) -> None:
+    """The preview of a boost, in the demo's shop."""
+    with Process("demo", "--keep") as demo:
+        url = demo.wait_for(lambda: re.search(r"Console +(\S+)", demo.stdout))[1]
+        fields = (
+            "name=alder-week&where_field=brand&where_test=any&where_value=Alder&boost=3&seen=&for=user&for=trending"
+        )
+        page = Browser(chromium).open(f"{url}/campaigns/preview?{fields}")
+        box = page.locator(".sample").first.bounding_box()
+        clip = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 11}
+        page.screenshot(path=IMAGES / "console.png", full_page=True, clip=clip)
+        demo.stop()
+
+
 def main() -> None:
     pictures = ("report", write_evaluation, "Recall over time"), ("experiment", write_experiment, "What each arm's")
     with tempfile.TemporaryDirectory() as folder, launched() as chromium:
@@ -64,6 +80,7 @@ def main() -> None:
             end = page.get_by_role("heading", name=first_left_out).bounding_box()["y"]
             clip = page.locator("body").bounding_box() | {"height": end - 12}
             page.screenshot(path=IMAGES / f"{name}.png", full_page=True, clip=clip)
+        picture_console(chromium)
 
 
 if __name__ == "__main__":

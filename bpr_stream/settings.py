@@ -40,7 +40,7 @@ def _dotted(table: Any) -> Any:
     return flat
 
 
-def _topics(value: Any) -> Any:
+def _names(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else listed(value)
 
 
@@ -113,7 +113,7 @@ class FieldSettings(Section):
 class CatalogueSettings(Section):
     """`[catalogue]`: where the items come from, and how their messages are read."""
 
-    topic: Annotated[tuple[Topic, ...], BeforeValidator(_topics)] = Field(default=(), max_length=10)
+    topic: Annotated[tuple[Topic, ...], BeforeValidator(_names)] = Field(default=(), max_length=10)
     item: Texts = Field(default=("item",), min_length=1)
     preset: Literal["debezium"] | None = None
     fields: dict[str, FieldSettings] = {}
@@ -213,7 +213,7 @@ class KafkaSettings(Section):
     model_config = ConfigDict(serialize_by_alias=True)
 
     brokers: Texts = Field(default=("localhost:9092",), min_length=1)
-    topics: Annotated[tuple[Topic, ...], BeforeValidator(_topics)] = Field(
+    topics: Annotated[tuple[Topic, ...], BeforeValidator(_names)] = Field(
         default=("events",), alias="topic", min_length=1
     )
     group: str | None = None
@@ -261,6 +261,16 @@ class ServeSettings(Section):
     token: Annotated[Option, AfterValidator(_as_bearer_token)] = SecretStr("")
 
 
+class ConsoleSettings(Section):
+    """`[console]`: where the console listens, who may open it, and whether it may change anything."""
+
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8080, ge=0, le=65535)
+    token: Annotated[Option, AfterValidator(_as_bearer_token)] = SecretStr("")
+    allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
+    read_only: bool = False
+
+
 class LogSettings(Section):
     """`[logs]`: the level and the format of a service's log."""
 
@@ -293,6 +303,7 @@ class Settings(Section):
     redis: RedisSettings = RedisSettings()
     metrics: MetricsSettings = MetricsSettings()
     serve: ServeSettings = ServeSettings()
+    console: ConsoleSettings = ConsoleSettings()
     scale: ScaleSettings = ScaleSettings()
     logs: LogSettings = LogSettings()
 
@@ -361,6 +372,8 @@ def _describe(error: ValidationError) -> str:
         return f"Unknown setting {'.'.join(map(str, path))}. Choose from: {', '.join(names)}."
     depth = next((depth for depth in range(len(path), 0, -1) if declared_type(path[:depth], into_arrays=False)), 0)
     key = ".".join(path[:depth]) or "settings"
-    secret = len(path) < 2 or key.startswith(("redis.url", "kafka.options", "registry.", "serve.token"))
+    secret = len(path) < 2 or key.startswith(
+        ("redis.url", "kafka.options", "registry.", "serve.token", "console.token")
+    )
     shown = "" if secret else f" ({problem['input']!r:.200})"
     return f"Bad value for {key}{shown}: {problem['msg'].removeprefix('Value error, ').removesuffix('.')}."

@@ -12,7 +12,7 @@ from pydantic import BaseModel, SecretStr
 
 from bpr_stream.commands.main import cli
 from bpr_stream.model.blend_schema import DETAILS, FEATURES
-from bpr_stream.services.metrics import RequestMetrics, ServiceMetrics
+from bpr_stream.services.metrics import ConsoleMetrics, RequestMetrics, ServiceMetrics
 from bpr_stream.settings import FIXED, Settings
 from bpr_stream.store.formats import newest_format
 from bpr_stream.store.keys import Keys
@@ -75,7 +75,7 @@ def as_written(value):
 
 def test_the_reference_has_every_metric():
     registry = CollectorRegistry()
-    for kind in *ServiceMetrics.__subclasses__(), RequestMetrics:
+    for kind in *ServiceMetrics.__subclasses__(), RequestMetrics, ConsoleMetrics:
         kind(registry)
     names = {metric.name + "_total" * (metric.type == "counter") for metric in registry.collect()}
     assert by_name("Metrics", "Metric").keys() == names

@@ -8,10 +8,11 @@ from bpr_stream.text.pages.charts import Chart, bar_chart
 _CHARTED_ROWS = 20
 
 
-def render(report: RowReport, reach: Reach) -> str:
+def render(report: RowReport, reach: Reach | None, is_part: bool = False) -> str:
     return render_page(
         __package__,
         "page.html.jinja",
+        is_part,
         report=report,
         reach=reach,
         charts={name: charts_of(report, name) for name in list(report.rows)[:_CHARTED_ROWS]},

@@ -25,7 +25,7 @@ from bpr_stream.store.config.values import (
 from bpr_stream.store.stored_model import StoredModel
 
 if TYPE_CHECKING:
-    from bpr_stream.model.model import Model
+    from bpr_stream.lists.eligibility import Eligibility
 
 
 class Outcome(NamedTuple):
@@ -82,9 +82,9 @@ def change_settings(
     edit: Callable[[Records], Edit],
     source: str,
     is_dry_run: bool = False,
-    items: "Model | None" = None,
+    eligibility: "Eligibility | None" = None,
 ) -> Outcome:
-    """If another change comes between, `edit` runs again. `items` saves loading the catalogue for the checks."""
+    """If another change comes between, `edit` runs again. `eligibility` saves loading the catalogue for the checks."""
     outcome = Outcome(0, None, [])
 
     def checked(records: Records) -> Records:
@@ -97,7 +97,7 @@ def change_settings(
         if not (change.before or change.after or undone):
             outcome = Outcome(before.version, None, [])
             return records
-        warnings = [] if undone else _check_rules(model, change, after.values, items)
+        warnings = [] if undone else _check_rules(model, change, after.values, eligibility)
         outcome = Outcome(after.version, change, warnings + _topic_warnings(change))
         return records if is_dry_run else after
 
@@ -105,9 +105,10 @@ def change_settings(
     return outcome
 
 
-def _check_rules(model: StoredSettings, change: Change, values: Values, items: "Model | None") -> list[str]:
+def _check_rules(model: StoredSettings, change: Change, values: Values, eligibility: "Eligibility | None") -> list[str]:
     """Refuse rules that do not suit the catalogue, unless it is yet to come or about to be read anew."""
-    from bpr_stream.commands.doctor.rule_checks import check_lists, rules_in_use  # here, as it needs numba
+    from bpr_stream.commands.doctor.rule_checks import check_lists, rules_in_use  # here, as they need numba
+    from bpr_stream.lists.eligibility import Eligibility
 
     settings = with_values(model.given.settings, values)
     keys = change.before | change.after
@@ -116,9 +117,10 @@ def _check_rules(model: StoredSettings, change: Change, values: Values, items: "
     if not (has_rules or has_campaigns):
         return []
     stored = StoredModel(model.checkpoints.client, settings)
-    items = items or (stored.load_items() if stored.manifest() else None)
+    items = eligibility.model if eligibility else stored.load_items() if stored.manifest() else None
+    eligibility = eligibility or (Eligibility(items) if items else None)
     is_remapped = any(is_under(key, ["catalogue"]) and key not in PUBLISH.stores for key in keys)
-    warnings = list(_check_campaigns(settings, None if is_remapped else items, change)) if has_campaigns else []
+    warnings = list(_check_campaigns(settings, None if is_remapped else eligibility, change)) if has_campaigns else []
     if not has_rules:
         return warnings
     if not items:
@@ -129,11 +131,11 @@ def _check_rules(model: StoredSettings, change: Change, values: Values, items: "
     return warnings if finding.status == "ok" else [*warnings, finding.text]
 
 
-def _check_campaigns(settings: Settings, items: "Model | None", change: Change) -> Iterator[str]:
+def _check_campaigns(settings: Settings, eligibility: "Eligibility | None", change: Change) -> Iterator[str]:
     """A mistake in a campaign that was stored earlier does not hold up this change."""
     from bpr_stream.lists.campaign_problems import problems_of  # here, as it needs numba
 
-    for problem in problems_of(settings, items, time.time()):
+    for problem in problems_of(settings, eligibility, time.time()):
         if problem.is_mistake and problem.campaign.title in change.after:
             raise RuleError(f"{problem.text} Nothing was stored.")
         yield problem.text

@@ -30,11 +30,12 @@ _SHOPPER = "new-shopper"
 _SHOP_ITEMS = ["camping/tent-1", "camping/stove-2", "coffee/grinder-1", "coffee/beans-2", "coffee/kettle-3"]
 _SHOWN_ITEMS = 4
 _KEPT_EVENTS_PER_SECOND = 50
+_NO_CONSOLE = "It needs the extra `serve`: pip install 'bpr-stream[serve]'."
 
 
 @click.command()
 @click.argument("paths", metavar="[FILE]...", nargs=-1, type=FILE_OR_FOLDER)
-@click.option("--keep", is_flag=True, help="Stay up afterwards, with the shop's traffic, and print lines to try.")
+@click.option("--keep", is_flag=True, help="Stay up afterwards, with the console and the shop's traffic.")
 @with_catalogue
 @stop_on_signals
 @with_settings("metrics_port")
@@ -52,6 +53,8 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, c
     with suppress(StoppedError, KeyboardInterrupt), ExitStack() as stack:
         with interruptible(stop):
             settings, items = _items(settings, catalogue, is_shop=not paths)
+        if keep and not paths:
+            settings = _with_rows_and_sales(settings)
         if paths:
             with interruptible(stop):
                 files = stack.enter_context(open_files(paths, settings))
@@ -79,7 +82,10 @@ def demo(settings: Settings, stop: Event, paths: tuple[Path, ...], keep: bool, c
         if not (paths or catalogue):
             _show_sold_out(sandbox)
         if keep:
+            if not paths:
+                sandbox.play_past_week()
             query_url = stack.enter_context(sandbox.serving()) if has_extra() else None
+            click.echo(f"\nConsole  {_start_console(stack, sandbox, stop) if has_extra() else _NO_CONSOLE}")
             _show_addresses(sandbox, clicks[0][0] if clicks else "sku-9", bool(items), query_url, is_shop=not paths)
             if not paths:  # invented clicks would spoil the model of a user's own log
                 _say(f"\nThe shop goes on. Shoppers view {_KEPT_EVENTS_PER_SECOND} items a second, and their lists.")
@@ -104,6 +110,26 @@ def _items(settings: Settings, path: Path | None, is_shop: bool) -> tuple[Settin
         types = SHOP_TYPES
     check_against_items(settings, settings.lists.rules, types)
     return settings, messages
+
+
+def _with_rows_and_sales(settings: Settings) -> Settings:
+    from bpr_stream.demo.visits import BUY_AGAIN, SETTINGS
+
+    named = settings.lists.model_dump(exclude_unset=True).get("named", {})
+    return settings.replace(SETTINGS | {"lists.named": BUY_AGAIN | named})
+
+
+def _start_console(stack: ExitStack, sandbox: Sandbox, stop: Event) -> str | None:
+    """On loopback, and on a free port unless one is given. It has no settings of its own, so it follows any change."""
+    from bpr_stream.commands.console.command import running_console
+    from bpr_stream.store.config.given import Given
+
+    settings = sandbox.settings
+    port = settings.console.port if settings.is_explicit("console.port") else 0
+    local = settings.replace({"console.host": "127.0.0.1", "console.port": port, "metrics.port": None})
+    running = stack.enter_context(running_console(Given(local, {}), stop))
+    sandbox.wait_until_ready(running)
+    return running.console_url
 
 
 def _play(sandbox: Sandbox, batches: Iterable[RawEvents], total: int, with_times: bool) -> RawEvents | None:
@@ -172,7 +198,7 @@ def _show_addresses(sandbox: Sandbox, item: str, has_catalogue: bool, query_url:
         [*program, "recommend", "you", "--redis", redis, "--prefix", settings.redis.prefix],
         ["curl", metrics],
     ]
-    shown = [f"\nKafka    {kafka}\nRedis    {redis}\nMetrics  {metrics}\n"]
+    shown = [f"Kafka    {kafka}\nRedis    {redis}\nMetrics  {metrics}\n"]
     if query_url:
         query = ["curl", f"{query_url}/v1/recommend", "-d", json.dumps({"items": [item], "n": 5})]
         shown.append(f"Ask over HTTP for the list of a visit:\n    {shlex.join(query)}\n")

@@ -74,11 +74,7 @@ def experiment() -> None:
 @sends_control
 def start(settings: Settings, name: str, arms: tuple[Arm, ...], wait: bool, timeout: float) -> None:
     """Split users between the arms, each from their next event."""
-
-    model = _model_in_reach(settings)
-    if model:
-        check_start(model, name, arms)
-    _announce(settings, ControlOp("start_experiment", name, arms=arms, goal=settings.experiment.goal), wait, timeout)
+    start_experiment(settings, name, arms, wait, timeout)
     click.echo(f"The experiment {name} has started, with {arms[0].name} as its control.")
 
 
@@ -87,7 +83,7 @@ def start(settings: Settings, name: str, arms: tuple[Arm, ...], wait: bool, time
 @sends_control
 def stop(settings: Settings, name: str, wait: bool, timeout: float) -> None:
     """Give everyone the model's list again. The figures stay."""
-    _end(settings, "stop_experiment", name, wait, timeout)
+    end_experiment(settings, "stop_experiment", name, wait, timeout)
     click.echo(f"The experiment {name} has stopped.")
 
 
@@ -96,7 +92,7 @@ def stop(settings: Settings, name: str, wait: bool, timeout: float) -> None:
 @sends_control
 def delete(settings: Settings, name: str, wait: bool, timeout: float) -> None:
     """Stop an experiment, and forget its figures."""
-    _end(settings, "delete_experiment", name, wait, timeout)
+    end_experiment(settings, "delete_experiment", name, wait, timeout)
     click.echo(f"The experiment {name} is deleted.")
 
 
@@ -144,7 +140,14 @@ def report(given: Given, name: str, as_json: bool, page: Path | None, watch: boo
             draft.write_text(render(found, outcomes), "utf-8")
 
 
-def _end(settings: Settings, action: str, name: str, wait: bool, timeout: float) -> None:
+def start_experiment(settings: Settings, name: str, arms: tuple[Arm, ...], wait: bool, timeout: float) -> None:
+    model = _model_in_reach(settings)
+    if model:
+        check_start(model, name, arms)
+    _announce(settings, ControlOp("start_experiment", name, arms=arms, goal=settings.experiment.goal), wait, timeout)
+
+
+def end_experiment(settings: Settings, action: str, name: str, wait: bool, timeout: float) -> None:
     """With no trainer at work, an unknown name is sent all the same, as its start may be waiting in the topic."""
 
     model = _model_in_reach(settings)

@@ -26,6 +26,7 @@ COMMANDS = {
     "backup": ("backup", "Write the model's last checkpoint, with its offsets and settings, to a file."),
     "catalogue": ("catalogue", "Load the items' fields from a file, or look at an item."),
     "config": ("config", "Show or change the stored settings, which every service follows."),
+    "console": ("console.command", "Serve the web console: products, shoppers, campaigns and results."),
     "dead-letters": ("dead_letters", "Print the latest rejected messages, newest first."),
     "demo": ("demo", "Play FILE, or an invented shop, through the real services on throw-away servers."),
     "doctor": ("doctor.command", "Check Redis, the stored model, Kafka and the mapping of real messages."),

@@ -10,13 +10,15 @@ import msgspec
 import numpy as np
 
 from bpr_stream.demo.embedded import EmbeddedKafka, EmbeddedRedis
-from bpr_stream.demo.shop import clicks_on_lists, shop_traffic
+from bpr_stream.demo.shop import shop_traffic
+from bpr_stream.demo.visits import PERSONAL_ROW, dated, past_week, visit
 from bpr_stream.errors import ServerError
 from bpr_stream.kafka.catalogue_topic import CatalogueTopic, Message
 from bpr_stream.kafka.producer import EventProducer
 from bpr_stream.records import RawEvents
 from bpr_stream.services.process import Running, start
 from bpr_stream.settings import Settings
+from bpr_stream.store.config.given import Given
 from bpr_stream.store.connection import connect
 from bpr_stream.store.keys import Keys
 from bpr_stream.store.lists import ListStore, PublishedList
@@ -50,8 +52,9 @@ class Sandbox:
         self._sent = 0
         self._sent_items = 0
 
-    def wait_until_ready(self) -> None:
-        self._wait(lambda: not any(service.problem for service in self._running.services))
+    def wait_until_ready(self, running: Running | None = None) -> None:
+        """By default, for the trainer and the reader."""
+        self._wait(lambda: not any(service.problem for service in (running or self._running).services))
 
     def wait_for_stop(self) -> None:
         self._running.wait()
@@ -60,14 +63,22 @@ class Sandbox:
     def serving(self) -> Iterator[str | None]:
         """Run `serve` too, on a free port of loopback and with no token. Yields its address once it has the model."""
         local = {"serve.host": "127.0.0.1", "serve.port": 0, "serve.token": "", "metrics.port": None}
-        with start(self.settings.replace(local), self._stop, train=False, publish=False, serve=True) as running:
-            self._wait(lambda: not any(service.problem for service in running.services))
+        given = Given(self.settings.replace(local), {})  # so that it follows any change to the stored settings
+        with start(given, self._stop, train=False, publish=False, serve=True) as running:
+            self.wait_until_ready(running)
             yield running.query_url
 
     def play(self, events: RawEvents, with_times: bool = True) -> None:
         """Send up to BATCH_EVENTS, once the trainer has nearly caught up."""
         self._wait(lambda: self._consumed() >= self._sent - BATCH_EVENTS)
         self._send(events, with_times)
+
+    def play_past_week(self) -> None:
+        messages = past_week(time.time())
+        self._producer.send_messages(messages)  # about a megabyte, which the broker keeps
+        self._producer.flush()
+        self._sent += len(messages)
+        self.wait_until_published()
 
     def keep_shopping(self, events_per_second: float) -> None:
         """Play the shop until the stop. Its shoppers also click on their lists, so an experiment has a result."""
@@ -78,8 +89,10 @@ class Sandbox:
             browsing.append((time.monotonic() + _PAGE_SECONDS, events))
             while browsing and browsing[0][0] <= time.monotonic():
                 _, seen = browsing.popleft()
-                lists = [value.items if (value := self.read_list(user)) else () for user in seen.users]
-                self._producer.send(clicks_on_lists(seen, lists, random), with_times=False)
+                for user, viewed in zip(seen.users, seen.items, strict=True):
+                    value = self.read_list(user)
+                    acts = visit(user, viewed, PERSONAL_ROW, value.items if value else (), random)
+                    self._producer.send_messages(dated(acts, time.time()))
 
     def click(self, event: RawEvents) -> PublishedList | None:
         """Send one event, and return its user's list as soon as Redis has the result."""

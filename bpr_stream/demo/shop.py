@@ -3,7 +3,8 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator
 from threading import Event
 from typing import Any
 
@@ -21,7 +22,14 @@ DEPARTMENTS = {
     "cycling": "helmet pump saddle bell chain",
     "painting": "brush easel canvas palette ink",
 }
-SHOP_TYPES: dict[str, FieldType] = {"item": "tags", "title": "text", "category": "tags", "in_stock": "boolean"}
+SHOP_TYPES: dict[str, FieldType] = {
+    "item": "tags",
+    "title": "text",
+    "category": "tags",
+    "brand": "tags",
+    "price": "number",
+    "in_stock": "boolean",
+}
 _MODELS = 10
 _FAVOURITE_SHARE = 0.85
 _VISIT_EVENTS = 5
@@ -29,13 +37,16 @@ _START_US = 1_772_323_200 * 10**6
 _SHOPPERS = 3000
 _COHORTS = 32
 _BATCHES_PER_SECOND = 50
-_ATTENTION = (0.5, 0.35, 0.25, 0.15)  # how likely a shopper is to notice each of a list's first items
+_BRANDS = ("Alder", "Brook", "Cairn", "Dune", "Ember")
 
 
 def shop_item(item: str, in_stock: bool = True) -> dict[str, Any]:
     department, _, product = item.partition("/")
-    title = f"{department.title()} {product.replace('-', ' no. ')}"
-    return {"item": item, "title": title, "category": department, "in_stock": in_stock}
+    title = f"{department.title()} {product.replace('-', ' ')}"
+    draw = zlib.crc32(item.encode())
+    brand = _BRANDS[draw % len(_BRANDS)]
+    price = round(5 + draw // len(_BRANDS) % 90 - 0.05, 2)
+    return {"item": item, "title": title, "category": department, "brand": brand, "price": price, "in_stock": in_stock}
 
 
 def shop_item_ids() -> list[list[str]]:
@@ -87,16 +98,3 @@ def shop_traffic(events_per_second: float, stop: Event) -> Iterator[RawEvents]:
             return
         yield events
         due_at = max(due_at + len(events) / events_per_second, time.monotonic())
-
-
-def clicks_on_lists(events: RawEvents, lists: Sequence[Sequence[str]], random: np.random.Generator) -> RawEvents:
-    """After each event its shopper sees a list, and clicks the first item of the same department that they notice."""
-    clicks = []
-    for user, item, listed in zip(events.users, events.items, lists, strict=True):
-        noticed = (each for each, chance in zip(listed, _ATTENTION, strict=False) if random.random() < chance)
-        chosen = next((each for each in noticed if each.partition("/")[0] == item.partition("/")[0]), None)
-        if chosen:
-            clicks.append((user, chosen))
-    users = [user for user, _ in clicks]
-    items = [item for _, item in clicks]
-    return RawEvents(users, items, ["click"] * len(clicks), np.zeros(len(clicks), np.int64))

@@ -32,11 +32,12 @@ class Finding(NamedTuple):
     tone: str  # "good" or "bad" once the interval excludes 0
 
 
-def render(report: Report, outcomes: Outcomes) -> str:
+def render(report: Report, outcomes: Outcomes, is_part: bool = False) -> str:
     others = range(1, len(report.plan.arms))
     return render_page(
         __package__,
         "page.html.jinja",
+        is_part,
         report=report,
         colours=_COLOURS,
         findings={arm: [_finding(report, measure, arm) for measure in report.headline] for arm in others},

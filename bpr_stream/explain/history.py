@@ -41,6 +41,18 @@ class Person(NamedTuple):
     impressions: Records
     parts: Sequence[HistoryPart] = ()  # those that the history was joined from
 
+    @property
+    def events(self) -> int:
+        """How many they have ever had."""
+        return 0 if self.row == NO_ROW else int(self.model.history.users.data["total"][self.row])
+
+    @property
+    def last_event_at(self) -> int:
+        """When it was consumed, in Unix seconds. They must have had one."""
+        if self.parts:
+            return max(part.consumed_at for part in self.parts)
+        return int(self.model.consumed_at.data[self.row])
+
 
 def person_in(model: Model, published: Lists, user_id: str | None) -> Person:
     """`model` is the published one, or that of the user's arm."""

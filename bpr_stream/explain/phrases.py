@@ -133,17 +133,24 @@ class Phrases:
 
     def _popularity(self, row: int) -> str:
         (own,) = as_of(self._model.items.data[[row]], self._model.clock)
-        counts = self._model.items.data["count"]
-        recent, lasting = own["trends"][[T300, T300K]] / self._trend_totals[[T300, T300K]]
-        if own["trends"][T300] >= _LEAST_RECENT_EVENTS and recent > _RISE * lasting:
+        recent, lasting = own["trends"][[T300, T300K]]
+        if recent >= _LEAST_RECENT_EVENTS and recent > _RISE * lasting * self._recent_share:
             return "trending now"
-        is_popular = counts[row] > counts.sum() / np.count_nonzero(counts)
-        return f"{'popular, ' if is_popular else ''}chosen {times(int(counts[row]))}"
+        chosen = f"chosen {times(int(own['count']))}"
+        return f"popular, {chosen}" if own["count"] > self._mean_count else chosen
 
     @cached_property
-    def _trend_totals(self) -> Floats:
-        totals: Floats = as_of(self._model.items.data, self._model.clock)["trends"].sum(axis=0) + 1e-9
-        return totals
+    def _mean_count(self) -> float:
+        counts = self._model.items.data["count"]
+        return float(counts.sum() / np.count_nonzero(counts))
+
+    @cached_property
+    def _recent_share(self) -> float:
+        """All items' counts by T300, as a share of those by T300k."""
+        items = self._model.items.data
+        ages = (items["last_seen"] - self._model.clock).astype(np.float32)
+        recent, lasting = (items["trends"][:, each] @ np.exp(ages * RATES[each]) for each in (T300, T300K))
+        return float(recent / (lasting + 1e-9))
 
     def _link(self, source: int, row: int) -> float:
         neighbours = self._model.neighbours.data[source]

@@ -84,7 +84,9 @@ class Explainer(ABC):
         by_name = {each.name: each for each in source.rules.campaigns}
         self._pins = {each.slots[0]: by_name[each.campaign] for each in checked.rules.reserve if each.campaign}
         self._boosts = checked.boosts
-        self._terms = Terms(self._model, self._user, request._replace(filters=filters, boosts=checked.boosts))
+        self._terms = Terms(
+            self._model, source.ranker.scopes, self._user, request._replace(filters=filters, boosts=checked.boosts)
+        )
         self._obstacles = Obstacles(lists, person, source.rules, query.now, market)
         recent = map(liked_item, entries_of(self._model, self._user)[:CONTEXT_ITEMS].tolist())
         self._recent = [item for item in dict.fromkeys(recent) if item != NO_ROW]
@@ -233,7 +235,7 @@ _EXPLAINERS: dict[str, type[ContextExplainer | MfExplainer]] = {"context": Conte
 
 
 def explainer_of(lists: Lists, query: Query, market: int = NO_MARKET) -> Explainer:
-    """The query has one owner, by id. The models must be copies that learn no more, as for `Terms`.
+    """The query has one owner, by id. The models must not change while the explainer is in use.
 
     `market` is the hash of the market whose trending list a newcomer gets. Others have their recorded one.
     """

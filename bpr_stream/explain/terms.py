@@ -36,28 +36,29 @@ TERMS = np.dtype([*FEATURES.descr, *DETAILS.descr, ("sameness", np.float32)])
 NAMES = TERMS.names or ()
 
 _COLUMNS = TERMS.itemsize // 4
-_BLANK_ID = " " * 257  # too long for a real one
 
 TermsOf = Callable[[Rows], Floats]
 
 
 class Terms:
-    """Splits one user's scores. It adds a blank item to the model, so give it a copy that learns no more."""
+    """Splits one user's scores. The model must not change meanwhile. It may gain a free row for an item."""
 
-    def __init__(self, model: Model, user: int, request: Request) -> None:
-        """The request must be checked, and have the filters of the user's market."""
-        rows = model.item_ids.find([_BLANK_ID])
-        model.item_ids.admit([_BLANK_ID], rows)
-        model.grow()
+    def __init__(self, model: Model, scopes: Scopes, user: int, request: Request) -> None:
+        """The request must be checked, and have the filters of the user's market. `scopes` are of the same items."""
+        texts = model.item_ids.texts
+        if not texts or texts[-1]:
+            model.item_ids.put([len(texts)], [""])
+            model.grow()
         self._model = model
+        self._scopes = scopes
         self._user = user
-        self._blank = int(rows[0])
+        self._blank = len(texts) - 1  # a free row stands for an item of which nothing is known
         self._request = request
         self._novelty = float(request.rules.novelty)
 
     @cached_property
     def _blend_inputs(self) -> tuple[ScoringView, BlendWeights]:
-        return ContextScorer(Scopes(self._model)).blend_of(self._model.history.view, self._request)
+        return ContextScorer(self._scopes).blend_of(self._model.history.view, self._request)
 
     def candidates(self) -> list[int]:
         return self._blend(self._blend_inputs[0])[0]
@@ -91,7 +92,7 @@ class Terms:
 
     def of_user_vector(self, items: Rows) -> Floats:
         """An `mf` model's whole scores: p . q, as novelty leaves the two."""
-        scorer = MfScorer(Scopes(self._model))
+        scorer = MfScorer(self._scopes)
         audience = scorer.audience_of(np.array([self._user], np.int32), self._request)
         return scorer.scores_of(items, audience, self._request._replace(boosts=None))
 

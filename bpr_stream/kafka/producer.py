@@ -1,7 +1,7 @@
 """Sends events to the event topic, in the default JSON format and keyed by user, and messages to the control topic."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from itertools import repeat
@@ -128,20 +128,27 @@ class EventProducer:
             for market in set(events.markets)
             if market and self._market_path
         }
-        if not self._sent:
-            wait_for_leaders(self._producer, self._admin, self._topic)
         rows = zip(events.users, events.items, events.types, moments, events.markets or repeat(None), strict=False)
         for user, item, name, moment, market in rows:
             message = _Message(user, item, name, f"{moment}Z" if with_times else None)
-            value = msgspec.json.encode(
-                msgspec.to_builtins(message) | markets[market] if market in markets else message
-            )
-            while not try_produce(self._producer, self._topic, user, value):
-                self._producer.poll(0.01)
-                self._check()
-            self._sent += 1
+            self._produce(user, msgspec.to_builtins(message) | markets[market] if market in markets else message)
         self._producer.poll(0)
         self._check()
+
+    @fatal_errors()
+    def send_messages(self, messages: Iterable[Mapping[str, Any]]) -> None:
+        """Each goes as it is, keyed by its `user`."""
+        for message in messages:
+            self._produce(message["user"], message)
+
+    def _produce(self, user: str, message: object) -> None:
+        if not self._sent:
+            wait_for_leaders(self._producer, self._admin, self._topic)
+        value = msgspec.json.encode(message)
+        while not try_produce(self._producer, self._topic, user, value):
+            self._producer.poll(0.01)
+            self._check()
+        self._sent += 1
 
     @fatal_errors()
     def flush(self) -> None:

@@ -40,6 +40,7 @@ class AllShards:
             every = list(self._lists.values())
             self._lists = {shard: own.beside(_ShardsInMemory(every, own)) for shard, own in self._lists.items()}
         self.first = self._lists[0]
+        self.every = list(self._lists.values())
         self._trending: dict[object, Answer] = {}
         self._trending_state: object = None
 
@@ -64,8 +65,12 @@ class AllShards:
         return [found[user_id] for user_id in query.owners]
 
     def viewer(self, user_id: str, list_name: str) -> Viewer:
+        return self.of_user(user_id).viewer(user_id, list_name)
+
+    def of_user(self, user_id: str) -> Lists:
+        """The shard that makes this user's lists."""
         shard = self._shard_of(user_id, ()) if len(self._lists) > 1 else 0
-        return self._lists[shard or 0].viewer(user_id, list_name)
+        return self._lists[shard or 0]
 
     def _shard_of(self, user_id: str | None, visit: Sequence[str]) -> int | None:
         """The shard that had the user's latest event, or else the one that knows most of the visit."""
@@ -79,7 +84,7 @@ class AllShards:
 
     def _for_newcomer(self, query: Query) -> Answer:
         """A recent answer is used again, unless a control message or the catalogue has changed something since."""
-        if query.among is not None or query.exclude:
+        if query.among is not None or query.exclude or query.rules:
             return self.first.answer(query)[0]
         state = trending_state(self.first.model, query.now)
         if state != self._trending_state:

@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from bpr_stream.config.rules import Campaign, Rules
 from bpr_stream.errors import RuleError
 from bpr_stream.lists.campaigns import CheckedCampaign
 from bpr_stream.lists.conditions import filters_of
 from bpr_stream.lists.eligibility import Eligibility
-from bpr_stream.model.model import Model
 from bpr_stream.records import Rows
 from bpr_stream.settings import Settings
 
@@ -23,17 +20,16 @@ class Problem(NamedTuple):
     is_mistake: bool = False  # it names a list or a field that does not exist
 
 
-def problems_of(settings: Settings, items: Model | None, now: float) -> Iterator[Problem]:
-    """`items` needs only the catalogue and the items' ids. A campaign that has ended has no problem."""
+def problems_of(settings: Settings, eligibility: Eligibility | None, now: float) -> Iterator[Problem]:
+    """The eligibility's model needs only the catalogue and the items' ids. A campaign that has ended has no problem."""
     campaigns = [each for each in settings.lists.campaigns if each.end > now]
-    eligibility = Eligibility(items) if items and campaigns else None
     for campaign in campaigns:
         lists = [rules for rules in settings.lists.rules.values() if campaign.reaches(rules.name)]
         yield from _of_lists(campaign, settings)
         if campaign.action == "pin":
             yield from _of_slot(campaign, lists, campaigns)
-        if items and eligibility:
-            yield from _of_items(campaign, lists, items, eligibility, max(now, campaign.start))
+        if eligibility:
+            yield from _of_items(campaign, lists, eligibility, max(now, campaign.start))
 
 
 def _subject(campaign: Campaign) -> str:
@@ -66,33 +62,31 @@ def _of_slot(pin: Campaign, lists: Sequence[Rules], campaigns: Sequence[Campaign
             yield Problem(pin, text)
 
 
-def _of_items(
-    campaign: Campaign, lists: Sequence[Rules], items: Model, eligibility: Eligibility, now: float
-) -> Iterator[Problem]:
+def _of_items(campaign: Campaign, lists: Sequence[Rules], eligibility: Eligibility, now: float) -> Iterator[Problem]:
+    items = eligibility.model
     try:
         checked = CheckedCampaign(campaign, items.catalogue.fields)
     except RuleError as error:
         yield Problem(campaign, f"{_subject(campaign)} has no effect. {error}", is_mistake=len(items.catalogue) > 0)
         return
-    every = np.arange(len(items.item_ids.texts), dtype=np.int32)
-    matching = every[eligibility.matches(every, checked.where, now)]
+    matching = eligibility.all_matching(checked.where, now)
     outcome = "its lists are empty" if campaign.action == "only" else "it has no effect"
     if not len(matching):
         yield Problem(campaign, f"{_subject(campaign)} matches no item, so {outcome}. Check the values in `where`.")
-    elif lists and campaign.action != "exclude" and not _may_list(checked, matching, lists, items, eligibility, now):
+    elif lists and campaign.action != "exclude" and not _may_list(checked, matching, lists, eligibility, now):
         text = f"{_subject(campaign)} matches only items that are hidden or that its lists' rules bar, so {outcome}."
         yield Problem(campaign, text)
-    if checked.when and not eligibility.matches(every, checked.when, now).any():
+    if checked.when and not len(eligibility.all_matching(checked.when, now)):
         yield Problem(campaign, f"{_subject(campaign)} has no effect, as no item passes `when`. Check its values.")
 
 
 def _may_list(
-    checked: CheckedCampaign, matching: Rows, lists: Sequence[Rules], items: Model, eligibility: Eligibility, now: float
+    checked: CheckedCampaign, matching: Rows, lists: Sequence[Rules], eligibility: Eligibility, now: float
 ) -> bool:
     """A list whose own rules do not suit the catalogue is reported elsewhere."""
+    items = eligibility.model
     try:
         filters = [filters_of(rules.where, items.catalogue.fields, rules) for rules in lists]
     except RuleError:
         return True
-    products = items.catalogue.variants.products(matching)
-    return any(eligibility.passes(products, own + checked.where, now).any() for own in set(filters))
+    return any(eligibility.passes(matching, own + checked.where, now).any() for own in set(filters))

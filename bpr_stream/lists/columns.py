@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -180,20 +181,26 @@ class NumberColumn:
 
 
 class Columns:
-    """The columns of one catalogue, up to date whenever they are asked for."""
+    """The columns of one catalogue, up to date whenever they are asked for.
+
+    Reading a field of a million items takes seconds, so a model's next `Lists` takes them over, also in another thread.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._tags = lru_cache(None)(lambda fields: TagColumn(catalogue, fields))
         self._numbers = lru_cache(None)(lambda field: NumberColumn(catalogue, field))
+        self._lock = Lock()
 
     def tags(self, *fields: str) -> TagColumn:
-        column = self._tags(fields)
-        column.refresh()
+        with self._lock:
+            column = self._tags(fields)
+            column.refresh()
         return column
 
     def numbers(self, field: str) -> NDArray[np.float64]:
-        column = self._numbers(field)
-        column.refresh()
+        with self._lock:
+            column = self._numbers(field)
+            column.refresh()
         return column.data
 
 

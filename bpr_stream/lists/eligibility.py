@@ -24,34 +24,43 @@ class Eligibility:
     A product with variants is eligible if one of those is, and it is not hidden itself. A variant never is.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.columns = Columns(model.catalogue)
+    def __init__(self, model: Model, columns: Columns | None = None) -> None:
+        self.model = model
+        self.columns = columns or Columns(model.catalogue)
 
     def passes(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
         passes = self._pass_alone(rows, filters, now)
-        variants = self._model.catalogue.variants
+        variants = self.model.catalogue.variants
         if variants.is_used:
             own, places = variants.of_all(rows)
             passes[places] = False
             passes[places[self._pass_alone(own, filters, now)]] = True
-            passes &= ~self._model.hidden.flags[rows] & (variants.links(rows) == NO_ROW)
+            passes &= ~self.model.hidden.flags[rows] & (variants.links(rows) == NO_ROW)
         return passes
 
     def matches(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
         """Which of these items pass the filters, hidden or not. A product does if one of its variants does."""
-        variants, places = self._model.catalogue.variants.of_all(rows)
+        variants, places = self.model.catalogue.variants.of_all(rows)
         matches = self._passes_all(filters, rows, now)
         matches[places] = False
         matches[places[self._passes_all(filters, variants, now)]] = True
         return matches
+
+    def all_matching(self, filters: Sequence[Filter], now: float) -> Rows:
+        """Every product that passes the filters, hidden or not."""
+        model = self.model
+        rows = np.flatnonzero(model.catalogue.flags | (model.items.data["count"] > 0)).astype(np.int32)
+        if model.catalogue.variants.is_used:
+            rows = rows[model.catalogue.variants.links(rows) == NO_ROW]
+        matching: Rows = rows[self.matches(rows, filters, now)]
+        return matching
 
     def failed_tests(self, item_id: str, filters: Sequence[Filter], now: float) -> list[Test]:
         """For a product, those of the variant that fails fewest. For a variant, its own.
 
         An item that the model has not met is in no catalogue and has no field, but it may be hidden.
         """
-        model = self._model
+        model = self.model
         row = model.item_ids.row(item_id)
         failed: list[Test] = ["hide"] if item_id in model.hidden else []
         if row == NO_ROW:
@@ -63,7 +72,7 @@ class Eligibility:
 
     def is_hidden(self, item_id: str) -> bool:
         """Whether it is hidden itself, or is a product of which every variant is."""
-        model = self._model
+        model = self.model
         variants = model.catalogue.variants.of(model.item_ids.row(item_id))
         return item_id in model.hidden or bool(variants and model.hidden.flags[variants].all())
 
@@ -71,7 +80,7 @@ class Eligibility:
         """Every item or variant that has one of the condition's values, and perhaps some more."""
         if condition.field != ITEM:
             return self.columns.tags(condition.field).holders(condition.texts)
-        rows = self._model.item_ids.find(list(condition.texts))
+        rows = self.model.item_ids.find(list(condition.texts))
         known: Rows = rows[rows != NO_ROW]
         return known
 
@@ -103,7 +112,7 @@ class Eligibility:
         return passes
 
     def _tests(self, rows: Rows, filters: Iterable[Filter], now: float) -> Iterator[tuple[Test, Flags]]:
-        model = self._model
+        model = self.model
         yield "hide", ~model.hidden.flags[rows]
         if model.settings.catalogue.complete:
             yield "catalogue.complete", model.catalogue.flags[rows]
@@ -135,7 +144,7 @@ class Eligibility:
     def _is_named(self, rows: Rows, condition: Filter) -> Flags:
         """A variant goes by its own id and by its product's."""
         named = self.holders(condition)
-        variants = self._model.catalogue.variants
+        variants = self.model.catalogue.variants
         found = np.isin(rows, named)
         if variants.is_used:
             found |= np.isin(variants.links(rows), named)

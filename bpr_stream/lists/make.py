@@ -10,6 +10,7 @@ import numpy as np
 
 from bpr_stream.config.rules import Rules
 from bpr_stream.lists.arms import Arms
+from bpr_stream.lists.columns import Columns
 from bpr_stream.lists.conditions import Filter, check_rules
 from bpr_stream.lists.groups import Group, People, Status, in_order
 from bpr_stream.lists.joint_trends import JointTrends
@@ -28,6 +29,8 @@ from bpr_stream.lists.query import (
 )
 from bpr_stream.lists.ranker import Ranker
 from bpr_stream.lists.request import NO_ROWS, Ranking, Request, stacked
+from bpr_stream.lists.scopes import Scopes
+from bpr_stream.lists.scorers import own_scorer
 from bpr_stream.lists.shards import (
     OtherShards,
     history_part,
@@ -53,14 +56,19 @@ class Lists:
     """Makes the lists of one shard of the published model. It changes no state.
 
     `challengers` has the other models that an experiment's arms name, as far as they are loaded. Its methods raise
-    RuleError for rules that do not suit the catalogue. After a change of the model's settings, make a new one.
+    RuleError for rules that do not suit the catalogue. After a change of the model's settings, make a new one, and
+    give it the old one's `columns`.
     """
 
     def __init__(
-        self, model: Model, challengers: Mapping[str, Model] = {}, other_shards: OtherShards | None = None
+        self,
+        model: Model,
+        challengers: Mapping[str, Model] = {},
+        other_shards: OtherShards | None = None,
+        columns: Columns | None = None,
     ) -> None:
         self.model = model
-        self.ranker = Ranker(model)
+        self.ranker = Ranker(model, own_scorer(Scopes(model, columns)))
         self.scopes = self.ranker.scopes
         self.eligibility = self.scopes.eligibility
         self.arms = Arms(self.ranker, challengers)
@@ -164,7 +172,7 @@ class Lists:
         view = copy.copy(self.model)
         view.hidden = HiddenItems(view.item_ids, ChangeLog())
         view.settings = view.settings.replace({"catalogue.complete": False})
-        return Lists(view, self._challengers, self._other_shards if keeps_shards else None)
+        return Lists(view, self._challengers, self._other_shards if keeps_shards else None, self.scopes.columns)
 
     def _resolve(self, query: Query) -> People:
         model = self.model

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bpr_stream.lists.columns import TagColumn
+from bpr_stream.lists.columns import Columns, TagColumn
 from bpr_stream.lists.conditions import DAY_SECONDS, Filter
 from bpr_stream.lists.eligibility import Eligibility
 from bpr_stream.model.leaders import LEADERS, NO_BOOSTS, fill_boards, promote_allowed
@@ -183,9 +183,9 @@ class Scope:
 class Scopes:
     """Keeps the scopes of one model that were used last."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, columns: Columns | None = None) -> None:
         self.model = model
-        self.eligibility = Eligibility(model)
+        self.eligibility = Eligibility(model, columns)
         self.columns = self.eligibility.columns
         self._kept = OrderedDict[_Key, Scope]()
         self._counted_bytes: dict[_Key, int] = {}

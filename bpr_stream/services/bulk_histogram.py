@@ -26,6 +26,11 @@ class BulkHistogram(Collector):
         added = np.bincount(self._bounds.searchsorted(values), minlength=len(counts))
         self._totals = counts + added, total + float(values.sum())
 
+    @property
+    def count_and_sum(self) -> tuple[int, float]:
+        counts, total = self._totals
+        return int(counts.sum()), total
+
     def collect(self) -> Iterable[Metric]:
         counts, total = self._totals
         buckets = zip(map(floatToGoString, self._bounds.tolist()), counts.cumsum().tolist(), strict=True)

@@ -13,6 +13,7 @@ from bpr_stream.events.control import ACTIONS
 from bpr_stream.events.surges import LIMITS
 from bpr_stream.services.bulk_histogram import BulkHistogram
 from bpr_stream.settings import Settings
+from bpr_stream.store.vitals import Vitals
 
 # Loss and AUC are means over about this many of the latest events.
 _SMOOTHING_EVENTS = 5000
@@ -23,6 +24,11 @@ def new_registry() -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     return registry
+
+
+def _value(series: Collector) -> float:
+    (family,) = series.collect()
+    return family.samples[0].value
 
 
 class _Services(Collector):
@@ -152,6 +158,10 @@ class TrainerMetrics(ServiceMetrics):
         self._loss_sum = 0.0
         self._auc_sum = 0.0
 
+    def vitals(self, now: float) -> Vitals:
+        counts = map(_value, (self.learned, self.lag, self.trials, self.served_hits, self.trending_hits))
+        return Vitals(now, *counts)  # JSON has null for a lag of NaN
+
     def note_limits(self, settings: Settings) -> None:
         self._users_limit.set(settings.limits.max_users)
 
@@ -199,6 +209,10 @@ class ReaderMetrics(ServiceMetrics):
             "bpr_freshness_seconds", "From a record's time in Kafka to its list in Redis", _BUCKETS, self._registry
         )
 
+    def vitals(self, now: float) -> Vitals:
+        count, seconds = self.freshness.count_and_sum
+        return Vitals(now, fresh_lists=count, fresh_seconds=seconds)
+
 
 class ServerMetrics(ServiceMetrics):
     """Of the server's copy of one shard. It is ready while it follows the feed, and answers also while it is not."""
@@ -213,8 +227,16 @@ class ServerMetrics(ServiceMetrics):
 class RequestMetrics:
     """Of all the queries that a process answers over HTTP."""
 
+    NAME = "bpr_request_seconds"
+
     def __init__(self, registry: CollectorRegistry) -> None:
         buckets = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
         text = "From a query's headers to its answer"
         labels = ("route", "status")
-        self.seconds = cache(Histogram("bpr_request_seconds", text, labels, buckets=buckets, registry=registry).labels)
+        self.seconds = cache(Histogram(self.NAME, text, labels, buckets=buckets, registry=registry).labels)
+
+
+class ConsoleMetrics(RequestMetrics):
+    """Of the console's pages, which would otherwise count towards the latency of queries."""
+
+    NAME = "bpr_console_request_seconds"

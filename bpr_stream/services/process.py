@@ -1,9 +1,9 @@
 """Starts the services of one process, each in its own thread, behind one metrics port."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from threading import Event
 
@@ -13,15 +13,21 @@ from bpr_stream.services.compiling import run_watched
 from bpr_stream.services.metrics import new_registry
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.services.reader.service import readers
+from bpr_stream.services.server.copies import Copies
+from bpr_stream.services.server.follower import ShardServers
 from bpr_stream.services.service import Worker
 from bpr_stream.settings import Settings
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.connection import connect, eviction_warning
+from bpr_stream.store.config.model_settings import CONSOLE, SERVE
+from bpr_stream.store.connection import Client, connect, eviction_warning
 from bpr_stream.store.keys import WHOLE, ReaderPart
 
 log = logging.getLogger(__name__)
 
 _SIGNAL_SECONDS = 0.5
+
+# Opens the console's port. It gives the address, and the workers that serve it.
+OpenConsole = Callable[[Given, Client, Copies, CollectorRegistry], AbstractContextManager[tuple[str, list[Worker]]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +38,7 @@ class Running:
     registry: CollectorRegistry
     metrics_url: str | None
     query_url: str | None
+    console_url: str | None
     stop: Event
 
     def wait(self) -> None:
@@ -48,6 +55,7 @@ def start(
     train: bool,
     publish: bool,
     serve: bool = False,
+    console: OpenConsole | None = None,
     accept_gap: bool = False,
     shards: Collection[int] = (),
     part: tuple[int, int] = WHOLE,
@@ -72,14 +80,19 @@ def start(
         url = None
         query_url = None
         if serve:
-            from bpr_stream.services.server.follower import ShardServers
             from bpr_stream.services.server.http import open_server  # it needs an extra
 
-            shard_servers = ShardServers(given, client, registry)
+            shard_servers = ShardServers(given, client, registry, SERVE)
             http = stack.enter_context(open_server(settings, shard_servers.copies, registry))
-            services = [*services, shard_servers, http]
+            services += [shard_servers, http]
             query_url = http.url
             log.info("Listening for queries at %s.", query_url)
+        console_url = None
+        if console:
+            shard_servers = ShardServers(given, client, registry, CONSOLE)
+            console_url, workers = stack.enter_context(console(given, client, shard_servers.copies, registry))
+            services += [shard_servers, *workers]
+            log.info("The console is at %s.", console_url)
         if settings.metrics.port is not None:
             url = stack.enter_context(monitor(settings.metrics.host, settings.metrics.port, registry, services))
             log.info("Metrics are at %s/metrics.", url)
@@ -89,7 +102,7 @@ def start(
         for run in runs:
             run.add_done_callback(lambda _: stop.set())
         try:
-            yield Running(services, registry, url, query_url, stop)
+            yield Running(services, registry, url, query_url, console_url, stop)
         finally:
             stop.set()
             for run in runs:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bpr_stream.config.rules import Reservation, Rules, parse_where
 from bpr_stream.errors import RuleError
+from bpr_stream.explain.reasons import explainer_of
 from bpr_stream.lists.all_shards import AllShards
 from bpr_stream.lists.make import Lists
 from bpr_stream.lists.query import Query
@@ -43,7 +44,7 @@ def compile_for_trainer(settings: Settings, learner_of: Callable[[Model], "Learn
 def compile_for_reader(settings: Settings) -> None:
     """It compiles only what these settings need."""
     lists = settings.lists
-    has_rules = any(rules.names_fields for rules in lists.rules.values())
+    has_rules = any(rules.names_fields or rules.campaigns for rules in lists.rules.values())
     _make_keys(settings.model.kind, settings.model.factors, has_rules, bool(lists.together), bool(lists.fatigues))
     if any(rules.picks_own_items for rules in lists.rules.values()):
         _sort_own_items(settings.model.kind, settings.model.factors)
@@ -51,6 +52,13 @@ def compile_for_reader(settings: Settings) -> None:
 
 def compile_for_server(settings: Settings) -> None:
     _answer_queries(settings.model.kind, settings.model.factors)
+
+
+def compile_for_explaining(settings: Settings) -> None:
+    """The list is longer than its candidates, so each kind of score is split."""
+    lists = Lists(_observed(_toy_model(settings.model.kind, settings.model.factors, False), False))
+    query = Query(["0"], n=_TOY_EVENTS)
+    explainer_of(lists, query).explain(lists.answer(query)[0].items)
 
 
 def prepare_scopes(lists: Lists, now: float) -> None:
@@ -80,6 +88,7 @@ def _make_keys(kind: str, factors: int, has_rules: bool, has_baskets: bool, has_
         queries.append(Query(["0"], "together"))
     if has_rules:
         queries.append(whole._replace(rules=Rules(max_per=(("tag", 1),), reserve=(Reservation((1,), _TAGGED),))))
+        queries.append(whole._replace(where=_TAGGED))
     for query in queries:
         lists.make(query)
     policy = RefreshPolicy(model)

@@ -1,9 +1,10 @@
 """Reads experiments from a model's checkpoints."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from bpr_stream.errors import InputError
-from bpr_stream.experiments.ledger import Ledgers, Participation, outcomes_of
+from bpr_stream.experiments.ledger import Ledger, Ledgers, Participation, outcomes_of
 from bpr_stream.experiments.outcomes import Outcomes
 from bpr_stream.model.plans import Plan
 from bpr_stream.store.checkpoint import Checkpoints
@@ -24,11 +25,22 @@ def read_plans(model: StoredModel) -> list[Plan]:
 
 
 def read_outcomes(model: StoredModel, name: str) -> Outcomes:
-    shards = [read_ledgers(each).by_name for each in model.shards()]
-    found = [ledgers[name] for ledgers in shards if name in ledgers]
-    if not found:
-        raise unknown_experiment(name, [*shards[0]], model.name)
-    return outcomes_of([ledger for ledger in found if ledger.plan.started_ms == found[-1].plan.started_ms])
+    ledgers = read_every_ledger(model)
+    if name not in ledgers:
+        raise unknown_experiment(name, [*ledgers], model.name)
+    return outcomes_of(ledgers[name])
+
+
+def read_every_ledger(model: StoredModel) -> dict[str, list[Ledger]]:
+    """Each experiment's, from every shard. A shard that lags may have an earlier one of the name, which is left out."""
+    found = defaultdict(list)
+    for shard in model.shards():
+        for name, ledger in read_ledgers(shard).by_name.items():
+            found[name].append(ledger)
+    return {
+        name: [each for each in ledgers if each.plan.started_ms == ledgers[-1].plan.started_ms]
+        for name, ledgers in found.items()
+    }
 
 
 def read_participations(model: StoredModel, person: str) -> list[Participation]:

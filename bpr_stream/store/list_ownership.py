@@ -29,6 +29,7 @@ from bpr_stream.store.keys import Keys
 from bpr_stream.store.ownership import LUA_IN_ORDER, AlertedError, DisplacedError, Ownership
 from bpr_stream.store.reader_parts import LUA_ENTER, Layout, displace_others, layout_of
 from bpr_stream.store.scripts import ELSEWHERE, LUA_NOW, ScriptRefusedError, refusal_of_other_keys
+from bpr_stream.store.vitals import VITALS
 
 log = logging.getLogger(__name__)
 
@@ -185,12 +186,12 @@ class ListOwnership:
                 self._end_pipeline()
                 record.run_in_order(_NOTE, (), "clock", 0, "orders", 0, "rules", digest)
 
-    def mark_published(self, model_id: str, clock: int, ops: int) -> None:
+    def mark_published(self, model_id: str, clock: int, ops: int, vitals: bytes = b"") -> None:
         self._end_pipeline()
         if self._keys.part.number:  # a reader of another layout may have died before it reached this record
             self._own_layout()
         for record in self._held.values():
-            fields = "model_id", model_id, "clock", clock, "orders", ops
+            fields = "model_id", model_id, "clock", clock, "orders", ops, VITALS, vitals
             self._heeding_alerts(record, partial(record.run_in_order, _NOTE_UNLESS_ALERTED, (), *fields))
 
     def has_removed_leftovers(self, digest: str) -> bool:

@@ -27,6 +27,7 @@ from bpr_stream.store.manifest import FACTORS, Layer, Manifest
 from bpr_stream.store.model_index import add_to_index
 from bpr_stream.store.ownership import LUA_FENCE, Ownership
 from bpr_stream.store.scripts import LUA_NOW
+from bpr_stream.store.vitals import VITALS
 
 DEAD_LETTERS = 1000
 _MOST_LAYERS = 256
@@ -54,7 +55,7 @@ redis.call('HSET', KEYS[1], 'heartbeat', now + tonumber(ARGV[5]))
 return 'ok'
 """
 
-_HEARTBEAT = _GUARD + "redis.call('HSET', KEYS[1], 'heartbeat', now) return 'ok'"
+_HEARTBEAT = f"{_GUARD}redis.call('HSET', KEYS[1], 'heartbeat', now, '{VITALS}', ARGV[3]) return 'ok'"
 
 _APPEND = f"""{_GUARD}
 redis.call('XADD', KEYS[2], following .. '-0', 'owner', ARGV[1], 'arrays', ARGV[3], 'format', ARGV[4])
@@ -236,8 +237,8 @@ class ModelWriter:
         """Nothing more can be built on them, so the next layer is a snapshot."""
         self._layers = []
 
-    def heartbeat(self) -> None:
-        self._queue(_HEARTBEAT, ())
+    def heartbeat(self, vitals: bytes = b"") -> None:
+        self._queue(_HEARTBEAT, (), vitals)
 
     def defer(self, write: Callable[[], None]) -> None:
         """Put another write, which must be safe to repeat, before the next checkpoint."""

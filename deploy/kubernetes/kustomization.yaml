@@ -1,8 +1,8 @@
-# The trainer, the reader and `serve`, for your own Kafka and Redis. See docs/deploy.md.
+# The trainer, the reader, `serve` and the console, for your own Kafka and Redis. See docs/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
-resources: [trainer.yaml, reader.yaml, server.yaml]
+resources: [trainer.yaml, reader.yaml, server.yaml, console.yaml]
 
 patches:
   - path: common.yaml

@@ -25,7 +25,7 @@ def mounted(service, path):
 
 
 def test_services_are_pinned_checked_and_on_loopback(services):
-    assert {name for name, each in services.items() if "profiles" in each} == {"traffic", "server"}
+    assert {name for name, each in services.items() if "profiles" in each} == {"traffic", "server", "console"}
     for name, service in services.items():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"]), name
         assert "healthcheck" in service or name == "traffic", name
@@ -43,7 +43,7 @@ def test_settings_go_to_the_trainer_alone_and_common_ones_to_all_of_ours(service
         return {name for name, each in services_with_settings.items() if variable in each.get("environment", {})}
 
     assert given("BPR_LISTS__SIZE") == {"trainer"}
-    assert given("BPR_LOGS__FORMAT") == {"trainer", "reader", "server", "traffic"}
+    assert given("BPR_LOGS__FORMAT") == {"trainer", "reader", "server", "console", "traffic"}
 
 
 def test_each_address_leads_to_a_service_that_listens_there(services, dashboard):
@@ -57,6 +57,7 @@ def test_each_address_leads_to_a_service_that_listens_there(services, dashboard)
     discovered = {name: each for each in job["dns_sd_configs"] for name in each["names"]}
     assert discovered.keys() == {"trainer", "reader", "server"}
     assert services["server"]["environment"]["BPR_SERVE__PORT"] == str(services["server"]["ports"][0]["target"])
+    assert services["console"]["environment"]["BPR_CONSOLE__PORT"] == str(services["console"]["ports"][0]["target"])
     for name, discovery in discovered.items():
         assert services[name]["environment"]["BPR_METRICS__PORT"] == str(discovery["port"])
         assert services[name]["environment"]["BPR_METRICS__HOST"] == "0.0.0.0"

@@ -18,7 +18,7 @@ from tests.support.server import Asker
 pytestmark = pytest.mark.long
 
 BASE = CHECKOUT / "deploy" / "kubernetes"
-ROLES = "trainer", "reader", "server"
+ROLES = "trainer", "reader", "server", "console"
 TOKEN = "for-the-test"
 
 
@@ -82,7 +82,10 @@ def test_what_the_api_server_does_not_check(base, role):
     def selected(selector):
         return [each for each in ROLES if selector.items() <= template(base, each)["metadata"]["labels"].items()]
 
-    assert selected(base["PodDisruptionBudget", f"bpr-stream-{role}"]["spec"]["selector"]["matchLabels"]) == [role]
+    if role == "console":  # it has one pod, which a budget would keep on its node
+        assert selected(base["Service", "bpr-stream-console"]["spec"]["selector"]) == [role]
+    else:
+        assert selected(base["PodDisruptionBudget", f"bpr-stream-{role}"]["spec"]["selector"]["matchLabels"]) == [role]
     assert selected(base["Service", "bpr-stream"]["spec"]["selector"]) == ["server"]
     assert "Secret" not in {kind for kind, _ in base}
 
@@ -111,6 +114,7 @@ class Pod(Process):
         self._askers = {name: Asker(f"127.0.0.1:{port}") for name, port in free.items()}
         here = {str(each["containerPort"]): free[each["name"]] for each in ports} | {"0.0.0.0": "127.0.0.1"}
         settings = base["ConfigMap", config["configMapRef"]["name"]]["data"]
+        settings = settings | {each["name"]: each["value"] for each in self._container.get("env", ())}
         self.environment = {name: here.get(value, value) for name, value in settings.items()} | secret
         arguments = [each.replace("/settings/", f"{CHECKOUT}/deploy/kubernetes/") for each in self._container["args"]]
         super().__init__(*arguments, env=self.environment)
@@ -140,14 +144,15 @@ def test_the_pods_commands_start_roll_out_and_outlast_redis(base, real_broker, t
     real_broker.create_topic(topic, 1)
     with ExitStack() as stack:
         redis = stack.enter_context(EmbeddedRedis())
-        secret = {"BPR_REDIS__URL": redis.url, "BPR_SERVE__TOKEN": TOKEN}
+        secret = {"BPR_REDIS__URL": redis.url, "BPR_SERVE__TOKEN": TOKEN, "BPR_CONSOLE__TOKEN": TOKEN}
         secret |= {"BPR_KAFKA__BROKERS": real_broker.brokers, "BPR_KAFKA__TOPIC": topic}
 
         def start(*roles):
             pods = [stack.enter_context(Pod(base, role, secret)) for role in roles]
             return [each.started() for each in pods]
 
-        reader, server = start("reader", "server")
+        reader, server, console = start("reader", "server", "console")
+        assert console.passes("readiness")
         for each in reader, server:  # there is no model yet
             assert (each.passes("liveness"), each.passes("readiness")) == (True, False)
         [trainer] = start("trainer")
@@ -182,6 +187,6 @@ def test_the_pods_commands_start_roll_out_and_outlast_redis(base, real_broker, t
         for each in successors:
             each.wait_for(lambda each=each: not each.passes("readiness"))
         server.wait_for_log("keeps trying")
-        assert all(each.passes("liveness") for each in (*successors, server))
+        assert all(each.passes("liveness") for each in (*successors, server, console))
         assert server.passes("readiness")
         assert answers("after")

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from bpr_stream.demo.embedded.install import find_or_install_server
+from tests.support.console import Visitor
 from tests.support.processes import Process, run, wait_for
 from tests.support.server import Asker
 
@@ -66,6 +67,9 @@ def test_the_shop_shows_a_list_that_follows_the_clicks_and_keep_keeps_them_comin
         assert json.loads(subprocess.check_output(show))["category"] == "camping"
         url, body = re.search(r"curl http://(\S+)/v1/recommend -d '(.+)'", demo.stdout).groups()
         assert Asker(url).ask(**json.loads(body))["items"][0].startswith("camping/")
+        console = Visitor(re.search(r"Console +(\S+)", demo.stdout)[1])
+        assert console.get("/products", q="tent").items[0] == "camping/tent-1"
+        demo.wait_for(lambda: "People spent" in console.get("/results").text)
         assert "WARNING" not in demo.stderr
         assert "50,000/50,000" in demo.stderr
         start, watch = (shlex.split(line) for line in demo.stdout.splitlines() if " experiment " in line)

@@ -58,3 +58,11 @@ def test_doctor_says_that_it_needs_baskets():
     (finding,) = check_named_together(Settings.parse({"lists": {"named": NAMED}}))
     assert "lists.named.extras" in finding.text
     assert not list(check_named_together(Settings.parse({"lists": LISTS | {"named": NAMED}})))
+
+
+def test_a_catalogue_may_change_before_the_first_basket(redis_url):
+    site = Site(redis_url, {"together": ["buy"], "named": {"alike": {"for": ["together"], "same": ["family"]}}})
+    site.change("i1", family="another")
+    site.settle()
+    assert site.lists("bpr:similar:")
+    assert not site.lists("bpr:together:")

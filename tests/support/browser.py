@@ -58,14 +58,23 @@ class Browser:
     def check(self, address):
         """Asserts what holds for every page, at both widths. Returns it at a phone's."""
         page = self.open(address)
-        for width in WIDTHS.values():
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate(_OVERFLOWING) == []
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert overflowing(page) == []
+        page.set_viewport_size({"width": WIDTHS["phone"], "height": 800})
         assert page.locator("script, img, marquee, [style]").count() == 0
         assert page.locator("svg[role=img]:not([aria-label])").count() == 0
         assert self.problems == []
         return page
+
+
+def overflowing(page):
+    """The elements that reach past a laptop's or a phone's screen."""
+    size, found = page.viewport_size, []
+    for width in WIDTHS.values():
+        page.set_viewport_size({"width": width, "height": 800})
+        found += page.evaluate(_OVERFLOWING)
+        assert found or page.evaluate("document.documentElement.scrollWidth") <= width
+    page.set_viewport_size(size)
+    return found
 
 
 def scrolling_tables(page):

@@ -20,6 +20,7 @@ from bpr_stream.demo.embedded import EmbeddedRedis
 from bpr_stream.explain.terms import NAMES, Terms
 from bpr_stream.lists.query import lists_of_ids
 from bpr_stream.lists.ranker import Ranker
+from bpr_stream.lists.scopes import Scopes
 from bpr_stream.model.control import apply_ops
 from bpr_stream.records import ControlOp, Events, TopicOffsets
 from bpr_stream.store.formats import newest_format
@@ -51,11 +52,11 @@ def lists_of(state):
 def is_as_recorded(model, version, lists):
     """Whether the model scores the items of USERS' lists as that version did. Before format 6, no item was common.
 
-    It may add a blank item to the model.
+    It may add a free row to the model.
     """
     for user, scores in zip(model.user_ids.find(USERS).tolist(), lists, strict=True):
         if version < FIRST_WITH_SAMENESS and model.tables.blend:
-            terms = Terms(model, user, main_request(model, 10)).of_blend(model.item_ids.find([*scores]))
+            terms = Terms(model, Scopes(model), user, main_request(model, 10)).of_blend(model.item_ids.find([*scores]))
             found = dict(zip(scores, np.delete(terms, NAMES.index("sameness"), 1).sum(axis=1).tolist(), strict=True))
         else:
             top = Ranker(model).personal(np.array([user], np.int32), main_request(model, 10)).top

@@ -4,6 +4,7 @@ import time
 
 from bpr_stream.commands.doctor.findings import Finding, worst_of
 from bpr_stream.lists.campaign_problems import problems_of
+from bpr_stream.lists.eligibility import Eligibility
 from bpr_stream.model.model import Model
 from bpr_stream.settings import Settings
 
@@ -12,7 +13,8 @@ CHECK = "campaigns"
 
 def check_campaigns(settings: Settings, items: Model | None) -> Finding:
     now = time.time()
-    findings = [Finding(CHECK, "warning", each.text) for each in problems_of(settings, items, now)]
+    eligibility = Eligibility(items) if items else None
+    findings = [Finding(CHECK, "warning", each.text) for each in problems_of(settings, eligibility, now)]
     if findings:
         return worst_of(findings)
     states: dict[str, list[str]] = {"Live": [], "Scheduled": [], "Ended": []}

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from bpr_stream.commands.explain.explanation import Explanation, ListedItem, explain_user
+from bpr_stream.commands.explain.explanation import Explanation, explain_user
+from bpr_stream.commands.explain.listing import ListedItem
 from bpr_stream.commands.explain.personal_data import personal_data
 from bpr_stream.commands.explain.product import ProductExplanation, explain_product
 from bpr_stream.commands.options import with_given

@@ -58,10 +58,10 @@ def explain_product(
         raise InputError(f"The model {stored.name!r} has no item {item_id!r}, from an event or from the catalogue.")
     lists = Lists(model)
     asked = list(dict.fromkeys(map(model.product_of, asked)))
-    keys = {"similar": stored.keys.similar(product, name), "together": stored.keys.together(product, name)}
+    keys = keys_by_kind(stored, product, name)
     explained = {}
     named = [product, *asked]
-    for kind in _kinds_of(lists, name, notes):
+    for kind in kinds_of(lists, name, notes):
         (published,) = ListStore(stored.client, stored.keys).get_lists([keys[kind]])
         if published and published.model != stored.name:
             notes.append(
@@ -84,7 +84,11 @@ def explain_product(
     )
 
 
-def _kinds_of(lists: Lists, name: str, notes: list[str]) -> list[Kind]:
+def keys_by_kind(stored: StoredModel, product: str, name: str) -> dict[str, str]:
+    return {"similar": stored.keys.similar(product, name), "together": stored.keys.together(product, name)}
+
+
+def kinds_of(lists: Lists, name: str, notes: list[str]) -> list[Kind]:
     """A named list is explained for the kinds in its `for`, or for both if it has neither."""
     targets = lists.model.settings.lists.rules[name].targets if name else ()
     kinds = [kind for kind in _KINDS if kind in targets] or list(_KINDS)

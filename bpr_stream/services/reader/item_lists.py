@@ -139,7 +139,7 @@ class ItemLists(ListSet, Task):
         clock = float(self._progress[0])
         counts = self._progress[1]
         self._written.grow(len(counts))
-        written = self._written.data
+        written = self._written.data[: len(counts)]  # baskets have no rows until the first one
         urgency = (clock - written["clock"]) * (1 + counts - written["count"])
         is_known = self._has_plain_list(np.arange(len(counts), dtype=np.int32))
         is_owed = is_known == (written["clock"] == 0)

@@ -256,7 +256,8 @@ class ReaderLoop:
         self._store.ownership.claim()
 
     def _mark(self, replica: Replica) -> None:
-        self._store.ownership.mark_published(replica.model_id, *self._scheduler.published())
+        vitals = self._metrics.vitals(self._clock.monotonic()).encode()
+        self._store.ownership.mark_published(replica.model_id, *self._scheduler.published(), vitals)
 
 
 def readers(

@@ -1,13 +1,9 @@
 """Ranks the server's queries. It does so in the event loop, as most take less time than passing them to a thread."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from msgspec import Struct
 
-from bpr_stream.errors import BprError
-from bpr_stream.lists.all_shards import AllShards
 from bpr_stream.lists.item_fields import ItemFields
 from bpr_stream.lists.page import answer_page
 from bpr_stream.lists.query import Answer, Query
@@ -17,13 +13,6 @@ from bpr_stream.services.server.copies import Copies
 from bpr_stream.store.lists import published
 
 _Batch = tuple[list[str | None], "asyncio.Future[list[Answer]]"]
-
-
-class NoModelError(BprError):
-    """A query has come before the server has loaded a model."""
-
-    def __init__(self) -> None:
-        super().__init__("No model is loaded yet. The server's log says why.")
 
 
 class Answering:
@@ -39,12 +28,12 @@ class Answering:
         if body.is_plain:
             answers = [await self._in_batch(queries[0])]
         else:
-            with self._shards() as shards:
+            with self._copies.held() as shards:
                 answers = answer_page(queries, shards)
         fields = None
         if body.fields is not None:
             listed = [item for answer in answers for item in answer.items]
-            with self._shards() as shards:  # each has the whole catalogue
+            with self._copies.held() as shards:  # each has the whole catalogue
                 fields = ItemFields(shards.first.model, to_field_names(body.fields)).of(listed)
         return body.answer([published(answer, now) for answer in answers], fields)
 
@@ -63,14 +52,7 @@ class Answering:
     def _answer_batch(self, key: tuple[str, int | None], query: Query) -> None:
         users, answers = self._batches.pop(key)
         try:
-            with self._shards() as shards:
+            with self._copies.held() as shards:
                 answers.set_result(shards.answer(query._replace(owners=users)))
         except Exception as error:  # each request that waits raises it
             answers.set_exception(error)
-
-    @contextmanager
-    def _shards(self) -> Iterator[AllShards]:
-        with self._copies.lock:
-            if not self._copies.shards:
-                raise NoModelError
-            yield self._copies.shards

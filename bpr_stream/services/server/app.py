@@ -1,6 +1,5 @@
 """Defines the server's routes."""
 
-import asyncio
 import hmac
 import time
 from collections.abc import Awaitable, Callable
@@ -10,14 +9,15 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bpr_stream.errors import BprError
 from bpr_stream.services.metrics import RequestMetrics
-from bpr_stream.services.server.answering import Answering, NoModelError
-from bpr_stream.services.server.bodies import BODY_SECONDS, MAX_BODY_BYTES, ROUTES, Body
-from bpr_stream.services.server.copies import Copies
+from bpr_stream.services.server.answering import Answering
+from bpr_stream.services.server.bodies import ROUTES, Body
+from bpr_stream.services.server.copies import Copies, NoModelError
 from bpr_stream.services.server.openapi import describe
+from bpr_stream.services.server.requests import body_of, measured
 from bpr_stream.settings import Settings
 
 _OPEN_ROUTES = frozenset({"/healthz", "/readyz"})  # probes carry no token
@@ -55,7 +55,7 @@ def make_app(settings: Settings, copies: Copies, registry: CollectorRegistry) ->
         return JSONResponse({"detail": f"The routes are {routes}."}, error.status_code, error.headers)
 
     document = describe(app, _OPEN_ROUTES if token else None)
-    return _measured(_behind_token(app, token) if token else app, RequestMetrics(registry))
+    return measured(_behind_token(app, token) if token else app, ROUTES, RequestMetrics(registry))
 
 
 def _query_route(body: type[Body], answering: Answering) -> Callable[[Request], Awaitable[Response]]:
@@ -64,7 +64,7 @@ def _query_route(body: type[Body], answering: Answering) -> Callable[[Request], 
     async def route(request: Request) -> Response:
         """Whatever its Content-Type, the body is read as JSON."""
         try:
-            asked = decode(await _body_of(request))
+            asked = decode(await body_of(request))
             answer = await answering.answer(asked, time.time())
         except NoModelError as error:
             raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
@@ -77,24 +77,6 @@ def _query_route(body: type[Body], answering: Answering) -> Callable[[Request], 
         return Response(_encode(answer), media_type="application/json")
 
     return route
-
-
-async def _body_of(request: Request) -> bytearray:
-    """A chunked body states no length, so it is counted as it comes."""
-    body = bytearray()
-    deadline = asyncio.get_running_loop().time() + BODY_SECONDS
-    while True:
-        try:
-            async with asyncio.timeout_at(deadline):
-                message = await request.receive()  # if the client has gone, what it sent fails to decode
-        except TimeoutError:
-            detail = f"The body was not whole after {BODY_SECONDS} seconds. Check its Content-Length."
-            raise HTTPException(408, detail, {"Connection": "close"}) from None
-        body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
-            return body
-        if max(len(body), int(request.headers.get("content-length", 0))) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes, which is the limit. Send fewer ids.")
 
 
 def _behind_token(app: ASGIApp, token: str) -> ASGIApp:
@@ -110,22 +92,3 @@ def _behind_token(app: ASGIApp, token: str) -> ASGIApp:
             await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
 
     return guarded
-
-
-def _measured(app: ASGIApp, metrics: RequestMetrics) -> ASGIApp:
-    """Only the queries' own paths become labels."""
-    for path in ROUTES:
-        for status in 200, 500, 503:  # a series that appears at 1 has no rate
-            metrics.seconds(path, status)
-
-    async def measured(scope: Scope, receive: Receive, send: Send) -> None:
-        start = time.perf_counter()
-
-        def send_and_note(message: Message) -> Awaitable[None]:
-            if message["type"] == "http.response.start":
-                metrics.seconds(scope["path"], message["status"]).observe(time.perf_counter() - start)
-            return send(message)
-
-        await app(scope, receive, send_and_note if scope["path"] in ROUTES else send)
-
-    return measured

@@ -21,7 +21,7 @@ from bpr_stream.services.supervisor import ShardSupervisor
 from bpr_stream.services.warm_up import compile_for_server, prepare_scopes
 from bpr_stream.store.checkpoint import Checkpoints, SupersededError
 from bpr_stream.store.config.given import Given
-from bpr_stream.store.config.model_settings import SERVE
+from bpr_stream.store.config.model_settings import Role
 from bpr_stream.store.connection import Client
 from bpr_stream.store.follower import Follower, head_after_compiling
 from bpr_stream.store.keys import Keys
@@ -118,7 +118,9 @@ class _FollowLoop:
             self._settings = settings
 
     def _lists_of(self, replica: Replica) -> Lists:
-        lists = Lists(replica.model, self._challengers.models)
+        old = self._copies.of(self._shard)
+        columns = old.scopes.columns if old and old.model is replica.model else None
+        lists = Lists(replica.model, self._challengers.models, columns=columns)
         prepare_scopes(lists, time.time())
         return lists
 
@@ -157,9 +159,9 @@ class _FollowLoop:
 class ShardServers(ShardSupervisor):
     """Runs one `ShardServer` for each shard of the model in Redis."""
 
-    def __init__(self, given: Given, client: Client, registry: CollectorRegistry) -> None:
+    def __init__(self, given: Given, client: Client, registry: CollectorRegistry, role: Role) -> None:
         self.copies = Copies()
-        follower = SettingsFollower(given, SERVE, time)
+        follower = SettingsFollower(given, role, time)
 
         @contextmanager
         def make_service(shard: Shard) -> Iterator[ShardServer]:

@@ -243,7 +243,7 @@ class TrainerLoop:
             self._grace.restart()
         if self._heartbeat.is_due:
             sent_at = self._clock.monotonic()
-            self._writer.heartbeat()
+            self._writer.heartbeat(self._metrics.vitals(sent_at).encode())
             self._heartbeat.restart()
             self._flush()
             self._confirmed_at = sent_at

@@ -45,6 +45,7 @@ TRAIN = Role("train", (*STORED_SECTIONS, TOPIC))
 PUBLISH = Role("publish", ("lists", CAMPAIGNS, "catalogue.complete"))
 BACKFILL = Role("backfill", STORED_SECTIONS, but_for=EVENT_PATHS)
 SERVE = Role("serve", ())
+CONSOLE = Role("console", ())
 
 
 class StoredSettings:

@@ -83,14 +83,17 @@ class Records:
         pairs = zip(self, _shares(given), strict=True)
         return Records(*(record and record.with_start(role, share, now) for record, share in pairs))
 
-    def before_last_change(self) -> tuple[Values, Undone]:
+    def before_last_change(self, only_campaigns: bool = False) -> tuple[Values, Undone]:
         """The values without the latest change that can be undone. So each `config undo` goes one step further back."""
         undone = {(number, change.undoes) for step in self._steps() for number, change in step.items()}
         for step in reversed(self._steps()):
             standing = {
                 number: change
                 for number, change in step.items()
-                if not change.undoes and (number, change.version) not in undone and (number, change.version) != (0, 1)
+                if (number or not only_campaigns)
+                and not change.undoes
+                and (number, change.version) not in undone
+                and (number, change.version) != (0, 1)
             }
             if standing:
                 values = self.values

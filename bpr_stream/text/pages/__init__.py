@@ -1,6 +1,7 @@
 """Renders self-contained HTML pages, with no script and no style attribute.
 
 base.html.jinja   the frame that each page's template extends
+bare.html.jinja   a frame that adds nothing
 style.css         the look of every page
 parts.html.jinja  macros for headline figures, bars and charts
 charts            lays out a chart for its macro
@@ -8,6 +9,7 @@ charts            lays out a chart for its macro
 
 import base64
 import hashlib
+from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -16,8 +18,18 @@ from bpr_stream.text.safe import printable
 from bpr_stream.text.titles import readable
 
 
-def render_page(package: str, template: str, /, **variables: object) -> str:
-    """`template` is a file of that package."""
+def render_page(package: str, template: str, /, is_part: bool = False, **variables: object) -> str:
+    """`template` is a file of that package. With `is_part` it gives only the body, for another page to hold."""
+    style = stylesheet()
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    frame = "bare.html.jinja" if is_part else "base.html.jinja"
+    found = environment_of(package).get_template(template)
+    return found.render(variables, frame=frame, stylesheet=style, stylesheet_digest=digest)
+
+
+@cache
+def environment_of(package: str) -> jinja2.Environment:
+    """It finds that package's templates, and the shared ones."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each, "") for each in (package, __name__)]),
         autoescape=True,
@@ -27,9 +39,7 @@ def render_page(package: str, template: str, /, **variables: object) -> str:
         finalize=_shown,
     )
     environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format, "readable": readable}
-    style = stylesheet()
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    return environment.get_template(template).render(variables, stylesheet=style, stylesheet_digest=digest)
+    return environment
 
 
 def stylesheet() -> str:
