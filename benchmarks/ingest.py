@@ -1,4 +1,4 @@
-"""Events per CPU second from a backlog in Apache Kafka: `train` beside River, and ingest beside a bare consumer.
+"""Events per CPU second from a backlog in Apache Kafka: `train` beside River, on tiny messages and on Segment's.
 
 python -m benchmarks.ingest
 
@@ -9,18 +9,18 @@ clock counts all the process's threads, librdkafka's too, from the first fetch t
 import gc
 import uuid
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
 import numpy as np
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from prometheus_client import CollectorRegistry
 from river import reco
 
 from benchmarks.common import Comparison, cpu_seconds, medians, print_comparisons, real_log
 from benchmarks.stack import real_broker
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.events.mapper import Mapper
 from bpr_stream.kafka.client import new_client
 from bpr_stream.kafka.consumer import CONSUME_RECORDS, TUNING, TopicReader
 from bpr_stream.kafka.producer import EventProducer
@@ -47,6 +47,43 @@ def fill(settings: Settings, rows: int | None = None) -> int:
     return count
 
 
+def segment_message(user: str, item: str, seconds: float) -> dict:
+    """A product's view, with all that Segment's library for browsers adds to it."""
+    time = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    url = f"https://shop.example.com/products/{item}"
+    page = {"path": f"/products/{item}", "referrer": "https://shop.example.com/", "search": "", "url": url}
+    product = {"product_id": item, "sku": f"SKU-{item}", "name": f"Product {item}", "category": "Home", "price": 18.99}
+    return {
+        "anonymousId": str(uuid.uuid5(uuid.NAMESPACE_OID, user)),
+        "channel": "client",
+        "context": {
+            "campaign": {"name": "spring", "source": "newsletter", "medium": "email"},
+            "ip": "203.0.113.7",
+            "library": {"name": "analytics.js", "version": "next-1.70.0"},
+            "locale": "en-US",
+            "page": page | {"title": f"Product {item} | Shop"},
+            "userAgent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/130.0.0.0",
+        },
+        "event": "Product Viewed",
+        "integrations": {},
+        "messageId": f"ajs-next-{uuid.uuid4()}",
+        **dict.fromkeys(("originalTimestamp", "receivedAt", "sentAt", "timestamp"), time),
+        "properties": product | {"brand": "Acme", "currency": "usd", "quantity": 1, "url": url},
+        "type": "track",
+        "userId": user,
+    }
+
+
+def fill_as_segment(settings: Settings, rows: int) -> None:
+    log = real_log("globo", rows)
+    with Producer({"bootstrap.servers": settings.kafka.brokers[0], "queue.buffering.max.messages": 0}) as producer:
+        for user, item, time_ms in zip(log.users, log.items, map(int, log.times), strict=True):
+            producer.produce(
+                settings.kafka.topic, msgspec.json.encode(segment_message(user, item, time_ms / 1000)), user
+            )
+        producer.flush()
+
+
 def train(settings: Settings, count: int) -> float:
     settings = settings.replace({"kafka.group": uuid.uuid4().hex})  # or it would wait for the last run's trainer
     with (
@@ -71,19 +108,6 @@ def train(settings: Settings, count: int) -> float:
     return seconds
 
 
-def ingest(settings: Settings, count: int) -> float:
-    """All that comes before the model: consuming, merging by time, decoding, checking and weighing."""
-    with closing(TopicReader(settings)) as source:
-        mapper = Mapper(settings)
-
-        def work() -> None:
-            done = 0
-            while done < count:
-                done += len(mapper.map(source.poll(0.05)).events)
-
-        return cpu_seconds(work)
-
-
 def consume(settings: Settings, count: int, handle) -> float:
     with closing(new_client(Consumer, settings, TUNING, {"group.id": "peer", "enable.auto.commit": False})) as consumer:
         topic = settings.kafka.topic
@@ -103,37 +127,37 @@ def consume(settings: Settings, count: int, handle) -> float:
 def river(settings: Settings, count: int) -> float:
     learn_one = reco.BiasedMF(n_factors=settings.model.factors, seed=0).learn_one
 
-    def handle(messages) -> None:
+    def handle_plain(messages) -> None:
         for message in messages:
             event = decode(message.value())
             learn_one(event["user"], event["item"], 1.0)
 
-    return consume(settings, count, handle)
-
-
-def only_decode(settings: Settings, count: int) -> float:
-    def handle(messages) -> None:
+    def handle_segment(messages) -> None:
         for message in messages:
-            decode(message.value())
+            event = decode(message.value())
+            learn_one(event["userId"], event["properties"]["product_id"], 1.0)
 
-    return consume(settings, count, handle)
+    return consume(settings, count, handle_segment if settings.events.preset else handle_plain)
+
+
+def rate(contender, settings: Settings, count: int) -> float:
+    gc.collect()
+    return count / contender(settings, count)
 
 
 def compare(count: int = EVENTS, runs: int = 5) -> list[Comparison]:
+    comparisons = []
+    formats = [("tiny JSON", None, fill, 2), ("Segment's 1 kB", "segment", fill_as_segment, 1.5)]
     with real_broker() as broker, EmbeddedRedis() as redis:
-        settings = Settings.parse({"kafka": {"brokers": broker.brokers}, "redis": {"url": redis.url}})
-        broker.create_topic(settings.kafka.topic, PARTITIONS)
-        fill(settings, count)
-
-        def rate(contender) -> float:
-            gc.collect()
-            return count / contender(settings, count)
-
-        rates = medians(*(partial(rate, each) for each in (train, river, ingest, only_decode)), runs=runs)
-    return [
-        Comparison("Events per CPU second in `train`", "A consumer around River's `BiasedMF`", *rates[:2], 1.75),
-        Comparison("Events per CPU second through ingest alone", "A consumer that only decodes", *rates[2:], None),
-    ]
+        for name, preset, fill_topic, target in formats:
+            servers = {"kafka.brokers": broker.brokers, "kafka.topic": preset or "plain", "redis.url": redis.url}
+            settings = Settings().replace(servers | {"events.preset": preset})
+            broker.create_topic(settings.kafka.topic, PARTITIONS)
+            fill_topic(settings, count)
+            rates = medians(*(partial(rate, each, settings, count) for each in (train, river)), runs=runs)
+            what = f"Events per CPU second in `train`, {name}"
+            comparisons.append(Comparison(what, "A consumer around River's `BiasedMF`", *rates, target))
+    return comparisons
 
 
 if __name__ == "__main__":

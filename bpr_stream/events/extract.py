@@ -12,7 +12,7 @@ import numpy as np
 from bpr_stream.config.presets import PRESETS
 from bpr_stream.errors import RejectedError
 from bpr_stream.events.list_acts import Found, ListActReader, list_paths
-from bpr_stream.events.paths import Column, Paths, first, parse
+from bpr_stream.events.paths import Column, Paths, Steps, first, parse
 from bpr_stream.events.revenue import read_values, refund_paths
 from bpr_stream.events.selection import NO_ITEM, Selection
 from bpr_stream.events.values import Failures, checked_ids, checked_times, checked_types, each, optional_ids, to_id
@@ -65,6 +65,14 @@ class EventExtractor:
         optional = of_lists.keys() - {"list"} if settings.is_explicit("events.list") else of_lists.keys()
         self.paths = Paths(paths | of_lists, settings.events.placeholders, optional)
         self.list_acts = ListActReader(settings, self.paths, self._selection, has_had_lists)
+
+    @property
+    def routes(self) -> list[Steps]:
+        """The way to each part of a message that it may read."""
+        preset = self._preset
+        of_identities = [path for rule in preset.identities for path in (rule.when, rule.user, rule.former)]
+        others = [parse(path, "events.preset") for path in (*_WRAPPED_TOMBSTONE, *preset.not_events, *of_identities)]
+        return [path.route for path in (*self.paths.every, *others)]
 
     def candidates(self, messages: Column) -> Column:
         """The messages, with None for each that the preset knows to be no event."""

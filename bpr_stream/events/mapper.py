@@ -10,7 +10,7 @@ import numpy as np
 
 from bpr_stream.errors import IGNORE_REASONS, RejectedError, SettingsError
 from bpr_stream.events.debezium import decode_decimals
-from bpr_stream.events.decoding import decode, decode_all
+from bpr_stream.events.decoding import decode, decode_all, parser_of
 from bpr_stream.events.duplicates import RecentMessages, compile_kernels
 from bpr_stream.events.erasures import Erasures
 from bpr_stream.events.extract import EventExtractor, Join
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from bpr_stream.events.registry import Registry
 
 _LATEST_MS = 10**14  # a producer may put any 64-bit number in a record
-_PART_BYTES = 2**16  # messages are decoded this much at a time, which stays in the cache and bounds the memory
+_PART_BYTES = 2**17  # messages are decoded this much at a time, which stays in the cache and bounds the memory
 _ENOUGH_EVENTS = 16_384  # one message may hold thousands
 _OUTCOMES = (*IGNORE_REASONS, "counted", "rejected")
 
@@ -111,6 +111,7 @@ class Mapper:
         has_had_lists: bool = False,
     ) -> None:
         self._extractor = EventExtractor(settings, has_had_lists)
+        self._parse = parser_of(self._extractor.routes)
         self._selection = Selection(settings)
         self._overlap = overlap or Overlap()
         self._erasures = erasures or Erasures()
@@ -156,7 +157,7 @@ class Mapper:
                 later = takewhile(lambda _: not has_time or has_time(), records[start + 1 : stop])
                 messages = each(chain([records[start]], later), self._registry.decode, failures)
             else:
-                messages = decode_all(values[start:stop], failures)
+                messages = decode_all(values[start:stop], failures, self._parse)
             if self._has_table_rows:
                 for message in filter(None, messages):
                     decode_decimals(message)

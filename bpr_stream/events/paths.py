@@ -29,6 +29,11 @@ class Path(NamedTuple):
     scope: Scope
     steps: Steps
 
+    @property
+    def route(self) -> Steps:
+        """The steps from the message to the first of the path's values."""
+        return (*(step for steps in self.scope for step in (*steps, 0)), *self.steps)
+
 
 def parse(text: str, key: str) -> Path:
     matches = list(_STEP.finditer(text))
@@ -92,6 +97,7 @@ class Paths:
         self._placeholders = placeholders
         keys = {role: _SETTINGS.get(role, f"events.{role}") for role in texts}
         paths = {role: [parse(text, keys[role]) for text in each] for role, each in texts.items()}
+        self.every = [path for each in paths.values() for path in each]
         self._items = paths["item"]
         scopes = {path.scope[:depth] for path in self._items for depth in range(len(path.scope) + 1)}
         for role, each in paths.items():
@@ -116,10 +122,12 @@ class Paths:
         if not self._has_arrays:
             return owners, messages
         roots = [{(): message} for message in messages]
-        groups = [[root] for root in roots]
-        pending = owners.tolist()
+        pending = self._with_no_plain_item(messages)
+        groups: dict[int, Column] = {}  # the rows of the messages that have others than their root
         named: set[int] = set()  # messages with an item, even a placeholder
         for path in self._items:
+            if not pending:
+                break
             indices, rows = _open([roots[index] for index in pending], pending, path.scope)
             values = first(rows, [(path.scope, *path.steps)])
             held = [(index, value) for index, value in zip(indices, values, strict=True) if value is not None]
@@ -131,7 +139,24 @@ class Paths:
                     found[index].append(row)
                     groups[index] = found[index]
             pending = [index for index in pending if index not in real]
-        return owners.repeat(list(map(len, groups))), [row for group in groups for row in group]
+        if not groups:
+            return owners, roots
+        counts = np.ones(len(messages), np.int64)
+        counts[list(groups)] = list(map(len, groups.values()))
+        rows = []
+        start = 0
+        for index in sorted(groups):
+            rows += roots[start:index]
+            rows += groups[index]
+            start = index + 1
+        return owners.repeat(counts), rows + roots[start:]
+
+    def _with_no_plain_item(self, messages: Column) -> list[int]:
+        """The messages that may need more than one row. Most have a real id at a first path that has no array."""
+        path = self._items[0]
+        items = [None] * len(messages) if path.scope else follow(messages, path.steps)
+        is_plain = not self._placeholders.among(list(filter(None, items)))
+        return [index for index, item in enumerate(items) if not (item and is_plain)]
 
     def values_once(self, role: str, rows: Column, ignored: Container[int]) -> Column:
         """As `values`, but what several rows share, such as an order's total, goes only to the first of them.

@@ -150,3 +150,30 @@ def test_valid_ids_are_kept_exactly_whatever_else_the_message_holds(user, item, 
 def test_no_time_of_a_record_or_an_event_overflows(time_ms, timestamp):
     result = Mapper(Settings()).map([Record(time_ms, 0, 0, message(timestamp=timestamp))])
     assert len(result.events) == (timestamp is None or abs(timestamp) < 10**20)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-5, 5) | st.sampled_from(["", "a", "null", 1.5]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "b", "user"]), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.fixed_dictionaries({"user": st.just("u"), "a": json_values, "b": json_values}), max_size=4))
+def test_reading_only_the_configured_paths_gives_what_reading_all_would(messages):
+    values = [json.dumps(each).encode() for each in messages] + [message()]
+    records = [Record(1234, 0, offset, value) for offset, value in enumerate(values)]
+    events = {"item": ["item", "a.b", "a[*].a", "a.a[1]", "b[*].b[*]"], "type": ["b.a"]}
+    partial, whole = (Mapper(Settings.parse({"events": events})) for _ in range(2))
+    whole._parse = json.loads
+
+    def outcome(mapper):
+        found = mapper.map(records)
+        return (
+            list(found.events.items),
+            found.types,
+            [(record.offset, error.reason) for record, error in found.rejected],
+        )
+
+    assert outcome(partial) == outcome(whole)
