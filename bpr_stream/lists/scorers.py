@@ -39,7 +39,8 @@ from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Floats, Records, Rows
 
 CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
 _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
-_QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every later page of a list
+_QUICK_SEARCH = 20_000  # up to this many items, a search of all is cheap enough for every long list
+_EXPANDED_ITEMS = 32  # in a larger catalogue, a long list goes on with the neighbours of this many of its items
 _MEAN_USERS = 512
 _RARE_LIKENESS = 4.0  # the weight that `likeness` gains at a rarity of 1
 
@@ -89,8 +90,8 @@ class Scorer(ABC):
         if request.filters and len(scope.rows) <= _SMALL_SCOPE:
             self._scan(lists, scores, ungrouped(scope.rows), caps)
             return
-        leaves_out = len(request.exclude) or caps.resting.size
-        if rules.max_per or (leaves_out and self.model.items.size > _QUICK_SEARCH):
+        has_shortcut = self.model.tables.blend or len(request.exclude) or caps.resting.size
+        if rules.max_per or (has_shortcut and self.model.items.size > _QUICK_SEARCH):
             self._add_likeliest(lists, scores, scope, caps)
             if (lists.top.items[lists.rows, lists.wanted - 1] != NO_ROW).all():
                 return
@@ -236,8 +237,21 @@ class ContextScorer(Scorer):
         return True
 
     def _add_likeliest(self, lists: Unfinished, scores: FactorScores, scope: Scope, caps: Caps) -> None:
+        """They are the head and the neighbours of each list's first items. Caps would turn most neighbours away."""
         head = scope.boards()["members"][0, HEAD_START:HEAD_STOP]
-        self._scan(lists, scores, ungrouped(head[head > 0] - 1), caps)
+        if len(caps.limits):
+            self._scan(lists, scores, ungrouped(head[head > 0] - 1), caps)
+            return
+        neighbours = self.model.neighbours.data["members"]
+        for k, row in enumerate(lists.rows.tolist()):
+            first = lists.top.items[row, :_EXPANDED_ITEMS]
+            members = np.concatenate([head, neighbours[first[first != NO_ROW]].ravel()])
+            members.sort()
+            items = members[np.diff(members, prepend=np.int32(0)) != 0] - 1
+            own_scores = scores._replace(queries=scores.queries[k : k + 1], users=scores.users[k : k + 1])
+            self._scan(
+                lists._replace(rows=lists.rows[k : k + 1]), own_scores, ungrouped(items[scores.allowed[items]]), caps
+            )
 
 
 class MfScorer(Scorer):

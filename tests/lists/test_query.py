@@ -225,3 +225,21 @@ def test_together_completes_a_cart_of_known_items_under_the_rules(kind):
 def test_a_bad_list_of_ids_is_named(name, value, message):
     with pytest.raises(BprError, match=f"(?=.*{name})(?=.*{message})"):
         Recommender().recommend("ann", **{name: value})
+
+
+def test_a_long_list_of_a_large_model_keeps_its_rules_and_finds_what_a_full_search_would(monkeypatch):
+    model, _ = shop(items=6000, events=20_000)
+    users = [f"u{k}" for k in range(20)]
+    searched = [set(ids(each)) for each in model.recommend_many(users, 200)]
+    monkeypatch.setattr(scorers, "_QUICK_SEARCH", 5000)
+    monkeypatch.delattr(scorers, "search")
+    found = model.recommend_many(users, 200)
+    assert found == [model.recommend(user, 200) for user in users]
+    assert sum(len(whole & set(ids(each))) for whole, each in zip(searched, found, strict=True)) > 0.9 * 200 * len(
+        users
+    )
+
+    hidden = {item for each in found for item in ids(each)[150:]}
+    model.hide(*hidden)
+    for each in map(ids, model.recommend_many(users, 200)):
+        assert len(set(each) - hidden) == 200
