@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from bpr_stream.events.mistyped import MistypedWeights
 from bpr_stream.events.selection import Selection, compare_types
 from bpr_stream.events.values import to_id, to_type
 from bpr_stream.learn.kinds import learner_of
+from bpr_stream.learn.learner import Learner
+from bpr_stream.lists.make import Lists
 from bpr_stream.lists.queries import Queries, Time
 from bpr_stream.lists.query_fields import Id, to_count, to_ids
 from bpr_stream.model.control import apply_ops, update_items
@@ -37,13 +39,41 @@ from bpr_stream.settings import Settings
 from bpr_stream.text.counts import counted
 
 _NO_EVENTS = Events((), (), np.empty(0, np.float32), np.empty(0, np.bool_), np.empty(0, np.int64))
+_PENDING_EVENTS = 1024
+
+Value = TypeVar("Value")
+
+
+class _UpToDate(Generic[Value]):
+    """An attribute of an engine that can be read only after its pending events have been learned."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, engine: "Engine", value: Value) -> None:
+        vars(engine)[self._name] = value
+
+    def __get__(self, engine: "Engine", owner: type) -> Value:
+        if engine._pending:
+            engine._learn_pending()
+        value: Value = vars(engine)[self._name]
+        return value
 
 
 class Engine(Queries):
-    """The methods of `Recommender` that teach the model. `evaluate` replays a log through it."""
+    """The methods of `Recommender` that teach the model. `evaluate` replays a log through it.
+
+    A batch costs as much as dozens of events. So the events of small calls wait until something reads the model,
+    which gives the same model, as learning does not depend on the batches.
+    """
+
+    _model = _UpToDate[Model]()
+    _lists = _UpToDate[Lists]()
+    _learner = _UpToDate[Learner]()
 
     def __init__(self, settings: Mapping[str, Any] | Settings | None = None) -> None:
         settings = settings if isinstance(settings, Settings) else Settings.parse(settings or {})
+        self._pending: list[tuple[str, str, str | None]] = []  # each event's user, item and type
         super().__init__(Model(settings))
         self._learner = learner_of(self._model)
         self._selection = Selection(self.settings)
@@ -107,6 +137,11 @@ class Engine(Queries):
         if not len(user_ids) == len(item_ids) == len(names):
             counts = f"{len(user_ids)} users, {len(item_ids)} items" + (types is not None) * f", {len(names)} types"
             raise InputError(f"Each event needs one user and one item, but there are {counts}.")
+        is_few = len(self._pending) + len(names) < _PENDING_EVENTS
+        if is_few and markets is None and baskets is None and self._selection.all_have_weights(names):
+            self._pending += zip(user_ids, item_ids, names, strict=True)
+            return
+        self._learn_pending()
         times_us = np.zeros(len(names), np.int64)
         raw = RawEvents(user_ids, item_ids, names, times_us, _optional_ids(markets, "market", len(names)))
         numbers = None if baskets is None else hashes_of(_optional_ids(baskets, "basket", len(names))).view(np.int64)
@@ -124,6 +159,17 @@ class Engine(Queries):
         for mistake in mistakes:
             warnings.warn(mistake, stacklevel=3)  # past Recommender.learn
         self.learn_events(events, shown, typed)
+
+    def _learn_pending(self) -> None:
+        """Their types all have weights, so none is an impression, and none gives a warning."""
+        if not self._pending:
+            return
+        users, items, names = zip(*self._pending, strict=True)
+        self._pending = []
+        raw = RawEvents(users, items, names, np.zeros(len(names), np.int64))
+        events, kept = self._selection.apply(raw)
+        self._weights.note(names)
+        self.learn_events(events, typed=self._selection.typed(raw, kept, raw.times_us)[0])
 
     def _unlisted_warnings(self, seen: Counter[str | None]) -> list[str]:
         """Once the model has learned, a batch of unlisted types is taken to be left out on purpose."""
@@ -238,8 +284,10 @@ class Engine(Queries):
         Copying the arrays themselves would part the views that share memory, and lose their alignment. A dump
         clears only the marks of changed rows, which nothing here reads.
         """
-        others = {name: value for name, value in vars(self).items() if name not in ("_model", "_learner", "_lists")}
-        return {"attributes": others, "arrays": dump_parts(self._parts(), Since.START)}
+        arrays = dump_parts(self._parts(), Since.START)
+        made_anew = ("_model", "_learner", "_lists", "_pending")
+        others = {name: value for name, value in vars(self).items() if name not in made_anew}
+        return {"attributes": others, "arrays": arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Engine.__init__(self, state["attributes"]["settings"])

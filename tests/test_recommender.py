@@ -151,3 +151,15 @@ def test_everything_stays_finite_whatever_the_rate_and_the_weights(kind, rate, w
     found = model.recommend("u1", 20)
     assert len(found) == 20
     assert all(math.isfinite(score) for _, score in found)
+
+
+def test_single_events_give_the_model_of_one_batch_whatever_comes_between(kind, tmp_path):
+    users, items = stream(1500)
+    singly, at_once = new(kind), new(kind)
+    for start, change in zip(range(0, 1500, 500), ["erase", "hide", "save"], strict=True):
+        for user, item in zip(users[start : start + 500], items[start : start + 500], strict=True):
+            singly.learn([user], [item])
+        at_once.learn(users[start : start + 500], items[start : start + 500], markets=[None] * 500)
+        for name, model in ("singly", singly), ("at_once", at_once):
+            getattr(model, change)({"erase": user, "hide": item, "save": tmp_path / name}[change])
+    assert state_bytes(singly) == state_bytes(at_once) == state_bytes(Recommender.load(tmp_path / "singly"))

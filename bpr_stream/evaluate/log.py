@@ -57,6 +57,8 @@ class Log:
 
     def typed_events(self, start: int, stop: int) -> TypedEvents:
         """Those that come with `events(start, stop)`, or between its last event and the next."""
+        if not self.typed:
+            return self.typed
         first, last = self.typed.positions.searchsorted([start, stop], "right").tolist()
         return self.typed.part(first if start else 0, last, start)
 

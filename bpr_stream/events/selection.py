@@ -57,6 +57,9 @@ class Selection:
             return np.ones(len(types), np.float32)
         return np.fromiter(map(self._weights.get, types, repeat(self._unlisted_weight)), np.float32, len(types))
 
+    def all_have_weights(self, types: Iterable[str | None]) -> bool:
+        return all(map(self._weights.get, types, repeat(self._unlisted_weight)))
+
     def is_shown(self, types: Sequence[str | None]) -> Flags:
         """Which of these types are those of impressions."""
         return _is_in(types, self.shown_types)

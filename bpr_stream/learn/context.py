@@ -1,11 +1,11 @@
 """The learner of the kind `context`. It draws examples from a ring of the latest events, and takes a step on each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpr_stream.compiled.jit import kernel, step
+from bpr_stream.compiled.jit import entry_point, kernel, step
 from bpr_stream.compiled.lanes import prefetch
 from bpr_stream.compiled.maths import exp
 from bpr_stream.compiled.rng import Generator, below, fill_normal, uniform
@@ -80,6 +80,7 @@ class ContextLearner(Learner):
         self._is_in_blocks = SmallTable(np.bool_, 1)
         self.parts["is_in_blocks"] = self._is_in_blocks
         self.parts |= self._sequence.parts
+        self._entry_point: Callable[..., None] | None = None
 
     @property
     def replay_capacity(self) -> int:
@@ -106,10 +107,12 @@ class ContextLearner(Learner):
 
     def _learn(self, events: Records) -> None:
         """The work between events falls on multiples of the clock, so it does not depend on the batches."""
+        events = np.ascontiguousarray(events)
         work = self._workspace(len(events))
         clock = self.model.clock
         start = 0
         blends = tuple(blend.view(work.facts) for blend in self._blends)
+        self._entry_point = self._entry_point or entry_point(_learn, work, blends, events, 1)
         # Very many blocks are spread over the events, so that no one event holds up the trainer's heartbeat.
         blocks_each, other_blocks = divmod(self.tuning.steps_per_event + _EXTRA_BLOCKS, EXAMPLES)
         while start < len(events):
@@ -117,9 +120,9 @@ class ContextLearner(Learner):
             period = (1 if blocks_each else EXAMPLES) if in_blocks else _CHOOSING_EVENTS
             stop = min(len(events), start + period - (clock + start) % period)
             if in_blocks:
-                _learn(work._replace(tuning=self._tuning_in_blocks), blends, events[start:stop], 1)
+                self._entry_point(work._replace(tuning=self._tuning_in_blocks), blends, events[start:stop], 1)
             else:
-                _learn(work, blends, events[start:stop], self.tuning.steps_per_event)
+                self._entry_point(work, blends, events[start:stop], self.tuning.steps_per_event)
             if in_blocks and (clock + stop) % period == 0:
                 had_network = self.model.network.size
                 is_whole = (clock + stop) % EXAMPLES == 0
@@ -163,14 +166,15 @@ class ContextLearner(Learner):
         self._sums.grow(self.model.items.size)
         self._fit_ring()
         ring = self.reservoir.view(arrivals)
-        self._plan.data[:] = self._plan.data.clip(0, max(0, len(self.reservoir) - 1))  # the ring may have shrunk
+        plan = self._plan.data
+        np.minimum(plan, max(0, len(self.reservoir) - 1), out=plan)  # the ring may have shrunk
         return Workspace(
             self.model.facts,
             self.model.item_factors.view,
             self._sums.view,
             ring,
             self._generator.data,
-            self._plan.data,
+            plan,
             self._example,
             self.tuning,
             self._health,

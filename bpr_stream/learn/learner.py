@@ -54,7 +54,7 @@ class Learner(ABC):
         self.model = model
         defaults = self._defaults(settings.scale.shards)
         self.tuning = Tuning(
-            min(rate or defaults.learning_rate, _LARGEST_RATE),
+            float(min(rate or defaults.learning_rate, _LARGEST_RATE)),
             min(defaults.regularization if regularization is None else regularization, _LARGEST_RATE),
             settings.reservoir.capacity or defaults.capacity,
             settings.reservoir.steps_per_event or defaults.steps_per_event,

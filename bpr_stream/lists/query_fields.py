@@ -21,6 +21,7 @@ Where = Mapping[str, Any]
 MAX_QUERY_IDS = 10_000  # in each of `items`, `among` and `exclude`; and in the rows of a page together
 MAX_PAGE_ROWS = 20
 MAX_FIELDS = 100
+_FEW_IDS = 8
 _ROW_FIELDS = ("kind", "list", "n", "where")
 
 
@@ -131,14 +132,13 @@ def _to_query_ids(values: Iterable[Id], name: str) -> list[str]:
 
 
 def to_ids(values: Iterable[Id], role: str) -> list[str]:
-    """Plain texts and whole numbers are checked all at once. Other values, and bad ones, go one by one."""
+    """Many plain texts or whole numbers are checked all at once. Other values, and bad ones, go one by one."""
     if isinstance(values, str | bytes):
         raise InputError(f"Expected a list of {role} ids, not the single text {values!r:.60}.")
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iu":  # all are good ids
         return list(map(str, values.tolist()))
     given: list[Any] = list(values)
-    types = set(map(type, given))
-    if given and types <= {str, int}:
+    if len(given) > _FEW_IDS and (types := set(map(type, given))) <= {str, int}:
         texts = list(map(str, given)) if int in types else given
         with suppress(UnicodeEncodeError):
             encoded = texts if "".join(texts).isascii() else map(str.encode, texts)

@@ -1,7 +1,6 @@
 """Fills a batch with the events whose ids have just got rows, and tells at which of its events each row was made."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -37,8 +36,8 @@ def with_events(batch: Batch, events: Events, start: int, users: Rows, items: Ro
     rows["repeatable"] = events.repeatable[part]
     markets = events.markets[part]
     baskets = events.baskets[part]
-    hashes = hashes_of(markets if any(markets) else ())
-    return replace(batch, events=rows, markets=hashes, baskets=baskets if baskets.any() else baskets[:0])
+    hashes = hashes_of(markets) if any(markets) else batch.markets
+    return batch._replace(events=rows, markets=hashes, baskets=baskets if np.count_nonzero(baskets) else batch.baskets)
 
 
 def with_typed(batch: Batch, typed: TypedEvents, users: Rows, items: Rows) -> Batch:
@@ -51,7 +50,7 @@ def with_typed(batch: Batch, typed: TypedEvents, users: Rows, items: Rows) -> Ba
     rows["type"] = typed.types
     rows["time"] = (typed.times_us // 10**6).clip(0, 2**32 - 1)
     rows["position"] = typed.positions
-    return replace(batch, typed=Typed(typed.names, rows), woken=np.setdiff1d(users, batch.events["user"]))
+    return batch._replace(typed=Typed(typed.names, rows), woken=np.setdiff1d(users, batch.events["user"]))
 
 
 def first_positions(batch: Batch, role: Role, new: Sequence[int] | Rows) -> Longs:

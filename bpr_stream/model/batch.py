@@ -1,7 +1,6 @@
 """One step in the life of a model: some events, control messages or catalogue updates, with ids replaced by rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -48,24 +47,23 @@ class Join(NamedTuple):
     alias_shift: int
 
 
-@dataclass(frozen=True, slots=True)
-class Batch:
+class Batch(NamedTuple):
     """Events, control messages or catalogue updates, with the rows made for them and the rows freed just before."""
 
-    events: Records = field(default_factory=lambda: np.empty(0, EVENT))
+    events: Records = np.empty(0, EVENT)
     new_users: Sequence[int] = ()
     new_items: Sequence[int] = ()
-    gone_users: Rows = field(default_factory=no_rows)
-    gone_items: Rows = field(default_factory=no_rows)
+    gone_users: Rows = no_rows()
+    gone_items: Rows = no_rows()
     effects: ControlEffects | None = None
-    markets: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of the events; empty if none has one
-    baskets: Longs = field(default_factory=lambda: np.empty(0, np.int64))  # the same
+    markets: Hashes = np.empty(0, np.uint64)  # of the events; empty if none has one
+    baskets: Longs = np.empty(0, np.int64)  # the same
     catalogue: CatalogueChange | None = None
     attributes: AttributeChange | None = None
     joined: Joined | None = None
     shown: Shown | None = None  # None while no list has `fatigue` or `explore`
     typed: Typed | None = None  # None if it has no event of a type that a list's `had` names
-    woken: Rows = field(default_factory=no_rows)  # accounts whose lists are to be refreshed; it changes no state
+    woken: Rows = no_rows()  # accounts whose lists are to be refreshed; it changes no state
     joins: Sequence[Join] = ()  # for the learner only, so they are not in the feed
 
 

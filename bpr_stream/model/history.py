@@ -42,6 +42,7 @@ USER = np.dtype(
 _SMALLEST_ROOM = 2
 _SHORT_ENTRIES = 64
 _TOP = 0  # free[_TOP] is the pool's unused end; free[k] heads the chain of free blocks of 2^k entries
+_FEW_USERS = 16
 _NO_BLOCK = -1
 
 
@@ -73,7 +74,8 @@ class History:
 
     def reserve(self, users: Rows) -> None:
         """Make sure that one entry can be added for each of `users`: kernels cannot allocate."""
-        self._reserve(4 * (int(self.users.data["length"][np.unique(users)].sum()) + len(users)))
+        distinct = users if len(users) <= _FEW_USERS else np.unique(users)  # a few repeats waste less than sorting
+        self._reserve(4 * (int(self.users.data["length"][distinct].sum()) + len(users)))
 
     def read(self, users: Rows) -> tuple[Rows, Rows]:
         """How many entries each user has, and all those entries in one array. A user's old dislikes come first."""

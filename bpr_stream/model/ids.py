@@ -46,11 +46,13 @@ class Ids:
 
     def fitting(self, ids: Sequence[str], rows: Rows, limit: int) -> int:
         """How many of these ids, from the first, can be admitted within the limit. `rows` is what `find` gave."""
-        places = np.flatnonzero(rows == NO_ROW)
         room = limit - len(self)
-        new = set()
+        if len(ids) <= room:
+            return len(ids)
         if room < 0:  # the limit was lowered
             return 0
+        places = np.flatnonzero(rows == NO_ROW)
+        new = set()
         for place in places.tolist() if len(places) > room else ():
             new.add(ids[place])
             if len(new) > room:
@@ -59,7 +61,9 @@ class Ids:
 
     def admit(self, ids: Sequence[str], rows: Rows) -> list[int]:
         """Give the lowest free rows to the ids that `find` did not know. Fills in `rows`, and returns the new ones."""
-        places = np.flatnonzero(rows == NO_ROW)
+        (places,) = (rows == NO_ROW).nonzero()
+        if not len(places):
+            return []
         unknown = [ids[place] for place in places.tolist()]
         texts = [*filterfalse(self._rows.__contains__, dict.fromkeys(unknown))]
         new = self._free_rows(len(texts))

@@ -1,7 +1,6 @@
 """The state that lists are made from: ids, facts and factors. It changes one batch at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -445,7 +444,7 @@ class Model:
         kept["item"] = self.catalogue.variants.products(items[is_known])
         kept["time"] = (shown.times_us[is_known] // 10**6).clip(0, 2**32 - 1)
         kept["position"] = shown.positions[is_known]
-        return replace(batch, shown=Shown(self.settings.lists.fatigues, kept))
+        return batch._replace(shown=Shown(self.settings.lists.fatigues, kept))
 
     def _prepare(self, batch: Batch, consumed_at: int) -> None:
         self.grow()

@@ -66,7 +66,7 @@ def test_a_merge_touches_only_its_users_entries_and_those_that_are_new(monkeypat
     model.merge("u0", "u1")
     monkeypatch.setattr(ring_index, "_link_latest", lambda *args: (linked.append(args[-1]), link(*args)))
     model.learn(["new"], ["i1"])
-    ring.dump(Since.CHECKPOINT)
+    model._learner.reservoir.dump(Since.CHECKPOINT)
     model.merge("u2", "u3")
     assert linked == [1]
     (account,) = model._model.user_ids.find(["u2"])

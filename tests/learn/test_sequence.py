@@ -170,6 +170,7 @@ def test_very_many_blocks_are_spread_over_the_events(monkeypatch):
     parts(model)["is_in_blocks"].data[0] = True
     monkeypatch.setattr(sequence.SequenceLearner, "train", lambda *args: trained.append(sum(args[-2:])) or 0)
     model.learn(*stream(EXAMPLES))
+    assert model._model.clock == 2 * EXAMPLES
     assert sum(trained) >= 1000
     assert max(trained) < 100
 

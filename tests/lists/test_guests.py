@@ -33,6 +33,7 @@ def test_a_visit_is_counted_in_copies_as_learning_would_count_it_and_changes_no_
     copies = VisitCounter().counted(model.facts, model.item_ids.find(visit))
     model.totals.data["clock"] -= len(visit)
     recommender.learn(["guest"] * len(visit), visit)
+    model = recommender._model  # reading it learns the events that wait
     rows = copies.items[: len(copies.records)]
     assert model.item_ids.at(rows.tolist()) == ["i5", "i6", "i40", "i7"]
     for name in "trends", "firsts", "repeats", "stage":

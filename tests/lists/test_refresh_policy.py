@@ -13,9 +13,12 @@ class Site:
 
     def __init__(self, **lists):
         self.recommender = Recommender({"events": {"weights": {"view": 1, "dislike": -1}}, "lists": lists})
-        self.model = self.recommender._model
         self.policy = RefreshPolicy(self.model)
         self.learn([f"u{k}" for k in range(USERS)], [f"i{k % 50}" for k in range(USERS)])
+
+    @property
+    def model(self):
+        return self.recommender._model
 
     def learn(self, users, items, type_="view"):
         self.recommender.learn(users, items, [type_] * len(users))

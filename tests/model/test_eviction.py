@@ -79,9 +79,9 @@ def test_eviction_depends_neither_on_batches_nor_on_restarts(kind, cuts):
 def test_a_reused_row_keeps_nothing_of_its_last_id(kind):
     """Beside the model runs a plain record of who has had what, from which evicted ids are struck by name."""
     recommender, had = new(kind), {}
-    model = recommender._model
     for user, item in zip(*stream(1200, seed=3), strict=True):
         recommender.learn([user], [item])
+        model = recommender._model
         users, items = set(model.user_ids.texts), set(model.item_ids.texts)
         had = {name: [each for each in own if each in items] for name, own in had.items() if name in users}
         had.setdefault(user, []).append(item)

@@ -1,7 +1,6 @@
 """Keeps the experiments' ledgers in step with the model, and tells the reader who has joined which arm."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -108,4 +107,4 @@ class ExperimentCounter:
             return batch
         joined = Joined(users[is_new], arms[is_new])
         enrolment.join(joined)
-        return replace(batch, joined=joined)
+        return batch._replace(joined=joined)
