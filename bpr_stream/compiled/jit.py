@@ -51,6 +51,12 @@ def entry_point(compiled: Function, *arguments: Any) -> Function:
     return cast(Function, cast(Any, compiled).compile(tuple(map(numba.typeof, arguments))))
 
 
+def awaits_caching(compiled: Callable[..., Any]) -> bool:
+    """Whether this kernel has a cache, which holds no machine code of it yet."""
+    folder = cast(Any, compiled).stats.cache_path
+    return bool(folder) and not any(Path(folder).glob(f"*.{compiled.__name__}-*.nbi"))
+
+
 def sources_of(path: Path) -> set[Path]:
     """The file, and each file of this package that it imports at its top level, directly or through others."""
     found = set[Path]()

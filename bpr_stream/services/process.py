@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 
 from prometheus_client import CollectorRegistry
@@ -13,6 +14,7 @@ from bpr_stream.services.compiling import run_watched
 from bpr_stream.services.metrics import new_registry
 from bpr_stream.services.monitoring import monitor
 from bpr_stream.services.reader.service import readers
+from bpr_stream.services.second_compiler import fill_readers_cache
 from bpr_stream.services.server.copies import Copies
 from bpr_stream.services.server.follower import ShardServers
 from bpr_stream.services.service import Worker
@@ -76,7 +78,8 @@ def start(
 
             services.append(stack.enter_context(trainers(given, client, registry, accept_gap)))
         if publish:
-            services.append(readers(given, client, registry, shards, ReaderPart(*part)))
+            prepare = partial(fill_readers_cache, settings, stop) if train else lambda: None
+            services.append(readers(given, client, registry, shards, ReaderPart(*part), prepare))
         url = None
         query_url = None
         if serve:

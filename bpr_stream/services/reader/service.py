@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -261,7 +261,12 @@ class ReaderLoop:
 
 
 def readers(
-    given: Given, client: Client, registry: CollectorRegistry, chosen: Collection[int], part: ReaderPart = WHOLE
+    given: Given,
+    client: Client,
+    registry: CollectorRegistry,
+    chosen: Collection[int],
+    part: ReaderPart = WHOLE,
+    prepare: Callable[[], None] = lambda: None,
 ) -> ShardSupervisor:
     """The readers of the chosen shards or, if none is chosen, of all."""
     follower = SettingsFollower(given, PUBLISH, time)
@@ -274,4 +279,4 @@ def readers(
         finally:
             metrics.remove()
 
-    return ShardSupervisor(Reader.NAME, StoredShards(follower, client, chosen), make_service)
+    return ShardSupervisor(Reader.NAME, StoredShards(follower, client, chosen), make_service, prepare)
