@@ -48,7 +48,7 @@ def load(
         raise InputError(f"--to is {target!r}, but catalogue.topic has only {', '.join(settings.catalogue_topics)}.")
     topic = CatalogueTopic(settings, target or settings.catalogue_topics[0])
     part = settings.catalogue_topics.index(topic.name)
-    items = read_catalogue(path, settings)
+    items = read_catalogue(path, settings, is_partial=merge)
     with status_line("Reading the model's catalogue") as progress:
         stored = _stored_catalogue(settings, part)
         held = TopicItems(settings, stored.fields)

@@ -11,6 +11,7 @@ import click
 
 from bpr_stream.commands.options import FILE
 from bpr_stream.commands.terminal import status_line
+from bpr_stream.text.counts import counted
 from bpr_stream.text.safe import printable
 
 if TYPE_CHECKING:
@@ -45,14 +46,15 @@ def open_files(paths: Sequence[Path], settings: Settings) -> Iterator[EventFiles
         yield files
 
 
-def read_catalogue(path: Path, settings: Settings) -> CatalogueFile:
+def read_catalogue(path: Path, settings: Settings, is_partial: bool = False) -> CatalogueFile:
     with status_line(f"Opening {path}") as progress:
         from bpr_stream.files.catalogue_file import CatalogueFile
 
-        items = CatalogueFile(path, settings, progress)
+        items = CatalogueFile(path, settings, progress, is_partial=is_partial)
     rows = f" from {items.rows:,} rows" if items.rows > items.count else ""
     fields = ", ".join(f"{name} ({kind})" for name, kind in items.types.items() if name != "item") or "no fields"
-    click.echo(printable(f"{path}: {items.count:,} items{rows}, id from {items.id_column!r}; {fields}"), err=True)
+    count = counted(items.count, "item")
+    click.echo(printable(f"{path}: {count}{rows}, id from {items.id_column!r}; {fields}"), err=True)
     for note in reading_notes(items):
         click.echo(f"Warning: {note}", err=True)
     return items

@@ -51,6 +51,7 @@ class CatalogueFile:
         settings: Settings,
         progress: Progress = ignore,
         known: Mapping[str, FieldType] | None = None,
+        is_partial: bool = False,
     ) -> None:
         self._settings = settings
         self.count = 0
@@ -64,7 +65,8 @@ class CatalogueFile:
             table = open_table(source, ItemLayout(settings), workspace, progress)
             self.path = table.path
             self.id_column = " or ".join([table.names[at] for at in table.choice["item"]] or settings.catalogue.item)
-            with to_items(as_shop_means_it(table, settings), settings, self._reject, progress, known or {}) as items:
+            meant = as_shop_means_it(table, settings)
+            with to_items(meant, settings, self._reject, progress, known or {}, is_partial) as items:
                 self.columns = items.columns
                 self.warnings = items.warnings
                 self.types = self._pack(items)

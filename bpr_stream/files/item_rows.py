@@ -47,19 +47,27 @@ class Items(NamedTuple):
 
 @contextmanager
 def to_items(
-    table: Table, settings: Settings, reject: Reject, progress: Progress, known: Mapping[str, FieldType]
+    table: Table,
+    settings: Settings,
+    reject: Reject,
+    progress: Progress,
+    known: Mapping[str, FieldType],
+    is_partial: bool,
 ) -> Iterator[Items]:
     """The table is read once, into a temporary file, as no cell can be converted before its whole column is seen.
 
-    `known` has the types that fields already have.
+    `known` has the types that fields already have. A partial table is not expected to have every field.
     """
     with SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
-        yield _Survey(table, settings, spool, known).run(reject, progress)
+        yield _Survey(table, settings, spool, known, is_partial).run(reject, progress)
 
 
 class _Survey:
-    def __init__(self, table: Table, settings: Settings, spool: IO[bytes], known: Mapping[str, FieldType]) -> None:
+    def __init__(
+        self, table: Table, settings: Settings, spool: IO[bytes], known: Mapping[str, FieldType], is_partial: bool
+    ) -> None:
         self._table = table
+        self._is_partial = is_partial
         self._settings = settings
         self._spool = spool
         self._columns = ItemColumns(table, settings)
@@ -146,9 +154,10 @@ class _Survey:
                 f"{path} has no value for {listing(absent)} of catalogue.fields. {columns} "
                 "Set catalogue.fields.NAME.path=COLUMN."
             )
-        if absent:
+        if absent and not self._is_partial:
             yield f"{path} has no value for {listing(absent)} of catalogue.fields. {columns}"
-        if catalogue.parent and catalogue.parent not in absent and not self._columns.fields.get(catalogue.parent):
+        parent = None if self._is_partial or catalogue.parent in absent else catalogue.parent
+        if parent and not self._columns.fields.get(parent):
             yield f"{path} has no column for {catalogue.parent!r}, which is catalogue.parent. {columns}"
         yield from self._columns.warnings
         yield from self._table.warnings.values()

@@ -53,7 +53,7 @@ class Feed:
             raise FeedBrokenError("the feed has a gap")
         for entry_id, fields in reply[0][1] if reply else ():
             if fields.get(b"owner") != self.owner.encode():
-                raise FeedBrokenError("another trainer has taken over")
+                raise FeedBrokenError("the trainer has started anew, or another has taken over")
             if entry_id != b"%d-0" % (self.sequence + 1):
                 raise FeedBrokenError("the feed has a gap")
             if not self._is_upgraded or fields.get(b"format") != b"%d" % newest_format():

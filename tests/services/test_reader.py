@@ -70,7 +70,7 @@ def test_a_start_and_a_new_trainer_are_one_line_each(redis_url, caplog):
     assert metric("bpr_reader_loads_total") == 2
     assert caplog.messages == [
         "Publishing the model 'default', from 1,000 events.",
-        "The reader loads the model again: another trainer has taken over.",
+        "The reader loads the model again: the trainer has started anew, or another has taken over.",
     ]
 
 
