@@ -10,7 +10,7 @@ from fastapi.openapi.models import OpenAPI
 from bpr_stream import BprError
 from bpr_stream.commands.doctor.serve_checks import check_serve
 from bpr_stream.demo.embedded import EmbeddedRedis
-from bpr_stream.services.server import app, requirements
+from bpr_stream.services.server import requests, requirements
 from bpr_stream.services.server.http import listen
 from bpr_stream.settings import Settings
 from tests.services.test_server import stocked
@@ -84,7 +84,7 @@ def test_a_body_that_is_too_long_is_refused_at_its_start(server):
 
 
 def test_a_body_that_never_ends_is_refused_and_its_connection_closed(server, monkeypatch):
-    monkeypatch.setattr(app, "BODY_SECONDS", 0.2)
+    monkeypatch.setattr(requests, "BODY_SECONDS", 0.2)
     host, _, port = server.address.partition(":")
     with socket.create_connection((host, int(port)), timeout=60) as client, client.makefile() as answer:
         headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 3"

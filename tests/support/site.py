@@ -30,7 +30,7 @@ class Site:
         return NOW + self.seconds
 
     def monotonic(self):
-        return self.seconds
+        return self.time()  # never below 0, as a real one
 
     def start_reader(self, lists=None):
         settings = self.stored.settings
