@@ -29,6 +29,14 @@ def test_a_refunded_order_and_a_reloaded_one_give_the_true_revenue(redis_url):
     assert sum(arm["value"] for arm in arms.values()) == 50
 
 
+@pytest.mark.parametrize(("waiting", "batch_size", "rests"), [(0, 9, 0), (2, 9, 1), (50, 50, 0), (50, 2, 0)])
+def test_a_trainer_rests_only_after_a_few_events_with_no_more_waiting(redis_url, waiting, batch_size, rests):
+    shop = ListTrainer(redis_url, SEGMENT, batch_size)
+    shop.send(view("ann"))
+    shop.produce(*(view(f"u{n}") for n in range(waiting)))
+    assert (shop.trainer.step() > 0) == bool(rests)
+
+
 def test_a_report_keeps_its_goal_when_another_is_stored(redis_url):
     shop = ListTrainer(redis_url, SEGMENT, experiment={"goal": "Product Viewed"})
     shop.start_experiment()

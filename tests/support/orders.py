@@ -73,8 +73,11 @@ class ListTrainer:
         topics = Topics(*self._sources, self.relay)
         self.trainer = Trainer(self.settings, self.client, lambda _: topics, TrainerMetrics(self.registry))
 
-    def send(self, *messages, time_ms=NOW_MS):
+    def produce(self, *messages, time_ms=NOW_MS):
         self._events += records_of(messages, time_ms, len(self._events))
+
+    def send(self, *messages, time_ms=NOW_MS):
+        self.produce(*messages, time_ms=time_ms)
         self._catch_up()
 
     def control(self, message, time_ms=NOW_MS):

@@ -93,6 +93,12 @@ class TrainerInputs:
         return not self._held and self._events.lag() == 0
 
     @property
+    def is_caught_up(self) -> bool:
+        """Whether no event, control message or item is known to wait."""
+        has_all_items = not (self._catalogue and (self._catalogue.is_busy or self._catalogue.is_behind))
+        return self.has_all_events and self.has_all_control and has_all_items
+
+    @property
     def _outage(self) -> str | None:
         return self._events.outage or self._control.outage or (self._catalogue.outage if self._catalogue else None)
 

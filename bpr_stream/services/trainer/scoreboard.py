@@ -19,6 +19,7 @@ from bpr_stream.store.connection import REDIS_ERRORS
 from bpr_stream.store.lists import ListStore, PublishedList
 
 _TOP_ITEMS = 10
+_FEW_EVENTS = 8
 _LIVE_SECONDS = 2  # an older record is backlog: the lists of its time are gone
 
 
@@ -57,7 +58,9 @@ class Scoreboard:
             self._this_second = 0
         self._this_second += len(places)
         share = self._settings.metrics.trials_per_second / max(self._this_second, self._last_second, 1)
-        return places[self._chance.random(len(places)) < share]
+        # A few events are taken together or not at all, which spares reads of Redis.
+        draws = self._chance.random(len(places) if len(places) > _FEW_EVENTS else 1)
+        return places[np.broadcast_to(draws < share, len(places))]
 
     def _try(self, trials: Records) -> None:
         user_ids = self._model.user_ids.texts

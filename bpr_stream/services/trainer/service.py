@@ -43,6 +43,11 @@ _GRACE_SECONDS = 30.0  # how long the checkpoint before the last stays, for a re
 _LOADED_BYTES_PER_SECOND = 10**7  # on the low side, or two trainers could keep displacing each other while they load
 _FEED_BYTES = 16 * 2**20  # a checkpoint comes early rather than let the feed since the last one pass this
 
+# A turn costs about the same whether it has one event or fifty. So the trainer rests after a light one, and takes
+# more of Kafka's fetches at once. A click on an idle site does not wait.
+_LIGHT_RECORDS = 8
+_LIGHT_REST_SECONDS = 0.014
+
 # A checkpoint is written in turns with learning. A turn gets several times the bytes that its batch can have changed,
 # and at least as much time as the batch took, up to a limit.
 _TURN_BYTES = 2**19
@@ -253,7 +258,10 @@ class TrainerLoop:
         self._split_watch.work()
         self._experiment_gauges.work()
         self._inputs.report()
-        return _RETRY_SECONDS if self._inputs.obstacle else 0.0
+        if self._inputs.obstacle:
+            return _RETRY_SECONDS
+        is_light = 0 < records < _LIGHT_RECORDS and self._inputs.is_caught_up and not self._state.is_saving
+        return _LIGHT_REST_SECONDS if is_light else 0.0
 
     @contextmanager
     def _noting_a_rewind(self) -> Iterator[None]:
