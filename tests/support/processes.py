@@ -138,7 +138,7 @@ class Deployment(ExitStack):
 
     def command(self, command, *arguments):
         """Start a command that is no service."""
-        return Process(command, *self._flags, *arguments)
+        return Process(*command.split(), *self._flags, *arguments)
 
     def start(self, command, *arguments, settings=None, env=None):
         """Start a service, with a free metrics port and, unless `settings` say otherwise, prompt checkpoints."""
