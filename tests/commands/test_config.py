@@ -158,6 +158,7 @@ def test_a_reader_writes_lost_settings_back_and_a_drop_ends_them(shop):
         shop.shown()
 
 
+@pytest.mark.long
 def test_commands_inherit_and_what_they_are_given_holds_for_them_alone(shop):
     shop.start_reader()
     before = shop.client.hgetall("bpr:settings")

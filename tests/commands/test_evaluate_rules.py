@@ -68,6 +68,7 @@ def test_days_count_back_from_each_event_and_markets_come_from_a_column(files):
     )
 
 
+@pytest.mark.long
 def test_had_decides_the_trials_and_binds_the_baselines(tmp_path):
     """Each user has three items of their own, so any method that keeps to those finds them all."""
     events = [(f"u{k % 30}", f"i{k % 90}") for k in range(400)] + [("u0", "new")]

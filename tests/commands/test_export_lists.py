@@ -139,6 +139,7 @@ def shop(url, config, kind="context", shards=1, shard=0):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.long
 def test_every_format_has_the_lists_that_a_reader_writes(redis_url, config, export, kind, monkeypatch):
     monkeypatch.setattr("bpr_stream.commands.export_lists._BATCH_USERS", 16)
     stored = shop(redis_url, config, kind)

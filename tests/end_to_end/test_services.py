@@ -14,6 +14,7 @@ def clicks(start, stop):
     return [{"user": f"u{number % 50}", "item": f"i{number % 61}"} for number in range(start, stop)]
 
 
+@pytest.mark.long
 def test_a_signal_checkpoints_and_a_restart_counts_nothing_twice(deployment, broker):
     broker.create_topic(deployment.topic, 3)
     for start, number in (0, signal.SIGTERM), (300, signal.SIGINT):

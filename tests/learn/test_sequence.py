@@ -51,6 +51,7 @@ def one_step(users, regularization=0.0):
     return before, [table.astype(float) for table in tables], examples
 
 
+@pytest.mark.long
 def test_a_block_descends_the_numerical_gradient_of_the_loss():
     """Each check is of the slope along a random direction, as there are too many values to nudge one by one."""
     (v, network, sums, _), (new_v, new_network, new_sums, squares), examples = one_step(users=100)

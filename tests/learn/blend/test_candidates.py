@@ -87,6 +87,7 @@ def test_every_source_feature_and_gate_has_a_twin():
     assert called == [source.__name__ for source in (*twins.SOURCES, twins.raised)]
 
 
+@pytest.mark.long
 def test_boosted_items_fill_the_room_that_the_other_sources_leave():
     recommender, past = learned(mixed_events(4000, 300, 2500, seed=4), 1000, False, ())
     model, ranker = recommender._model, recommender._lists.ranker
