@@ -255,3 +255,10 @@ class TopicOffsets:
 
     topic_id: str
     offsets: dict[int, int]  # the next to read, by partition
+
+
+def distinct_rows(rows: Rows) -> Rows:
+    """In order, and without NO_ROW. It sorts, where `np.unique` hashes and takes many times as long."""
+    ordered = np.sort(rows)
+    distinct: Rows = ordered[np.diff(ordered, prepend=np.int32(NO_ROW)) != 0]
+    return distinct

@@ -16,6 +16,7 @@ import numpy as np
 from bpr_stream.lists.columns import Columns, TagColumn
 from bpr_stream.lists.conditions import DAY_SECONDS, Filter
 from bpr_stream.lists.eligibility import Eligibility
+from bpr_stream.lists.front_runners import FrontRunners
 from bpr_stream.model.leaders import LEADERS, NO_BOOSTS, fill_boards, promote_allowed
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import Table
@@ -49,9 +50,12 @@ class Scope:
     _rows: Rows | None
     _groups: tuple[object, Groups] | None
 
-    def __init__(self, model: Model, eligibility: Eligibility, boosts: "Boosts | None" = None) -> None:
+    def __init__(
+        self, model: Model, eligibility: Eligibility, front_runners: FrontRunners, boosts: "Boosts | None"
+    ) -> None:
         """With `boosts`, an item's counts are multiplied by its boost before it is given a place on the boards."""
         self._model = model
+        self._front_runners = front_runners
         self._boosts = boosts
         self._boosts_seen = boosts.changes.position if boosts else 0
         self._eligibility = eligibility
@@ -128,7 +132,8 @@ class Scope:
         self._follow_boosts()
         clicked = model.item_events.since(self._events_seen)
         if clicked is None:
-            fill_boards(self._boards, items, self.rows[items["count"][self.rows] > 0], self._logs)
+            if not self._front_runners.fill(self._boards, self.allowed, self._logs):
+                fill_boards(self._boards, items, self.rows[items["count"][self.rows] > 0], self._logs)
         elif len(clicked):
             promote_allowed(self._boards, items, clicked, self.allowed, self._logs)
         self._events_seen = model.item_events.position
@@ -187,6 +192,7 @@ class Scopes:
         self.model = model
         self.eligibility = Eligibility(model, columns)
         self.columns = self.eligibility.columns
+        self._front_runners = FrontRunners(model)
         self._kept = OrderedDict[_Key, Scope]()
         self._counted_bytes: dict[_Key, int] = {}
         self._total_bytes = 0
@@ -197,7 +203,7 @@ class Scopes:
             self._count(next(reversed(self._kept)))  # its user may have asked it for its rows or groups
         key = digest_of(filters), boosts
         if key not in self._kept:
-            self._kept[key] = Scope(self.model, self.eligibility, boosts)
+            self._kept[key] = Scope(self.model, self.eligibility, self._front_runners, boosts)
         self._kept.move_to_end(key)
         scope = self._kept[key]
         scope.refresh(filters, now)

@@ -35,7 +35,7 @@ from bpr_stream.model.history import HistoryView, recent_items
 from bpr_stream.model.leaders import HEAD_START, HEAD_STOP
 from bpr_stream.model.trend import trend_prior
 from bpr_stream.model.user_vector import CONTEXT_ITEMS, user_vector
-from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Floats, Records, Rows, Vectors, as_vectors
+from bpr_stream.records import NO_ROW, REPEAT_ONLY, Flags, Floats, Records, Rows, Vectors, as_vectors, distinct_rows
 
 CAPPED_SEARCH = 4  # a capped list is first tried on this many times its length of the best items
 _SMALL_SCOPE = 2048  # up to this many items, looking at each is cheaper than any shortcut
@@ -246,8 +246,7 @@ class ContextScorer(Scorer):
         for k, row in enumerate(lists.rows.tolist()):
             first = lists.top.items[row, :_EXPANDED_ITEMS]
             members = np.concatenate([head, neighbours[first[first != NO_ROW]].ravel()])
-            members.sort()
-            items = members[np.diff(members, prepend=np.int32(0)) != 0] - 1
+            items = distinct_rows(members - 1)
             own_scores = scores._replace(queries=scores.queries[k : k + 1], users=scores.users[k : k + 1])
             self._scan(
                 lists._replace(rows=lists.rows[k : k + 1]), own_scores, ungrouped(items[scores.allowed[items]]), caps

@@ -17,7 +17,8 @@ from bpr_stream.records import Flags, Floats, Records, Rows
 
 # Each board's trend, and the places that it spans. The last is the head, which the factor model chooses from.
 _TRENDS = np.array([T300, T30K, T30K])
-_STARTS = np.cumsum([0, 16, 16, 1024])
+BOARD_SIZES = np.array([16, 16, 1024])
+_STARTS = np.cumsum([0, *BOARD_SIZES])
 HEAD_START, HEAD_STOP = _STARTS[-2:].tolist()
 _KEY_BASE = 1000.0  # puts every key above an empty place's 0
 NO_BOOSTS = np.zeros(0, np.float32)  # in place of the logarithm of each item's boost
@@ -35,8 +36,7 @@ LEADERS = np.dtype(
 def fill_boards(leaders: Records, items: Records, rows: Rows, boosts: Floats = NO_BOOSTS) -> None:
     """Put the best of these items on the boards, in place of all that they held. Each must have had an event."""
     leaders[:] = 0
-    keys = np.empty((len(_TRENDS), len(rows)))
-    _fill_keys(items, rows, keys)
+    keys = keys_of(items, rows)
     if len(boosts):
         keys += boosts[rows]
     for board, (start, stop) in enumerate(pairwise(_STARTS.tolist())):
@@ -46,6 +46,13 @@ def fill_boards(leaders: Records, items: Records, rows: Rows, boosts: Floats = N
         leaders["members"][:, start : start + count] = rows[best] + 1
         leaders["keys"][:, start : start + count] = keys[board, best]
         leaders["floors"][:, board] = leaders["keys"][:, stop - 1]
+
+
+def keys_of(items: Records, rows: Rows) -> Any:
+    """By board and by place in `rows`. Each item must have had an event."""
+    keys = np.empty((len(_TRENDS), len(rows)))
+    _fill_keys(items, rows, keys)
+    return keys
 
 
 @kernel
