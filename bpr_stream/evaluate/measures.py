@@ -3,7 +3,7 @@
 The bootstrap resamples users, since one user's events are correlated.
 """
 
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,8 +74,7 @@ class Measures:
         owners, items = np.divmod(pairs, self._items)
         share = len(np.unique(items)) / self._items
         shares = []
-        for users in _resamples(self.users, _COVERAGE_RESAMPLES):
-            is_drawn = np.bincount(users, minlength=self.users) > 0
+        for is_drawn in _resamples(self.users)[:_COVERAGE_RESAMPLES] > 0:
             shares.append(np.count_nonzero(np.bincount(items[is_drawn[owners]])) / self._items)
         # A resample lacks a third of the users and so always covers less. Only its spread carries over.
         centred = np.array(shares) - mean(np.array(shares)) + share
@@ -90,16 +89,22 @@ def interval_over_users(users: NDArray[Any], values: NDArray[Any]) -> Interval:
     """The 95% interval for the mean of the values. `users` numbers each value's user, from 0 and with no gaps."""
     sums = np.bincount(users, values)
     counts = np.bincount(users)
-    return _middle([sums[drawn].sum() / counts[drawn].sum() for drawn in _resamples(len(counts), _RESAMPLES)])
+    draws = _resamples(len(counts))
+    return _middle((np.einsum("ru,u", draws, sums) / np.einsum("ru,u", draws, counts)).tolist())
 
 
 def mean(values: NDArray[Any]) -> float:
     return round(float(values.mean()), _DECIMALS) if len(values) else 0.0
 
 
-def _resamples(users: int, count: int) -> Iterator[NDArray[np.int64]]:
+@lru_cache(maxsize=1)
+def _resamples(users: int) -> NDArray[np.uint8]:
+    """How often each resample has drawn each user."""
     random = np.random.default_rng(0)
-    return (random.integers(users, size=users) for _ in range(count if users else 0))
+    draws = np.empty((_RESAMPLES if users else 0, users), np.uint8)
+    for resample in draws:
+        resample[:] = np.bincount(random.integers(users, size=users), minlength=users)
+    return draws
 
 
 def _middle(samples: list[float]) -> Interval:
