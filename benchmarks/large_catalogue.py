@@ -1,16 +1,10 @@
-"""A million items of ten fields, from a file through Kafka to the trainer and the reader: the time and the memory.
-
-The services and the load are `python -m bpr_stream`. With `--checkout FOLDER` they run that folder's code, and so two
-runs compare two versions on the same input.
-"""
+"""A million items of ten fields, from a file through Kafka to the trainer and the reader: the time and the memory."""
 
 import argparse
 import csv
-import os
 import resource
 import tempfile
 import time
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -86,18 +80,10 @@ def send_an_event_for_each_item(deployment: Deployment, reader: Process, count: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, nargs="?", default=1_000_000, help="How many items.")
-    parser.add_argument("--checkout", type=Path, default=Path(), help="The folder whose bpr_stream is measured.")
     parser.add_argument("--no-memory", action="store_true", help="Stop once the items are in the lists.")
     options = parser.parse_args()
     count = options.count
-    checkout = options.checkout.resolve()
-    os.environ["PYTHONPATH"] = str(checkout)
-    with (
-        real_broker() as broker,
-        deployed(broker) as (deployment, _),
-        tempfile.TemporaryDirectory() as folder,
-        chdir(checkout),
-    ):
+    with real_broker() as broker, deployed(broker) as (deployment, _), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "items.csv")
         text_bytes = write_items(path, count)
         deployment.produce([{"user": "u1", "item": "sku-0"}])
