@@ -1,6 +1,7 @@
 """Drives bpr-stream from outside, as an operator would: real subprocesses, signals, HTTP, Kafka and Redis."""
 
 import json
+import logging
 import os
 import re
 import signal
@@ -117,9 +118,12 @@ class Process:
 
 
 def run(*arguments, env=None):
-    """Run a command to its end."""
+    """Run a command to its end. If it fails, and the test then does, pytest's report has the cause."""
     with Process(*arguments, env=env) as process:
-        return subprocess.CompletedProcess(arguments, process.wait(), process.stdout, process.stderr)
+        done = subprocess.CompletedProcess(arguments, process.wait(), process.stdout, process.stderr)
+    if done.returncode:
+        logging.getLogger(__name__).warning("%s ended with status %d:\n%s", arguments[:1], done.returncode, done.stderr)
+    return done
 
 
 class Deployment(ExitStack):
