@@ -40,10 +40,11 @@ class Eligibility:
 
     def matches(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
         """Which of these items pass the filters, hidden or not. A product does if one of its variants does."""
-        variants, places = self.model.catalogue.variants.of_all(rows)
         matches = self._passes_all(filters, rows, now)
-        matches[places] = False
-        matches[places[self._passes_all(filters, variants, now)]] = True
+        if self.model.catalogue.variants.is_used:
+            variants, places = self.model.catalogue.variants.of_all(rows)
+            matches[places] = False
+            matches[places[self._passes_all(filters, variants, now)]] = True
         return matches
 
     def all_matching(self, filters: Sequence[Filter], now: float) -> Rows:

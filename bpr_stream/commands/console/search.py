@@ -2,7 +2,9 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from itertools import repeat
+from operator import contains
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +29,7 @@ class SearchIndex:
 
     def __init__(self) -> None:
         self._model: Callable[[], Model | None] = lambda: None
-        self._texts: NDArray[Any] = np.empty(0, np.dtypes.StringDType())
+        self._texts: NDArray[np.object_] = np.empty(0, object)
         self._seen: int | None = None
         self._waiting: Rows = np.zeros(0, np.int32)
 
@@ -42,9 +44,7 @@ class SearchIndex:
         self._model = weakref.ref(model)
         self._seen = model.item_changes.position
         if size > len(self._texts):
-            self._texts = np.concatenate(
-                [self._texts, np.empty(size + size // 8 - len(self._texts), self._texts.dtype)]
-            )
+            self._texts = np.concatenate([self._texts, np.full(size + size // 8 - len(self._texts), "", object)])
         rows = self._waiting[:most]
         self._waiting = self._waiting[len(rows) :]
         if len(rows):
@@ -66,13 +66,14 @@ class SearchIndex:
         return Found(most_chosen(rows, counts, stop)[start:], len(rows))
 
     def _having(self, words: list[str], size: int) -> Rows:
-        rows = np.arange(size, dtype=np.int32)
+        """Python's `in` is several times as fast as numpy's search in strings."""
+        rows: Rows = np.arange(size, dtype=np.int32)
         texts = self._texts[:size]
-        is_match = np.ones(size, np.bool_)
         for word in words:
-            is_match &= np.strings.find(texts, word) >= 0
-        matching: Rows = rows[is_match]
-        return matching
+            is_match = np.fromiter(map(contains, texts, repeat(word)), np.bool_, len(rows))
+            rows = rows[is_match]
+            texts = texts[is_match]
+        return rows
 
 
 def most_chosen(rows: Rows, counts: Longs, most: int) -> Rows:
