@@ -22,9 +22,10 @@ def groups(shop: Shop, broker) -> Iterator[tuple[str, Timings]]:
         yield SECONDS, commands.before_services(shop, deployment)
         yield "Python, in ms", in_python.timings(shop, shop.folder / "backup.bpr", redis_url)
         yield SECONDS, commands.start_services(deployment)
+        yield SECONDS, commands.beside_services(shop, deployment)
         yield "`serve`, in ms", over_http.of_serve(shop, deployment)
         yield "The console, in ms", over_http.of_console(shop, deployment)
-        yield SECONDS, commands.beside_services(shop, deployment)
+        yield SECONDS, commands.changes(shop, deployment)
 
 
 def two_digits(value: float) -> str:

@@ -1,11 +1,13 @@
 """Times each command once, from its start to its end, with cached kernels."""
 
+import time
 from functools import partial
 
 from benchmarks.calls.shop import SETTINGS, Shop, Timings, seconds_of
 from tests.support.processes import Deployment, Process
 
 _PATIENCE_SECONDS = 900
+_CALM_SHARE = 0.4  # of a core; a reader takes less for idle users' lists
 
 
 def timed(deployment: Deployment, command: str, *arguments, name: str | None = None) -> tuple[str, float]:
@@ -32,14 +34,19 @@ def start_services(deployment: Deployment) -> Timings:
         service = deployment.start(command, settings={"checkpoint.interval_seconds": 10})
         yield f"`{command}`, until ready", seconds_of(partial(service.wait_for, service.is_ready, _PATIENCE_SECONDS))
     service.wait_for(deployment.read_list)
-    service.wait_for(lambda: not service.metric("bpr_publish_queue_users"), _PATIENCE_SECONDS)
+    service.wait_for(partial(_is_calm, service), _PATIENCE_SECONDS)
+
+
+def _is_calm(reader: Process) -> bool:
+    before = reader.metric("process_cpu_seconds_total")
+    time.sleep(1)
+    return reader.metric("process_cpu_seconds_total") - before < _CALM_SHARE
 
 
 def beside_services(shop: Shop, deployment: Deployment) -> Timings:
     run = partial(timed, deployment)
     folder = shop.folder
     item = shop.item()
-    settings_file = folder / "shop.toml"
     yield run("status")
     yield run("models")
     yield run("doctor")
@@ -53,6 +60,18 @@ def beside_services(shop: Shop, deployment: Deployment) -> Timings:
     yield run("export", folder / "vectors.npz")
     yield run("export-lists", folder / "lists.parquet")
     yield run("config show")
+    yield run("send", "--click", shop.user(), item, name="`send --click`")
+    yield run("hide", item, "--wait", name="`hide --wait`")
+    yield run("show", item, "--wait", name="`show --wait`")
+    yield run("merge", shop.user(), "--from", shop.user(), "--wait", name="`merge --wait`")
+    yield run("erase", shop.user(), "--wait", name="`erase --wait`")
+
+
+def changes(shop: Shop, deployment: Deployment) -> Timings:
+    """These come last, as they give the services work that would slow any other call."""
+    run = partial(timed, deployment)
+    folder = shop.folder
+    settings_file = folder / "shop.toml"
     settings_file.write_text(
         deployment.run("config show").stdout + '\n[campaigns.sale]\nwhere.brand = "b7"\nboost = 2\n'
     )
@@ -60,11 +79,6 @@ def beside_services(shop: Shop, deployment: Deployment) -> Timings:
     yield run("config undo")
     yield run("config unset", "limits.max_items")
     yield run("experiment start", "spring", "--arm", "popular=50", "--arm", "model=50")
-    yield run("send", "--click", shop.user(), item, name="`send --click`")
-    yield run("hide", item, "--wait", name="`hide --wait`")
-    yield run("show", item, "--wait", name="`show --wait`")
-    yield run("merge", shop.user(), "--from", shop.user(), "--wait", name="`merge --wait`")
-    yield run("erase", shop.user(), "--wait", name="`erase --wait`")
     yield run("experiment list")
     yield run("experiment report", "spring")
     yield run("experiment stop", "spring")
