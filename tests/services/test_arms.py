@@ -83,6 +83,22 @@ def test_a_second_model_is_followed_from_when_it_appears_and_through_a_new_train
     wait_for(lambda: first[0] not in items(), pause=0)
 
 
+def test_a_hide_reaches_every_arm_after_a_restart(redis_url):
+    site = Site(redis_url, "popular")
+    site.wait_for(u0=("default", "model"), u1=("default", "popular"), u2=("default", None))
+    keys = [f"bpr:user:u{k}" for k in range(3)]
+
+    def listed():
+        return [json.loads(value)["items"] for value in site.stored.client.mget(keys)]
+
+    hidden = {items[0] for items in listed()}
+    site.stored.apply(*(ControlOp("hide", item) for item in hidden))
+    site.stored.commit()
+    site.restart()
+    wait_for(lambda: (site.reader.step(), all(map(hidden.isdisjoint, listed())))[1], pause=0)
+    assert all(listed())
+
+
 def test_a_stop_reaches_the_lists_although_the_reader_is_killed_on_reading_it(redis_url):
     site = Site(redis_url, "popular")
     site.wait_for(u0=("default", "model"), u1=("default", "popular"))

@@ -124,6 +124,13 @@ class UserLists(ListSet):
     def _has_plain_list(self, owners: Rows) -> Flags:
         return self._is_alive(owners) & ~self._is_joined(owners)
 
+    def _read(self, owners: Rows) -> None:
+        """Each key is read by one set alone, however many arms there are."""
+        is_ours = self._is_ours(owners)
+        self.forget(owners[~is_ours])
+        if is_ours.any():
+            super()._read(owners[is_ours])
+
     def _record(self, owners: Rows, ranked: Top) -> None:
         super()._record(owners, ranked)
         if ranked.items.size and self.key("") == self._context.keys.user(""):
