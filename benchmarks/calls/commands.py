@@ -47,6 +47,7 @@ def beside_services(shop: Shop, deployment: Deployment) -> Timings:
     run = partial(timed, deployment)
     folder = shop.folder
     item = shop.item()
+    wait = "--wait", "--timeout", _PATIENCE_SECONDS
     yield run("status")
     yield run("models")
     yield run("doctor")
@@ -61,10 +62,10 @@ def beside_services(shop: Shop, deployment: Deployment) -> Timings:
     yield run("export-lists", folder / "lists.parquet")
     yield run("config show")
     yield run("send", "--click", shop.user(), item, name="`send --click`")
-    yield run("hide", item, "--wait", name="`hide --wait`")
-    yield run("show", item, "--wait", name="`show --wait`")
-    yield run("merge", shop.user(), "--from", shop.user(), "--wait", name="`merge --wait`")
-    yield run("erase", shop.user(), "--wait", name="`erase --wait`")
+    yield run("hide", item, *wait, name="`hide --wait`")
+    yield run("merge", shop.user(), "--from", shop.user(), *wait, name="`merge --wait`")
+    yield run("erase", shop.user(), *wait, name="`erase --wait`")
+    yield run("show", item)
 
 
 def changes(shop: Shop, deployment: Deployment) -> Timings:

@@ -114,7 +114,7 @@ def deliver(settings: Settings, ops: Sequence[ControlOp], wait: bool, timeout: f
         if time.monotonic() > deadline:
             raise ServerError(
                 f"{sent}, but after {timeout:g} s {obstacle}. It stays in the topic until they do. Check that "
-                "`train` and `publish` are running, and model.name."
+                "`train` and `publish` are running, and model.name. A large model may only need a longer --timeout."
             )
         time.sleep(_POLL_SECONDS)
     if erased_ids and (problem := _purge_other_models(client, settings, erased_ids, sender, deadline)):
