@@ -71,6 +71,12 @@ def test_a_fault_at_each_call_in_turn_changes_nothing(simulation, fault):
     assert simulation.injected[fault.__name__] - before == calls
 
 
+@pytest.mark.parametrize("seed", [322, 5264])
+def test_a_standby_that_was_paused_still_waits_for_a_lost_model(simulation, seed):
+    simulation.check_random(seed)
+    assert simulation.injected["flush"]
+
+
 @pytest.mark.long
 def test_random_schedules_change_nothing(simulation):
     for seed in range(200):

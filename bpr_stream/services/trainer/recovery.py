@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bpr_stream.kafka.consumer import TopicReader
-from bpr_stream.services.service import Clock, ModelGoneError, Timer
+from bpr_stream.services.service import Clock, ModelGoneError
 from bpr_stream.services.settings_follower import SettingsFollower
 from bpr_stream.store.checkpoint import Checkpoints
 from bpr_stream.store.connection import server_time_us
 from bpr_stream.store.ownership import SILENCE_SECONDS, is_vacant
+
+_LONGEST_LOOK_SECONDS = 2.0  # of the time between two looks; beyond that, this process was not watching
 
 
 class Takeover(NamedTuple):
@@ -41,7 +43,8 @@ class Recovery:
         self._clock = clock
         self._has_seen_model = False
         self._has_asked_kafka = False
-        self._patience: Timer | None = None  # from when the model was found missing
+        self._missed_at: float | None = None  # when the model was last found missing, unless it is back
+        self._waited_seconds = 0.0
         self.takeover = Takeover(0, "", "")  # this trainer's latest
 
     def note_takeover(self) -> None:
@@ -56,7 +59,7 @@ class Recovery:
         keys = self._checkpoints.keys
         if self._checkpoints.head().manifest:
             self._has_seen_model = True
-            self._patience = None
+            self._missed_at = None
             self._follower.note_model()
             return
         self._follower.refresh(client, at_once=True)
@@ -65,13 +68,11 @@ class Recovery:
             last = self._last_takeover(open_events().group_note() or "")
             self._has_seen_model = bool(last and last.record_id not in self._follower.dropped_ids)
             self._has_asked_kafka = True
-        if self._has_seen_model:
-            self._patience = self._patience or Timer(self._clock, SILENCE_SECONDS)
-            if not (self._patience.is_due and is_vacant(client, keys.head)):
-                raise ModelGoneError(
-                    f"Redis has lost the model {keys.model!r}. If no trainer writes it back within "
-                    f"{SILENCE_SECONDS} seconds, it is learned anew from what Kafka holds."
-                )
+        if self._has_seen_model and not (self._has_waited() and is_vacant(client, keys.head)):
+            raise ModelGoneError(
+                f"Redis has lost the model {keys.model!r}. If no trainer writes it back within "
+                f"{SILENCE_SECONDS} seconds, it is learned anew from what Kafka holds."
+            )
 
     def is_latest_trainer(self, events: TopicReader) -> bool | None:
         """Whether no other trainer has taken over since this one did. None if Kafka does not answer."""
@@ -82,6 +83,16 @@ class Recovery:
             return None
         last = self._last_takeover(note)
         return not last or last.time_us <= self.takeover.time_us
+
+    def _has_waited(self) -> bool:
+        """A pause does not count, as whatever has held up this trainer may have held up the one with the model too."""
+        now = self._clock.monotonic()
+        if self._missed_at is None:
+            self._waited_seconds = 0.0
+        else:
+            self._waited_seconds += min(now - self._missed_at, _LONGEST_LOOK_SECONDS)
+        self._missed_at = now
+        return self._waited_seconds >= SILENCE_SECONDS
 
     def _last_takeover(self, note: str) -> Takeover | None:
         last = Takeover.from_note(note)
