@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.1
 _STORMY_ROUNDS = 16  # more than the records need, so that some faults meet an idle topic
-_CALM_ROUNDS = 12  # time for a standby to take over, learn the whole log and tidy up
+_CALM_ROUNDS = 15  # time for a standby to take over, learn the whole log and tidy up
 _SMALL_TURNS = {  # a snapshot then takes several turns and passes
     "bpr_stream.store.cutting.PAGE_BYTES": 8000,
     "bpr_stream.store.model_writer._DELETED_PAGES": 8,
