@@ -77,6 +77,12 @@ def test_a_standby_that_was_paused_still_waits_for_a_lost_model(simulation, seed
     assert simulation.injected["flush"]
 
 
+@pytest.mark.parametrize("seed", [8302, 8403])
+def test_a_pause_of_the_reader_does_not_keep_a_returned_item_out_for_minutes(simulation, seed):
+    simulation.check_random(seed)
+    assert simulation.injected["pause"]
+
+
 @pytest.mark.long
 def test_random_schedules_change_nothing(simulation):
     for seed in range(200):

@@ -10,6 +10,7 @@ from typing import ClassVar
 from bpr_stream.services.service import Clock
 
 _OVERSLEPT_SECONDS = 0.1  # a quiet Redis ends a wait on the feed this much too late, and a task makes that up
+_LONGEST_PIECE_SECONDS = 0.5  # a piece that took longer was held up, as by Redis, and earns no rest of minutes
 _YIELDING = 0.08  # of its share, which a task keeps while items are being removed from lists
 
 
@@ -95,5 +96,6 @@ class Agenda:
         if share < 1 and not task.REMOVES and any(each.due_at < math.inf for each in self._removals):
             share *= _YIELDING
         rested_since = max(self._allowed_at[task], start - _OVERSLEPT_SECONDS)
-        self._allowed_at[task] = rested_since + (self._clock.monotonic() - start) / share
+        worked_seconds = min(self._clock.monotonic() - start, _LONGEST_PIECE_SECONDS)
+        self._allowed_at[task] = rested_since + worked_seconds / share
         return True
