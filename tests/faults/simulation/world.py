@@ -128,8 +128,9 @@ class World:
         for _ in range(_CALM_ROUNDS * (1 + self.scenario.saves_in_turns)):
             for model in self._models if self.injected["reconfigure"] else ():
                 self.configure(model, is_odd=False)
+            next_round_at = self.clock.now + _CALM_SECONDS  # however many rivals have started
             self.round()
-            self.clock.now += _CALM_SECONDS
+            self.clock.now = max(self.clock.now, next_round_at)
         return self._outcome()
 
     def start(self, role):
@@ -166,6 +167,9 @@ class World:
     def _drop(self):
         """The model's trainers sleep meanwhile, and for long enough that the other services hear of the drop."""
         frozen = {service for service, role in self.services.items() if role.model == _DROPPED}
+        for service in frozen:
+            if not service._follower.is_started:  # it would start after the drop, and rightly begin a new model
+                del self.services[service]
         faults, self.faults = self.faults, {}
         self._busy |= frozen
         self.server.config_set("maxmemory", 0)
