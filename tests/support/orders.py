@@ -1,6 +1,8 @@
 """Segment's messages about orders, and a real trainer that reads them from a list in place of Kafka."""
 
+import itertools
 import json
+import time
 
 from prometheus_client import CollectorRegistry
 
@@ -100,8 +102,11 @@ class ListTrainer:
         return read_outcomes(StoredModel(self.client, self.settings), "trial")
 
     def _catch_up(self):
-        for _ in range(10_000):
+        """Idle steps take microseconds, so their number alone would not outlast the wait for the next control poll."""
+        deadline = time.monotonic() + 2
+        for steps in itertools.count():
             self.trainer.step()
-            if self.trainer.problem != "starting" and not any(source.lag() for source in self._sources):
+            is_caught_up = self.trainer.problem != "starting" and not any(source.lag() for source in self._sources)
+            if is_caught_up or (steps > 10_000 and time.monotonic() > deadline):
                 break
         self.trainer.step()
