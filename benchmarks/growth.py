@@ -36,11 +36,16 @@ def measure(kind: str, users: int, items: int) -> list[float]:
 def rare_pauses() -> list[str]:
     """Milliseconds of the slowest batch while a model grows to its limits, and of the first events past them."""
     model, random = Recommender({"limits": {"max_users": LIMIT, "max_items": LIMIT}}), np.random.default_rng(0)
-    model.learn([0], [0])  # loads the kernels
+
+    def learn(users, items) -> None:
+        model.learn(users, items)
+        model.replay(0)  # a few events would otherwise wait until something reads the model
+
+    learn([0], [0])  # loads the kernels
     batches = np.arange(LIMIT).reshape(-1, PAUSE_BATCH_EVENTS)
-    growing = max(cpu_seconds(partial(model.learn, ids, ids)) for ids in batches)
+    growing = max(cpu_seconds(partial(learn, ids, ids)) for ids in batches)
     model.learn(*random.integers(LIMIT, size=(2, FIRST_EVENTS)))
-    evicting = [cpu_seconds(partial(model.learn, [user], [item])) for user, item in [(LIMIT, 0), (LIMIT, LIMIT)]]
+    evicting = [cpu_seconds(partial(learn, [user], [item])) for user, item in [(LIMIT, 0), (LIMIT, LIMIT)]]
     return [f"{1000 * seconds:,.0f}" for seconds in (growing, *evicting)]
 
 
