@@ -17,7 +17,7 @@ from bpr_stream.compiled.lanes import load, store, zeros
 from bpr_stream.compiled.maths import exp, ln
 from bpr_stream.compiled.vectors import dot
 from bpr_stream.learn.blend.candidates import open_head
-from bpr_stream.learn.blend.features import fill_features, gated_weights
+from bpr_stream.learn.blend.features import NEWCOMER_GATES, TREND_SCALES, fill_features, gated_weights
 from bpr_stream.learn.blend.layer import has_layer
 from bpr_stream.learn.blend.workspace import (
     MOST_CANDIDATES,
@@ -33,6 +33,7 @@ from bpr_stream.model.blend_schema import FEATURES, GATES, LAYER_ROWS, UNITS, Bl
 from bpr_stream.model.facts import Facts
 from bpr_stream.model.model import Model
 from bpr_stream.model.table import CHANGED, Choice, Part, SmallTable, View, dump_parts, named, restore_parts, within
+from bpr_stream.model.trend import HALF_LIVES, T3K
 from bpr_stream.records import HAD_RULES, Arrays, Floats, Records, Vectors, row_type
 
 # At the start of a run, and inside one, an example is taken at one chance in `period`. That starts at 1, grows by one
@@ -44,6 +45,8 @@ _POSITIVE_EVENTS = 32  # at the start of a run, enough for most of a large baske
 _LEAST_MEAN_RATE = 0.0005
 _MEAN_SPAN = 0.1  # of the steps so far, until that rate is reached
 _GOLDEN_RATIO = 0.6180339887498949  # its multiples spread evenly, so a blend needs no random numbers
+_LEAST_TREND_SUM = 0.25  # from T3K on; half of what a new model starts with
+_NEWCOMER = GATES.index("newcomer")
 _LEAST_EXPONENT = np.float32(-20)
 
 LESSON = np.dtype(
@@ -200,6 +203,25 @@ def _learn_example(blend: BlendView, candidates: Candidates, count: int) -> None
     rate = min(1.0, max(_LEAST_MEAN_RATE, 1 / (_MEAN_SPAN * lesson.steps)))
     _update_mean(blend.mean_linear, blend.weights.linear, rate)
     _update_mean(blend.mean_layer, blend.weights.layer, rate)
+    _let_clicks_raise_items(blend.mean_linear.data)
+
+
+@step
+def _let_clicks_raise_items(weights: Records) -> None:
+    """Correct a newcomer's weights, so that more clicks never lower an item in the trending list.
+
+    A burst of clicks raises an item's fast trends most. It therefore raises the score if the weights, summed from the
+    fastest trend on, are never negative. Where demand is even, a young model can learn sums that are.
+    """
+    total = 0.0
+    added = 0.0
+    for trend in range(len(HALF_LIVES)):
+        scale = TREND_SCALES[0].values[trend]
+        for gate in range(len(GATES)):
+            total += NEWCOMER_GATES[gate] * scale * weights[gate].trends[trend]
+        lacking = max(0.0, _LEAST_TREND_SUM * (trend >= T3K) - total)
+        weights[_NEWCOMER].trends[trend] += (lacking - added) / scale
+        added = lacking
 
 
 @step

@@ -28,6 +28,7 @@ from bpr_stream.records import REPEAT_NONE, Records, as_vectors
 
 # The slowest trends are alike on all but the longest streams, so they share one say between them.
 TREND_SCALES = as_vectors(np.array([[1, 1, 1, 1, 1, 0.3, 0.3, 0.3]], np.float32))
+NEWCOMER_GATES = np.array([1, 1, -1, 0, 0], np.float32)  # what `describe` gives a user with no events
 SESSION_EVENTS = 30
 _LIKENESS_SCALE = np.float32(0.5)
 _NEIGHBOUR_SCALE = np.float32(5)

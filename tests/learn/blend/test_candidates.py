@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bpr_stream.learn.blend import candidates as sources
-from bpr_stream.learn.blend.features import fill_features
+from bpr_stream.learn.blend.features import NEWCOMER_GATES, fill_features
 from bpr_stream.learn.blend.workspace import MOST_CANDIDATES, Boosted
 from bpr_stream.model.blend_schema import DETAILS, FEATURES, GATES, TRAITS
 from bpr_stream.model.user_vector import NETWORK_ROWS
@@ -149,6 +149,10 @@ def test_a_trait_equals_its_twin(cases, name):
 def test_a_gate_equals_its_twin(cases, name):
     found = [case.gates[GATES.index(name)] for case in cases]
     np.testing.assert_allclose(found, [getattr(twins, name)(case.query) for case in cases], atol=1e-5)
+
+
+def test_an_unknown_user_has_the_newcomers_gates(cases):
+    np.testing.assert_allclose(cases[0].gates, NEWCOMER_GATES, atol=1e-5)
 
 
 def test_a_list_starts_with_the_candidates_by_their_blended_scores(cases):
