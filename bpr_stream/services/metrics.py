@@ -141,7 +141,7 @@ class TrainerMetrics(ServiceMetrics):
             self.surge.labels(kind)
         self.steps = self._counter("sgd_steps_total", "Gradient steps, fresh and replayed")
         self.lag = self._gauge("consumer_lag_events", "Records that wait to be learned; NaN during an outage")
-        self.kafka_up = self._gauge("kafka_up", "0 while the broker does not answer")
+        self.kafka_up = self._gauge("kafka_up", "0 until the broker has answered, and while it does not")
         self.checkpoint_time = self._gauge("checkpoint_timestamp_seconds", "When the last checkpoint was made")
         self.checkpoint_size = self._gauge("checkpoint_size_bytes", "The snapshot and its deltas")
         self.format = self._gauge("model_format", "The stored format that the trainer writes")

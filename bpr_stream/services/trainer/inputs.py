@@ -156,8 +156,8 @@ class TrainerInputs:
         self._ignoring.report()
         outage = self._outage
         lag = self._events.lag()
+        self._metrics.kafka_up.set(lag is not None and not outage)  # a broker that has yet to answer is not up
         self._metrics.lag.set(math.nan if lag is None else lag + len(self._held))
-        self._metrics.kafka_up.set(not outage)
         was_down, were_missing = self._reported
         missing = self._events.missing_topics or []
         self._reported = (bool(outage), missing)
