@@ -51,7 +51,7 @@ def _sheets(path: Path) -> list[Any]:
     try:
         workbook = calamine.CalamineWorkbook.from_filelike(content)
         visible = [each for each in workbook.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
-        sheets = [workbook.get_sheet_by_name(each.name) for each in visible]
+        sheets = [workbook.get_sheet_by_name(each.name, load_merged_cells=False) for each in visible]
     except calamine.CalamineError as error:
         raise InputError(
             f"{path} is a zip archive or a damaged workbook ({error}). Unpack it, and name the files or their folder; "
