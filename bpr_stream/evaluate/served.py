@@ -16,7 +16,7 @@ from bpr_stream.lists.query import Query
 from bpr_stream.lists.refresh_policy import BLOCK_USERS, WRITES_PER_EVENT, RefreshPolicy
 from bpr_stream.model.batch import Batch
 from bpr_stream.model.table import Table
-from bpr_stream.records import NO_ROW, Events, Floats, Longs, Rows
+from bpr_stream.records import NO_ROW, Events, Floats, Longs, Rows, distinct_rows
 from bpr_stream.settings import Settings
 
 NO_KEY = -1
@@ -111,7 +111,7 @@ class ReaderSimulation:
             self._users.data[users] = (self._log.times_us[stop - 1], 0, False)
             active.append(users[users % self._panel_step == 0])
         policy.note_change()
-        panel = np.unique(np.concatenate(active))
+        panel = distinct_rows(np.concatenate(active))
         if len(panel):
             policy.note_items(panel, self._rank(panel, policy.session))
 

@@ -1,7 +1,7 @@
 """Decides whether an item may be listed. Scopes, queries, `evaluate` and `explain` all ask here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -29,23 +29,15 @@ class Eligibility:
         self.columns = columns or Columns(model.catalogue)
 
     def passes(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
-        passes = self._pass_alone(rows, filters, now)
+        passes = self._through_variants(rows, lambda each: self._pass_alone(each, filters, now))
         variants = self.model.catalogue.variants
         if variants.is_used:
-            own, places = variants.of_all(rows)
-            passes[places] = False
-            passes[places[self._pass_alone(own, filters, now)]] = True
             passes &= ~self.model.hidden.flags[rows] & (variants.links(rows) == NO_ROW)
         return passes
 
     def matches(self, rows: Rows, filters: Sequence[Filter], now: float) -> Flags:
         """Which of these items pass the filters, hidden or not. A product does if one of its variants does."""
-        matches = self._passes_all(filters, rows, now)
-        if self.model.catalogue.variants.is_used:
-            variants, places = self.model.catalogue.variants.of_all(rows)
-            matches[places] = False
-            matches[places[self._passes_all(filters, variants, now)]] = True
-        return matches
+        return self._through_variants(rows, lambda each: self._passes_all(filters, each, now))
 
     def all_matching(self, filters: Sequence[Filter], now: float) -> Rows:
         """Every product that passes the filters, hidden or not."""
@@ -105,6 +97,15 @@ class Eligibility:
             if not math.isnan(number):
                 filters.append(Filter(field, "within", number=number, share=share))
         return tuple(filters)
+
+    def _through_variants(self, rows: Rows, test: Callable[[Rows], Flags]) -> Flags:
+        """A product with variants passes the test if one of those does."""
+        passes = test(rows)
+        if self.model.catalogue.variants.is_used:
+            variants, places = self.model.catalogue.variants.of_all(rows)
+            passes[places] = False
+            passes[places[test(variants)]] = True
+        return passes
 
     def _pass_alone(self, rows: Rows, filters: Iterable[Filter], now: float) -> Flags:
         passes = np.ones(len(rows), np.bool_)

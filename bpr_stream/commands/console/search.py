@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpr_stream.model.model import Model
-from bpr_stream.records import NO_ROW, Longs, Rows
+from bpr_stream.records import NO_ROW, Longs, Rows, distinct_rows
 from bpr_stream.text.titles import readable, title_field
 
 _MOST_WORDS = 8
@@ -40,7 +40,7 @@ class SearchIndex:
         if changed is None:
             self._waiting = np.arange(size, dtype=np.int32)
         elif len(changed):
-            self._waiting = np.concatenate([self._waiting, np.unique(changed)])
+            self._waiting = np.concatenate([self._waiting, distinct_rows(changed)])
         self._model = weakref.ref(model)
         self._seen = model.item_changes.position
         if size > len(self._texts):

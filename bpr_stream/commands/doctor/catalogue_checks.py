@@ -23,6 +23,7 @@ from bpr_stream.model.entries import fields_in
 from bpr_stream.model.ids import Ids
 from bpr_stream.records import Events, Record
 from bpr_stream.settings import Settings
+from bpr_stream.text.counts import counted
 
 CHECK = "catalogue"
 _EXAMPLES = 3
@@ -79,7 +80,7 @@ class CatalogueChecks:
         names = Counter(name for update in mapped.updates for name in update.fields or ())
         self.sampled_fields |= {name: FieldSummary(mapped.types[name], count) for name, count in names.items()}
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in mapped.outcomes.items())
-        text = f"Of the latest {len(records):,} messages of {topic}: {counts}."
+        text = f"Of the latest {counted(len(records), 'message')} of {topic}: {counts}."
         if mapped.rejected:
             status: Status = "warning" if len(mapped.updates) > len(mapped.rejected) else "failed"
             text += " Set catalogue.preset, catalogue.item or catalogue.fields; or mend the producer."

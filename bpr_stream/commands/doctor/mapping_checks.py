@@ -22,6 +22,7 @@ from bpr_stream.events.times import implausible_times_warning
 from bpr_stream.events.values import each
 from bpr_stream.records import NO_BASKET, Events, Record
 from bpr_stream.settings import Settings
+from bpr_stream.text.counts import counted
 
 Filters = tuple[Overlap, Erasures]
 
@@ -44,8 +45,8 @@ def check_mapping(settings: Settings, topic: str, records: Sequence[Record], fil
     mapped = mapper.map(records)
     learned = len(records) - mapped.ignored - len(mapped.rejected) - mapped.shown_messages
     text = (
-        f"Of the latest {len(records):,} messages of {topic}: {learned:,} learned, {mapped.ignored:,} ignored, "
-        f"{len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
+        f"Of the latest {counted(len(records), 'message')} of {topic}: {learned:,} learned, "
+        f"{mapped.ignored:,} ignored, {len(mapped.rejected):,} rejected. Events: {len(mapped.events):,}."
     )
     text += f" Messages of impressions: {mapped.shown_messages:,}." if mapped.shown_messages else ""
     text += f" Merged ids: {len(mapped.merges):,}." if mapped.merges else ""

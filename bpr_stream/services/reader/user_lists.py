@@ -8,7 +8,7 @@ from bpr_stream.compiled.top import Top
 from bpr_stream.config.rules import Rules
 from bpr_stream.lists.refresh_policy import RefreshPolicy
 from bpr_stream.lists.shards import history_part
-from bpr_stream.records import NO_ROW, Flags, Rows
+from bpr_stream.records import NO_ROW, Flags, Rows, distinct_rows
 from bpr_stream.services.reader.context import ListContext
 from bpr_stream.services.reader.list_set import ListSet, Select
 
@@ -38,7 +38,7 @@ class UserLists(ListSet):
         """An alias stands for its account."""
         if self.watch.problem or not self._model.aliases:
             return super().publish(owners, select=select, session=session)
-        users = np.unique(self._model.aliases.accounts(owners))
+        users = distinct_rows(self._model.aliases.accounts(owners))
         self.forget(np.setdiff1d(owners, users))
         is_joined = self._is_joined(users) & self._is_alive(users)
         self._publish_joined(users[is_joined], session)
