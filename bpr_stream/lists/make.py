@@ -47,10 +47,6 @@ from bpr_stream.model.history import FLAG_BITS
 from bpr_stream.model.model import Model
 from bpr_stream.records import NO_ROW, HistoryPart, Rows
 
-# Sharing copies each list's scope, which only a batch of users repays: this many, and more in a large catalogue.
-_SHARING_USERS = 8
-_ITEMS_PER_SHARING_USER = 20_000
-
 
 class Lists:
     """Makes the lists of one shard of the published model. It changes no state.
@@ -113,7 +109,7 @@ class Lists:
         differs by market shares nothing.
         """
         model = self.model
-        if len(list_names) < 2 or len(query.owners) < _SHARING_USERS + model.items.size // _ITEMS_PER_SHARING_USER:
+        if len(list_names) < 2 or not self.ranker.repays_sharing(len(query.owners)):
             return nullcontext()
         every = [rules_of(model.settings.lists, name, "user") for name in list_names]
         requests = [query.request(rules, model) for rules in every if not rules.match]

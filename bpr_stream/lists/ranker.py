@@ -38,6 +38,8 @@ NEWCOMER = np.array([NO_ROW], np.int32)
 _NO_CAPS = Caps(NO_TAGS, NO_ROWS, NO_ROWS)
 _RARE_EVENTS = 20  # an item with this many events has a rarity of a half
 _RARITY_STEPS = 4
+_SHARING_USERS = 8
+_ITEMS_PER_SHARING_USER = 20_000
 
 
 class _Own(NamedTuple):
@@ -64,6 +66,10 @@ class Ranker:
         """The request with the filters of its rules, and with what campaigns do to a list of this kind."""
         campaigns = self.campaigns.in_force(request.rules, target, request.now, viewed)
         return self.campaigns.applied(request.checked(self.model.catalogue.fields), campaigns)
+
+    def repays_sharing(self, users: int) -> bool:
+        """Sharing copies each list's scope, which only a batch of users repays, and a larger one with more items."""
+        return users >= _SHARING_USERS + self.model.items.size // _ITEMS_PER_SHARING_USER
 
     def sharing(self, users: Rows, requests: Sequence[Request]) -> AbstractContextManager[None]:
         """Within it, `personal` reads each of these users' history once for all of these requests."""
@@ -169,9 +175,9 @@ class Ranker:
         """Runs the stages, for lists that have the same filters."""
         if has_within(request):
             return fill_within(partial(self._fill, audience), self.scopes, request)
-        if not request.rules.reserve:
-            return self._run_stages(audience, request, [])
-        reserved = self._reservations.of(request)
+        reserved = self._reservations.of(request) if request.rules.reserve else []
+        if not (reserved and self.repays_sharing(len(audience.users))):
+            return self._run_stages(audience, request, reserved)
         with self.scorer.sharing(audience, self._reservations.to_rank(request, reserved)):
             return self._run_stages(audience, request, reserved)
 
