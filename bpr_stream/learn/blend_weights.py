@@ -208,10 +208,10 @@ def _learn_example(blend: BlendView, candidates: Candidates, count: int) -> None
 
 @step
 def _let_clicks_raise_items(weights: Records) -> None:
-    """Correct a newcomer's weights, so that more clicks never lower an item in the trending list.
+    """Correct a newcomer's weights, so that a burst of clicks does not sink an item in the trending list.
 
-    A burst of clicks raises an item's fast trends most. It therefore raises the score if the weights, summed from the
-    fastest trend on, are never negative. Where demand is even, a young model can learn sums that are.
+    A burst raises an established item's fast trends most. It therefore raises the score if the weights, summed from
+    the fastest trend on, are never negative. Where demand is even, a young model can learn sums that are.
     """
     total = 0.0
     added = 0.0

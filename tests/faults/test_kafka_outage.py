@@ -73,7 +73,7 @@ def test_an_outage_shows_and_learning_resumes_unless_the_broker_lost_records(dep
     paused.send_signal(signal.SIGCONT)
     learns(running, 150)
     learns(started, 50)
-    assert running.metric("bpr_kafka_up") == 1
+    running.wait_for(lambda: running.metric("bpr_kafka_up") == 1)  # it is set at the end of the trainer's turn
     assert running.stderr.count("keeps trying") == 1
     for trainer in caught_up, paused:
         check_stop(trainer, "missing 30 records (30 in partition 0) from its end")
